@@ -1,0 +1,87 @@
+"""The JAX backends that jit a pure function. Every array is an argument, so none is folded in."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+import jax
+from jax.flatten_util import ravel_pytree
+
+from ..workloads import Case
+from ..workloads.layer import Array
+from .jax_model import JaxModel, path_name
+from .step import Options, Skip, Step, leaves
+
+
+def jit(case: Case, options: Options) -> Step:
+    model = JaxModel(case, options)
+    return _step(model, model.parameters, lambda tree: tree)
+
+
+def flat(case: Case, options: Options) -> Step:
+    """All parameters are slices of one vector, and so are their gradients."""
+    model = JaxModel(case, options)
+    if not jax.tree.leaves(model.parameters):
+        raise Skip("the model has no parameters to flatten")
+    with model.mode():
+        return _step(model, *ravel_pytree(model.parameters))
+
+
+def program(
+    model: JaxModel, parameters: Any, unravel: Callable[[Any], Any]
+) -> tuple[Any, tuple[Any, ...]]:
+    """The jitted function of a case, and its arguments."""
+
+    def output(parameters: Any, floats: Any, others: Any, state: Any) -> Any:
+        return model.apply(unravel(parameters), state, *model.arguments(floats | others))
+
+    def forward(*args: Any) -> Any:
+        # A plain dataclass cannot leave jit, but its arrays can.
+        result = output(*args)
+        return result if isinstance(result, jax.Array) else dict(leaves(result))
+
+    def loss(*args: Any) -> Any:
+        return model.loss(output(*args[:-1]), args[-1])
+
+    args = (parameters, model.float_inputs, model.other_inputs, model.state)
+    if model.case.training:
+        return jax.jit(jax.value_and_grad(loss, argnums=(0, 1))), (*args, model.loss_inputs)
+    return jax.jit(forward), args
+
+
+def _step(model: JaxModel, parameters: Any, unravel: Callable[[Any], Any]) -> Step:
+    function, args = program(model, parameters, unravel)
+    run, wait = partial(function, *args), jax.block_until_ready
+
+    def call() -> Any:
+        result = run()
+        # The method saves the microseconds that `wait` spends walking a tree.
+        return wait(result) if type(result) in (tuple, dict) else result.block_until_ready()
+
+    def read(result: Any) -> Any:
+        if model.case.training:
+            loss, (of_parameters, of_inputs) = result
+            return model.read_gradients(loss, unravel(of_parameters), of_inputs)
+        if isinstance(result, dict):
+            return {name: model.read_output(x)["output"] for name, x in result.items()}
+        return model.read_output(result)
+
+    return Step(
+        call=call,
+        read=read,
+        mode=model.mode,
+        is_random=lambda: model.has_dropout,
+        loss_at=partial(_loss_at, model),
+        memory=lambda: model.memory(function, args),
+        close=function.clear_cache,
+    )
+
+
+def _loss_at(model: JaxModel, shifts: Mapping[str, Array]) -> float:
+    with model.mode():
+        parameters = jax.tree.map_with_path(
+            lambda path, x: x + shifts.get(f"grad {path_name(path)}", 0), model.parameters
+        )
+        inputs = {k: x + shifts.get(f"grad input {k}", 0) for k, x in model.float_inputs.items()}
+        output = model.apply(parameters, model.state, *model.arguments(inputs | model.other_inputs))
+        return float(model.loss(output, model.loss_inputs))

@@ -1,0 +1,103 @@
+"""What a backend makes of a case.
+
+The running adbench times steps that older commits prepare, so these fields are only ever added to.
+"""
+
+import dataclasses
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from ..workloads import Workload
+from ..workloads.custom import Factory
+from ..workloads.layer import Array
+
+
+class Skip(Exception):
+    """The case cannot run here, and that is nobody's fault."""
+
+
+class Value(NamedTuple):
+    """One result, copied to the host in torch's layout, with where and how it was held."""
+
+    array: Array
+    device: str
+    dtype: str
+
+
+@dataclass(frozen=True)
+class Options:
+    """Departures from the timed step, for checks."""
+
+    dropout: bool = True
+    compile: bool = True  # False runs JAX operation by operation
+    device: str | None = None  # a torch device, in place of the case's
+
+
+@dataclass(frozen=True)
+class Step:
+    """A prepared call that returns when the device has finished.
+
+    Attributes:
+        call: The call itself, with nothing around it. It runs inside `mode`.
+        read: Names the arrays in what `call` returned: "output...", or "loss" and "grad ...".
+        mode: Thread state such as `no_grad`. Timing enters it once, outside the loop.
+        is_random: Whether the calls so far have used dropout or other random numbers.
+        loss_at: The loss once the arrays behind the named gradients have been moved by so much.
+        memory: The compiler's estimate of the bytes that one call needs.
+        close: Forgets compiled code, which would otherwise leak into the next case.
+    """
+
+    call: Callable[[], Any]
+    read: Callable[[Any], dict[str, Value]]
+    mode: Callable[[], AbstractContextManager[Any]] = nullcontext
+    is_random: Callable[[], bool] = lambda: False
+    loss_at: Callable[[Mapping[str, Array]], float] | None = None
+    memory: Callable[[], int] | None = None
+    close: Callable[[], None] = lambda: None
+
+    def __call__(self) -> Any:
+        with self.mode():
+            return self.call()
+
+    def answer(self) -> dict[str, Value]:
+        with self.mode():
+            return self.read(self.call())
+
+
+def build(factory: Factory, device: Any) -> Any:
+    """Calls a user's factory, with the device if it asks for one."""
+    wanted = inspect.signature(factory).parameters.get("device")
+    asks = wanted is not None and wanted.default is wanted.empty
+    try:
+        model = factory(device=device) if asks else factory()
+    except NotImplementedError as error:  # asv's way to skip
+        raise Skip(str(error) or "the factory raised NotImplementedError") from error
+    if not callable(model):
+        raise TypeError(f"the factory returned {type(model).__name__}, not a module or a function")
+    return model
+
+
+def arguments(
+    workload: Workload, arrays: Mapping[int | str, Any]
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """The positional and keyword arguments of a model, with these arrays as its inputs."""
+    positional = tuple(arrays[index] for index in range(len(workload.inputs)))
+    return positional, {key: arrays.get(key, constant) for key, constant in workload.keywords}
+
+
+def leaves(output: Any, path: str = "output") -> Iterator[tuple[str, Any]]:
+    """The arrays in nested tuples, lists, dicts and dataclasses. Anything else is passed over."""
+    if hasattr(output, "dtype") and hasattr(output, "shape"):
+        yield path, output
+    elif isinstance(output, Mapping):
+        for key in sorted(output, key=str):
+            yield from leaves(output[key], f"{path}.{key}")
+    elif isinstance(output, tuple | list):
+        for index, item in enumerate(output):
+            yield from leaves(item, f"{path}.{index}")
+    elif dataclasses.is_dataclass(output):
+        for field in dataclasses.fields(output):
+            yield from leaves(getattr(output, field.name), f"{path}.{field.name}")

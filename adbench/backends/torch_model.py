@@ -1,0 +1,199 @@
+"""A workload as a torch module with its data in place: what every torch backend starts from."""
+
+import random
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any
+from unittest import mock
+
+import numpy as np
+import torch
+from torch import nn
+
+from ..workloads import Case, Custom, data
+from ..workloads.case import DTYPES
+from ..workloads.chain import Described
+from ..workloads.layer import Array, Layer, Shape
+from .step import Options, Step, Value, arguments, build, leaves
+
+Gradients = tuple[Any, Mapping[str, Any], Mapping[int | str, Any]]
+"""The loss, and its gradients by parameter name and by input."""
+
+
+class TorchModel:
+    """The module, its inputs and its loss, on the case's device and in its precision."""
+
+    def __init__(self, case: Case, options: Options) -> None:
+        self.case, self.options = case, options
+        self.device = torch.device(options.device or ("cuda" if case.device == "cuda" else "cpu"))
+        self.dtype = getattr(torch, DTYPES[case.dtype])
+        model = case.workload.model
+        _seed()
+        if isinstance(model, Custom):
+            assert callable(model.torch)
+            built = build(model.torch, self.device)
+            self.module = built if isinstance(built, nn.Module) else _Function(built)
+        else:
+            with torch.device("meta"):  # skips initialising weights that are replaced anyway
+                self.module = _module(model, case.workload.shape)
+            state = {name: torch.tensor(w) for name, w in data.weights(case.workload).items()}
+            self.module.load_state_dict(state, assign=True)
+        self.module.to(self.device, self.dtype).train(case.training)
+        if not options.dropout:
+            _zero_dropout_rates(self.module)
+        self.inputs = {key: self._place(x) for key, x in data.inputs(case.workload).items()}
+        self.float_inputs = {key: x for key, x in self.inputs.items() if x.is_floating_point()}
+        self.trained = {n: p for n, p in self.module.named_parameters() if p.requires_grad}
+        self.loss = _sum_of_squares
+        if isinstance(model, Custom) and (own := model.loss_for("torch")):
+            extra = [self._place(x) for x in data.loss_inputs(case.workload)]
+            self.loss = lambda output: own(output, *extra)
+        _set_precision(case.dtype)
+        _seed()
+        self._seeded = self._random_state()
+
+    def arguments(self, changed: Mapping[int | str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        return arguments(self.case.workload, {**self.inputs, **changed})
+
+    def step(
+        self,
+        call: Callable[[], Any],
+        unpack: Callable[[Any], Gradients],
+        *,
+        autograd: bool,
+        close: Callable[[], None] = lambda: None,
+    ) -> Step:
+        """`unpack` names what a reverse call returns; `autograd` lets that call record a graph."""
+
+        def read(result: Any) -> dict[str, Value]:
+            if not self.case.training:
+                return {name: _value(x) for name, x in leaves(result)}
+            loss, of_parameters, of_inputs = unpack(result)
+            found = _by_gradient_name(of_parameters, of_inputs)
+            wanted = _by_gradient_name(self.trained, self.float_inputs)
+            return {"loss": _value(loss)} | {
+                name: _value(torch.zeros_like(x) if found[name] is None else found[name])
+                for name, x in wanted.items()
+            }
+
+        return Step(
+            call=_waiting(call, self.device) if self.device.type == "cuda" else call,
+            read=read,
+            mode=lambda: self._mode(autograd and self.case.training),
+            is_random=lambda: not torch.equal(self._seeded, self._random_state()),
+            loss_at=self._loss_at,
+            close=close,
+        )
+
+    @contextmanager
+    def _mode(self, grad: bool) -> Iterator[None]:
+        with ExitStack() as stack:
+            stack.enter_context(torch.set_grad_enabled(grad))
+            if not self.options.dropout:
+                stack.enter_context(mock.patch.multiple(nn.functional, **_NO_DROPOUT))
+            yield
+
+    def _loss_at(self, shifts: Mapping[str, Array]) -> float:
+        tensors = _by_gradient_name(self.trained, self.float_inputs)
+        before = {name: tensors[name].data for name in shifts}
+        try:
+            for name, shift in shifts.items():
+                tensors[name].data = before[name] + self._place(shift)
+            _seed()
+            with self._mode(grad=True):
+                args, keywords = self.arguments({})
+                return float(self.loss(self.module(*args, **keywords)).detach())
+        finally:
+            for name, values in before.items():
+                tensors[name].data = values
+
+    def _place(self, array: Array) -> Any:
+        # torch.tensor copies into torch's own, 64-byte aligned memory.
+        dtype = self.dtype if array.dtype.kind == "f" else None
+        return torch.tensor(array, dtype=dtype, device=self.device)
+
+    def _random_state(self) -> Any:
+        return torch.cuda.get_rng_state() if self.device.type == "cuda" else torch.get_rng_state()
+
+
+class _Function(nn.Module):
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__()
+        self.function = function
+
+    def forward(self, *args: Any, **keywords: Any) -> Any:
+        return self.function(*args, **keywords)
+
+
+class _Residual(nn.Sequential):
+    def forward(self, x: Any) -> Any:
+        return x + super().forward(x)
+
+
+def _module(model: Described, shape: Shape) -> Any:
+    if isinstance(model, Layer):
+        return model.torch(torch, shape)
+    parts = [_module(part, part_shape) for _, part, part_shape in model.parts(shape, "")]
+    return _Residual(*parts) if model.residual else nn.Sequential(*parts)
+
+
+def _sum_of_squares(output: Any) -> Any:
+    if isinstance(output, torch.Tensor):
+        return output.square().sum()
+    terms = [x.square().sum() for _, x in leaves(output) if x.is_floating_point()]
+    if not terms:
+        raise TypeError("the model returned no floating-point tensor: give Custom a loss=")
+    return sum(terms[1:], terms[0])
+
+
+def _by_gradient_name(parameters: Mapping[str, Any], inputs: Mapping[int | str, Any]) -> Any:
+    named: Sequence[tuple[str, Any]] = [(f"input {key}", x) for key, x in inputs.items()]
+    return {f"grad {name}": x for name, x in [*parameters.items(), *named]}
+
+
+def _value(tensor: Any) -> Value:
+    host = tensor.detach().to("cpu", copy=tensor.is_cuda)
+    array = (host.float() if host.dtype == torch.bfloat16 else host).numpy()
+    return Value(array, tensor.device.type, str(tensor.dtype).removeprefix("torch."))
+
+
+def _waiting(call: Callable[[], Any], device: Any) -> Callable[[], Any]:
+    synchronize = torch.cuda.synchronize
+
+    def wait() -> Any:
+        result = call()
+        synchronize(device)
+        return result
+
+    return wait
+
+
+def _set_precision(dtype: str) -> None:
+    # The older switches: once `fp32_precision` is set, reading these raises, and Inductor does.
+    torch.backends.cuda.matmul.allow_tf32 = dtype == "tf32"
+    torch.backends.cudnn.allow_tf32 = dtype == "tf32"
+    torch.backends.cudnn.benchmark = True  # XLA autotunes too
+
+
+def _seed() -> None:
+    random.seed(data.SEED)
+    np.random.seed(data.SEED)
+    torch.manual_seed(data.SEED)
+
+
+def _unchanged(input: Any, *args: Any, **keywords: Any) -> Any:
+    return input
+
+
+_NO_DROPOUT: dict[str, Any] = {
+    name: _unchanged for name in dir(nn.functional) if "dropout" in name and name[0] != "_"
+}
+
+
+def _zero_dropout_rates(module: Any) -> None:
+    """For the dropout inside attention and recurrent kernels, which takes its rate from here."""
+    for part in module.modules():
+        for name, rate in vars(part).items():
+            is_rate = "drop" in name or (name == "p" and "Dropout" in type(part).__name__)
+            if is_rate and isinstance(rate, float):
+                setattr(part, name, 0.0)

@@ -1,0 +1,148 @@
+"""The torch backends."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import torch
+
+from ..workloads import Case, Custom
+from .step import Options, Skip, Step
+from .torch_model import Gradients, TorchModel
+
+
+def eager(case: Case, options: Options) -> Step:
+    model = TorchModel(case, options)
+    return _autograd(model, model.module, model.loss)
+
+
+def compiled(case: Case, options: Options, mode: str | None = None) -> Step:
+    model = TorchModel(case, options)
+    # Both would otherwise turn a failure to compile into eager code and a line in a log.
+    torch._dynamo.config.suppress_errors = False
+    torch._dynamo.config.fail_on_recompile_limit_hit = True
+    compile_ = partial(torch.compile, dynamic=False, mode=mode)
+    module, loss = model.module, model.loss
+    if isinstance(case.workload.model, Custom):
+        # The loss stays outside, so that any compiled graph proves that the model compiled.
+        step = _autograd(model, compile_(module), loss)
+    elif case.training:
+        step = _autograd(model, compile_(lambda x: loss(module(x)), fullgraph=True), lambda x: x)
+    else:
+        step = _autograd(model, compile_(module, fullgraph=True), loss)
+    return replace(step, close=torch.compiler.reset)
+
+
+def graphed(case: Case, options: Options) -> Step:
+    from torch._inductor import config
+
+    config.triton.cudagraph_or_error = True  # graphs are otherwise skipped in silence
+    step = compiled(case, options, mode="reduce-overhead")
+    begin, replay = torch.compiler.cudagraph_mark_step_begin, step.call
+
+    def call() -> Any:
+        begin()
+        return replay()
+
+    return replace(step, call=call)
+
+
+def func(case: Case, options: Options) -> Step:
+    model = TorchModel(case, options)
+    apply = partial(torch.func.functional_call, model.module)
+    return _functional(
+        model,
+        lambda parameters, state, args, keywords: apply((parameters, state), args, keywords),
+        {name: p.detach() for name, p in model.trained.items()},
+        _untrained(model),
+        name_gradients=dict,
+    )
+
+
+def flat(case: Case, options: Options) -> Step:
+    """All parameters are views of one vector, and so are their gradients."""
+    model = TorchModel(case, options)
+    if not model.trained:
+        raise Skip("the model has no parameters to flatten")
+    shapes = {name: p.shape for name, p in model.trained.items()}
+    sizes = [shape.numel() for shape in shapes.values()]
+
+    def views(vector: Any) -> dict[str, Any]:
+        pieces = zip(shapes.items(), vector.split(sizes), strict=True)
+        return {name: piece.view(shape) for (name, shape), piece in pieces}
+
+    apply = partial(torch.func.functional_call, model.module)
+    return _functional(
+        model,
+        lambda vector, state, args, keywords: apply((views(vector), state), args, keywords),
+        torch.nn.utils.parameters_to_vector(model.trained.values()).detach(),
+        _untrained(model),
+        name_gradients=views,
+    )
+
+
+def functorch(case: Case, options: Options) -> Step:
+    try:
+        from functorch import make_functional_with_buffers
+    except ImportError:
+        raise Skip(f"torch {torch.__version__} no longer ships functorch") from None
+    model = TorchModel(case, options)
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):
+        apply, parameters, buffers = make_functional_with_buffers(model.module)
+    names = [name for name, _ in model.module.named_parameters()]
+    return _functional(
+        model,
+        lambda parameters, state, args, keywords: apply(parameters, state, *args, **keywords),
+        tuple(p.detach() for p in parameters),
+        buffers,
+        name_gradients=lambda gradients: dict(zip(names, gradients, strict=True)),
+    )
+
+
+def _autograd(model: TorchModel, forward: Callable[..., Any], loss: Callable[[Any], Any]) -> Step:
+    args, keywords = model.arguments({})
+    run = partial(forward, *args, **keywords)
+    wanted = [*model.trained.values(), *model.float_inputs.values()]
+    for x in model.float_inputs.values():
+        x.requires_grad_(model.case.training)
+
+    def reverse() -> Any:
+        value = loss(run())
+        return value, torch.autograd.grad(value, wanted, allow_unused=True)
+
+    def unpack(result: Any) -> Gradients:
+        gradients = iter(result[1])
+        of_parameters = {name: next(gradients) for name in model.trained}
+        return result[0], of_parameters, {key: next(gradients) for key in model.float_inputs}
+
+    return model.step(reverse if model.case.training else run, unpack, autograd=True)
+
+
+def _functional(
+    model: TorchModel,
+    apply: Callable[[Any, Any, Any, Any], Any],
+    parameters: Any,
+    state: Any,
+    name_gradients: Callable[[Any], dict[str, Any]],
+) -> Step:
+    # BatchNorm writes to its buffers, which torch.func allows only if they are an argument.
+    def loss(parameters: Any, inputs: Any, state: Any) -> Any:
+        return model.loss(apply(parameters, state, *model.arguments(inputs)))
+
+    def unpack(result: Any) -> Gradients:
+        (of_parameters, of_inputs), value = result
+        return value, name_gradients(of_parameters), of_inputs
+
+    if model.case.training:
+        differentiate = torch.func.grad_and_value(loss, argnums=(0, 1))
+        call = partial(differentiate, parameters, model.float_inputs, state)
+    else:
+        call = partial(apply, parameters, state, *model.arguments({}))
+    return model.step(call, unpack, autograd=False)
+
+
+def _untrained(model: TorchModel) -> dict[str, Any]:
+    frozen = {name: p for name, p in model.module.named_parameters() if not p.requires_grad}
+    return frozen | dict(model.module.named_buffers())

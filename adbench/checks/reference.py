@@ -1,0 +1,51 @@
+"""The right answer for a described model, in float64 NumPy."""
+
+from functools import lru_cache
+
+import numpy as np
+
+from adbench.workloads import Workload, data
+from adbench.workloads.chain import Described
+from adbench.workloads.custom import Custom
+from adbench.workloads.layer import Array, Layer, Pullback, Weights
+
+
+@lru_cache(maxsize=2)  # a workload and its smallest size
+def answer(workload: Workload, training: bool) -> dict[str, Array]:
+    assert not isinstance(workload.model, Custom)
+    x = data.inputs(workload)[0].astype(np.float64)
+    y, pullback = _forward(workload.model, data.weights(workload), x, training, "")
+    if not training:
+        return {"output": y}
+    dx, gradients = pullback(2 * y)
+    named = {f"grad {name}": gradient for name, gradient in gradients.items()}
+    return {"loss": np.asarray((y * y).sum()), **named, "grad input 0": dx}
+
+
+def _forward(
+    model: Described, weights: Weights, x: Array, training: bool, path: str
+) -> tuple[Array, Pullback]:
+    if isinstance(model, Layer):
+        own = {name: weights[path + name].astype(np.float64) for name in model.flax_slots}
+        y, inner = model.reference(own, x, training)
+
+        def named(dy: Array) -> tuple[Array, Weights]:
+            dx, gradients = inner(dy)
+            return dx, {path + name: gradient for name, gradient in gradients.items()}
+
+        return y, named
+
+    y, pullbacks = x, []
+    for part_path, part, _ in model.parts(x.shape, path):
+        y, part_pullback = _forward(part, weights, y, training, part_path)
+        if training:
+            pullbacks.append(part_pullback)
+
+    def pullback(dy: Array) -> tuple[Array, Weights]:
+        dx, gradients = dy, {}
+        while pullbacks:
+            dx, found = pullbacks.pop()(dx)
+            gradients.update(found)
+        return dx + dy if model.residual else dx, gradients
+
+    return x + y if model.residual else y, pullback

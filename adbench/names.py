@@ -1,0 +1,65 @@
+"""Reading case names, `model/device/pass/backend/shape`, and selecting them by pattern."""
+
+import difflib
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from adbench.errors import UserError
+
+
+class Name(NamedTuple):
+    model: str
+    device: str
+    pass_: str
+    backend: str
+    shape: str  # followed by the precision, unless that is float32
+
+    def __str__(self) -> str:
+        return "/".join(self)
+
+
+def parse(name: str) -> Name | None:
+    """The parts of a case name, or None for a name of any other form."""
+    parts = name.split("/")
+    if len(parts) == 5 and all(parts) and parts[2] in ("forward", "reverse"):
+        return Name(*parts)
+    return None
+
+
+def matches(pattern: str, name: str) -> bool:
+    """Whether the pattern occurs in the name. Case is ignored and only `*` is special."""
+    name, position = name.casefold(), 0
+    for piece in pattern.casefold().split("*"):
+        position = name.find(piece, position)
+        if position < 0:
+            return False
+        position += len(piece)
+    return True
+
+
+def select(patterns: Sequence[str], names: Sequence[str]) -> list[str]:
+    """The names that any pattern selects, in their own order; all of them for no pattern."""
+    chosen = set() if patterns else set(names)
+    for pattern in patterns:
+        found = (
+            [name for name in names if name == pattern]
+            or [name for name in names if name.casefold() == pattern.casefold()]
+            or [name for name in names if matches(pattern, name)]
+        )
+        if not found:
+            nearest = "; ".join(_nearest(pattern, names)) or "none"
+            raise UserError(f"-k {pattern!r} selects no case. The nearest names are: {nearest}")
+        chosen.update(found)
+    return [name for name in names if name in chosen]
+
+
+def _nearest(pattern: str, names: Sequence[str]) -> list[str]:
+    def closeness(name: str) -> float:
+        pieces = [name, *name.split("/"), *re.findall(r"\w+", name)]
+        return max(
+            difflib.SequenceMatcher(None, pattern.casefold(), piece.casefold()).ratio()
+            for piece in pieces
+        )
+
+    return sorted(names, key=closeness, reverse=True)[:3]

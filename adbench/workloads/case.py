@@ -1,0 +1,33 @@
+"""One row of a table."""
+
+from dataclasses import dataclass
+
+from .workload import Workload
+
+PASSES = ("forward", "reverse")
+DTYPES = {"fp32": "float32", "tf32": "float32", "bf16": "bfloat16", "fp64": "float64"}
+"""Each precision, and the dtype that holds its values."""
+
+
+@dataclass(frozen=True)
+class Case:
+    workload: Workload
+    device: str  # "cpu" for one core, "cpu4" for four, or "cuda"
+    pass_: str
+    backend: str
+    dtype: str = "fp32"
+
+    @property
+    def name(self) -> str:
+        shape = self.workload.shapes + ("" if self.dtype == "fp32" else f" {self.dtype}")
+        return "/".join([str(self.workload.model), self.device, self.pass_, self.backend, shape])
+
+    @property
+    def training(self) -> bool:
+        return self.pass_ == "reverse"
+
+    @property
+    def flops(self) -> int:
+        """A described model's matrix-product work. Gradients cost two more of each product."""
+        forward = sum(layer.flops(shape) for _, layer, shape in self.workload.layers)
+        return 3 * forward if self.training else forward

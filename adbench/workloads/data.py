@@ -1,0 +1,34 @@
+"""Seeded weights and inputs, the same for every backend. Callers copy them and never write."""
+
+from functools import lru_cache
+
+import numpy as np
+
+from .layer import Array, Weights
+from .workload import Workload
+
+SEED = 0
+
+
+@lru_cache(maxsize=1)
+def weights(workload: Workload) -> Weights:
+    """A described model's parameters and buffers, named as in a torch state dict."""
+    return {
+        path + name: values
+        for index, (path, layer, shape) in enumerate(workload.layers)
+        for name, values in layer.weights(np.random.default_rng([SEED, 0, index]), shape).items()
+    }
+
+
+def inputs(workload: Workload) -> dict[int | str, Array]:
+    return {
+        key: array.draw(np.random.default_rng([SEED, 1, index]))
+        for index, (key, array) in enumerate(workload.arrays.items())
+    }
+
+
+def loss_inputs(workload: Workload) -> list[Array]:
+    return [
+        array.draw(np.random.default_rng([SEED, 2, index]))
+        for index, array in enumerate(workload.loss_inputs)
+    ]

@@ -1,0 +1,52 @@
+"""Descriptions as built-in values: the basis of versions, and what crosses the entry point.
+
+Fields at their defaults are left out, so a new optional field changes no existing version.
+"""
+
+import dataclasses
+import hashlib
+import json
+from typing import Any
+
+from . import layers
+from .case import Case
+from .chain import Chain
+from .custom import Custom
+from .inputs import Input
+from .workload import Workload
+
+_TYPES = vars(layers) | {kind.__name__: kind for kind in (Case, Chain, Custom, Input)}
+
+
+def to_plain(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return tuple(map(to_plain, value))
+    if not dataclasses.is_dataclass(value) or isinstance(value, type):
+        return value
+    return {"type": type(value).__name__} | {
+        field.name: to_plain(getattr(value, field.name))
+        for field in dataclasses.fields(value)
+        if getattr(value, field.name) != field.default
+    }
+
+
+def from_plain(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return tuple(map(from_plain, value))
+    if not isinstance(value, dict) or "type" not in value:
+        return value
+    fields = {key: from_plain(item) for key, item in value.items() if key != "type"}
+    if value["type"] == "Workload":
+        model, inputs, keywords = fields.pop("model"), fields.pop("inputs"), fields.pop("keywords", ())
+        return Workload(model, *inputs, **fields, **dict(keywords))
+    if value["type"] not in _TYPES:
+        raise LookupError(f"this commit has no layer called {value['type']}")
+    return _TYPES[value["type"]](**fields)
+
+
+def version(workload: Workload, method: str) -> str:
+    """Changes with a workload's definition or the timing method, and with nothing else."""
+    plain = to_plain(workload)
+    if isinstance(workload.model, Custom):
+        plain["model"] = [workload.model.name, workload.model.version]
+    return hashlib.sha256(json.dumps([plain, method], sort_keys=True).encode()).hexdigest()[:16]
