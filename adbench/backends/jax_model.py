@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -65,7 +65,7 @@ class JaxModel:
         with (
             jax.enable_x64(self.case.dtype == "fp64"),
             jax.default_matmul_precision(precision),  # "highest" turns TF32 off
-            jax.disable_jit(not self.options.compile),
+            nullcontext() if self.options.compile else jax.disable_jit(),
         ):
             yield
 

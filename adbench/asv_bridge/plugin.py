@@ -1,0 +1,112 @@
+"""Loaded into asv's main process: an environment type, a machine record and richer results."""
+
+import atexit
+import json
+import os
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from asv import util
+from asv.commands import run as run_command
+from asv.console import log
+from asv.environment import Environment, EnvironmentUnavailable
+from asv.machine import Machine, MachineCollection
+
+from adbench import config, machine
+from adbench.asv_bridge import handover
+from adbench.asv_bridge.recording import RecordingResults
+from adbench.errors import UserError
+from adbench.git import Repo
+from adbench.measure.selection import Selection, choose
+from adbench.measure.side import Side
+from adbench.measure.workspace import Version, Workspace, in_place, workspace
+
+_cleanup = ExitStack()
+
+
+def install() -> None:
+    atexit.register(_cleanup.close)
+    described = machine.describe()
+    Machine.hardcoded_machine_name = described["machine"]
+    MachineCollection.save(described["machine"], described)  # or asv would ask
+    run_command.Results = RecordingResults
+    mailbox = _cleanup.enter_context(tempfile.NamedTemporaryFile(prefix="adbench-"))  # noqa: SIM115
+    os.environ[handover.MAILBOX] = mailbox.name
+    with suppress(UserError):  # for `--python=same`, which measures the working tree
+        settings = config.load()
+        os.environ[handover.SIDE] = handover.pack(in_place(settings, Repo.of(settings)))
+
+
+class CurrentEnvironment(Environment):
+    """The Python that runs asv, with each commit checked out beside it. Nothing is installed."""
+
+    tool_name = machine.ENVIRONMENT_TYPE
+    matches_python_fallback = False
+
+    def __init__(self, conf: Any, python: str, requirements: Any, tagged_env_vars: Any) -> None:
+        if python not in (machine.PYTHON, "same"):
+            raise EnvironmentUnavailable(f"adbench runs on asv's own Python, not on {python}")
+        self._commit: str | None = None
+        self._variables: dict[str, str] = {}
+        with _in_one_line():
+            self._config = config.from_settings(vars(conf), Path.cwd())
+        super().__init__(conf, machine.PYTHON, {}, tagged_env_vars)
+
+    @property
+    def installed_commit_hash(self) -> str | None:
+        return self._commit
+
+    def create(self) -> None:
+        """There is nothing to create."""
+
+    def install_project(self, conf: Any, repo: Any, commit_hash: str) -> None:
+        if commit_hash == self._commit:
+            return
+        with _in_one_line():
+            side = self._workspace.side(Version(self._workspace.repo.commit(commit_hash)))
+            if handover.RUNNABLE not in self._variables:
+                self._variables[handover.RUNNABLE] = self._runnable(side)
+        self._commit = commit_hash
+        self._set_commit_hash(commit_hash)
+        self._variables[handover.SIDE] = handover.pack(side)
+        # asv imports the suites, and the project's other benchmarks, in processes of its own.
+        paths = [] if side.tree.is_adbench else side.tree.paths
+        self._variables["PYTHONPATH"] = os.pathsep.join(paths)
+
+    def run(self, args: list[str], **options: Any) -> Any:
+        variables = {**options.pop("env", os.environ), **self._global_env_vars, **self._variables}
+        paths = [variables["PYTHONPATH"], os.environ.get("PYTHONPATH"), variables.get("ASV_PYTHONPATH")]
+        variables["PYTHONPATH"] = variables["ASV_PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+        if not variables["PYTHONPATH"]:
+            del variables["PYTHONPATH"], variables["ASV_PYTHONPATH"]
+        return util.check_output([sys.executable, *args], env=variables, **options)
+
+    @cached_property
+    def _workspace(self) -> Workspace:
+        return _cleanup.enter_context(workspace(self._config))
+
+    def _runnable(self, side: Side) -> str:
+        """Found once, so that no benchmark process probes for a GPU."""
+        log.flush()
+        # A suite that an old commit cannot import may still load against the working tree.
+        selection = Selection(matrix=handover.matrix())
+        try:
+            chosen = choose(side, selection)
+        except UserError:
+            chosen = choose(in_place(self._config, self._workspace.repo), selection)
+        RecordingResults.declared = frozenset(chosen.declared)
+        return json.dumps(sorted({(entry.framework, entry.device) for entry in chosen.entries}))
+
+
+@contextmanager
+def _in_one_line() -> Iterator[None]:
+    try:
+        yield
+    except UserError as error:
+        log.error(str(error))
+        sys.exit(2)

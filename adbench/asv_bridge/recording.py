@@ -1,0 +1,66 @@
+"""Has `asv run` keep what it would drop: raw samples, reasons, library versions, other figures."""
+
+import json
+import math
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from asv import util
+from asv.console import log
+from asv.results import Results
+
+from adbench.asv_bridge import handover
+from adbench.errors import UserError
+from adbench.results.formats.asv import case_name
+from adbench.results.model import Figure, Run
+from adbench.results.store import Store
+
+
+class RecordingResults(Results):
+    declared: frozenset[str] = frozenset()
+
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        self._figures: dict[str, Figure] = {}
+
+    def add_result(self, benchmark: dict[str, Any], result: Any, **options: Any) -> None:
+        key, params = benchmark["name"], benchmark["params"]
+        cases = [case_name(name) for name in params[0]] if len(params) == 1 else []
+        if not cases or not all(cases):
+            super().add_result(benchmark, result, **options)
+            return
+        super().add_result(benchmark, result, **options | {"record_samples": True})
+        posted, selected = handover.collect(), options.get("selected_idx")
+        values, samples = self.get_result_value(key, params), self.get_result_samples(key, params)
+        for index in range(len(cases)) if selected is None else selected:
+            name, value = str(cases[index]), values[index]
+            figure = posted.get(name) or Figure(reason="asv could not run the case")
+            if value is None or math.isnan(value):
+                figure = replace(figure, value=None, status="failed" if value is None else "skipped")
+                log.warning(f"{name} {figure.status}: {figure.reason}")
+            else:
+                own = tuple(samples[index])
+                figure = replace(figure, value=value, samples=own, quick=len(own) == 1)
+            self._figures[name] = replace(figure, benchmark=key, version=benchmark["version"])
+
+    def save(self, result_dir: str) -> None:
+        if not self._figures:
+            super().save(result_dir)
+            return
+        with tempfile.TemporaryDirectory() as draft:
+            super().save(draft)
+            document = json.loads(Path(draft, self._filename).read_bytes())
+        run = Run(
+            commit=self.commit_hash,
+            date=self.date,
+            machine={key: value for key, value in self.params.items() if key != "python"},
+            environment=Path(self._filename).stem.partition("-")[2],
+            figures=self._figures,
+            declared=self.declared,
+        )
+        try:
+            Store(Path(result_dir)).save_run(run, document)
+        except UserError as error:
+            raise util.UserError(str(error)) from None

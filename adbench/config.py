@@ -1,0 +1,183 @@
+"""Settings, read from asv's configuration file and its "adbench" key."""
+
+import difflib
+import json
+import math
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from adbench import names
+from adbench.errors import UserError
+
+FILE_NAMES = ("asv.conf.json", "asv.conf.jsonc")
+GATED = ("time", "answer", "memory", "syncs", "graph_breaks")
+
+
+@dataclass(frozen=True)
+class Thresholds:
+    """The smallest change that matters, as a fraction. The last matching override wins."""
+
+    default: float = 0.05
+    overrides: Mapping[str, float] = field(default_factory=dict)
+
+    def of(self, name: str) -> float:
+        found = [value for pattern, value in self.overrides.items() if names.matches(pattern, name)]
+        return found[-1] if found else self.default
+
+
+@dataclass(frozen=True)
+class Config:
+    root: Path  # the folder that holds the file
+    project: str = ""
+    repo: str = "."
+    repo_subdir: str = ""
+    suites: Path = Path("benchmarks")
+    results: Path = Path("results")
+    reports: Path = Path("reports")
+    site: Path = Path("html")
+    environments: Path = Path("env")
+    build_command: tuple[str, ...] | None = None
+    install_command: tuple[str, ...] | None = None
+    install_timeout: float = 600
+    thresholds: Thresholds = field(default_factory=Thresholds)
+    gate: tuple[str, ...] = ("time", "answer")
+    timeout: float = 600  # seconds that a case may take to prepare, or to give one sample
+    memory_gb: float | None = None
+    cache_gb: float = 5
+    tune_malloc: bool = True
+    baseline: str | None = None
+
+
+def locate(start: Path) -> Path | None:
+    """The configuration file in this folder or the nearest above it, within one repository."""
+    for folder in [start, *start.parents]:
+        for name in FILE_NAMES:
+            if (folder / name).is_file():
+                return folder / name
+        if (folder / ".git").exists():
+            break
+    return None
+
+
+def load(path: Path | None = None) -> Config:
+    path = path or locate(Path.cwd())
+    if path is None:
+        raise UserError("there is no asv.conf.json here or above: run `adbench init` to make one")
+    return from_settings(read(path), path.resolve().parent, path.name)
+
+
+def read(path: Path) -> dict[str, Any]:
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+        try:
+            settings = json.loads(text)
+        except ValueError:
+            import json5  # asv allows comments; this parser is slow, so it comes second
+
+            settings = json5.loads(text)
+    except (OSError, ValueError, RecursionError) as error:
+        cause = str(error).replace("<string>:", "line ")
+        raise UserError(f"{path} cannot be read as JSON ({cause}): correct the file") from None
+    if not isinstance(settings, dict):
+        raise UserError(f"{path} must hold one JSON object: correct the file")
+    return settings
+
+
+def from_settings(settings: Mapping[str, Any], root: Path, source: str = FILE_NAMES[0]) -> Config:
+    def get(table: Mapping[str, Any], key: str, parse: Callable[[Any], Any], default: Any) -> Any:
+        try:
+            return default if table.get(key) is None else parse(table[key])
+        except ValueError as error:
+            raise UserError(f'{source}: "{key}" {error}') from None
+
+    own = get(settings, "adbench", _table, {})
+    for key in own.keys() - _OWN.keys():
+        nearest = difflib.get_close_matches(key, _OWN, 1) or list(_OWN)
+        raise UserError(f'{source}: "adbench" has no setting "{key}": use {" or ".join(nearest)}')
+    values = {key: get(own, key, parse, None) for key, parse in _OWN.items()}
+    values = {key: value for key, value in values.items() if value is not None}
+    suites = values.pop("suites", None) or get(settings, "benchmark_dir", _text, "benchmarks")
+    return Config(
+        root=root,
+        project=get(settings, "project", _text, root.name),
+        repo=get(settings, "repo", _text, "."),
+        repo_subdir=get(settings, "repo_subdir", _text, ""),
+        suites=root / suites,
+        results=root / get(settings, "results_dir", _text, "results"),
+        reports=root / values.pop("reports", "reports"),
+        site=root / get(settings, "html_dir", _text, "html"),
+        environments=root / get(settings, "env_dir", _text, "env"),
+        build_command=get(settings, "build_command", _texts, None),
+        install_command=get(settings, "install_command", _texts, None),
+        install_timeout=get(settings, "install_timeout", _positive, 600),
+        thresholds=Thresholds(values.pop("threshold", 0.05), values.pop("thresholds", {})),
+        **values,
+    )
+
+
+def fraction(value: Any) -> float:
+    """ "5%" or 0.05. A bare 5 could mean 5% or 500%, so it is refused."""
+    text = str(value).strip()
+    try:
+        number = float(text[:-1]) / 100 if text.endswith("%") else float(text)
+    except ValueError:
+        number = math.nan
+    if not 0 < number < (math.inf if text.endswith("%") else 1):
+        raise ValueError(f"must be a share above zero, such as 5% or 0.05, not {text!r}")
+    return number
+
+
+def duration(text: str) -> float:
+    """Seconds, from "90", "90s", "10m" or "1h30m"."""
+    units = {"": 1, "s": 1, "m": 60, "h": 3600}
+    parts = re.findall(r"(\d+(?:\.\d+)?)([smh]?)", text)
+    seconds = sum(float(number) * units[unit] for number, unit in parts)
+    if "".join(map("".join, parts)) != text or seconds <= 0:
+        raise ValueError(f"must be a time such as 90s, 10m or 1h, not {text!r}")
+    return seconds
+
+
+def _of_type(kind: type, wanted: str) -> Callable[[Any], Any]:
+    def parse(value: Any) -> Any:
+        if not isinstance(value, kind):
+            raise ValueError(f"must be {wanted}, not {value!r}")
+        return value
+
+    return parse
+
+
+_text = _of_type(str, "text")
+_table = _of_type(dict, "an object")
+
+
+def _texts(value: Any) -> tuple[str, ...]:
+    return tuple(map(_text, value if isinstance(value, list) else [value]))
+
+
+def _positive(value: Any) -> float:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value < math.inf:
+        raise ValueError(f"must be a number above zero, not {value!r}")
+    return value
+
+
+def _gate(value: Any) -> tuple[str, ...]:
+    if not set(_texts(value)) <= set(GATED):
+        raise ValueError(f"must list some of {', '.join(GATED)}, not {value!r}")
+    return _texts(value)
+
+
+_OWN: dict[str, Callable[[Any], Any]] = {
+    "threshold": fraction,
+    "thresholds": lambda value: {key: fraction(item) for key, item in _table(value).items()},
+    "gate": _gate,
+    "timeout": _positive,
+    "memory_gb": _positive,
+    "cache_gb": _positive,
+    "tune_malloc": _of_type(bool, "true or false"),
+    "suites": _text,
+    "reports": _text,
+    "baseline": _text,
+}

@@ -1,0 +1,123 @@
+"""Questions put to git. Nothing here changes a working tree, an index or a ref."""
+
+import os
+import subprocess
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from adbench.config import Config
+from adbench.errors import UserError
+
+_DEEPEN = "this is a shallow clone: run `git fetch --unshallow` (in Actions, set fetch-depth: 0)"
+# Set inside git hooks, where they would point every command at the hook's own index.
+_HOOK_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_PREFIX")
+
+
+class GitError(UserError):
+    pass
+
+
+class Commit(NamedTuple):
+    hash: str
+    date: int  # milliseconds since 1970, as asv stores it
+    subject: str
+
+
+def git(folder: Path, *args: str, env: Mapping[str, str] | None = None) -> str:
+    environment = {key: value for key, value in os.environ.items() if key not in _HOOK_VARIABLES}
+    environment |= {"GIT_OPTIONAL_LOCKS": "0", "GIT_TERMINAL_PROMPT": "0", **(env or {})}
+    try:
+        done = subprocess.run(
+            ["git", "-C", str(folder), *args],
+            capture_output=True,
+            stdin=subprocess.DEVNULL,
+            env=environment,
+        )
+    except FileNotFoundError:
+        raise UserError("git is not installed: install it and try again") from None
+    if done.returncode:
+        lines = done.stderr.decode(errors="replace").strip().splitlines() or ["no message"]
+        causes = [line for line in lines if line.startswith(("fatal", "error"))] or lines
+        raise GitError(f"git {args[0]} failed: {causes[0]}")
+    return os.fsdecode(done.stdout).removesuffix("\n")
+
+
+@dataclass(frozen=True)
+class Repo:
+    root: Path
+
+    @classmethod
+    def around(cls, folder: Path) -> "Repo":
+        try:
+            return cls(Path(git(folder, "rev-parse", "--show-toplevel")).resolve())
+        except GitError as error:
+            if "not a git repository" not in str(error) and "dubious" in str(error):
+                raise
+            raise UserError(
+                f"{folder} is not in a git repository: run `git init` and commit your code"
+            ) from None
+
+    @classmethod
+    def of(cls, config: Config) -> "Repo":
+        """The project's repository. For a URL, that is the clone around the configuration."""
+        folder = config.root / config.repo
+        return cls.around(folder if folder.is_dir() else config.root)
+
+    def commit(self, revision: str) -> Commit:
+        try:
+            found = self._run("rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}")
+        except GitError:
+            raise UserError(self._unknown(revision)) from None
+        return self.log(found, 1)[0]
+
+    def parent(self, commit: Commit) -> Commit:
+        ancestors = self.log(commit.hash, 2)[1:]
+        if not ancestors:
+            fix = "commit or edit something, or try `adbench compare HEAD HEAD`"
+            raise UserError(
+                f"{commit.hash[:8]} has no parent to compare with: {_DEEPEN if self.shallow else fix}"
+            )
+        return ancestors[0]
+
+    def merge_base(self, first: str, second: str) -> Commit:
+        hashes = self.commit(first).hash, self.commit(second).hash
+        try:
+            return self.commit(self._run("merge-base", *hashes))
+        except GitError:
+            fix = _DEEPEN if self.shallow else "name the two commits instead"
+            raise UserError(f"{first} and {second} have no common ancestor: {fix}") from None
+
+    def log(self, span: str, limit: int = -1) -> list[Commit]:
+        """The commits of a hash or a range of hashes, newest first, by first parents."""
+        lines = self._run(
+            "rev-list", "--first-parent", f"-n{limit}", "--format=%H %at %s", span, "--"
+        ).split("\n")
+        fields = [line.split(" ", 2) for line in lines[1::2]]
+        return [Commit(hash_, int(date) * 1000, _readable(text)) for hash_, date, text in fields]
+
+    def is_dirty(self, ignoring: Iterable[Path] = ()) -> bool:
+        return bool(self._run("status", "--porcelain", "-unormal", *self.pathspec(ignoring)))
+
+    def pathspec(self, ignoring: Iterable[Path]) -> list[str]:
+        inside = [path for path in map(Path.resolve, ignoring) if self.root in path.parents]
+        left_out = [f":(exclude,literal){path.relative_to(self.root)}" for path in inside]
+        return ["--", ".", ":(exclude,glob)**/__pycache__/**", *left_out]
+
+    @property
+    def shallow(self) -> bool:
+        return self._run("rev-parse", "--is-shallow-repository") == "true"
+
+    def _unknown(self, revision: str) -> str:
+        if not self._run("rev-list", "-n1", "--all"):
+            return "this repository has no commits yet: commit your code first"
+        fix = _DEEPEN if self.shallow else "`git log --oneline` lists the ones there are"
+        return f"{revision!r} is not a revision of this repository: {fix}"
+
+    def _run(self, *args: str) -> str:
+        return git(self.root, *args)
+
+
+def _readable(text: str) -> str:
+    return os.fsencode(text).decode(errors="replace")

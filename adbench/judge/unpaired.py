@@ -1,0 +1,79 @@
+"""Estimates from runs made at different times, whose drift no sample within them shows."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from itertools import pairwise
+
+from adbench.judge.verdicts import ALPHA, Estimate, log_ratio, obstacle
+from adbench.results.model import Figure, Run
+
+ASSUMED_DRIFT = 0.25
+"""The standard deviation of a log ratio between runs of the same code on a shared machine."""
+FEWEST_STEPS = 3  # between earlier runs, before they are trusted over the assumption
+_FLOOR = 0.005
+_NORMAL = statistics.NormalDist()
+
+
+def estimates(previous: Run, current: Run, history: Sequence[Run]) -> dict[str, Estimate]:
+    """Exact figures and those with no spread get no estimate."""
+    rows = {
+        name: (before, now)
+        for name, now in current.figures.items()
+        if (before := previous.figures.get(name)) and not obstacle(before, now)
+        if not (before.exact and now.exact) and before.value and now.value
+    }
+    steps = {name: _steps(name, now, history) for name, (_, now) in rows.items()}
+    everything = [abs(step) for own in steps.values() for step in own]
+    typical = 1.4826 * statistics.median(everything) if everything else ASSUMED_DRIFT
+    moved = previous.hardware_differs(current)
+    found = {}
+    for name, (before, now) in rows.items():
+        centre, errors = log_ratio(before, now), (_error(before), _error(now))
+        if moved or before.quick or now.quick:
+            found[name] = Estimate(centre)
+        elif errors[0] is not None and errors[1] is not None:
+            noise = math.hypot(errors[0], errors[1])
+            found[name] = _estimate(centre, noise, steps[name], typical, len(rows))
+    return found
+
+
+def _estimate(
+    centre: float, noise: float, steps: Sequence[float], typical: float, family: int
+) -> Estimate:
+    tails = ALPHA / 2, ALPHA / 2 / family
+    if len(steps) < FEWEST_STEPS:
+        error = max(ASSUMED_DRIFT, noise)  # the assumption was measured with such noise in it
+        return Estimate(centre, error, *(-_NORMAL.inv_cdf(tail) * error for tail in tails))
+    from scipy.special import stdtrit
+
+    # Real changes are among the steps too, so the largest are clipped.
+    scale = max(1.4826 * statistics.median(map(abs, steps)), typical, _FLOOR)
+    own = math.sqrt(statistics.fmean(min(abs(step), 3 * scale) ** 2 for step in steps))
+    error = max(own, typical, noise, _FLOOR)
+    freedom = 2 * len(steps) / 3  # neighbouring steps share a run
+    # A short history is never held to be worse than none, unless it shows more drift.
+    margins = (
+        min(-stdtrit(freedom, tail) * error, -_NORMAL.inv_cdf(tail) * max(error, ASSUMED_DRIFT))
+        for tail in tails
+    )
+    return Estimate(centre, error, *map(float, margins))
+
+
+def _steps(name: str, now: Figure, history: Sequence[Run]) -> list[float]:
+    """The changes between neighbouring runs, except where the two were measured as a pair."""
+    figures = [f for run in history if (f := run.figures.get(name)) and not obstacle(f, now)]
+    return [
+        log_ratio(before, after)
+        for before, after in pairwise(figure for figure in figures if figure.value and not figure.quick)
+        if not (before.comparison and before.comparison == after.comparison)
+    ]
+
+
+def _error(figure: Figure) -> float | None:
+    """The relative standard error within one run."""
+    assert figure.value
+    if len(figure.samples) < 2:
+        return figure.error
+    deviation = 1.4826 * statistics.median(abs(x - figure.value) for x in figure.samples)
+    return 1.253 * deviation / figure.value / math.sqrt(len(figure.samples))

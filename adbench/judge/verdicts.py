@@ -1,0 +1,164 @@
+"""From an estimate of a ratio to a verdict."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from adbench.results.model import Figure, Run
+
+ALPHA = 0.05
+POWER = 0.8416  # the normal quantile for a four in five chance of seeing a change
+
+
+class Estimate(NamedTuple):
+    """A log ratio, above zero for worse. The margins are infinite where evidence is lacking."""
+
+    centre: float
+    error: float = math.inf  # the standard error
+    margin: float = math.inf  # half the 95% interval
+    family_margin: float = math.inf  # how far from zero it must be, among so many rows
+
+
+@dataclass(frozen=True)
+class Change:
+    """One case across two runs. A ratio above 1 always means worse."""
+
+    name: str
+    unit: str
+    verdict: str
+    current: float | None = None
+    previous: float | None = None
+    ratio: float | None = None
+    low: float | None = None
+    high: float | None = None
+    answer: str | None = None
+    reason: str | None = None
+    threshold: float | None = None
+    detectable: float | None = None  # the smallest slowdown likely to have been called one
+    pairs: int | None = None
+    metrics: Mapping[str, "Change"] = field(default_factory=dict)
+
+
+def change(
+    name: str, base: Run, head: Run, estimates: Mapping[str, Estimate], threshold: float
+) -> Change:
+    """`estimates` has the case's time under "time", and any of its other figures by name."""
+    previous, current = base.figures.get(name), head.figures.get(name)
+    if current is None and name in head.declared:
+        assert previous
+        current = Figure(unit=previous.unit, status="skipped", reason="not selected in this run")
+    found = _judge(name, previous, current, estimates.get("time"), threshold)
+    if current is None or not current.usable:
+        return found
+    earlier = previous.metrics if previous and found.verdict != "incomparable" else {}
+    metrics = {
+        key: _metric(key, earlier.get(key), figure, estimates.get(key), threshold)
+        for key, figure in current.metrics.items()
+    }
+    return replace(found, metrics=metrics)
+
+
+def log_ratio(previous: Figure, current: Figure) -> float:
+    assert previous.value and current.value
+    rise = math.log(current.value) - math.log(previous.value)
+    return -rise if current.higher_is_better else rise
+
+
+def obstacle(previous: Figure | None, current: Figure | None) -> tuple[str, str] | None:
+    """The verdict and the reason, if two figures cannot be set against each other."""
+    if current is None:
+        return "removed", "not in the current run"
+    if not current.usable:
+        return "skipped" if current.status == "skipped" else "failed", current.why_unusable
+    if previous is None:
+        return "new", "no previous figure"
+    if not previous.usable:
+        return "new", f"no previous figure: {previous.why_unusable}"
+    if (previous.unit, previous.higher_is_better) != (current.unit, current.higher_is_better):
+        return "incomparable", f"the unit or its direction changed (it was {previous.unit})"
+    if previous.version and current.version and previous.version != current.version:
+        return "incomparable", "the workload or the timing method changed"
+    return None
+
+
+def _judge(
+    name: str,
+    previous: Figure | None,
+    current: Figure | None,
+    estimate: Estimate | None,
+    threshold: float,
+) -> Change:
+    known = current or previous
+    assert known
+    same_unit = previous and previous.usable and previous.unit == known.unit
+    row = Change(
+        name,
+        known.unit,
+        "unsure",
+        current=current.value if current and current.usable else None,
+        previous=previous.value if previous and same_unit else None,
+        threshold=threshold,
+    )
+    if blocked := obstacle(previous, current):
+        return replace(row, verdict=blocked[0], reason=blocked[1])
+    assert previous and current and previous.value is not None and current.value is not None
+    if not (previous.value and current.value):  # only exact counts can be zero
+        worse = (current.value > previous.value) != current.higher_is_better
+        if previous.value == current.value:
+            return replace(row, verdict="same", ratio=1.0)
+        return replace(row, verdict="slower" if worse else "faster")
+
+    bound = math.log1p(threshold) + 1e-12  # so that exactly 5% is inside 5%
+    centre = estimate.centre if estimate else log_ratio(previous, current)
+    row = replace(row, ratio=_exp(centre))
+    moved = "slower" if centre > 0 else "faster"
+    if estimate is None:
+        if abs(centre) <= bound:
+            return replace(row, verdict="same")
+        if previous.exact and current.exact:
+            return replace(row, verdict=moved)
+        return replace(row, reason="these figures have no spread to judge the change by")
+    if estimate.margin == math.inf:
+        return replace(row, reason="too little evidence for an interval")
+    row = replace(
+        row,
+        low=_exp(centre - estimate.margin),
+        high=_exp(centre + estimate.margin),
+        detectable=_exp(max(bound, estimate.family_margin) + POWER * estimate.error) - 1,
+    )
+    if abs(centre) > max(bound, estimate.family_margin):
+        return replace(row, verdict=moved)
+    return replace(row, verdict="same") if abs(centre) + estimate.margin <= bound else row
+
+
+def _metric(
+    name: str, previous: Figure | None, current: Figure, estimate: Estimate | None, threshold: float
+) -> Change:
+    if not (estimate or current.exact or obstacle(previous, current)):
+        assert previous
+        estimate = Estimate(log_ratio(previous, current))  # one cold compile proves nothing
+    counted = current.unit == "count"  # one more sync matters, however many there were
+    found = _judge(name, previous, current, estimate, 0 if counted else threshold)
+    if current.derived and found.ratio is not None:
+        return replace(found, reason="follows from the time, which has the verdict")
+    if found.verdict == "slower" and previous and current.sites:
+        return replace(found, reason=", ".join(_new_sites(previous.sites, current.sites)))
+    return replace(found, reason=found.reason or current.reason or None)
+
+
+def _new_sites(before: Mapping[str, int], now: Mapping[str, int]) -> list[str]:
+    """Lines move between commits, so a site is old if its file had as many of its kind."""
+
+    def kind(site: str) -> tuple[str, str]:
+        place, _, what = site.partition(" (")
+        return place.rpartition(":")[0], what
+
+    def total(sites: Mapping[str, int], site: str) -> int:
+        return sum(count for other, count in sites.items() if kind(other) == kind(site))
+
+    return [s for s in now if now[s] > before.get(s, 0) and total(now, s) > total(before, s)]
+
+
+def _exp(value: float) -> float:
+    return math.exp(min(value, 700))

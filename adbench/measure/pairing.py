@@ -1,0 +1,118 @@
+"""Measures two sides together, in rounds of fresh workers, until every row is decided."""
+
+import math
+import random
+import statistics
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from adbench import judge
+from adbench.console import Advance
+from adbench.judge import paired
+from adbench.measure import cores, figures, single
+from adbench.measure.journal import Journal, Visit
+from adbench.measure.process import Failure, OutOfTime, Worker
+from adbench.measure.selection import by_process, cost
+from adbench.measure.side import Entry, Side
+from adbench.measure.turns import Duel
+from adbench.results.model import Comparison, Figure, Pair
+
+MOST_PAIRS = 12
+"""Without a budget, a row that this many pairs leave undecided stays unsure."""
+_MOST_PAIRS_IN_A_BUDGET = 40
+
+
+def measure(
+    sides: tuple[Side, Side],
+    entries: Sequence[Entry],
+    blank: Comparison,
+    journal: Journal,
+    advance: Advance,
+    deadline: float = math.inf,
+) -> None:
+    """Adds visits to the journal. `blank` is the comparison without any figures."""
+    rng, peaks = random.Random(), single.Peaks()
+    most = MOST_PAIRS if deadline == math.inf else _MOST_PAIRS_IN_A_BUDGET
+    spent = 0.0
+    with suppress(OutOfTime, TimeoutError):
+        while pending := undecided(assemble(blank, entries, journal.visits), entries, most):
+            seen = {visit.name for visit in journal.visits}
+            pairs = _pairs(journal.visits)
+            turn = 1 + len(pairs.get(pending[0].name, ()))
+            # Each case is expected to need the minimum, or one more pair if it is past that.
+            left = sum(cost(e) * max(1, paired.FEWEST_PAIRS - turn + 1) for e in pending)
+            for group in by_process(pending):
+                rng.shuffle(group)
+                device = group[0].device
+                # Two workers that autotune on one GPU at once would mislead each other.
+                with (
+                    cores.lease(group[0].threads, device != "cuda", deadline) as lease,
+                    Worker(sides[0], device, lease.timing, deadline=deadline) as base,
+                    Worker(sides[1], device, lease.timing, deadline=deadline) as head,
+                ):
+                    duel = Duel((base, head), lease, peaks, rng)
+                    for entry in group:
+                        advance(f"pair {turn}: {entry.name}", spent / (spent + left))
+                        journal.add(duel.visit(entry, first=entry.name not in seen))
+                        spent, left = spent + cost(entry), left - cost(entry)
+
+
+def undecided(comparison: Comparison, entries: Sequence[Entry], most: int) -> list[Entry]:
+    """The cases of the next round: of those that need another pair, the ones with the fewest."""
+    verdicts = {change.name: change.verdict for change in judge.comparison(comparison)}
+    counts = {entry.name: len(comparison.pairs.get(entry.name, ())) for entry in entries}
+    pending = [
+        entry
+        for entry in entries
+        if comparison.head.figures[entry.name].reason == NOT_REACHED
+        or (verdicts[entry.name] == "unsure" and counts[entry.name] < most)
+    ]
+    fewest = min((counts[entry.name] for entry in pending), default=0)
+    # Past the minimum, all suspects share a round: starting workers is what costs.
+    return [e for e in pending if counts[e.name] == fewest or fewest >= paired.FEWEST_PAIRS]
+
+
+NOT_REACHED = "not measured before the run was stopped or its budget ran out"
+
+
+def assemble(blank: Comparison, entries: Sequence[Entry], visits: Sequence[Visit]) -> Comparison:
+    pairs = _pairs(visits)
+    base: dict[str, Figure] = {}
+    head = {entry.name: figures.absent(entry, Failure(NOT_REACHED, "skipped")) for entry in entries}
+    for visit in visits:
+        base |= {visit.name: visit.base} if visit.base else {}
+        head |= {visit.name: visit.head} if visit.head else {}
+    peaks = {visit.name: visit.peak for visit in visits if visit.peak}
+    for entry in entries:
+        name = entry.name
+        if name not in pairs:
+            continue
+        # The two times are set either side of their common level, so that they show the ratio.
+        turns = [turn for pair in pairs[name] for turn in zip(*pair, strict=True)]
+        level = statistics.median(math.sqrt(first * second) for first, second in turns)
+        half = paired.log_ratio(pairs[name]) / 2
+        for index, (side, value) in enumerate([(base, -half), (head, half)]):
+            if side[name].status == "ok" and side[name].value is None:
+                seconds = level * math.exp(value)
+                side[name] = replace(
+                    side[name],
+                    value=seconds,
+                    samples=tuple(turn[index] for turn in turns),
+                    metrics={**side[name].metrics, **figures.rates(entry, seconds, peaks.get(name))},
+                )
+    return replace(
+        blank,
+        base=replace(blank.base, figures=base),
+        head=replace(blank.head, figures=head),
+        pairs=pairs,
+        answers={visit.name: visit.answer for visit in visits if visit.answer},
+    )
+
+
+def _pairs(visits: Iterable[Visit]) -> dict[str, list[Pair]]:
+    pairs: dict[str, list[Pair]] = {}
+    for visit in visits:
+        if visit.pair:
+            pairs.setdefault(visit.name, []).append(visit.pair)
+    return pairs

@@ -1,0 +1,217 @@
+"""The driver's end of a worker: starting it, asking it things, and surviving whatever it does."""
+
+import json
+import math
+import os
+import select
+import signal
+import subprocess
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, Self
+
+from adbench import machine
+from adbench.measure import cache, cores
+from adbench.measure.side import Side, threads
+
+_BOOT = Path(__file__).parent / "worker" / "boot.py"
+_KEPT_OUTPUT = 4096  # bytes; the rest of a flood is dropped
+_WATCH_SECONDS = 0.5  # between looks at the memory of a busy worker
+
+
+class Failure(Exception):
+    """A case has no figure. The message is the reason."""
+
+    def __init__(self, reason: str, status: str = "failed") -> None:
+        super().__init__(reason)
+        self.status = status
+
+
+class OutOfTime(Exception):
+    """The budget ended while a worker was busy."""
+
+
+class Worker:
+    """A process for one side, on one device. After a crash, the next request starts another."""
+
+    def __init__(
+        self,
+        side: Side,
+        device: str = "cpu",
+        on: Sequence[int] = (),
+        *,
+        deadline: float = math.inf,
+        variables: Mapping[str, str] | None = None,
+    ) -> None:
+        self.side, self._device, self._cores, self._deadline = side, device, on, deadline
+        self._variables = _variables(side, device) | dict(variables or {})
+        self._process: subprocess.Popen[bytes] | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *details: object) -> None:
+        self.stop()
+
+    def ask(self, do: str, **arguments: Any) -> Any:
+        self.send(do, **arguments)
+        return self.receive()
+
+    def send(self, do: str, **arguments: Any) -> None:
+        if self._process is None:
+            self._start()
+        self._sent = time.monotonic()
+        self._write({"do": do, **arguments})
+
+    def receive(self) -> Any:
+        try:
+            reply = json.loads(self._read_line())
+        except BaseException:
+            self.stop()
+            raise
+        for status in ("failed", "skipped"):
+            if status in reply:
+                if self._device == "cuda":  # CUDA errors stick to their process
+                    self.stop()
+                raise Failure(reply[status], status)
+        return reply["result"]
+
+    def move(self, to: Sequence[int]) -> None:
+        if self._process and to != self._cores:
+            cores.pin(self._process.pid, to)
+        self._cores = to
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Idle thread pools spin for a while, which would steal from the other side's turn."""
+        spins = self._process is not None and len(self._cores) != 1
+        if spins:
+            self._signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            if spins:
+                self._signal(signal.SIGCONT)
+
+    def stop(self) -> None:
+        if self._process:
+            self._signal(signal.SIGKILL)
+            self._process.wait()
+            for pipe in (self._requests, self._replies, self._output):
+                os.close(pipe)
+            self._process = None
+
+    def _signal(self, number: int) -> None:
+        if self._process:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._process.pid, number)
+
+    def _start(self) -> None:
+        requests, self._requests = os.pipe()
+        self._replies, replies = os.pipe()
+        self._output, output = os.pipe()
+        self._last_output = b""
+        pinned = self._cores if cores.CAN_PIN else ()
+        arguments = map(str, [requests, replies, os.getpid(), *pinned])
+        try:
+            self._process = subprocess.Popen(
+                [self.side.python, str(_BOOT), *arguments],
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                pass_fds=(requests, replies),
+                cwd=self.side.tree.root if os.path.isdir(self.side.tree.root) else None,
+                env=self._variables,
+                start_new_session=True,  # so that its compilers can be ended with it
+            )
+        finally:
+            for pipe in (requests, replies, output):
+                os.close(pipe)
+        self._write(asdict(self.side))
+
+    def _write(self, message: Mapping[str, Any]) -> None:
+        with suppress(BrokenPipeError), open(self._requests, "wb", closefd=False) as pipe:
+            pipe.write(json.dumps(message).encode() + b"\n")  # a death is found out on reading
+
+    def _read_line(self) -> bytes:
+        assert self._process
+        line, pipes = b"", [self._replies, self._output]
+        next_look = time.monotonic() + _WATCH_SECONDS
+        while not line.endswith(b"\n"):
+            wait = min(next_look, self._deadline) - time.monotonic()
+            ready = select.select(pipes, [], [], max(wait, 0))[0]
+            if self._output in ready and not self._drain():
+                pipes.remove(self._output)
+            if self._replies in ready:
+                if not (chunk := os.read(self._replies, 1 << 16)):
+                    raise Failure(self._cause_of_death())
+                line += chunk
+            elif time.monotonic() >= self._deadline:
+                raise OutOfTime
+            elif time.monotonic() >= next_look:
+                next_look = time.monotonic() + _WATCH_SECONDS
+                self._enforce_limits()
+        return line
+
+    def _drain(self) -> bool:
+        chunk = os.read(self._output, 1 << 16)
+        self._last_output = (self._last_output + chunk)[-_KEPT_OUTPUT:]
+        return bool(chunk)
+
+    def _enforce_limits(self) -> None:
+        import psutil
+
+        assert self._process
+        if self._process.poll() is not None:  # a child of the worker holds its pipe open
+            raise Failure(self._cause_of_death())
+        if time.monotonic() - self._sent > self.side.timeout:
+            raise Failure(
+                f'timed out after {self.side.timeout:g} s: raise "timeout" in asv.conf.json '
+                "if it is only slow"
+            )
+        limit = self.side.memory_gb or 0.8 * machine.memory() / 2**30
+        with suppress(psutil.Error):
+            if psutil.Process(self._process.pid).memory_info().rss > limit * 2**30:
+                raise Failure(f'ran out of memory: it took over {limit:.3g} GB ("memory_gb")')
+
+    def _cause_of_death(self) -> str:
+        assert self._process
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(5)
+        if select.select([self._output], [], [], 0)[0]:
+            self._drain()
+        code = self._process.returncode or 0
+        if code == -signal.SIGKILL:
+            return "the worker was killed (SIGKILL), most likely for running out of memory"
+        if code < 0:
+            return f"the worker crashed ({signal.Signals(-code).name})"
+        last = self._last_output.decode(errors="replace").strip().rpartition("\n")[2][:300]
+        return f"the worker exited with status {code}" + (f": {last}" if last else "")
+
+
+def _variables(side: Side, device: str) -> dict[str, str]:
+    count = str(threads(device))
+    defaults = cache.compile_variables(cache.root()) | {
+        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+        "TORCHINDUCTOR_COMPILE_THREADS": "1",  # a pool would go on starting up during samples
+        "KINETO_LOG_LEVEL": "5",
+    }
+    fixed = {
+        **dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"], count),
+        "VECLIB_MAXIMUM_THREADS": count,
+        "PJRT_NPROC": count,  # the only cap that XLA obeys
+        "JAX_PLATFORMS": "cuda" if device == "cuda" else "cpu",  # or JAX falls back in silence
+        "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+        # ninja and other build tools live beside an interpreter that may not be activated.
+        "PATH": os.pathsep.join([os.path.dirname(side.python), os.environ.get("PATH", os.defpath)]),
+    }
+    if side.tune_malloc:
+        # glibc moves both thresholds with a process's history, which biases each in its own way.
+        # 32 MiB is where the first would end up in a long-running program.
+        fixed |= {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**31 - 1)}
+    binding = ("OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY")
+    inherited = {key: value for key, value in os.environ.items() if key not in binding}
+    return defaults | inherited | fixed

@@ -1,0 +1,81 @@
+"""Measures one side on its own."""
+
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+
+from adbench.console import Advance
+from adbench.measure import cache, cores, figures, timing
+from adbench.measure.process import Failure, Worker
+from adbench.measure.selection import by_process, cost
+from adbench.measure.side import Entry, Side
+from adbench.results.model import Figure
+
+FEWEST, MOST, SECONDS = 3, 100, 0.5
+"""A case gets samples for so many seconds, but no fewer and no more than so many."""
+
+
+def measure(
+    side: Side, entries: Sequence[Entry], advance: Advance
+) -> Iterator[tuple[Entry, Figure]]:
+    total, done = sum(map(cost, entries)), 0.0
+    peaks = Peaks()
+    for group in by_process(entries):
+        with (
+            cores.lease(group[0].threads) as lease,
+            Worker(side, group[0].device, lease.timing) as worker,
+        ):
+            for entry in group:
+                advance(entry.name, done / total)
+                try:
+                    prepared = worker.ask("prepare", entry=asdict(entry))
+                    figure = finish(worker, entry, sampled(worker, entry, prepared), peaks)
+                except Failure as failure:
+                    figure = figures.absent(entry, failure)
+                yield entry, figure
+                done += cost(entry)
+
+
+def sampled(worker: Worker, entry: Entry, prepared: dict[str, float]) -> Figure:
+    number = timing.calls_per_sample(prepared["seconds"])
+    samples: list[float] = []
+    while len(samples) < FEWEST or (len(samples) < MOST and sum(samples) * number < SECONDS):
+        samples.append(worker.ask("sample", number=number))
+    return figures.measured(entry, worker.side, prepared, samples, number)
+
+
+class Peaks:
+    """The machine's matrix-multiply peak, measured once for each framework, device and dtype."""
+
+    def __init__(self) -> None:
+        self._known: dict[tuple[str, str, str], float] = {}
+
+    def of(self, worker: Worker, entry: Entry) -> float | None:
+        key = entry.framework, entry.device, entry.dtype
+        if entry.flops and key not in self._known:
+            self._known[key] = worker.ask("peak", framework=key[0], device=key[1], dtype=key[2])
+        return self._known.get(key)
+
+
+def finish(worker: Worker, entry: Entry, figure: Figure, peaks: Peaks) -> Figure:
+    """Adds the figures that are measured apart from the timing."""
+    assert figure.value
+    metrics = figures.metrics(entry, worker.ask("inspect"))
+    return replace(figure, metrics=metrics | figures.rates(entry, figure.value, peaks.of(worker, entry)))
+
+
+def first_result(side: Side, entry: Entry, scratch: Path) -> float:
+    """Seconds from an imported framework to the first result, with empty compile caches."""
+    folder = Path(tempfile.mkdtemp(dir=scratch))
+    # Inductor keeps its precompiled headers in the temporary folder.
+    variables = cache.compile_variables(folder) | {"TMPDIR": str(folder)}
+    try:
+        with (
+            cores.lease(entry.threads) as lease,
+            Worker(side, entry.device, lease.timing, variables=variables) as worker,
+        ):
+            return worker.ask("prepare", entry=asdict(entry))["first_result"]
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)

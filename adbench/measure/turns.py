@@ -1,0 +1,117 @@
+"""One case in one pair of workers, which take turns on the same cores."""
+
+import math
+import random
+import statistics
+from collections.abc import Callable
+from dataclasses import asdict, replace
+from typing import Any
+
+from adbench.checks import answers
+from adbench.checks.distance import Tolerance
+from adbench.measure import figures, single, timing
+from adbench.measure.cores import Lease
+from adbench.measure.journal import Visit
+from adbench.measure.process import Failure, Worker
+from adbench.measure.side import Entry
+from adbench.results.model import Figure, Pair
+
+# More turns cannot remove a process's own bias, so a pair stops once it is well below that.
+_PRECISE, _FEWEST_PRECISE = 0.005, 10
+_MOST_TURNS, _SECONDS = 60, 0.8
+_FEWEST_TURNS, _SLOW_SECONDS, _FEWEST_SLOW = 6, 2.5, 2
+BASE, HEAD = 0, 1
+
+
+def take_turns(sample: Callable[[int], float], number: int, rng: random.Random) -> Pair:
+    """`sample(side)` times one side. Each goes first once in every two turns, in random order."""
+    times: tuple[list[float], list[float]] = ([], [])
+    while not _enough(*times, number):
+        first = rng.randrange(2)
+        for side in (first, 1 - first, 1 - first, first):
+            times[side].append(sample(side))
+    return Pair(tuple(times[BASE]), tuple(times[HEAD]))
+
+
+def _enough(base: list[float], head: list[float], number: int) -> bool:
+    turns, seconds = len(base), (sum(base) + sum(head)) * number
+    if turns >= _MOST_TURNS or (turns >= _FEWEST_TURNS and seconds >= _SECONDS):
+        return True
+    if turns < _FEWEST_PRECISE:
+        return turns >= _FEWEST_SLOW and seconds >= _SLOW_SECONDS
+    low, _, high = statistics.quantiles([math.log(h / b) for b, h in zip(base, head, strict=True)])
+    return 0.93 * (high - low) / math.sqrt(turns) < _PRECISE  # the standard error of a median
+
+
+class Duel:
+    """Two live workers, base and head."""
+
+    def __init__(
+        self, workers: tuple[Worker, Worker], lease: Lease, peaks: single.Peaks, rng: random.Random
+    ) -> None:
+        self._workers, self._lease, self._peaks, self._rng = workers, lease, peaks, rng
+
+    def visit(self, entry: Entry, first: bool) -> Visit:
+        """The `first` visit to a case also compares its answers and takes its other figures."""
+        base, head = prepared = self._ask_both("prepare", entry=asdict(entry), sketch=first)
+        if isinstance(head, Failure):
+            return Visit(entry.name, None, figures.absent(entry, head))
+        if isinstance(base, Failure):
+            return self._head_alone(entry, base, head)
+        number = timing.calls_per_sample(max(base["seconds"], head["seconds"]))
+        turn = BASE
+
+        def sample(side: int) -> float:
+            nonlocal turn
+            turn = side
+            with self._workers[1 - side].paused():
+                return self._workers[side].ask("sample", number=number)
+
+        try:
+            pair = take_turns(sample, number, self._rng)
+        except Failure as failure:
+            if turn == BASE:
+                return self._head_alone(entry, failure, head)
+            return Visit(entry.name, None, figures.absent(entry, failure))
+        if not first:
+            return Visit(entry.name, pair=pair)
+
+        sides: list[Figure] = []
+        for worker, reply, inspected in zip(self._workers, prepared, self._ask_both("inspect"), strict=True):
+            if isinstance(inspected, Failure):
+                inspected = {"unknown": dict.fromkeys(["memory", "stalls"], str(inspected))}
+            figure = figures.measured(entry, worker.side, reply, (), number)
+            sides.append(replace(figure, metrics=figures.metrics(entry, inspected)))
+        answer = None
+        if "sketch" in base and "sketch" in head:
+            bounds = Tolerance(*head["tolerance"])
+            answer = answers.difference(base["sketch"], head["sketch"], bounds) or "same"
+        with self._workers[BASE].paused():
+            peak = self._peaks.of(self._workers[HEAD], entry)
+        return Visit(entry.name, sides[BASE], sides[HEAD], pair, answer, head["shared"], peak)
+
+    def _head_alone(self, entry: Entry, failure: Failure, prepared: Any) -> Visit:
+        worker = self._workers[HEAD]
+        try:
+            head = single.finish(worker, entry, single.sampled(worker, entry, prepared), self._peaks)
+        except Failure as own:
+            head = figures.absent(entry, own)
+        return Visit(entry.name, figures.absent(entry, failure), head)
+
+    def _ask_both(self, do: str, **arguments: Any) -> list[Any]:
+        """Each side's reply or Failure. With spare cores, one side at random works there."""
+        order = self._rng.sample([BASE, HEAD], 2)
+        replies: list[Any] = [None, None]
+        away, at_once = self._workers[order[0]], bool(self._lease.spare)
+        if at_once:
+            away.move(self._lease.spare)
+            for side in order:
+                self._workers[side].send(do, **arguments)
+        for side in order:
+            try:
+                worker = self._workers[side]
+                replies[side] = worker.receive() if at_once else worker.ask(do, **arguments)
+            except Failure as failure:
+                replies[side] = failure
+        away.move(self._lease.timing)
+        return replies

@@ -1,0 +1,1 @@
+"""Runs and comparisons, and the files that hold them."""

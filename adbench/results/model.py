@@ -1,0 +1,109 @@
+"""What was measured."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from types import MappingProxyType
+from typing import Any, NamedTuple
+
+from adbench.config import Thresholds
+
+HARDWARE = ("cpu", "gpu")
+_NOTHING: Mapping[str, Any] = MappingProxyType({})
+
+
+def _nothing() -> Any:
+    return _NOTHING
+
+
+@dataclass(frozen=True, slots=True)
+class Figure:
+    """One case in one run: its value and samples, or why it has none."""
+
+    value: float | None = None
+    unit: str = "seconds"
+    status: str = "ok"  # or "failed" or "skipped"
+    reason: str = ""
+    samples: tuple[float, ...] = ()
+    number: int = 1  # calls in each sample
+    error: float | None = None  # relative standard error, from a tool that kept no samples
+    mean: float | None = None  # likewise
+    maximum: float | None = None  # likewise
+    exact: bool = False  # a count, the same in every run
+    derived: bool = False  # computed from the time
+    higher_is_better: bool = False
+    quick: bool = False  # from `asv run --quick`: one sample, never a baseline
+    version: str = ""
+    benchmark: str = ""  # asv's name for the workload
+    comparison: str = ""  # the id of the comparison that measured it
+    sites: Mapping[str, int] = field(default_factory=_nothing)  # of syncs: where, and how often
+    context: Mapping[str, str] = field(default_factory=_nothing)  # libraries, hardware, method
+    metrics: Mapping[str, "Figure"] = field(default_factory=_nothing)
+
+    @property
+    def usable(self) -> bool:
+        if self.status != "ok" or self.value is None:
+            return False
+        return 0 < self.value < math.inf or (self.exact and self.value == 0)
+
+    @property
+    def why_unusable(self) -> str:
+        if self.status == "ok":
+            return f"{self.value} is not a usable figure"
+        return self.reason or f"recorded as {self.status}, with no reason"
+
+
+@dataclass(frozen=True)
+class Run:
+    """One commit on one machine in one environment."""
+
+    commit: str = ""
+    dirty: bool = False  # uncommitted work on top of the commit
+    date: int = 0  # of the commit, in milliseconds since 1970
+    subject: str = ""
+    machine: Mapping[str, str] = field(default_factory=dict)  # asv's record of it
+    environment: str = ""
+    figures: Mapping[str, Figure] = field(default_factory=dict)
+    declared: frozenset[str] = frozenset()  # cases that exist, whether measured or not
+    source: str = ""  # the file, for results that name no commit
+    notes: tuple[str, ...] = ()
+
+    @property
+    def context(self) -> dict[str, str]:
+        """Library versions, hardware and method. Where cases differ, all their values."""
+        found: dict[str, dict[str, None]] = {}
+        for figure in self.figures.values():
+            for key, value in figure.context.items():
+                found.setdefault(key, {})[value] = None
+        recorded = {key: ", ".join(sorted(values)) for key, values in found.items()}
+        return {k: v for k, v in self.machine.items() if k in (*HARDWARE, "python")} | recorded
+
+    def hardware_differs(self, other: "Run") -> bool:
+        ours, theirs = self.context, other.context
+        return any(ours[key] != theirs[key] for key in HARDWARE if key in ours and key in theirs)
+
+
+class Pair(NamedTuple):
+    """Seconds per call in each turn of one pair of freshly started processes."""
+
+    base: tuple[float, ...]
+    head: tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Two sides measured together."""
+
+    id: str  # starts with the time, so that ids sort by age
+    base: Run
+    head: Run
+    thresholds: Thresholds = field(default_factory=Thresholds)
+    family: int = 1  # rows in the whole selection, all shards together
+    pairs: Mapping[str, Sequence[Pair]] = field(default_factory=dict)
+    cold_pairs: Mapping[str, Sequence[Pair]] = field(default_factory=dict)  # of first results
+    answers: Mapping[str, str] = field(default_factory=dict)  # "same", or how it differs
+    shard: tuple[int, int] = (1, 1)
+    selection: str = ""  # the same for all shards of one comparison
+    command: str = ""  # with `-k NAME`, measures one row again
+    environments: bool = False  # the sides differ in their Python, not (only) in their commit
+    notes: tuple[str, ...] = ()

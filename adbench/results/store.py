@@ -1,0 +1,164 @@
+"""The results folder. Every write is atomic and under a lock, and none destroys a figure."""
+
+import json
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from adbench import files
+from adbench.console import say
+from adbench.results import asv_export, details, encoding, formats, text
+from adbench.results.formats import asv, comparison
+from adbench.results.model import Comparison, Figure, Run
+
+
+class Shelf(NamedTuple):
+    """Where comparable runs are kept."""
+
+    machine: str
+    environment: str
+
+
+class Store:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.warnings: list[str] = []  # about damaged files that were passed over
+
+    @property
+    def journals(self) -> Path:
+        return self.folder / "unfinished"
+
+    def path_of(self, run: Run) -> Path:
+        return self.folder / run.machine["machine"] / f"{run.commit[:8]}-{run.environment}.json"
+
+    @cached_property
+    def shelves(self) -> dict[Shelf, dict[str, Path]]:
+        """Each shelf's result files, by the first eight digits of their commit."""
+        found: dict[Shelf, dict[str, Path]] = {}
+        for path in sorted(self.folder.glob("*/*-*.json")):
+            commit, _, environment = path.stem.partition("-")
+            found.setdefault(Shelf(path.parent.name, environment), {})[commit] = path
+        return found
+
+    def run(self, path: Path, whole: bool = True) -> Run | None:
+        """None, and a warning, for a damaged file."""
+        with self._passing_over():
+            document = text.load(path)
+            with text.understood(path, asv.NAME):
+                return asv.read(document, path, whole)
+        return None
+
+    def comparisons(self, base: str = "", head: str = "") -> list[Comparison]:
+        """Oldest first, between these commits if they are given."""
+        found = {}
+        pattern = f"*-{base[:8] or '*'}-{head[:8] or '*'}*{comparison.SUFFIX}"
+        for path in self.folder.rglob(pattern):
+            with self._passing_over():
+                read = formats.read(path)
+                if isinstance(read, Comparison):
+                    found[read.id] = read
+        return [found[key] for key in sorted(found)]
+
+    def save_comparison(self, measured: Comparison) -> Path:
+        head = measured.head.commit[:8] + "-dirty" * measured.head.dirty
+        name = f"{measured.id}-{measured.base.commit[:8]}-{head}{comparison.SUFFIX}"
+        path = self.folder / "comparisons" / name
+        files.write(path, comparison.dumps(measured))
+        return path
+
+    def export(self, measured: Comparison) -> None:
+        """Files the committed sides as asv results. Other environments have no place there."""
+        for side in (measured.base, measured.head):
+            if not side.dirty and not measured.environments:
+                figures = {
+                    name: replace(figure, comparison=measured.id)
+                    for name, figure in side.figures.items()
+                    if figure.usable or (side is measured.head and figure.status == "failed")
+                }
+                if figures:
+                    self.save_run(replace(side, figures=figures))
+
+    def save_run(self, run: Run, asv_document: dict[str, Any] | None = None) -> None:
+        """Adds figures to their commit's results, or to the file that asv is about to write."""
+        assert not run.dirty
+        path = self.path_of(run)
+        with self._locked():
+            document, stored, earlier = self._open(path)
+            ours = {name: f for name, f in stored.figures.items() if asv.case_name(repr(name))}
+            figures = _merge(ours, run, earlier)
+            declared = (run.declared or stored.declared) | figures.keys()
+            merged = replace(run, figures=figures, declared=frozenset(declared))
+            catalogue = self.folder / "benchmarks.json"
+            listed = self._readable(catalogue)
+            if (updated := asv_export.benchmarks(merged, listed)) != listed:
+                files.write(catalogue, json.dumps(updated, indent=1))
+            files.write(path.with_name("machine.json"), json.dumps({**run.machine, "version": 1}))
+            files.write(path.with_suffix(details.SUFFIX), details.dumps(merged, earlier))
+            files.write(path, json.dumps(asv_export.results(merged, asv_document or document)))
+        self.__dict__.pop("shelves", None)
+
+    def _open(self, path: Path) -> tuple[dict[str, Any], Run, list[Any]]:
+        document = self._readable(path)
+        try:
+            known = details.load(path)
+        except text.Unreadable as error:
+            known = self._set_aside(path.with_suffix(details.SUFFIX), error)
+        try:
+            with text.understood(path, asv.NAME):
+                stored = asv.read(document, path) if document else Run()
+        except text.Unreadable as error:
+            document, stored = self._set_aside(path, error), Run()
+        return document, stored, known["earlier"] if known else []
+
+    def _readable(self, path: Path) -> dict[str, Any]:
+        try:
+            with text.understood(path, "asv's JSON"):
+                return dict(text.load(path).items()) if path.exists() else {}
+        except text.Unreadable as error:
+            return self._set_aside(path, error)
+
+    def _set_aside(self, path: Path, error: text.Unreadable) -> dict[str, Any]:
+        kept = path.with_name(f"{path.name}.damaged-{time.time_ns()}")
+        with files.explained(kept):
+            path.rename(kept)
+        say(f"Warning: {error}. It is kept as {kept.name}.")
+        return {}
+
+    @contextmanager
+    def _passing_over(self) -> Iterator[None]:
+        try:
+            yield
+        except text.Unreadable as error:
+            if (warning := f"Passed over: {error}.") not in self.warnings:
+                self.warnings.append(warning)
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        from filelock import FileLock
+
+        with files.explained(self.folder):
+            os.makedirs(self.folder, exist_ok=True)
+            lock = FileLock(self.folder / ".lock").acquire()
+        with lock:
+            yield
+
+
+def _merge(stored: dict[str, Figure], run: Run, earlier: list[Any]) -> dict[str, Figure]:
+    """The stored figures with the run's on top. What they displace goes to `earlier`."""
+    versions = {figure.benchmark: figure.version for figure in run.figures.values()}
+    merged = {}
+    for name, old in stored.items():
+        new = run.figures.get(name)
+        current = versions.get(old.benchmark, old.version) == old.version
+        if current and (new is None or (new.quick and old.usable and not old.quick)):
+            merged[name] = old
+        elif old.usable and not old.comparison and old.samples != (new and new.samples):
+            earlier.append({"name": name, **encoding.figure_to_plain(old)})
+    order = [name for name in stored if name in merged or name in run.figures]
+    merged = {**run.figures, **merged}
+    return {name: merged[name] for name in order} | merged
