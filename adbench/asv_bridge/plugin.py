@@ -51,6 +51,7 @@ class CurrentEnvironment(Environment):
     def __init__(self, conf: Any, python: str, requirements: Any, tagged_env_vars: Any) -> None:
         if python not in (machine.PYTHON, "same"):
             raise EnvironmentUnavailable(f"adbench runs on asv's own Python, not on {python}")
+        self._requirements: dict[str, str] = {}
         self._commit: str | None = None
         self._variables: dict[str, str] = {}
         with _in_one_line():
