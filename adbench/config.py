@@ -50,6 +50,11 @@ class Config:
     tune_malloc: bool = True
     baseline: str | None = None
 
+    @property
+    def outputs(self) -> list[Path]:
+        """What adbench and asv write, which is no change to the project."""
+        return [self.results, self.reports, self.site, self.environments]
+
 
 def locate(start: Path) -> Path | None:
     """The configuration file in this folder or the nearest above it, within one repository."""

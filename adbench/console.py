@@ -61,5 +61,8 @@ def progress() -> Iterator[Advance]:
     with Progress(*columns, console=console, transient=True, auto_refresh=False) as bar:
         task = bar.add_task("", total=1)
         yield lambda text, done: bar.update(
-            task, description=printable(f"{done:.0%}, {left(done)}  {text}"), completed=done, refresh=True
+            task,
+            description=printable(f"{done:.0%}, {left(done)}  {text}"),
+            completed=done,
+            refresh=True,
         )

@@ -53,7 +53,7 @@ class Repo:
         try:
             return cls(Path(git(folder, "rev-parse", "--show-toplevel")).resolve())
         except GitError as error:
-            if "not a git repository" not in str(error) and "dubious" in str(error):
+            if "dubious ownership" in str(error):
                 raise
             raise UserError(
                 f"{folder} is not in a git repository: run `git init` and commit your code"
@@ -71,6 +71,19 @@ class Repo:
         except GitError:
             raise UserError(self._unknown(revision)) from None
         return self.log(found, 1)[0]
+
+    def has(self, commit: str) -> bool:
+        try:
+            return self._run("cat-file", "-t", commit) == "commit"
+        except GitError:
+            return False
+
+    def span(self, text: str) -> tuple[Commit, Commit | None]:
+        """The ends of `A..B`, or the merge base and B for `A...B`. None if there is no B."""
+        first, dots, second = text.partition("..." if "..." in text else "..")
+        first = first or "HEAD"
+        start = self.merge_base(first, second or "HEAD") if dots == "..." else self.commit(first)
+        return start, self.commit(second) if second else None
 
     def parent(self, commit: Commit) -> Commit:
         ancestors = self.log(commit.hash, 2)[1:]

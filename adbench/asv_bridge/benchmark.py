@@ -82,7 +82,7 @@ class _Session:
         self._worker = stack.enter_context(Worker(self.side, entry.device, lease.timing))
         with _reporting(entry):
             self._prepared = self._worker.ask("prepare", entry=asdict(entry))
-        self._number = timing.calls_per_sample(self._prepared["seconds"])
+        self._number = single.calls_per_sample(self._prepared)
         stack.callback(self._finish, entry)
 
     def sample(self, entry: Entry) -> None:

@@ -81,7 +81,11 @@ class CurrentEnvironment(Environment):
 
     def run(self, args: list[str], **options: Any) -> Any:
         variables = {**options.pop("env", os.environ), **self._global_env_vars, **self._variables}
-        paths = [variables["PYTHONPATH"], os.environ.get("PYTHONPATH"), variables.get("ASV_PYTHONPATH")]
+        paths = [
+            variables["PYTHONPATH"],
+            os.environ.get("PYTHONPATH"),
+            variables.get("ASV_PYTHONPATH"),
+        ]
         variables["PYTHONPATH"] = variables["ASV_PYTHONPATH"] = os.pathsep.join(filter(None, paths))
         if not variables["PYTHONPATH"]:
             del variables["PYTHONPATH"], variables["ASV_PYTHONPATH"]

@@ -38,7 +38,9 @@ class RecordingResults(Results):
             name, value = str(cases[index]), values[index]
             figure = posted.get(name) or Figure(reason="asv could not run the case")
             if value is None or math.isnan(value):
-                figure = replace(figure, value=None, status="failed" if value is None else "skipped")
+                figure = replace(
+                    figure, value=None, status="failed" if value is None else "skipped"
+                )
                 log.warning(f"{name} {figure.status}: {figure.reason}")
             else:
                 own = tuple(samples[index])

@@ -37,7 +37,9 @@ _ALL = [
     Backend("torch.flat", "torch", "torch_steps:flat"),
     Backend("jax.flat", "jax", "jax_steps:flat", compiles=True),
     Backend("jax.nnx", "jax", "nnx_steps:stateful", compiles=True),
-    Backend("numpy", "numpy", "numpy_steps:by_hand", False, ("cpu",), ("fp32", "fp64"), (Dense, Conv)),
+    Backend(
+        "numpy", "numpy", "numpy_steps:by_hand", False, ("cpu",), ("fp32", "fp64"), (Dense, Conv)
+    ),
 ]
 BACKENDS = {backend.name: backend for backend in _ALL}
 CORE = ("torch.eager", "torch.compile", "torch.func", "jax.jit")

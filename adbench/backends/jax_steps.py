@@ -73,6 +73,7 @@ def _step(model: JaxModel, parameters: Any, unravel: Callable[[Any], Any]) -> St
         is_random=lambda: model.has_dropout,
         loss_at=partial(_loss_at, model),
         memory=lambda: model.memory(function, args),
+        has_weights=bool(jax.tree.leaves(parameters)),
         close=function.clear_cache,
     )
 

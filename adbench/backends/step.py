@@ -47,6 +47,7 @@ class Step:
         is_random: Whether the calls so far have used dropout or other random numbers.
         loss_at: The loss once the arrays behind the named gradients have been moved by so much.
         memory: The compiler's estimate of the bytes that one call needs.
+        has_weights: Whether the model has parameters of its own.
         close: Forgets compiled code, which would otherwise leak into the next case.
     """
 
@@ -56,6 +57,7 @@ class Step:
     is_random: Callable[[], bool] = lambda: False
     loss_at: Callable[[Mapping[str, Array]], float] | None = None
     memory: Callable[[], int] | None = None
+    has_weights: bool = True
     close: Callable[[], None] = lambda: None
 
     def __call__(self) -> Any:

@@ -82,6 +82,7 @@ class TorchModel:
             mode=lambda: self._mode(autograd and self.case.training),
             is_random=lambda: not torch.equal(self._seeded, self._random_state()),
             loss_at=self._loss_at,
+            has_weights=bool(list(self.module.parameters())),
             close=close,
         )
 

@@ -86,7 +86,11 @@ class _Follower(TorchFunctionMode):
                 if not on_gpu:
                     self.host[x] = True
                 # One number on the host is passed to a kernel by value, which costs nothing.
-                if not on_gpu and x.ndim and (not tensors or (from_gpu and name not in ("to", "cpu"))):
+                if (
+                    not on_gpu
+                    and x.ndim
+                    and (not tensors or (from_gpu and name not in ("to", "cpu")))
+                ):
                     self._record("host tensor", f"torch.{name}")
         return result
 
@@ -141,9 +145,13 @@ class _Follower(TorchFunctionMode):
     def _indexing(self, tensor: Any, index: Any, *assigned: Any) -> str | None:
         number = bool(assigned) and not self._on_gpu(assigned[0]) and np.ndim(assigned[0]) == 0
         items = index if isinstance(index, tuple) else (index,)
-        arrays = [x for x in items if isinstance(x, torch.Tensor | np.ndarray | list | range | tuple)]
+        arrays = [
+            x for x in items if isinstance(x, torch.Tensor | np.ndarray | list | range | tuple)
+        ]
         for item in items:
-            if isinstance(item, slice) and any(map(self._on_gpu, (item.start, item.stop, item.step))):
+            if isinstance(item, slice) and any(
+                map(self._on_gpu, (item.start, item.stop, item.step))
+            ):
                 return "a slice bounded by a tensor"
         for item in arrays:
             if not isinstance(item, torch.Tensor):

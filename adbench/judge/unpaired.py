@@ -65,7 +65,9 @@ def _steps(name: str, now: Figure, history: Sequence[Run]) -> list[float]:
     figures = [f for run in history if (f := run.figures.get(name)) and not obstacle(f, now)]
     return [
         log_ratio(before, after)
-        for before, after in pairwise(figure for figure in figures if figure.value and not figure.quick)
+        for before, after in pairwise(
+            figure for figure in figures if figure.value and not figure.quick
+        )
         if not (before.comparison and before.comparison == after.comparison)
     ]
 

@@ -21,7 +21,7 @@ def build(config: Config, folder: Path, commit: str, python: str) -> None:
     env, wheels = folder / "env", folder / "wheels"
     source = folder / "checkout" / config.repo_subdir
     wheels.mkdir()
-    _make_environment(python, env)
+    make_environment(python, env)
     words = {
         "project": config.project,
         "commit": commit,
@@ -52,7 +52,7 @@ def site_packages(folder: Path) -> Path:
     return next((folder / "env").glob("lib/*/site-packages"))
 
 
-def _make_environment(python: str, env: Path) -> None:
+def make_environment(python: str, env: Path) -> None:
     """An empty virtual environment that can import what `python` can."""
     script = (
         "import site, sys, venv; venv.create(sys.argv[1], symlinks=True);"

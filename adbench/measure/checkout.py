@@ -18,7 +18,11 @@ def export(source: Path, commit: str, target: Path) -> None:
     target.mkdir(parents=True, exist_ok=True)
     git_dir = git(source, "rev-parse", "--absolute-git-dir")
     with tempfile.TemporaryDirectory(dir=target.parent) as folder:
-        env = {"GIT_DIR": git_dir, "GIT_WORK_TREE": str(target), "GIT_INDEX_FILE": f"{folder}/index"}
+        env = {
+            "GIT_DIR": git_dir,
+            "GIT_WORK_TREE": str(target),
+            "GIT_INDEX_FILE": f"{folder}/index",
+        }
         plain = ["core.sparseCheckout", "core.splitIndex", "core.fsmonitor"]
         settings = [word for key in plain for word in ("-c", f"{key}=false")]
         git(target, *settings, "read-tree", commit, env=env)
@@ -27,7 +31,9 @@ def export(source: Path, commit: str, target: Path) -> None:
     for line in listing.split("\0"):
         if line.startswith("160000"):
             details, path = line.split("\t", 1)
-            _export_submodule(source / path, Path(git_dir, "modules", path), details.split()[1], target / path)
+            _export_submodule(
+                source / path, Path(git_dir, "modules", path), details.split()[1], target / path
+            )
 
 
 def _export_submodule(work_tree: Path, store: Path, commit: str, target: Path) -> None:

@@ -48,7 +48,9 @@ def metrics(entry: Entry, inspected: Mapping[str, Any]) -> dict[str, Figure]:
         found["graph_breaks"] = Figure(inspected["graph_breaks"], "count", exact=True)
     if "stalls" in inspected:
         for name, kind in [("syncs", "sync"), ("host_tensors", "host tensor")]:
-            sites = [f"{s['place']} ({s['what']})" for s in inspected["stalls"] if s["kind"] == kind]
+            sites = [
+                f"{s['place']} ({s['what']})" for s in inspected["stalls"] if s["kind"] == kind
+            ]
             found[name] = Figure(len(sites), "count", exact=True, sites=dict(Counter(sites)))
     for name, reason in inspected.get("unknown", {}).items():
         name, unit = ("syncs", "count") if name == "stalls" else (name, "bytes")

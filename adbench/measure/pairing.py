@@ -99,7 +99,10 @@ def assemble(blank: Comparison, entries: Sequence[Entry], visits: Sequence[Visit
                     side[name],
                     value=seconds,
                     samples=tuple(turn[index] for turn in turns),
-                    metrics={**side[name].metrics, **figures.rates(entry, seconds, peaks.get(name))},
+                    metrics={
+                        **side[name].metrics,
+                        **figures.rates(entry, seconds, peaks.get(name)),
+                    },
                 )
     return replace(
         blank,

@@ -96,18 +96,22 @@ class Worker:
             if spins:
                 self._signal(signal.SIGCONT)
 
+    def kill(self) -> None:
+        """Safe from another thread: the one that is waiting sees a crash, and cleans up."""
+        self._signal(signal.SIGKILL)
+
     def stop(self) -> None:
         if self._process:
-            self._signal(signal.SIGKILL)
+            self.kill()
             self._process.wait()
             for pipe in (self._requests, self._replies, self._output):
                 os.close(pipe)
             self._process = None
 
     def _signal(self, number: int) -> None:
-        if self._process:
+        if process := self._process:
             with suppress(ProcessLookupError, PermissionError):
-                os.killpg(self._process.pid, number)
+                os.killpg(process.pid, number)
 
     def _start(self) -> None:
         requests, self._requests = os.pipe()

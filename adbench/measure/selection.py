@@ -1,8 +1,9 @@
 """From the suites and the flags to the cases that this command will handle."""
 
+import hashlib
 import shlex
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from adbench import names
@@ -37,7 +38,8 @@ class Selection:
 class Chosen:
     entries: list[Entry]  # this shard's
     family: int  # how many there are in all shards together
-    declared: list[str] = field(default_factory=list)  # every case of the suites, in any matrix
+    declared: list[str]  # every case of the suites, in any matrix
+    key: str  # the same for all shards of one selection, on any host
 
 
 def choose(side: Side, selection: Selection) -> Chosen:
@@ -53,7 +55,9 @@ def choose(side: Side, selection: Selection) -> Chosen:
     for note in found["notes"]:
         say(note)
     entries = [Entry(**entry) for entry in found["entries"]]
-    entries = [e for e in entries if not selection.kinds or e.device.startswith(tuple(selection.kinds))]
+    entries = [
+        e for e in entries if not selection.kinds or e.device.startswith(tuple(selection.kinds))
+    ]
     if not entries:
         fix = "add a Suite with workloads" if not found["declared"] else "try other flags"
         raise UserError(f"the suites have no such case in the {selection.matrix} matrix: {fix}")
@@ -65,7 +69,26 @@ def choose(side: Side, selection: Selection) -> Chosen:
         raise UserError(f"no selected case can run here. {' '.join(reasons)}")
     for reason in reasons:
         say(reason)
-    return Chosen(shard(usable, *selection.shard), len(usable), found["declared"])
+    whole = sorted((entry.name, entry.version) for entry in usable), selection.shard[1]
+    key = hashlib.sha256(repr(whole).encode()).hexdigest()[:16]
+    return Chosen(shard(usable, *selection.shard), len(usable), found["declared"], key)
+
+
+def with_first_implementations(
+    side: Side, selection: Selection, entries: list[Entry]
+) -> list[Entry]:
+    """Adds the cases against which these implementations are checked, where -k left them out."""
+
+    def key(entry: Entry, model: str) -> names.Name | None:
+        name = names.parse(entry.name)
+        return name and name._replace(model=model or name.model, backend="")
+
+    wanted = {key(e, e.first) for e in entries if e.first} - {key(e, "") for e in entries}
+    if not wanted:
+        return entries
+    everything = choose(side, replace(selection, patterns=(), backends=(), shard=(1, 1))).entries
+    firsts = {key(entry, ""): entry for entry in reversed(everything) if key(entry, "") in wanted}
+    return [*firsts.values(), *entries]
 
 
 def runnable(
@@ -81,7 +104,9 @@ def runnable(
     problems = devices.gpu_problems(side, on_gpu, thorough=need_gpu)
     if problems and need_gpu:
         causes = "; ".join(f"for {framework}, {cause}" for framework, cause in problems.items())
-        raise UserError(f"--device cuda needs a usable GPU: {causes}. Fix that, or use --device cpu")
+        raise UserError(
+            f"--device cuda needs a usable GPU: {causes}. Fix that, or use --device cpu"
+        )
     for cause in dict.fromkeys(problems.values()):
         affected = " and ".join(name for name, why in problems.items() if why == cause)
         reasons.append(f"The CUDA cases of {affected} are left out: {cause}.")

@@ -1,20 +1,22 @@
 """Measures one side on its own."""
 
-import shutil
-import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
-from pathlib import Path
 
 from adbench.console import Advance
-from adbench.measure import cache, cores, figures, timing
+from adbench.measure import cores, figures, timing
 from adbench.measure.process import Failure, Worker
 from adbench.measure.selection import by_process, cost
 from adbench.measure.side import Entry, Side
 from adbench.results.model import Figure
 
-FEWEST, MOST, SECONDS = 3, 100, 0.5
+FEWEST, MOST, SECONDS = 3, 20, 0.5
 """A case gets samples for so many seconds, but no fewer and no more than so many."""
+
+
+def calls_per_sample(prepared: dict[str, float]) -> int:
+    """With no other side to keep pace with, fewer and longer samples keep the files small."""
+    return timing.calls_per_sample(prepared["seconds"], span=0.01)
 
 
 def measure(
@@ -39,7 +41,7 @@ def measure(
 
 
 def sampled(worker: Worker, entry: Entry, prepared: dict[str, float]) -> Figure:
-    number = timing.calls_per_sample(prepared["seconds"])
+    number = calls_per_sample(prepared)
     samples: list[float] = []
     while len(samples) < FEWEST or (len(samples) < MOST and sum(samples) * number < SECONDS):
         samples.append(worker.ask("sample", number=number))
@@ -63,19 +65,6 @@ def finish(worker: Worker, entry: Entry, figure: Figure, peaks: Peaks) -> Figure
     """Adds the figures that are measured apart from the timing."""
     assert figure.value
     metrics = figures.metrics(entry, worker.ask("inspect"))
-    return replace(figure, metrics=metrics | figures.rates(entry, figure.value, peaks.of(worker, entry)))
-
-
-def first_result(side: Side, entry: Entry, scratch: Path) -> float:
-    """Seconds from an imported framework to the first result, with empty compile caches."""
-    folder = Path(tempfile.mkdtemp(dir=scratch))
-    # Inductor keeps its precompiled headers in the temporary folder.
-    variables = cache.compile_variables(folder) | {"TMPDIR": str(folder)}
-    try:
-        with (
-            cores.lease(entry.threads) as lease,
-            Worker(side, entry.device, lease.timing, variables=variables) as worker,
-        ):
-            return worker.ask("prepare", entry=asdict(entry))["first_result"]
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)
+    return replace(
+        figure, metrics=metrics | figures.rates(entry, figure.value, peaks.of(worker, entry))
+    )

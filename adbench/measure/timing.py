@@ -30,8 +30,8 @@ def warm(call: Callable[[], Any], gpu: bool, clock: Clock = time.perf_counter) -
     return min(times)
 
 
-def calls_per_sample(seconds_per_call: float) -> int:
-    return math.ceil(SAMPLE_SECONDS / max(seconds_per_call, 1e-7))
+def calls_per_sample(seconds_per_call: float, span: float = SAMPLE_SECONDS) -> int:
+    return math.ceil(span / max(seconds_per_call, 1e-7))
 
 
 def sample(call: Callable[[], Any], number: int, clock: Clock = time.perf_counter) -> float:

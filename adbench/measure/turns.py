@@ -77,7 +77,9 @@ class Duel:
             return Visit(entry.name, pair=pair)
 
         sides: list[Figure] = []
-        for worker, reply, inspected in zip(self._workers, prepared, self._ask_both("inspect"), strict=True):
+        for worker, reply, inspected in zip(
+            self._workers, prepared, self._ask_both("inspect"), strict=True
+        ):
             if isinstance(inspected, Failure):
                 inspected = {"unknown": dict.fromkeys(["memory", "stalls"], str(inspected))}
             figure = figures.measured(entry, worker.side, reply, (), number)
@@ -93,7 +95,9 @@ class Duel:
     def _head_alone(self, entry: Entry, failure: Failure, prepared: Any) -> Visit:
         worker = self._workers[HEAD]
         try:
-            head = single.finish(worker, entry, single.sampled(worker, entry, prepared), self._peaks)
+            head = single.finish(
+                worker, entry, single.sampled(worker, entry, prepared), self._peaks
+            )
         except Failure as own:
             head = figures.absent(entry, own)
         return Visit(entry.name, figures.absent(entry, failure), head)

@@ -10,12 +10,14 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from adbench import machine
 from adbench.config import Config
 from adbench.console import say
 from adbench.files import explained
 from adbench.git import Commit, Repo
 from adbench.measure import build, cache, checkout
 from adbench.measure.side import Side, Tree
+from adbench.results.model import Run
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,10 @@ class Version:
     commit: Commit
     dirty: bool = False
     python: str = sys.executable
+
+    def blank_run(self) -> Run:
+        hash_, date, subject = self.commit
+        return Run(hash_, self.dirty, date, subject, machine.describe(), machine.ENVIRONMENT)
 
 
 class Workspace:
@@ -36,7 +42,10 @@ class Workspace:
         """With the working tree's suites, unless others are given."""
         side = in_place(self.config, self.repo)
         return replace(
-            side, python=version.python, suites=str(suites or side.suites), tree=self._make(version)[0]
+            side,
+            python=version.python,
+            suites=str(suites or side.suites),
+            tree=self._make(version)[0],
         )
 
     def digest(self, version: Version) -> str:
@@ -60,7 +69,7 @@ class Workspace:
     def _check_out(self, version: Version) -> tuple[Tree, str]:
         config, root = self.config, self.scratch / f"{len(self._made):03}"
         if version.dirty:
-            digest = checkout.snapshot(self.repo, root, outputs(config))
+            digest = checkout.snapshot(self.repo, root, config.outputs)
         else:
             digest = version.commit.hash
             checkout.export(self.repo.root, digest, root)
@@ -107,11 +116,6 @@ def in_place(config: Config, repo: Repo) -> Side:
     )
 
 
-def outputs(config: Config) -> list[Path]:
-    """What adbench and asv write, and is therefore no change to the project."""
-    return [config.results, config.reports, config.site, config.environments]
-
-
 def _tree(config: Config, repo: Repo, root: Path, installed: Path | None = None) -> Tree:
     paths = _import_paths(root / config.repo_subdir)
     if installed and any(installed.iterdir()):
@@ -131,7 +135,11 @@ def _tree(config: Config, repo: Repo, root: Path, installed: Path | None = None)
 
 def _import_paths(project: Path) -> list[Path]:
     source = project / "src"
-    return [source, project] if source.is_dir() and not (source / "__init__.py").exists() else [project]
+    return (
+        [source, project]
+        if source.is_dir() and not (source / "__init__.py").exists()
+        else [project]
+    )
 
 
 def _installed(python: str) -> list[str]:

@@ -9,7 +9,14 @@ from typing import Any
 from adbench.results.formats.asv import case_name
 from adbench.results.model import Figure, Run
 
-_STATS = ["stats_ci_99_a", "stats_ci_99_b", "stats_q_25", "stats_q_75", "stats_number", "stats_repeat"]
+_STATS = [
+    "stats_ci_99_a",
+    "stats_ci_99_b",
+    "stats_q_25",
+    "stats_q_75",
+    "stats_number",
+    "stats_repeat",
+]
 COLUMNS = ["result", "params", "version", "started_at", "duration", *_STATS, "samples", "profile"]
 
 
@@ -32,7 +39,9 @@ def results(run: Run, existing: Mapping[str, Any]) -> dict[str, Any]:
             **{column: [row[index] for row in stats] for index, column in enumerate(_STATS)},
         }
     # A case may have moved to a benchmark of another name, when its suite was renamed.
-    moved = [b for b, row in rows.items() if b not in ours and set(_cases(row)) & run.figures.keys()]
+    moved = [
+        b for b, row in rows.items() if b not in ours and set(_cases(row)) & run.figures.keys()
+    ]
     python = run.environment.rpartition("-py")[2].partition("-")[0]
     return {"requirements": {}, "env_vars": {}, "durations": {}, "python": python, **existing} | {
         "commit_hash": run.commit,

@@ -33,7 +33,9 @@ def load(results_file: Path) -> dict[str, Any] | None:
     document = text.load(path)
     with text.understood(path, "adbench's details of a run"):
         if document["version"] != VERSION:
-            raise text.Unreadable(path, f"has format version {document['version']}", "upgrade adbench")
+            raise text.Unreadable(
+                path, f"has format version {document['version']}", "upgrade adbench"
+            )
         return {
             "subject": str(document["subject"]),
             "declared": frozenset(map(str, document["declared"])),

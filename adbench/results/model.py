@@ -1,6 +1,8 @@
 """What was measured."""
 
 import math
+import os
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from types import MappingProxyType
@@ -90,11 +92,18 @@ class Pair(NamedTuple):
     head: tuple[float, ...]
 
 
+def new_id() -> str:
+    """Unique, and in order of age."""
+    seconds, nanoseconds = divmod(time.time_ns(), 10**9)
+    stamp = time.strftime("%Y%m%dT%H%M%S", time.gmtime(seconds))
+    return f"{stamp}.{nanoseconds // 1000:06}{os.urandom(2).hex()}"
+
+
 @dataclass(frozen=True)
 class Comparison:
-    """Two sides measured together."""
+    """Two sides measured together. One shard of a lone run is kept as one with an empty base."""
 
-    id: str  # starts with the time, so that ids sort by age
+    id: str
     base: Run
     head: Run
     thresholds: Thresholds = field(default_factory=Thresholds)

@@ -66,7 +66,7 @@ class Store:
 
     def save_comparison(self, measured: Comparison) -> Path:
         head = measured.head.commit[:8] + "-dirty" * measured.head.dirty
-        name = f"{measured.id}-{measured.base.commit[:8]}-{head}{comparison.SUFFIX}"
+        name = f"{measured.id}-{measured.base.commit[:8] or 'none'}-{head}{comparison.SUFFIX}"
         path = self.folder / "comparisons" / name
         files.write(path, comparison.dumps(measured))
         return path

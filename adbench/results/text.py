@@ -43,7 +43,9 @@ def load(path: Path) -> Any:
     try:
         return json.loads(text)
     except RecursionError:
-        raise Unreadable(path, "is nested too deeply to be a result file", "check the path") from None
+        raise Unreadable(
+            path, "is nested too deeply to be a result file", "check the path"
+        ) from None
     except json.JSONDecodeError as error:
         if text.lstrip()[0] not in "[{":
             raise Unreadable(path, "is not JSON", "give a result file") from None
@@ -72,7 +74,14 @@ def understood(path: Path, form: str) -> Iterator[None]:
         yield
     except KeyError as error:
         raise Unreadable(path, f"looks like {form} but lacks {error}") from None
-    except (TypeError, ValueError, AttributeError, IndexError, ArithmeticError, RecursionError) as error:
+    except (
+        TypeError,
+        ValueError,
+        AttributeError,
+        IndexError,
+        ArithmeticError,
+        RecursionError,
+    ) as error:
         raise Unreadable(path, f"looks like {form} but is malformed ({str(error)[:120]})") from None
 
 

@@ -50,7 +50,9 @@ def normalised(
 
 def _convert(value: float, unit: str) -> tuple[float, str]:
     # casefold also turns the micro sign into the Greek letter.
-    top, _, bottom = (part.strip() for part in re.sub(r" per ", "/", unit.casefold()).partition("/"))
+    top, _, bottom = (
+        part.strip() for part in re.sub(r" per ", "/", unit.casefold()).partition("/")
+    )
     top, bottom = _singular(top), _singular(bottom)
     if top == "hz" and not bottom:
         top, bottom = "op", "s"

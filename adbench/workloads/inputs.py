@@ -25,7 +25,9 @@ class Input:
 
     def __post_init__(self) -> None:
         if not isinstance(self.shape, tuple | list):
-            raise ValueError(f"an input is a shape such as (32, 64) or an Input, not {self.shape!r}")
+            raise ValueError(
+                f"an input is a shape such as (32, 64) or an Input, not {self.shape!r}"
+            )
         object.__setattr__(self, "shape", tuple(self.shape))
         require_sizes("an input", *self.shape)
         if self.dtype not in ("float", "bool", *_INTEGERS):

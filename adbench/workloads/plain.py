@@ -37,7 +37,11 @@ def from_plain(value: Any) -> Any:
         return value
     fields = {key: from_plain(item) for key, item in value.items() if key != "type"}
     if value["type"] == "Workload":
-        model, inputs, keywords = fields.pop("model"), fields.pop("inputs"), fields.pop("keywords", ())
+        model, inputs, keywords = (
+            fields.pop("model"),
+            fields.pop("inputs"),
+            fields.pop("keywords", ()),
+        )
         return Workload(model, *inputs, **fields, **dict(keywords))
     if value["type"] not in _TYPES:
         raise LookupError(f"this commit has no layer called {value['type']}")

@@ -72,7 +72,7 @@ class Bench:
         with self._current.step.mode():
             seconds = timing.sample(self._current.step.call, number)
         self._current.guard.check()
-        return seconds
+        return float(f"{seconds:.6g}")  # more digits would be noise, stored for ever
 
     def inspect(self) -> dict[str, Any]:
         """The prepared case's other figures. Asked for once its timing is over."""
@@ -103,6 +103,7 @@ class Bench:
         values = self._without_dropout(current, values)
         model = case.workload.model
         if known.first and isinstance(model, Custom) and not model.random:
+            reply["has_weights"] = current.step.has_weights
             reply |= {"sketch": answers.sketch(values), "tolerance": distance.tolerance(case)}
         arrays = {name: value.array for name, value in values.items()}
         return reply | {"findings": list(self._prover.prove(case, arrays))}

@@ -35,7 +35,9 @@ class Project:
         tree = self.tree
         # An editable install is usually a path into the working tree; the checkout has it too.
         sys.path[:] = [
-            os.path.join(tree.root, os.path.relpath(path, tree.origin)) if self._is_foreign(path) else path
+            os.path.join(tree.root, os.path.relpath(path, tree.origin))
+            if self._is_foreign(path)
+            else path
             for path in map(os.path.abspath, sys.path)
         ]
         before = list(sys.path)
@@ -101,7 +103,12 @@ class Project:
         path, origin = os.path.realpath(path), self.tree.origin
         if not _inside(path, origin) or {"site-packages", "dist-packages"} & set(Path(path).parts):
             return False
-        ours = [self.tree.root, *self.tree.paths, self.side.suites, os.path.dirname(adbench.__file__)]
+        ours = [
+            self.tree.root,
+            *self.tree.paths,
+            self.side.suites,
+            os.path.dirname(adbench.__file__),
+        ]
         pythons = [prefix for prefix in (sys.prefix, sys.base_prefix) if prefix != origin]
         allowed = [os.path.realpath(folder) for folder in ours + pythons]
         return not any(_inside(path, folder) and _inside(folder, origin) for folder in allowed)

@@ -20,7 +20,14 @@ from adbench.results.model import Comparison, Run
 Series = dict[str, list[Run]]
 """Runs, oldest first, under the name of their suite."""
 
-_FORMATS: list[Any] = [comparison, asv, pytest_benchmark, action_history, benchmarktools, action_entries]
+_FORMATS: list[Any] = [
+    comparison,
+    asv,
+    pytest_benchmark,
+    action_history,
+    benchmarktools,
+    action_entries,
+]
 
 
 def read(path: Path) -> Run | Series | Comparison:

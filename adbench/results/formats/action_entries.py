@@ -8,11 +8,15 @@ from adbench.results import text, units
 from adbench.results.model import Figure, Run
 
 NAME = "github-action-benchmark custom JSON"
-_RANGE = re.compile(r"\s*(?:\u00b1|\+/?-|stddev:)?\s*(\d[\d.]*(?:e[+-]?\d+)?)\s*(%?)", re.IGNORECASE)
+_RANGE = re.compile(
+    r"\s*(?:\u00b1|\+/?-|stddev:)?\s*(\d[\d.]*(?:e[+-]?\d+)?)\s*(%?)", re.IGNORECASE
+)
 
 
 def recognises(document: Any) -> bool:
-    return isinstance(document, list) and any(isinstance(e, dict) and "value" in e for e in document)
+    return isinstance(document, list) and any(
+        isinstance(e, dict) and "value" in e for e in document
+    )
 
 
 def read(document: Any, path: Path) -> Run:

@@ -57,7 +57,10 @@ def _rows_1(document: Any) -> Iterator[tuple[str, dict[str, Any]]]:
             if row.get("samples") and not isinstance(row["samples"][0], list | None):
                 row["samples"] = [row["samples"]]
         stats = row.get("stats") or []
-        intervals = [(s or {}).get("ci_99") or [None, None] for s in (stats if isinstance(stats, list) else [stats])]
+        intervals = [
+            (s or {}).get("ci_99") or [None, None]
+            for s in (stats if isinstance(stats, list) else [stats])
+        ]
         row["stats_ci_99_a"] = [low for low, _ in intervals]
         row["stats_ci_99_b"] = [high for _, high in intervals]
         yield benchmark, row | {"version": (document.get("benchmark_version") or {}).get(benchmark)}
@@ -94,7 +97,10 @@ def _figures(
             samples = [x for x in map(text.number, cell("samples", index) or []) if x is not None]
             figure = units.normalised(value, unit, error=error, samples=samples)
         number = int(text.number(cell("stats_number", index)) or 1)
-        yield name, replace(figure, version=version, benchmark=benchmark, number=number, quick=quick)
+        yield (
+            name,
+            replace(figure, version=version, benchmark=benchmark, number=number, quick=quick),
+        )
 
 
 @lru_cache(maxsize=4096)

@@ -26,7 +26,9 @@ def read(document: Any, path: Path) -> Run:
         "python": info.get("python_version"),
     }
     # The full name is the only one that is unique whatever other tests a run holds.
-    figures = [(str(b.get("fullname") or b["name"]), _figure(b["stats"])) for b in document["benchmarks"]]
+    figures = [
+        (str(b.get("fullname") or b["name"]), _figure(b["stats"])) for b in document["benchmarks"]
+    ]
     return Run(
         commit="" if commit.get("id") in (None, "unversioned", "unknown") else str(commit["id"]),
         dirty=commit.get("dirty") is True,

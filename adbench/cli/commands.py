@@ -1,0 +1,149 @@
+"""The commands and their arguments."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import click
+
+from adbench import config
+from adbench.cli import options
+from adbench.cli.ci import ci
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(package_name="adbench-layers", prog_name="adbench")
+def adbench() -> None:
+    """Continuous benchmarks for torch and JAX models.
+
+    Exit status: 0 done; 1 a slowdown or changed answer, with --gate; 2 wrong usage or input;
+    3 a case failed or a shard is missing; 130 interrupted.
+    """
+
+
+adbench.add_command(ci)
+
+
+@adbench.command("list")
+@options.selecting()
+def list_(settings: config.Config, selection: Any) -> int:
+    """Print the selected case names."""
+    from adbench.commands.listing import list_cases
+
+    return list_cases(settings, selection)
+
+
+@adbench.command()
+@options.selecting()
+@options.resume
+@click.option("--cold", is_flag=True, help="Also time the first result, with empty compile caches.")
+@options.reporting
+def run(settings: config.Config, selection: Any, output: Any, resume: bool, cold: bool) -> int:
+    """Measure HEAD into results/."""
+    from adbench.commands.run import run
+
+    return run(settings, selection, output, resume, cold)
+
+
+@adbench.command()
+@click.argument("base", required=False)
+@click.argument("head", required=False)
+@options.selecting()
+@options.threshold
+@options.budget
+@options.gate
+@options.resume
+@click.option("--base-python", metavar="PYTHON", help="Run the base in this environment.")
+@click.option("--head-python", metavar="PYTHON", help="Run the head in this environment.")
+@click.option("--cold", is_flag=True, help="Also time the first result, with empty compile caches.")
+@click.option("--cold-pairs", type=click.IntRange(1), help="Cold starts a side. A verdict needs 3.")
+@options.reporting
+def compare(settings: config.Config, selection: Any, output: Any, **given: Any) -> int:
+    """Measure two versions side by side, and report.
+
+    With no arguments, compares uncommitted changes with HEAD, or a clean HEAD with its parent.
+    HEAD defaults to the working tree. `main...` means the merge base with main.
+    """
+    from adbench.commands.compare import Plan, compare, deadline
+
+    plan = Plan(
+        selection,
+        _thresholds(settings, given["threshold"]),
+        deadline(given["budget"]),
+        given["resume"],
+        given["cold_pairs"] or int(given["cold"]),
+    )
+    pythons = given["base_python"], given["head_python"]
+    return compare(settings, (given["base"], given["head"]), pythons, plan, output)
+
+
+@adbench.command()
+@click.argument("base", required=False)
+@click.argument("head", required=False)
+@click.option("--results", type=click.Path(path_type=Path), help="Another results folder.")
+@click.option("--machine", help="Whose results, where there are several machines'.")
+@click.option("--environment", help="Which environment's results, where there are several.")
+@options.threshold
+@options.gate
+@options.reporting
+@options.config_file
+def report(**given: Any) -> int:
+    """Report from stored results.
+
+    BASE and HEAD are revisions or result files: adbench's, asv's, pytest-benchmark's,
+    github-action-benchmark's or BenchmarkTools.jl's. By default, HEAD is set against its nearest
+    ancestor with results.
+    """
+    from adbench.commands.report import report
+
+    return report(**given)
+
+
+@adbench.command()
+@options.selecting()
+def check(settings: config.Config, selection: Any) -> int:
+    """Prove the selected cases correct, without timing them."""
+    from adbench.commands.check import check
+
+    return check(settings, selection)
+
+
+@adbench.command()
+@click.option("--core", is_flag=True, help="Add the core suites: Dense, Conv and VGG16.")
+@click.option("--ci", is_flag=True, help="Add GitHub Actions workflows.")
+def init(core: bool, ci: bool) -> int:
+    """Set up this git repository. Nothing is overwritten."""
+    from adbench.commands.init import init
+
+    return init(core, ci)
+
+
+@adbench.command()
+@click.argument("good")
+@click.argument("bad")
+@options.selecting(shards=False)
+@options.threshold
+def bisect(
+    settings: config.Config, selection: Any, good: str, bad: str, threshold: float | None
+) -> int:
+    """Find the commit that slowed the selected cases."""
+    from adbench.commands.bisect import bisect
+    from adbench.commands.compare import Plan
+
+    return bisect(settings, good, bad, Plan(selection, _thresholds(settings, threshold)))
+
+
+@adbench.command()
+@click.option("--clear", is_flag=True, help="Empty it.")
+def cache(clear: bool) -> None:
+    """Show the cache of compiled code and built commits."""
+    from adbench.measure import cache
+    from adbench.report.numbers import quantity
+
+    if clear:
+        cache.clear()
+    print(f"{cache.root()}: {quantity(cache.size(), 'bytes')}")
+
+
+def _thresholds(settings: config.Config, threshold: float | None) -> config.Thresholds:
+    return replace(settings.thresholds, default=threshold or settings.thresholds.default)

@@ -1,0 +1,187 @@
+"""Options that several commands share."""
+
+import re
+from collections.abc import Callable
+from functools import wraps
+from pathlib import Path
+from typing import Any
+
+import click
+
+from adbench import config
+
+Command = Callable[..., Any]
+FORMATS = ("terminal", "markdown", "html", "json", "csv", "github-action-benchmark")
+
+
+class Parsed(click.ParamType):
+    """A type made of a function that raises ValueError."""
+
+    def __init__(self, name: str, parse: Callable[[str], Any]) -> None:
+        self.name, self._parse = name, parse
+
+    def convert(self, value: Any, param: Any, ctx: Any) -> Any:
+        try:
+            return self._parse(value) if isinstance(value, str) else value
+        except ValueError as error:
+            self.fail(f"it {error}", param, ctx)
+
+
+def _shard(text: str) -> tuple[int, int]:
+    found = re.fullmatch(r"([0-9]{1,6})/([0-9]{1,6})", text)
+    if not found or not 1 <= int(found[1]) <= int(found[2]):
+        raise ValueError(f"must be I/N with I from 1 to N, such as 1/4, not {text!r}")
+    return int(found[1]), int(found[2])
+
+
+def _threads(text: str) -> list[int]:
+    from adbench.measure.cores import usable
+
+    most = usable()
+    words = [str(most) if word == "all" else word for word in _words(text)]
+    if not all(re.fullmatch("[0-9]{1,6}", word) and 1 <= int(word) <= most for word in words):
+        raise ValueError(f"must list `all` or numbers up to the {most} usable here, not {text!r}")
+    return list(map(int, words))
+
+
+def _words(text: str) -> list[str]:
+    return [word.strip() for word in text.split(",")]
+
+
+def _some_of(known: Callable[[], Any]) -> Callable[[str], list[str]]:
+    def parse(text: str) -> list[str]:
+        if not set(_words(text)) <= set(known()):
+            raise ValueError(f"must list some of {', '.join(known())}, not {text!r}")
+        return _words(text)
+
+    return parse
+
+
+def _backends() -> Any:
+    from adbench.backends import BACKENDS
+
+    return BACKENDS
+
+
+def _listed(flag: str, name: str, parse: Callable[[str], Any], text: str) -> Command:
+    """Takes commas, and may be repeated."""
+
+    def merge(context: Any, parameter: Any, lists: Any) -> list[Any]:
+        return list(dict.fromkeys(value for values in lists for value in values))
+
+    return click.option(
+        flag, name, type=Parsed("list", parse), multiple=True, callback=merge, help=text
+    )
+
+
+def _with(command: Command, *options: Command) -> Command:
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
+config_file = click.option(
+    "--config",
+    "path",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="The asv.conf.json to use. By default, the nearest.",
+)
+threshold = click.option(
+    "--threshold",
+    type=Parsed("share", config.fraction),
+    help="The smallest change that matters, as 5% or 0.05.",
+)
+budget = click.option(
+    "--budget",
+    type=Parsed("time", config.duration),
+    help="Stop measuring after so long, as 90s or 10m.",
+)
+resume = click.option("--resume", is_flag=True, help="Carry on from an interrupted run.")
+gate = click.option(
+    "--gate", is_flag=True, help="Exit 1 on a confirmed slowdown or a changed answer."
+)
+
+
+def selecting(shards: bool = True) -> Callable[[Command], Command]:
+    """Adds the options that choose cases, and passes `settings` and `selection` in their place."""
+
+    def decorate(command: Command) -> Command:
+        @wraps(command)
+        def collect(path: Path | None, **values: Any) -> Any:
+            from adbench.measure.selection import Selection
+
+            keys = ("patterns", "matrix", "kinds", "threads", "backends", "dtypes", "shard")
+            selection = Selection(**{key: values.pop(key) for key in keys if key in values})
+            return command(settings=config.load(path), selection=selection, **values)
+
+        shard = click.option(
+            "--shard",
+            type=Parsed("I/N", _shard),
+            default="1/1",
+            help="This host's share of the cases.",
+        )
+        return _with(
+            collect,
+            click.option(
+                "-k",
+                "patterns",
+                multiple=True,
+                metavar="PATTERN",
+                help="Cases whose name contains this; * matches anything. May be repeated.",
+            ),
+            click.option(
+                "--matrix",
+                type=click.Choice(["smoke", "core", "full"]),
+                default="core",
+                envvar="ADBENCH_MATRIX",
+                help="The set that -k selects from. By default, core.",
+            ),
+            _listed(
+                "--device",
+                "kinds",
+                _some_of(lambda: ("cpu", "cuda")),
+                "cpu, cuda or both. By default, those present.",
+            ),
+            _listed("--threads", "threads", _threads, "CPU cores to a case, as 1,2,all."),
+            _listed(
+                "--backend", "backends", _some_of(_backends), "Backends, in place of the core ones."
+            ),
+            _listed(
+                "--dtype",
+                "dtypes",
+                _some_of(lambda: ("fp32", "bf16", "fp64", "tf32")),
+                "fp32, bf16, fp64 or, on CUDA, tf32.",
+            ),
+            *([shard] if shards else []),
+            config_file,
+        )
+
+    return decorate
+
+
+def reporting(command: Command) -> Command:
+    """Adds the options that shape a report, and passes `output` in their place."""
+
+    @wraps(command)
+    def collect(form: str | None, out: Path | None, layout: str, **values: Any) -> Any:
+        from adbench.commands.output import Output
+
+        return command(output=Output(form, out, layout, values.pop("gate", False)), **values)
+
+    return _with(
+        collect,
+        click.option(
+            "--format", "form", type=click.Choice(FORMATS), help="What goes to standard output."
+        ),
+        click.option(
+            "--out",
+            type=click.Path(file_okay=False, path_type=Path),
+            help="The folder for the report files. By default, reports/.",
+        ),
+        click.option(
+            "--layout",
+            type=click.Choice(["ratio", "ops"]),
+            default="ratio",
+            help="The table's columns.",
+        ),
+    )

@@ -1,0 +1,13 @@
+"""`adbench list`."""
+
+from adbench.commands import DONE
+from adbench.config import Config
+from adbench.git import Repo
+from adbench.measure.selection import Selection, choose
+from adbench.measure.workspace import in_place
+
+
+def list_cases(config: Config, selection: Selection) -> int:
+    for entry in choose(in_place(config, Repo.of(config)), selection).entries:
+        print(entry.name)
+    return DONE

@@ -1,0 +1,92 @@
+"""`adbench ci publish`: a night's reports, and asv's site for the whole history."""
+
+import json
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from adbench import files
+from adbench.commands import BROKEN, DONE
+from adbench.commands.nightly import ROLES, label
+from adbench.commands.output import Output, present, shown
+from adbench.config import Config
+from adbench.console import say
+from adbench.git import Repo
+from adbench.report import evidence
+from adbench.results.model import Comparison, Run
+from adbench.results.store import Store
+
+
+def publish(config: Config, night: str, out: Path, gate: bool) -> int:
+    """Prints markdown, for the job summary."""
+    store = Store(config.results)
+    comparisons = store.comparisons()
+    history = [c.head for c in comparisons if re.match(r"night .* previous ", c.selection)]
+    statuses = []
+    for role, against in ROLES.items():
+        shards = [c for c in comparisons if c.selection.startswith(label(night, role))]
+        if not shards:
+            continue
+        # A shard with none of a changed library's cases has no environments to pair.
+        missing = [] if role == "environment" else evidence.missing_shards(shards)
+        found = evidence.from_comparisons(shards)
+        found = replace(
+            found,
+            missing_shards=missing,
+            notes=[*found.notes, *store.warnings],
+            history=lambda: history,
+        )
+        folder = out if role == "previous" else out / role
+        print(f"## Against {against}\n")
+        statuses.append(
+            present(found, config, Output("markdown", folder, gate=gate), measured=True)
+        )
+        print()
+        with files.explained(folder):
+            shutil.copy(folder / "report.html", folder / "index.html")
+    if not statuses:
+        say(f"adbench: every shard of night {night} is missing: see why the measuring jobs failed")
+        return BROKEN
+    return max([*statuses, _asv_site(config, history, out / "asv")])
+
+
+def _asv_site(config: Config, history: Sequence[Run], target: Path) -> int:
+    with tempfile.TemporaryDirectory() as folder:
+        store = Store(Path(folder, "results"))
+        for run in history:
+            store.export(Comparison("", Run(), _by_hardware(run)))
+        if not store.shelves:
+            return DONE
+        settings = {
+            "version": 1,
+            "project": config.project,
+            "repo": str(Repo.of(config).root),
+            "branches": ["HEAD"],
+            "html_dir": str(target.resolve()),
+        }
+        Path(folder, "asv.conf.json").write_text(json.dumps(settings))
+        command = [sys.executable, "-m", "asv", "publish"]
+        done = subprocess.run(
+            command, cwd=folder, capture_output=True, text=True, stdin=subprocess.DEVNULL
+        )
+    if done.returncode:
+        say(f"adbench: `asv publish` failed: {(done.stdout + done.stderr).strip()[-300:]}")
+        return BROKEN
+    say(f"Wrote asv's site in {shown(target)}")
+    return DONE
+
+
+def _by_hardware(run: Run) -> Run:
+    """Hosted runners change hardware under one name. Each kind gets a line of its own."""
+    context = run.context
+    words = [run.machine["machine"], context.get("cpu", ""), context.get("gpu", "")]
+    name = "-".join(re.findall(r"[A-Za-z0-9]+", " ".join(words)))[:100]
+    environment = re.sub(r"[^\w.-]", "_", run.environment)
+    return replace(
+        run, machine={"machine": name, "cpu": context.get("cpu", "")}, environment=environment
+    )

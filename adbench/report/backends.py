@@ -1,0 +1,167 @@
+"""What one run says across backends, passes, sizes and implementations."""
+
+import re
+from collections.abc import Iterator
+
+from adbench import names
+from adbench.names import Name
+from adbench.report import numbers
+from adbench.report.model import Grid, Scaling, Table
+from adbench.results.model import Run
+
+BASELINE = "torch.eager"
+_UNPAIRED = "Cases are timed one after another, so on a noisy machine small gaps mean little."
+_FIGURES = {
+    "memory": "Peak memory",
+    "gflops": "Rate",
+    "peak_share": "Of matmul peak",
+    "first_result": "First result",
+    "break_even": "Break-even calls",
+}
+Times = dict[Name, float]
+_Pivot = dict[tuple[str, str], dict[str, dict[str, float]]]
+
+
+def times(run: Run) -> Times:
+    return {
+        name: figure.value
+        for text, figure in run.figures.items()
+        if figure.usable
+        and figure.value
+        and figure.unit == "seconds"
+        and (name := names.parse(text))
+    }
+
+
+def tables(run: Run) -> list[Table]:
+    known = times(run)
+    found = [
+        *_against_baseline(known),
+        *_reverse_cost(known),
+        _implementations(known),
+        _figures(run),
+    ]
+    return [table for table in found if table.rows]
+
+
+def grids(known: Times) -> list[Grid]:
+    found = []
+    for (device, pass_), workloads in _pivot(known).items():
+        rows = {workload: row for workload, row in workloads.items() if len(row) > 1}
+        backends = _columns(rows)
+        relative = [
+            [row[b] / min(row.values()) if b in row else None for b in backends]
+            for row in rows.values()
+        ]
+        found += [Grid(f"{device}, {pass_}", list(rows), backends, relative)] if rows else []
+    return found
+
+
+def scalings(known: Times) -> list[Scaling]:
+    """Families of workloads that differ only in a width, or only in their batch."""
+    families: dict[tuple[str, str], dict[str, dict[float, float]]] = {}
+    for name, seconds in known.items():
+        square, batch = (
+            re.search(r"\b(\d{1,9}) => \1\b", name.model),
+            re.match(r"\((\d{1,9}),", name.shape),
+        )
+        precision = name.shape.rpartition(")")[2]
+        if square:
+            family, axis, size = name.model.replace(square[0], "n => n") + precision, "n", square[1]
+        elif batch:
+            family, axis, size = (
+                f"{name.model} (batch,{name.shape[batch.end() :]}",
+                "batch",
+                batch[1],
+            )
+        else:
+            continue
+        key = f"{family}, {name.device}, {name.pass_}", axis
+        families.setdefault(key, {}).setdefault(name.backend, {})[int(size) or 1] = seconds
+    scaled = (
+        Scaling(
+            title, axis, {b: sorted(line.items()) for b, line in lines.items() if len(line) > 1}
+        )
+        for (title, axis), lines in families.items()
+    )
+    return [scaling for scaling in scaled if scaling.lines]
+
+
+def _pivot(known: Times) -> _Pivot:
+    """By device and pass, then workload, then backend."""
+    found: _Pivot = {}
+    for name, seconds in known.items():
+        workloads = found.setdefault((name.device, name.pass_), {})
+        workloads.setdefault(f"{name.model} {name.shape}", {})[name.backend] = seconds
+    return found
+
+
+def _columns(rows: dict[str, dict[str, float]]) -> list[str]:
+    backends = dict.fromkeys(backend for row in rows.values() for backend in row)
+    return sorted(backends, key=lambda backend: backend != BASELINE)
+
+
+def _times(value: float | None, base: float = 1) -> str:
+    return numbers.MISSING if value is None else f"{numbers.ratio(value / base)}x"
+
+
+def _against_baseline(known: Times) -> Iterator[Table]:
+    for (device, pass_), workloads in _pivot(known).items():
+        rows = {w: row for w, row in workloads.items() if BASELINE in row and len(row) > 1}
+        others = _columns(rows)[1:]
+        cells = [
+            [
+                workload,
+                numbers.quantity(row[BASELINE], "seconds"),
+                *(_times(row.get(backend), row[BASELINE]) for backend in others),
+                min(row, key=row.__getitem__),
+            ]
+            for workload, row in rows.items()
+        ]
+        title = f"Time relative to {BASELINE}: {device}, {pass_}"
+        yield Table(title, ["Workload", BASELINE, *others, "Fastest"], cells, _UNPAIRED)
+
+
+def _reverse_cost(known: Times) -> Iterator[Table]:
+    costs = {
+        name: seconds / known[forward]
+        for name, seconds in known.items()
+        if name.pass_ == "reverse" and (forward := name._replace(pass_="forward")) in known
+    }
+    for (device, _), rows in _pivot(costs).items():
+        backends = _columns(rows)
+        cells = [[w, *(_times(row.get(b)) for b in backends)] for w, row in rows.items()]
+        yield Table(f"Reverse relative to forward: {device}", ["Workload", *backends], cells)
+
+
+def _implementations(known: Times) -> Table:
+    groups: dict[Name, list[Name]] = {}
+    for name in known:
+        if found := re.fullmatch(r"(.+)\[[^\[]*\]", name.model):
+            groups.setdefault(name._replace(model=found[1], backend=""), []).append(name)
+    rows = [
+        [str(name), numbers.quantity(known[name], "seconds"), _times(known[name], known[group[0]])]
+        for group in groups.values()
+        if len({name.model for name in group}) > 1
+        for name in group
+    ]
+    return Table(
+        "Implementations relative to the first", ["Case", "Time", "Relative"], rows, _UNPAIRED
+    )
+
+
+def _figures(run: Run) -> Table:
+    keys = [key for key in _FIGURES if any(key in f.metrics for f in run.figures.values())]
+    rows = []
+    for name, figure in run.figures.items():
+        metrics = [figure.metrics.get(key) for key in keys]
+        cells = [
+            "never"
+            if m and m.unit == "calls" and not m.usable
+            else numbers.quantity(m and m.value, m.unit if m else "")
+            for m in metrics
+        ]
+        rows += [[name, *cells]] if any(metrics) else []
+    note = "Memory is that of one call, without weights and inputs; for JAX it is XLA's estimate."
+    columns = ["Case", *(_FIGURES[key] for key in keys)]
+    return Table("Other figures", columns, rows, note, brief="first_result" in keys)

@@ -1,0 +1,95 @@
+"""From evidence to a Report."""
+
+from collections.abc import Sequence
+
+from adbench import names
+from adbench.report import backends, rows, summary
+from adbench.report.evidence import Evidence
+from adbench.report.model import Report, Row, Section, Side, Trend
+from adbench.results import units
+from adbench.results.model import Run
+
+
+def build(evidence: Evidence, layout: str = "ratio") -> Report:
+    current = _side(evidence.current)
+    previous = evidence.previous and _side(evidence.previous)
+    table = [rows.row(change, evidence, layout) for change in evidence.changes]
+    times = backends.times(evidence.current)
+    conclusion, tone = summary.conclusion(evidence)
+
+    def trends() -> Sequence[Trend]:
+        from adbench.report.trends import trends  # NumPy, which a table does without
+
+        return trends(evidence)
+
+    return Report(
+        current=current,
+        previous=previous,
+        distance=evidence.distance,
+        conclusion=conclusion,
+        tone=tone,
+        method=summary.method(evidence),
+        findings=summary.findings(evidence.changes),
+        differences=summary.differences(evidence),
+        warnings=_warnings(evidence),
+        missing_shards=evidence.missing_shards,
+        columns=rows.columns(layout, current.label, previous.label if previous else "none"),
+        rows=table,
+        sections=_sections(table),
+        tables=backends.tables(evidence.current),
+        grids=backends.grids(times),
+        scalings=backends.scalings(times),
+        trends=trends,
+    )
+
+
+def _side(run: Run) -> Side:
+    label = run.commit[:8] + "+dirty" * run.dirty if run.commit else run.source[:60]
+    machine, environment = run.machine.get("machine"), run.environment or None
+    return Side(
+        run.commit or None, label, run.subject or None, run.dirty, machine, environment, run.context
+    )
+
+
+def _sections(table: Sequence[Row]) -> list[Section]:
+    by_device: dict[str, list[Row]] = {} if table else {"": []}
+    for row in table:
+        name = names.parse(row.change.name)
+        by_device.setdefault(name.device if name else "", []).append(row)
+    sections = []
+    for device, own in by_device.items():
+        changes = [row.change for row in own]
+        ranked = [(rows.rank(row.change), row) for row in own]
+        changed = sorted(((rank, row) for rank, row in ranked if rank), key=lambda item: item[0])
+        sections.append(
+            Section(
+                device=device or ("other" if len(by_device) > 1 else ""),
+                headline=summary.headline(changes),
+                causes=summary.causes(changes),
+                changed=[row for _, row in changed],
+                rest=[row for rank, row in ranked if not rank],
+            )
+        )
+    return sections
+
+
+def _warnings(evidence: Evidence) -> list[str]:
+    found = []
+    if evidence.missing_shards:
+        listed = ", ".join(evidence.missing_shards[:20])
+        found.append(f"The results of shard {listed} are missing: run it and add its file.")
+    previous, current = evidence.previous, evidence.current
+    if previous and not evidence.commands and previous.hardware_differs(current):
+        found.append("The runs are from different hardware, so no timing gets a verdict.")
+    if any(f.quick for run in (previous, current) if run for f in run.figures.values()):
+        found.append("Figures of one sample, as from asv's --quick, get no verdict.")
+    unknown = {
+        figure.unit: figure.higher_is_better
+        for figure in current.figures.values()
+        if figure.usable and figure.unit not in units.KNOWN
+    }
+    found += [
+        f"The unit {unit!r} is not known: it is compared as it stands, with {'higher' if higher else 'lower'} as better."
+        for unit, higher in unknown.items()
+    ]
+    return [*found, *dict.fromkeys(evidence.notes)]

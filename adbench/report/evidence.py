@@ -1,0 +1,68 @@
+"""Judged changes, with the two runs that they are about."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from adbench import judge
+from adbench.config import Thresholds
+from adbench.judge import Change
+from adbench.results.model import Comparison, Run
+
+
+@dataclass(frozen=True)
+class Evidence:
+    current: Run
+    previous: Run | None
+    changes: Sequence[Change]
+    commands: Mapping[str, str] = field(default_factory=dict)  # by paired case, to measure it again
+    distance: int | None = None  # commits from the previous run to the current one
+    missing_shards: Sequence[str] = ()
+    notes: Sequence[str] = ()
+    history: Callable[[], Sequence[Run]] = list  # oldest first; slow, so read only for plots
+
+
+def from_runs(
+    previous: Run | None, current: Run, thresholds: Thresholds, earlier: Sequence[Run] = ()
+) -> Evidence:
+    notes = [*(previous.notes if previous else ()), *current.notes]
+    return Evidence(
+        current, previous, judge.runs(previous, current, thresholds, earlier), notes=notes
+    )
+
+
+def from_comparisons(comparisons: Sequence[Comparison], threshold: float | None = None) -> Evidence:
+    """Oldest first. Each case is judged in the newest comparison that reached it."""
+    changes: dict[str, Change] = {}
+    base, head, commands = {}, {}, {}
+    notes: dict[str, None] = {}
+    for measured in sorted(comparisons, key=lambda measured: measured.id):
+        if threshold is not None:
+            measured = replace(measured, thresholds=replace(measured.thresholds, default=threshold))
+        for change in judge.comparison(measured):
+            name = change.name
+            if name not in changes or change.verdict != "skipped":
+                changes[name], head[name] = change, measured.head.figures[name]
+                commands[name] = measured.command
+                base |= {name: measured.base.figures[name]} if name in measured.base.figures else {}
+        notes |= dict.fromkeys(measured.notes)
+    newest = comparisons[-1]
+    if len(selections := {measured.selection for measured in comparisons}) > 1:
+        notes[f"The rows come from {len(selections)} comparisons, each judged on its own."] = None
+    return Evidence(
+        current=replace(newest.head, figures=head),
+        previous=replace(newest.base, figures=base) if newest.base.commit else None,
+        changes=list(changes.values()),
+        commands=commands,
+        notes=list(notes),
+    )
+
+
+def missing_shards(comparisons: Sequence[Comparison]) -> list[str]:
+    """The shards that these comparisons imply, but that are not among them."""
+    seen = {(measured.selection, *measured.shard) for measured in comparisons}
+    return [
+        f"{index}/{count}"
+        for selection, count in sorted({(selection, count) for selection, _, count in seen})
+        for index in range(1, min(count, 10_000) + 1)
+        if (selection, index, count) not in seen
+    ]

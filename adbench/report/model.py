@@ -1,0 +1,96 @@
+"""A report, with every decision already made. Renderers only lay it out."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from adbench.judge import Change
+
+
+class Side(NamedTuple):
+    commit: str | None
+    label: str  # the short hash, or the file's name
+    subject: str | None
+    dirty: bool
+    machine: str | None
+    environment: str | None
+    context: Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class Row:
+    change: Change
+    cells: Sequence[str]  # under the report's columns, from the name to the verdict
+    order: Sequence[float | None]  # what each cell sorts by, where that is not its text
+    note: str
+    paired: bool
+    command: str | None  # reproduces a slowdown
+    samples: tuple[Sequence[float], Sequence[float]]  # previous, current
+
+    @property
+    def tone(self) -> str:
+        return "failed" if self.change.answer == "differs" else self.change.verdict
+
+
+@dataclass(frozen=True)
+class Section:
+    """The rows of one device."""
+
+    device: str
+    headline: str
+    causes: Sequence[str]
+    changed: Sequence[Row]  # worst first
+    rest: Sequence[Row]
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    columns: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    note: str = ""
+    brief: bool = True  # belongs in the terminal too
+
+
+class Grid(NamedTuple):
+    """Times of workloads on backends, relative to the fastest in each row."""
+
+    title: str
+    workloads: Sequence[str]
+    backends: Sequence[str]
+    relative: Sequence[Sequence[float | None]]
+
+
+class Scaling(NamedTuple):
+    title: str
+    axis: str
+    lines: Mapping[str, Sequence[tuple[float, float]]]  # by backend: size and seconds
+
+
+class Trend(NamedTuple):
+    name: str
+    unit: str
+    commits: Sequence[str]
+    values: Sequence[float]
+    levels: Sequence[tuple[int, int, float]]  # start, stop and value; a step lies between two
+
+
+@dataclass(frozen=True)
+class Report:
+    current: Side
+    previous: Side | None
+    distance: int | None
+    conclusion: str
+    tone: str  # the verdict that the conclusion is closest to
+    method: str
+    findings: Sequence[str]  # changed answers first, then syncs, graph breaks and memory
+    differences: Sequence[str]  # in libraries and hardware
+    warnings: Sequence[str]
+    missing_shards: Sequence[str]
+    columns: Sequence[str]
+    rows: Sequence[Row]  # in the order measured
+    sections: Sequence[Section]
+    tables: Sequence[Table]
+    grids: Sequence[Grid]
+    scalings: Sequence[Scaling]
+    trends: Callable[[], Sequence[Trend]]  # reads the whole history, so only plots ask

@@ -1,0 +1,45 @@
+"""Figures as people read them: three significant digits and a unit."""
+
+import math
+
+MISSING = "-"
+_SCALES = {
+    "seconds": [(1, "s"), (1e-3, "ms"), (1e-6, "\u00b5s"), (1e-9, "ns")],
+    "bytes": [(1e9, "GB"), (1e6, "MB"), (1e3, "kB"), (1, "B")],
+    "ops": [(1e6, "MOps/s"), (1e3, "KOps/s"), (1, "Ops/s")],
+}
+
+
+def digits(value: float) -> str:
+    value = float(f"{value:.3g}")
+    if value == 0 or not 1e-4 <= abs(value) < 1e9:
+        return f"{value:.3g}"
+    return f"{value:.{max(0, 2 - math.floor(math.log10(abs(value))))}f}"
+
+
+def quantity(value: float | None, unit: str) -> str:
+    if value is None:
+        return MISSING
+    if unit == "share":
+        return f"{value:.0%}"
+    if unit in ("count", "calls"):
+        return f"{math.ceil(value):,}"
+    if unit not in _SCALES:
+        return f"{digits(value)} {unit}".strip()
+    rounded = float(f"{value:.3g}")  # first, so that 999.7 ms becomes 1.00 s
+    scale, name = next((step for step in _SCALES[unit] if rounded >= step[0]), _SCALES[unit][-1])
+    return f"{rounded:.0f} B" if name == "B" else f"{digits(rounded / scale)} {name}"
+
+
+def ratio(value: float | None) -> str:
+    if value is None:
+        return MISSING
+    return f"{value:.2f}" if 0.1 <= value < 10 else digits(value)
+
+
+def percent(share: float) -> str:
+    return f"{100 * share:.2g}%" if share < 0.1 else f"{share:.0%}"
+
+
+def counted(count: float, noun: str) -> str:
+    return f"{count:.0f} {noun}{'' if count == 1 else 's'}"

@@ -1,0 +1,27 @@
+"""A Report as text. Each format is a function from the one to the other."""
+
+from importlib import import_module
+from pathlib import Path
+
+from adbench import files
+from adbench.report.model import Report
+
+FORMATS = {
+    "terminal": "terminal:render",
+    "markdown": "markdown:render",
+    "html": "html:render",
+    "json": "data:as_json",
+    "csv": "data:as_csv",
+    "github-action-benchmark": "data:as_action_entries",
+}
+_FILES = {"report.md": "markdown", "report.json": "json", "report.html": "html"}
+
+
+def render(report: Report, form: str) -> str:
+    module, function = FORMATS[form].split(":")
+    return getattr(import_module(f"{__name__}.{module}"), function)(report)
+
+
+def write(report: Report, folder: Path) -> None:
+    for name, form in _FILES.items():
+        files.write(folder / name, render(report, form))

@@ -1,0 +1,82 @@
+"""For other programs: JSON, CSV and github-action-benchmark's custom entries."""
+
+import csv
+import io
+import json
+import statistics
+from typing import Any
+
+from adbench.console import printable
+from adbench.judge import Change
+from adbench.report.model import Report
+
+SCHEMA = 1
+_FIELDS = (
+    "name",
+    "unit",
+    "current",
+    "previous",
+    "ratio",
+    "low",
+    "high",
+    "verdict",
+    "answer",
+    "reason",
+)
+
+
+def as_json(report: Report) -> str:
+    previous = report.previous._asdict() if report.previous else {"commit": None}
+    document = {
+        "schema": SCHEMA,
+        "current": report.current._asdict(),
+        "previous": previous | {"commits_back": report.distance},
+        "paired": bool(report.rows) and all(row.paired for row in report.rows),
+        "conclusion": report.conclusion,
+        "method": report.method,
+        "findings": report.findings,
+        "differences": report.differences,
+        "warnings": report.warnings,
+        "missing_shards": report.missing_shards,
+        "rows": [
+            _fields(row.change)
+            | {key: getattr(row.change, key) for key in ("threshold", "detectable", "pairs")}
+            | {"paired": row.paired, "reproduce": row.command}
+            | {"metrics": {key: _fields(metric) for key, metric in row.change.metrics.items()}}
+            for row in report.rows
+        ],
+    }
+    return json.dumps(document, indent=1, allow_nan=False) + "\n"
+
+
+def as_csv(report: Report) -> str:
+    output = io.StringIO()
+    writer = csv.writer(output, lineterminator="\n")
+    writer.writerow(_FIELDS)
+    writer.writerows(map(_inert, _fields(row.change).values()) for row in report.rows)
+    return output.getvalue()
+
+
+def as_action_entries(report: Report) -> str:
+    """For the action's `customSmallerIsBetter`. Rows without a figure are left out."""
+    entries = []
+    for row in report.rows:
+        change, samples = row.change, row.samples[1]
+        if change.current is not None:
+            spread = {"range": f"\u00b1 {statistics.stdev(samples):.3g}"} if samples[1:] else {}
+            entries.append(
+                {"name": change.name, "unit": change.unit, "value": change.current} | spread
+            )
+    return json.dumps(entries, indent=1) + "\n"
+
+
+def _fields(change: Change) -> dict[str, Any]:
+    return {key: getattr(change, key) for key in _FIELDS}
+
+
+def _inert(value: Any) -> Any:
+    """A spreadsheet would run text that starts like a formula."""
+    if not isinstance(value, str):
+        return value
+    value = printable(value)
+    return f"'{value}" if value.lstrip().startswith(("=", "+", "-", "@")) else value

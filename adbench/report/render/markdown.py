@@ -1,0 +1,138 @@
+"""For a pull request or a job summary."""
+
+import re
+import string
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from adbench.console import printable
+from adbench.report.model import Report, Row, Side
+
+LIMIT = 65_536  # GitHub's, for a comment
+_RESERVE = 600  # for the line that says what was left out, and a comment's marker
+_LONGEST = 400  # characters of any one name or note
+_INERT_CODE = re.compile(r"[^`|<&\\$@]+")
+_INERT_WORD = re.compile(
+    r"""[("']*(?:[+-]?[^\W_]+(?:[-_.,/'][^\W_]+|:\d+)*%?|=>|-+\w*)[)"'.,;:]*"""
+)
+
+
+@dataclass
+class _Block:
+    """Lines that may be dropped from the end, between an opening and a close that may not."""
+
+    priority: int  # the lowest is served first
+    what: str
+    lines: Sequence[str]
+    opening: str = ""
+    close: str = ""
+    kept: list[str] = field(default_factory=list)
+
+
+def render(report: Report) -> str:
+    blocks = _blocks(report)
+    room, left_out = LIMIT - _RESERVE, dict[str, int]()
+    for block in sorted(blocks, key=lambda block: block.priority):
+        frame = _length(block.opening + block.close) + 2
+        for line in block.lines:
+            needed = _length(line) + 1 + (0 if block.kept else frame)
+            if needed > room:
+                left_out[block.what] = (
+                    left_out.get(block.what, 0) + len(block.lines) - len(block.kept)
+                )
+                break
+            room -= needed
+            block.kept.append(line)
+    parts = [block.opening + "\n".join(block.kept) + block.close for block in blocks if block.kept]
+    if left_out:
+        listed = ", ".join(f"{count} {what}" for what, count in left_out.items())
+        parts.append(f"Left out to fit GitHub's limit: {listed}. The HTML report has everything.")
+    return "\n\n".join(parts) + "\n"
+
+
+def code(value: str) -> str:
+    """Inside code, GitHub makes no mention, link, emoji or formula of anything."""
+    value = printable(value if len(value) <= _LONGEST else value[:_LONGEST] + "...")
+    if _INERT_CODE.fullmatch(value) and value == value.strip():
+        return f"`{value}`"
+    escaped = "".join(f"&#{ord(char)};" if char in string.punctuation else char for char in value)
+    return f"<code>{escaped}</code>"
+
+
+def text(value: str) -> str:
+    """Prose in which any word that markdown or GitHub might act on is set as code."""
+    value = value if len(value) <= 2 * _LONGEST else value[: 2 * _LONGEST] + "..."
+    return " ".join(word if _is_inert(word) else code(word) for word in printable(value).split())
+
+
+def _is_inert(word: str) -> bool:
+    return bool(_INERT_WORD.fullmatch(word)) and "www." not in word.lower()
+
+
+def _blocks(report: Report) -> list[_Block]:
+    sides = [("Current", report.current), ("Previous", report.previous)]
+    blocks = [
+        _Block(0, "lines", [f"### {report.conclusion}"]),
+        _Block(3, "findings", [f"- {text(line)}" for line in report.findings[:100]]),
+        _Block(0, "lines", [" ".join(_side(title, side) for title, side in sides if side)]),
+        _Block(1, "notes", [f"- Differs: {text(line)}" for line in report.differences]),
+        _Block(1, "notes", [f"- Warning: {text(line)}" for line in report.warnings[:30]]),
+    ]
+    for section in report.sections:
+        device = f"**{text(section.device)}**: " if section.device else ""
+        blocks += [
+            _Block(1, "headlines", [device + section.headline]),
+            _Block(1, "notes", [f"- {text(cause)}" for cause in section.causes[:20]]),
+            _Block(2, "changed rows", list(map(_row, section.changed)), _heading(report.columns)),
+        ]
+        commands = [f"- {code(row.command)}" for row in section.changed if row.command]
+        blocks.append(_folded(4, "commands", "Reproduce", commands))
+        rest, title = list(map(_row, section.rest)), f"{len(section.rest)} other rows"
+        if report.previous is None:
+            blocks.append(_Block(5, "other rows", rest, _heading(report.columns)))
+        else:
+            blocks.append(_folded(5, "other rows", title, rest, _heading(report.columns)))
+    blocks.append(_Block(0, "lines", [report.method]))
+    for table in report.tables:
+        lines = [_line([code(row[0]), *map(text, row[1:])]) for row in table.rows]
+        opening = f"{table.note}\n\n".lstrip() + _heading(table.columns)
+        blocks.append(_folded(6, "rows across backends", table.title, lines, opening))
+    dropped = len(report.findings[100:]) + len(report.warnings[30:])
+    more = [f"{dropped} more findings and warnings are in the HTML report."] * bool(dropped)
+    return [*blocks, _Block(0, "lines", more)]
+
+
+def _side(title: str, side: Side) -> str:
+    subject = f" ({code(side.subject)})" if side.subject else ""
+    return f"{title}: {code(side.label)}{subject}."
+
+
+def _row(row: Row) -> str:
+    name, *figures, verdict = row.cells
+    verdict = f"**{verdict}**" if row.tone in ("slower", "faster", "failed") else verdict
+    return _line(
+        [code(name), *map(text, figures), verdict + (f": {text(row.note)}" if row.note else "")]
+    )
+
+
+def _heading(columns: Sequence[str]) -> str:
+    rules = [":--", *["--:"] * (len(columns) - 2), ":--" if columns[-1] == "Verdict" else "--:"]
+    return f"{_line([text(column) for column in columns])}\n{_line(rules)}\n"
+
+
+def _line(cells: Sequence[str]) -> str:
+    return f"| {' | '.join(cells)} |"
+
+
+def _folded(
+    priority: int, what: str, title: str, lines: Sequence[str], opening: str = ""
+) -> _Block:
+    title = re.sub(r"[^\w .,:]", "?", title)[:_LONGEST]  # markdown's escapes do not work here
+    return _Block(
+        priority, what, lines, f"<details><summary>{title}</summary>\n\n{opening}", "\n\n</details>"
+    )
+
+
+def _length(value: str) -> int:
+    """In bytes, which no way of counting characters exceeds."""
+    return len(value.encode(errors="replace"))

@@ -1,0 +1,36 @@
+const rows = [...document.querySelectorAll(".cases tbody tr")];
+const [filter, verdict, shown] = ["filter", "verdict", "shown"].map((id) => document.getElementById(id));
+
+function applyFilter() {
+  const words = filter.value.toLowerCase().split(/[\s*]+/);
+  for (const row of rows) {
+    const name = row.cells[0].dataset.text.toLowerCase();
+    const wanted = !verdict.value || row.dataset.verdict === verdict.value;
+    row.hidden = !(wanted && words.every((word) => name.includes(word)));
+  }
+  shown.value = `${rows.filter((row) => !row.hidden).length} of ${rows.length} rows`;
+}
+
+function sortBy(heading) {
+  const sign = heading.getAttribute("aria-sort") === "ascending" ? -1 : 1;
+  for (const other of heading.parentNode.cells) other.removeAttribute("aria-sort");
+  heading.setAttribute("aria-sort", sign > 0 ? "ascending" : "descending");
+  const body = heading.closest("table").tBodies[0];
+  const collator = new Intl.Collator("en", { numeric: true });
+  const compare = (a, b) => {
+    const [x, y] = [a.dataset.number, b.dataset.number];
+    if (x === undefined) return sign * collator.compare(a.textContent, b.textContent);
+    return x && y ? sign * (x - y) : !x - !y; // rows with no figure go last either way
+  };
+  const column = heading.cellIndex;
+  for (const row of [...body.rows].sort((a, b) => compare(a.cells[column], b.cells[column]))) {
+    body.append(row);
+  }
+}
+
+filter.addEventListener("input", applyFilter);
+verdict.addEventListener("change", applyFilter);
+for (const heading of document.querySelectorAll(".cases th")) {
+  heading.addEventListener("click", () => sortBy(heading));
+}
+applyFilter();

@@ -1,0 +1,98 @@
+"""One change as a row of a table."""
+
+import math
+import shlex
+import statistics
+from collections.abc import Sequence
+
+from adbench.judge import Change
+from adbench.report import numbers
+from adbench.report.evidence import Evidence
+from adbench.report.model import Row
+from adbench.results.model import Figure
+
+LAYOUTS = ("ratio", "ops")
+COUNTED = {"syncs": "host sync", "host_tensors": "CPU tensor", "graph_breaks": "graph break"}
+_LARGE = 1.5  # a ratio that is worth a look however weak the evidence
+_Cell = tuple[str, float | None]
+
+
+def columns(layout: str, current: str, previous: str) -> Sequence[str]:
+    if layout == "ops":
+        return ["Name", "Max", "Mean", "Ops", "Ops on base", "Change", "Verdict"]
+    return ["Benchmark suite", f"Current: {current}", f"Previous: {previous}", "Ratio", "Verdict"]
+
+
+def row(change: Change, evidence: Evidence, layout: str) -> Row:
+    name = change.name
+    now = evidence.current.figures.get(name) or Figure()
+    before = (evidence.previous and evidence.previous.figures.get(name)) or Figure()
+    middle = _ops(change, before, now) if layout == "ops" else _ratio(change)
+    verdict = change.verdict + (", answer differs" if change.answer == "differs" else "")
+    cells = [(name, None), *middle, (verdict, None)]
+    reproducible = change.verdict == "slower" or change.answer == "differs"
+    command = evidence.commands.get(name) or _compare_command(evidence, now)
+    return Row(
+        change,
+        cells=[text for text, _ in cells],
+        order=[key for _, key in cells],
+        note=_note(change),
+        paired=name in evidence.commands and evidence.previous is not None,
+        command=f"{command} -k {shlex.quote(name)}" if command and reproducible else None,
+        samples=(before.samples, now.samples),
+    )
+
+
+def rank(change: Change) -> tuple[int, float] | None:
+    """Where a row stands among those that changed, or None if it is not one of them."""
+    size = math.log(change.ratio) if change.ratio else math.inf * (change.verdict == "slower" or -1)
+    if change.answer == "differs":
+        return 0, -size
+    if change.verdict in ("failed", "slower", "faster"):
+        return {"failed": 1, "slower": 2, "faster": 4}[change.verdict], -size
+    if change.verdict == "unsure" and abs(size) > math.log1p(change.threshold or 0):
+        spans_one = (
+            change.low is not None and change.high is not None and change.low <= 1 <= change.high
+        )
+        if not spans_one or abs(size) > math.log(_LARGE):
+            return 3, -size
+    return None
+
+
+def _ratio(change: Change) -> list[_Cell]:
+    ratio = numbers.ratio(change.ratio)
+    if change.low is not None:
+        ratio += f" ({numbers.ratio(change.low)} to {numbers.ratio(change.high)})"
+    values = [(numbers.quantity(v, change.unit), v) for v in (change.current, change.previous)]
+    return [*values, (ratio, change.ratio)]
+
+
+def _ops(change: Change, before: Figure, now: Figure) -> list[_Cell]:
+    """The rates, and so the change, are those of the judged figures, not of the means."""
+    mean = now.mean or (statistics.fmean(now.samples) if now.samples else change.current)
+    most = now.maximum or max(now.samples, default=None)
+    cells: list[_Cell] = [(numbers.quantity(v, change.unit), v) for v in (most, mean)]
+    for value in (change.current, change.previous):
+        if change.unit == "seconds" and value:
+            cells.append((numbers.quantity(1 / value, "ops"), 1 / value))
+        else:
+            cells.append((numbers.quantity(value, change.unit), value))
+    gain = 1 / change.ratio - 1 if change.ratio else None
+    return [*cells, (numbers.MISSING if gain is None else f"{gain:+.2%}", gain)]
+
+
+def _note(change: Change) -> str:
+    obvious = ("no previous figure", "not in the current run")
+    parts = [change.reason] if change.reason and change.reason not in obvious else []
+    for key, noun in COUNTED.items():
+        if key in change.metrics and (count := change.metrics[key].current):
+            parts.append(numbers.counted(count, noun))
+    return "; ".join(parts)
+
+
+def _compare_command(evidence: Evidence, figure: Figure) -> str | None:
+    """For an unpaired row of adbench's own, the comparison that would confirm it."""
+    if not (evidence.previous and "method" in figure.context):
+        return None
+    commits = [run.commit[:8] for run in (evidence.previous, evidence.current)]
+    return shlex.join(["adbench", "compare", *commits, "--matrix", "full"])

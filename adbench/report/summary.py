@@ -1,0 +1,153 @@
+"""The sentences above the table."""
+
+import statistics
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import combinations
+
+from adbench import names
+from adbench.judge import Change, unpaired
+from adbench.report import numbers
+from adbench.report.evidence import Evidence
+from adbench.report.numbers import counted
+from adbench.report.rows import COUNTED
+
+_FEWEST_FOR_A_CAUSE = 3
+
+
+def headline(changes: Sequence[Change]) -> str:
+    count = Counter(change.verdict for change in changes)
+    parts = [("Total", len(changes)), ("Improved", count["faster"]), ("Worsened", count["slower"])]
+    parts.append(("Unsure", count["unsure"]))
+    rare = ("failed", "new", "removed", "skipped", "incomparable")
+    parts += [(verdict.title(), count[verdict]) for verdict in rare if count[verdict]]
+    return " ".join(f"{label}: {number}." for label, number in parts)
+
+
+def conclusion(evidence: Evidence) -> tuple[str, str]:
+    """What a reviewer needs first, and its tone."""
+    changes = evidence.changes
+    count = Counter(change.verdict for change in changes)
+    differing = [change for change in changes if change.answer == "differs"]
+    parts = []
+    if differing:
+        faster = any(change.verdict == "faster" for change in differing)
+        lead = "Faster, but the answer differs" if faster else "The answer differs"
+        parts.append(f"{lead} in {counted(len(differing), 'case')}")
+    if evidence.missing_shards:
+        parts.append(f"Incomplete: {counted(len(evidence.missing_shards), 'shard')} missing")
+    if count["slower"]:
+        parts.append(f"{counted(count['slower'], 'case')} got slower")
+    if count["failed"]:
+        parts.append(f"{counted(count['failed'], 'case')} failed")
+    if parts:
+        return ". ".join(parts) + ".", "slower"
+    if not (count["same"] or count["faster"] or count["unsure"]):
+        return "There is nothing to compare these figures with.", "new"
+    faster_ones = f" {counted(count['faster'], 'case')} got faster." if count["faster"] else ""
+    if count["unsure"]:
+        return f"No slowdown is confirmed; {count['unsure']} unsure.{faster_ones}", "unsure"
+    return f"Nothing got slower.{faster_ones}", "faster"
+
+
+def method(evidence: Evidence) -> str:
+    """How the sides were measured, and how small a change that could have shown."""
+    if evidence.previous is None:
+        return "No earlier results were found, so every row is new."
+    judged = [change for change in evidence.changes if change.ratio is not None]
+    paired = sum(change.name in evidence.commands for change in judged)
+    parts = []
+    if evidence.distance:
+        parts.append(f"Previous is {counted(evidence.distance, 'commit')} back.")
+    if evidence.commands:
+        parts.append("Paired: both sides took turns on the same cores.")
+    if paired < len(judged) or not evidence.commands:
+        which = (
+            f"{counted(len(judged) - paired, 'row')} unpaired" if evidence.commands else "Unpaired"
+        )
+        parts.append(
+            f"{which}: the runs were made at different times, so intervals allow for drift, taken "
+            f"from this machine's history or else assumed to be {unpaired.ASSUMED_DRIFT:.0%}."
+        )
+    if sizes := [change.detectable for change in judged if change.detectable is not None]:
+        typical, worst = map(numbers.percent, (statistics.median(sizes), max(sizes)))
+        noisiest = f" in a typical row, and of {worst} in the noisiest" if worst != typical else ""
+        parts.append(f"This run could have seen a slowdown of {typical}{noisiest}.")
+    if thresholds := Counter(change.threshold for change in judged if change.threshold):
+        usual = numbers.percent(thresholds.most_common(1)[0][0])
+        parts.append(f"The threshold is {usual}{', with overrides' * (len(thresholds) > 1)}.")
+    return " ".join(parts)
+
+
+def findings(changes: Sequence[Change]) -> list[str]:
+    """Changes other than of time. Cases with the same finding share a line."""
+    found: dict[tuple[int, str], list[str]] = {}
+    for change in changes:
+        for key in _findings(change):
+            found.setdefault(key, []).append(change.name)
+    return [
+        f"{text}, in {cases[0]}"
+        + (f" and {counted(len(cases) - 1, 'other')}." if cases[1:] else ".")
+        for (_, text), cases in sorted(found.items(), key=lambda item: item[0][0])
+    ]
+
+
+def _findings(change: Change) -> Iterator[tuple[int, str]]:
+    if change.answer == "differs":
+        lead = {"faster": "Faster, but the", "slower": "Slower, and the"}.get(change.verdict, "The")
+        yield 0, f"{lead} answer differs: {change.reason}"
+    for key, metric in change.metrics.items():
+        if (
+            metric.verdict not in ("slower", "faster")
+            or metric.current is None
+            or metric.previous is None
+        ):
+            continue
+        worse = metric.verdict == "slower"
+        if key in COUNTED:
+            noun = f"{'new' if worse else 'fewer'} {COUNTED[key]}"
+            place = f", at {metric.reason}" if worse and metric.reason else ""
+            yield 1 if worse else 3, counted(abs(metric.current - metric.previous), noun) + place
+        else:
+            before, now = (
+                numbers.quantity(v, metric.unit) for v in (metric.previous, metric.current)
+            )
+            label = key.replace("_", " ").capitalize()
+            yield 2 if worse else 3, f"{label} {'rose' if worse else 'fell'} from {before} to {now}"
+
+
+def causes(changes: Sequence[Change]) -> list[str]:
+    """Groups by model, backend or pass in which every case moved the same way, largest first."""
+    groups: dict[tuple[str, ...], list[Change]] = {}
+    for change in changes:
+        if change.ratio is not None and (name := names.parse(change.name)):
+            facets = (name.model, name.backend, name.pass_)
+            for size in range(3):
+                for key in combinations(facets, size):
+                    groups.setdefault(key, []).append(change)
+    found, told = [], set[str]()
+    for key, group in sorted(groups.items(), key=lambda item: (-len(item[1]), -len(item[0]))):
+        moved = {change.verdict for change in group} in ({"slower"}, {"faster"})
+        if moved and sum(change.name not in told for change in group) >= _FEWEST_FOR_A_CAUSE:
+            told.update(change.name for change in group)
+            ratio = numbers.ratio(statistics.geometric_mean(change.ratio or 1 for change in group))
+            found.append(
+                f"{group[0].verdict.title()}: all {' '.join([str(len(group)), *key])} cases: {ratio}x"
+            )
+    return found
+
+
+def differences(evidence: Evidence) -> list[str]:
+    if evidence.previous is None:
+        return []
+    before, now = (
+        {"machine": run.machine.get("machine"), "environment": run.environment} | run.context
+        for run in (evidence.previous, evidence.current)
+    )
+    # Cores and precision vary with the selection, and are in the names anyway.
+    keys = [key for key in now if key not in ("cores", "precision")]
+    return [
+        f"{k}: {before[k]} before, {now[k]} now"
+        for k in keys
+        if before.get(k) and now[k] and before[k] != now[k]
+    ]

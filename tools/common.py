@@ -1,0 +1,56 @@
+"""What the studies share: the 30 cases, a scratch clone, and calling adbench as a user does."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from adbench.git import git
+
+ROOT = Path(__file__).resolve().parent.parent
+THIRTY = ["-k", "Dense", "-k", "3 => 3)", "--backend", "torch.eager,torch.func,jax.jit"]
+THIRTY += ["--device", "cpu"]
+ADBENCH = [sys.executable, "-P", "-m", "adbench"]
+
+
+@contextmanager
+def scratch_clone() -> Iterator[Path]:
+    """A clone of HEAD, so that a study leaves nothing in results/."""
+    with tempfile.TemporaryDirectory() as folder:
+        git(ROOT, "clone", "--quiet", ".", folder)
+        yield Path(folder)
+
+
+def commit(repo: Path, message: str) -> str:
+    identity = ["-c", "user.name=study", "-c", "user.email=study@localhost"]
+    git(repo, "add", "--all")
+    git(repo, *identity, "commit", "--quiet", "--allow-empty", "-m", message)
+    return git(repo, "rev-parse", "HEAD")
+
+
+def compare(repo: Path, arguments: Sequence[str]) -> tuple[list[dict[str, Any]], float]:
+    """The rows, and the wall time of the whole command."""
+    started = time.monotonic()
+    command = [*ADBENCH, "compare", *arguments, "--format", "json"]
+    done = subprocess.run(command, cwd=repo, capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(done.stderr + done.stdout)
+    return json.loads(done.stdout)["rows"], time.monotonic() - started
+
+
+@contextmanager
+def busy_cores() -> Iterator[None]:
+    spin = "import os, sys\nos.sched_setaffinity(0, [int(sys.argv[1])])\nwhile True: pass"
+    hogs = [subprocess.Popen([sys.executable, "-c", spin, str(c)]) for c in os.sched_getaffinity(0)]
+    try:
+        yield
+    finally:
+        for hog in hogs:
+            hog.kill()
+            hog.wait()
