@@ -1,4 +1,4 @@
-"""Runs asv's `build_command` and `install_command`, in an environment that belongs to one commit."""
+"""Runs asv's `build_command` and `install_command`, in one commit's own environment."""
 
 import os
 import re
@@ -37,7 +37,7 @@ def build(config: Config, folder: Path, commit: str, python: str) -> None:
     built = list(wheels.glob("*.whl"))
     if len(built) > 1:
         raise BuildFailed("the build made several wheels: add --no-deps to `pip wheel`")
-    words |= {"wheel_file": str(wheel) for wheel in built}
+    words |= {"wheel_file": str(built[0])} if built else {}
     if config.install_command is None and built:
         with zipfile.ZipFile(built[0]) as wheel:  # needs no pip, which some environments lack
             wheel.extractall(site_packages(folder))

@@ -15,12 +15,13 @@ from adbench.measure.journal import Journal, Visit
 from adbench.measure.process import Failure, OutOfTime, Worker
 from adbench.measure.selection import by_process, cost
 from adbench.measure.side import Entry, Side
-from adbench.measure.turns import Duel
+from adbench.measure.turns import SCRUTINY, SURVEY, Duel
 from adbench.results.model import Comparison, Figure, Pair
 
 MOST_PAIRS = 12
 """Without a budget, a row that this many pairs leave undecided stays unsure."""
 _MOST_PAIRS_IN_A_BUDGET = 40
+_FEW = 8  # rows, whose turns together take about as long as starting two workers
 
 
 def measure(
@@ -42,6 +43,8 @@ def measure(
             turn = 1 + len(pairs.get(pending[0].name, ()))
             # Each case is expected to need the minimum, or one more pair if it is past that.
             left = sum(cost(e) * max(1, paired.FEWEST_PAIRS - turn + 1) for e in pending)
+            few = turn > paired.FEWEST_PAIRS and len(pending) <= _FEW
+            effort = SCRUTINY if few else SURVEY
             for group in by_process(pending):
                 rng.shuffle(group)
                 device = group[0].device
@@ -54,7 +57,7 @@ def measure(
                     duel = Duel((base, head), lease, peaks, rng)
                     for entry in group:
                         advance(f"pair {turn}: {entry.name}", spent / (spent + left))
-                        journal.add(duel.visit(entry, first=entry.name not in seen))
+                        journal.add(duel.visit(entry, entry.name not in seen, effort))
                         spent, left = spent + cost(entry), left - cost(entry)
 
 

@@ -5,7 +5,7 @@ import random
 import statistics
 from collections.abc import Callable
 from dataclasses import asdict, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from adbench.checks import answers
 from adbench.checks.distance import Tolerance
@@ -16,31 +16,43 @@ from adbench.measure.process import Failure, Worker
 from adbench.measure.side import Entry
 from adbench.results.model import Figure, Pair
 
-# More turns cannot remove a process's own bias, so a pair stops once it is well below that.
-_PRECISE, _FEWEST_PRECISE = 0.005, 10
-_MOST_TURNS, _SECONDS = 60, 0.8
-_FEWEST_TURNS, _SLOW_SECONDS, _FEWEST_SLOW = 6, 2.5, 2
 BASE, HEAD = 0, 1
 
 
-def take_turns(sample: Callable[[int], float], number: int, rng: random.Random) -> Pair:
+class Effort(NamedTuple):
+    """A pair stops at the first of these that it reaches."""
+
+    error: float  # of the median log ratio; more turns cannot remove a process's own 1% of bias
+    turns: int
+    seconds: float
+
+
+SURVEY = Effort(0.007, 40, 0.4)
+SCRUTINY = Effort(0.004, 120, 1.5)  # for the few rows still open, when starting workers costs most
+
+
+def take_turns(
+    sample: Callable[[int], float], number: int, effort: Effort, rng: random.Random
+) -> Pair:
     """`sample(side)` times one side. Each goes first once in every two turns, in random order."""
     times: tuple[list[float], list[float]] = ([], [])
-    while not _enough(*times, number):
+    while not _enough(*times, number, effort):
         first = rng.randrange(2)
         for side in (first, 1 - first, 1 - first, first):
             times[side].append(sample(side))
     return Pair(tuple(times[BASE]), tuple(times[HEAD]))
 
 
-def _enough(base: list[float], head: list[float], number: int) -> bool:
+def _enough(base: list[float], head: list[float], number: int, effort: Effort) -> bool:
     turns, seconds = len(base), (sum(base) + sum(head)) * number
-    if turns >= _MOST_TURNS or (turns >= _FEWEST_TURNS and seconds >= _SECONDS):
+    if turns < 4:  # a median of two has no defence against an outlier, so only slow calls stop here
+        return seconds >= 4 * effort.seconds
+    if turns >= effort.turns or seconds >= effort.seconds:
         return True
-    if turns < _FEWEST_PRECISE:
-        return turns >= _FEWEST_SLOW and seconds >= _SLOW_SECONDS
+    if turns < 10:
+        return False
     low, _, high = statistics.quantiles([math.log(h / b) for b, h in zip(base, head, strict=True)])
-    return 0.93 * (high - low) / math.sqrt(turns) < _PRECISE  # the standard error of a median
+    return 0.93 * (high - low) / math.sqrt(turns) < effort.error  # the standard error of a median
 
 
 class Duel:
@@ -51,7 +63,7 @@ class Duel:
     ) -> None:
         self._workers, self._lease, self._peaks, self._rng = workers, lease, peaks, rng
 
-    def visit(self, entry: Entry, first: bool) -> Visit:
+    def visit(self, entry: Entry, first: bool, effort: Effort) -> Visit:
         """The `first` visit to a case also compares its answers and takes its other figures."""
         base, head = prepared = self._ask_both("prepare", entry=asdict(entry), sketch=first)
         if isinstance(head, Failure):
@@ -68,7 +80,7 @@ class Duel:
                 return self._workers[side].ask("sample", number=number)
 
         try:
-            pair = take_turns(sample, number, self._rng)
+            pair = take_turns(sample, number, effort, self._rng)
         except Failure as failure:
             if turn == BASE:
                 return self._head_alone(entry, failure, head)

@@ -56,7 +56,7 @@ class Store:
     def comparisons(self, base: str = "", head: str = "") -> list[Comparison]:
         """Oldest first, between these commits if they are given."""
         found = {}
-        pattern = f"*-{base[:8] or '*'}-{head[:8] or '*'}*{comparison.SUFFIX}"
+        pattern = f"*-{base[:8] or '*'}-{head[:8]}*{comparison.SUFFIX}"
         for path in self.folder.rglob(pattern):
             with self._passing_over():
                 read = formats.read(path)

@@ -9,7 +9,7 @@ import platform
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -208,4 +208,4 @@ def _optional(figures: dict[str, Any], name: str) -> Iterator[None]:
 
 
 def _no_transfers(framework: str) -> Any:
-    return sys.modules["jax"].transfer_guard("disallow") if framework == "jax" else suppress()
+    return sys.modules["jax"].transfer_guard("disallow") if framework == "jax" else nullcontext()
