@@ -3,6 +3,7 @@
 import math
 import statistics
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from adbench.judge.verdicts import ALPHA, Estimate
 from adbench.results.model import Pair
@@ -16,33 +17,53 @@ def estimates(cases: Mapping[str, Sequence[Pair]], family: int) -> dict[str, Est
     """`family` is the number of rows among which one false alarm in twenty runs is allowed."""
     from scipy.special import stdtrit
 
-    summaries = {name: [_summarise(pair) for pair in pairs] for name, pairs in cases.items()}
-    spreads = {
-        name: (max(statistics.variance(c for c, _ in pairs), _FLOOR**2), len(pairs) - 1)
-        for name, pairs in summaries.items()
-        if len(pairs) >= FEWEST_PAIRS
-    }
-    prior, borrowed = _prior(list(spreads.values()))
+    rows = {name: _combine(pairs) for name, pairs in cases.items()}
+    prior, borrowed = _prior(
+        [(row.variance, row.kept - 1) for row in rows.values() if row.variance]
+    )
     found = {}
-    for name, pairs in summaries.items():
-        count, centre = len(pairs), statistics.fmean(c for c, _ in pairs)
-        if name not in spreads:
-            found[name] = Estimate(centre)
+    for name, row in rows.items():
+        if not row.variance:
+            found[name] = Estimate(row.centre)
             continue
-        own, freedom = spreads[name]
-        variance = (borrowed * prior + freedom * own) / (borrowed + freedom)
+        freedom = borrowed + row.kept - 1
+        variance = (borrowed * prior + (row.kept - 1) * row.variance) / freedom
         # Pairs may agree by luck more closely than the noise inside each allows.
-        variance = max(variance, statistics.fmean(within for _, within in pairs))
-        error = math.sqrt(variance / count)
+        error = math.sqrt(max(variance, row.within) / row.kept)
         # Each look spends its own share of the 5%. The shares of all looks add up to one.
+        count = len(cases[name])
         spent = ALPHA * FEWEST_PAIRS / (count * (count + 1))
-        margins = (-stdtrit(freedom + borrowed, spent / 2 / rows) * error for rows in (1, family))
-        found[name] = Estimate(centre, error, *map(float, margins))
+        margins = (-stdtrit(freedom, spent / 2 / tests) * error for tests in (1, family))
+        found[name] = Estimate(row.centre, error, *map(float, margins))
     return found
 
 
 def log_ratio(pairs: Sequence[Pair]) -> float:
-    return statistics.fmean(_summarise(pair)[0] for pair in pairs)
+    return _combine(pairs).centre
+
+
+class _Row(NamedTuple):
+    centre: float
+    kept: int  # pairs left after trimming
+    variance: float  # of one kept pair; 0 while there are too few to say
+    within: float  # the part of that which a typical pair's own turns account for
+
+
+def _combine(pairs: Sequence[Pair]) -> _Row:
+    """The 20% trimmed mean and its winsorised variance (Yuen 1974).
+
+    Now and then a whole process is far off. Untrimmed, one such pair leaves its row unsure for good.
+    """
+    centres, withins = zip(*sorted(map(_summarise, pairs)), strict=True)
+    cut = len(pairs) // 5
+    kept = centres[cut : len(pairs) - cut]
+    variance = 0.0
+    if len(pairs) >= FEWEST_PAIRS:
+        winsorised = [kept[0]] * cut + [*kept] + [kept[-1]] * cut
+        variance = max(
+            statistics.variance(winsorised) * (len(pairs) - 1) / (len(kept) - 1), _FLOOR**2
+        )
+    return _Row(statistics.fmean(kept), len(kept), variance, statistics.median(withins))
 
 
 def _summarise(pair: Pair) -> tuple[float, float]:

@@ -214,8 +214,10 @@ def _variables(side: Side, device: str) -> dict[str, str]:
     }
     if side.tune_malloc:
         # glibc moves both thresholds with a process's history, which biases each in its own way.
-        # 32 MiB is where the first would end up in a long-running program.
-        fixed |= {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**31 - 1)}
+        # Any lower, and a buffer near the threshold is mapped afresh on each call in some
+        # processes but not in others: 20% on Conv reverse. Old glibcs heed only the count.
+        fixed |= dict.fromkeys(["MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_"], str(2**31 - 1))
+        fixed["MALLOC_MMAP_MAX_"] = "0"
     binding = ("OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY")
     inherited = {key: value for key, value in os.environ.items() if key not in binding}
     return defaults | inherited | fixed

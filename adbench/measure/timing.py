@@ -2,6 +2,7 @@
 
 import gc
 import math
+import resource
 import time
 from collections.abc import Callable
 from itertools import repeat
@@ -13,6 +14,8 @@ SAMPLE_SECONDS = 0.002  # short enough that a core's speed barely drifts within 
 _WARM_SECONDS, _WARM_CALLS = 0.02, 1
 # cuDNN autotunes in the first calls, CUDA graphs record in the next, and the clocks ramp up.
 _GPU_WARM_SECONDS, _GPU_WARM_CALLS = 0.25, 8
+# The heap can take several calls to reach its size, and until then each call pays for new pages.
+_GROWING_SECONDS, _FEW_FAULTS = 0.4, 64
 
 
 def method(tune_malloc: bool) -> str:
@@ -24,10 +27,16 @@ def warm(call: Callable[[], Any], gpu: bool, clock: Clock = time.perf_counter) -
     """Calls a step that has run once until it is steady. Returns about how long a call takes."""
     seconds, calls = (_GPU_WARM_SECONDS, _GPU_WARM_CALLS) if gpu else (_WARM_SECONDS, _WARM_CALLS)
     times: list[float] = []
-    deadline = clock() + seconds
-    while len(times) < calls or clock() < deadline:
+    start, growing = clock(), False
+    while len(times) < calls or clock() - start < (_GROWING_SECONDS if growing else seconds):
+        faults = _page_faults()
         times.append(sample(call, 1, clock))
+        growing = _page_faults() - faults > _FEW_FAULTS
     return min(times)
+
+
+def _page_faults() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_minflt
 
 
 def calls_per_sample(seconds_per_call: float, span: float = SAMPLE_SECONDS) -> int:

@@ -47,12 +47,12 @@ def _enough(base: list[float], head: list[float], number: int, effort: Effort) -
     turns, seconds = len(base), (sum(base) + sum(head)) * number
     if turns < 4:  # a median of two has no defence against an outlier, so only slow calls stop here
         return seconds >= 4 * effort.seconds
-    if turns >= effort.turns or seconds >= effort.seconds:
-        return True
-    if turns < 10:
-        return False
     low, _, high = statistics.quantiles([math.log(h / b) for b, h in zip(base, head, strict=True)])
-    return 0.93 * (high - low) / math.sqrt(turns) < effort.error  # the standard error of a median
+    error = 0.93 * (high - low) / math.sqrt(turns)  # the standard error of a median
+    # A burst of noise is cheaper to outlast now than to make up for with another pair.
+    patience = 3 if error > 2.5 * effort.error else 1
+    spent = turns >= patience * effort.turns or seconds >= patience * effort.seconds
+    return spent or (turns >= 10 and error < effort.error)
 
 
 class Duel:

@@ -114,11 +114,14 @@ class Bench:
         product = hardware.matrix_product(framework, device, dtype, size)
         return 2 * size**3 / min(timing.sample(product, 1) for _ in range(8))
 
-    def _load(self, entry: Entry) -> Case:
-        """Forgets the last case, and imports what this one needs."""
+    def release(self) -> None:
         if self._current:
             self._current.step.close()
             self._current = None
+
+    def _load(self, entry: Entry) -> Case:
+        """Forgets the last case, and imports what this one needs."""
+        self.release()
         if self._project.tree.broken:
             raise CheckFailed(self._project.tree.broken)
         if entry.framework not in self._imported:
