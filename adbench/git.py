@@ -89,9 +89,8 @@ class Repo:
         ancestors = self.log(commit.hash, 2)[1:]
         if not ancestors:
             fix = "commit or edit something, or try `adbench compare HEAD HEAD`"
-            raise UserError(
-                f"{commit.hash[:8]} has no parent to compare with: {_DEEPEN if self.shallow else fix}"
-            )
+            fix = _DEEPEN if self.shallow else fix
+            raise UserError(f"{commit.hash[:8]} has no parent to compare with: {fix}")
         return ancestors[0]
 
     def merge_base(self, first: str, second: str) -> Commit:

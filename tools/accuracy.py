@@ -87,12 +87,13 @@ def study(repo: Path, label: str, arguments: list[str], runs: int) -> None:
         print(f"  {seconds:.0f} s, {dict(Counter(row['verdict'] for row in rows))}", flush=True)
     judged = [row for row in everything if row["low"]]
     ratios = [row["ratio"] for row in judged]
+    holding = sum(row["low"] <= 1 <= row["high"] for row in judged)
     print(
         f"{label}: {len(everything)} rows, {dict(Counter(r['verdict'] for r in everything))}\n"
         f"  wall time: median {statistics.median(times):.0f} s, longest {max(times):.0f} s\n"
         f"  ratio: median {statistics.median(ratios):.3f}, {min(ratios):.3f} to {max(ratios):.3f}, "
         f"deviation {statistics.stdev(map(math.log, ratios)):.1%}\n"
-        f"  intervals that hold 1: {sum(r['low'] <= 1 <= r['high'] for r in judged)} of {len(judged)}\n"
+        f"  intervals that hold 1: {holding} of {len(judged)}\n"
         f"  answers: {dict(Counter(row['answer'] for row in everything))}; "
         f"pairs a row: {statistics.fmean(row['pairs'] for row in judged):.1f}",
         flush=True,

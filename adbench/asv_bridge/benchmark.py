@@ -18,7 +18,7 @@ from asv_runner.benchmarks.mark import SkipNotImplemented
 
 from adbench.asv_bridge import handover
 from adbench.measure import cores, figures, single, timing
-from adbench.measure.declaration import Declaration, entries, workloads
+from adbench.measure.declaration import entries, workloads
 from adbench.measure.process import Failure, Worker
 from adbench.measure.selection import runnable
 from adbench.measure.side import Axes, Entry, Side
@@ -26,7 +26,7 @@ from adbench.measure.worker.discovery import missing_packages
 
 
 @cache
-def benchmark(suite: type[Declaration], method: str) -> Any:
+def benchmark(suite: Any, method: str) -> Any:
     cases = {e.name: e for e in _entries(suite) if e.benchmark.endswith(f".{method}")}
     if not cases:
         return None
@@ -56,7 +56,7 @@ def benchmark(suite: type[Declaration], method: str) -> Any:
 
 
 @cache
-def _entries(suite: type[Declaration]) -> list[Entry]:
+def _entries(suite: Any) -> list[Entry]:
     side = handover.side(suite)
     declared = list(entries(suite, handover.matrix(), Axes(), timing.method(side.tune_malloc)))
     if handover.RUNNABLE not in os.environ:

@@ -26,7 +26,7 @@ class _Benchmark:
     def __init__(self, name: str) -> None:
         self._name = name
 
-    def __get__(self, instance: Suite | None, suite: type[Suite]) -> Any:
+    def __get__(self, instance: Suite | None, suite: Any) -> Any:
         from adbench.asv_bridge.benchmark import benchmark
 
         function = benchmark(suite, self._name)

@@ -92,7 +92,9 @@ class JaxModel:
         return analysis.temp_size_in_bytes + analysis.output_size_in_bytes
 
     def read_output(self, output: Any) -> dict[str, Value]:
-        return {name: self._shared(x) for name, x in leaves(output)}
+        """Names what `jittable` returned."""
+        named = output if isinstance(output, dict) else {"output": output}
+        return {name: self._shared(x) for name, x in named.items()}
 
     def read_gradients(self, loss: Any, of_parameters: Any, of_inputs: Any) -> dict[str, Value]:
         values = {"loss": _value(loss)}
@@ -200,6 +202,11 @@ def run(model: Described, x: Any, find: Callable[[str, Layer], Any], path: str =
     for index, part in enumerate(model.layers):
         y = run(part, y, find, f"{path}{index}.")
     return x + y if model.residual else y
+
+
+def jittable(output: Any) -> Any:
+    """A plain dataclass cannot leave jit, but its arrays can."""
+    return output if isinstance(output, jax.Array) else dict(leaves(output))
 
 
 def scope_name(path: str) -> str:

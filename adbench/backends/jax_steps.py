@@ -9,8 +9,8 @@ from jax.flatten_util import ravel_pytree
 
 from ..workloads import Case
 from ..workloads.layer import Array
-from .jax_model import JaxModel, path_name
-from .step import Options, Skip, Step, leaves
+from .jax_model import JaxModel, jittable, path_name
+from .step import Options, Skip, Step
 
 
 def jit(case: Case, options: Options) -> Step:
@@ -36,9 +36,7 @@ def program(
         return model.apply(unravel(parameters), state, *model.arguments(floats | others))
 
     def forward(*args: Any) -> Any:
-        # A plain dataclass cannot leave jit, but its arrays can.
-        result = output(*args)
-        return result if isinstance(result, jax.Array) else dict(leaves(result))
+        return jittable(output(*args))
 
     def loss(*args: Any) -> Any:
         return model.loss(output(*args[:-1]), args[-1])
@@ -62,8 +60,6 @@ def _step(model: JaxModel, parameters: Any, unravel: Callable[[Any], Any]) -> St
         if model.case.training:
             loss, (of_parameters, of_inputs) = result
             return model.read_gradients(loss, unravel(of_parameters), of_inputs)
-        if isinstance(result, dict):
-            return {name: model.read_output(x)["output"] for name, x in result.items()}
         return model.read_output(result)
 
     return Step(

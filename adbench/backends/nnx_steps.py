@@ -6,7 +6,7 @@ import jax
 from flax import nnx
 
 from ..workloads import Case, Custom
-from .jax_model import JaxModel, run, scope_name
+from .jax_model import JaxModel, jittable, run, scope_name
 from .step import Options, Skip, Step
 
 
@@ -23,6 +23,9 @@ def stateful(case: Case, options: Options) -> Step:
     def loss(module: Any, floats: Any, others: Any, loss_inputs: Any) -> Any:
         return model.loss(output(module, floats, others), loss_inputs)
 
+    def forward(*args: Any) -> Any:
+        return jittable(output(*args))
+
     def read(result: Any) -> Any:
         if not case.training:
             return model.read_output(result)
@@ -33,7 +36,7 @@ def stateful(case: Case, options: Options) -> Step:
     args = [module, model.float_inputs, model.other_inputs]
     if case.training:
         args.append(model.loss_inputs)
-    function = nnx.jit(nnx.value_and_grad(loss, argnums=(0, 1)) if case.training else output)
+    function = nnx.jit(nnx.value_and_grad(loss, argnums=(0, 1)) if case.training else forward)
     return Step(
         call=lambda: jax.block_until_ready(function(*args)),
         read=read,
@@ -45,11 +48,11 @@ def stateful(case: Case, options: Options) -> Step:
 
 def _module(model: JaxModel) -> Any:
     workload = model.case.workload
-    described = workload.model
-    if isinstance(described, Custom):
+    if isinstance(workload.model, Custom):
         if model.graph is None:
             raise Skip("the model is not an NNX module")
         return nnx.merge(model.graph, model.parameters, model.state)
+    described = workload.model
     variables = {"params": model.parameters, **model.state}
 
     class Network(nnx.Module):

@@ -29,7 +29,12 @@ class CompileGuard:
             )
         if self._must_trace and sys.modules["jax"].config.jax_disable_jit:
             raise CheckFailed("jit is disabled, so JAX ran eagerly: look for jax_disable_jit")
-        return new["breaks"] if self._dynamo else None
+        if not self._dynamo:
+            return None
+        # Dynamo meets one break once for each function around it, so places are counted.
+        reasons = sys.modules["torch._dynamo.utils"].graph_break_reasons[self._before["breaks"] :]
+        places = {(f.filename, f.lineno) for reason in reasons for f in reason.user_stack[-1:]}
+        return len(places) + new["skipped"]
 
     def settle(self) -> None:
         """Called once the case is warm. From here on, nothing may compile."""
@@ -47,11 +52,12 @@ class CompileGuard:
 
 def _counts() -> dict[str, int]:
     """Running totals, from whichever compilers have been imported."""
-    counts = {"graphs": 0, "frames": 0, "breaks": 0, "jax": 0}
+    counts = {"graphs": 0, "frames": 0, "skipped": 0, "breaks": 0, "jax": 0}
     if dynamo := sys.modules.get("torch._dynamo.utils"):
         counts["graphs"] = dynamo.counters["stats"]["unique_graphs"]
         counts["frames"] = dynamo.counters["frames"]["total"] + counts["graphs"]
-        counts["breaks"] = sum(dynamo.counters["graph_break"].values())
+        counts["skipped"] = dynamo.counters["frames"]["total"] - dynamo.counters["frames"]["ok"]
+        counts["breaks"] = len(dynamo.graph_break_reasons)
     if jax := sys.modules.get("jax"):
         counts["jax"] = len(_listen(jax))
     return counts

@@ -14,7 +14,7 @@ Command = Callable[..., Any]
 FORMATS = ("terminal", "markdown", "html", "json", "csv", "github-action-benchmark")
 
 
-class Parsed(click.ParamType):
+class Parsed(click.ParamType[Any]):
     """A type made of a function that raises ValueError."""
 
     def __init__(self, name: str, parse: Callable[[str], Any]) -> None:

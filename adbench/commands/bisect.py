@@ -39,7 +39,8 @@ def bisect(config: Config, good: str, bad: str, plan: Plan) -> int:
                 f"{c.name}: {c.verdict}, {c.reason or numbers.ratio(c.ratio)}" for c in whole[:3]
             )
             raise UserError(
-                f"no selected case is slower at {bad} than at {good} ({seen}): choose other commits or cases"
+                f"no selected case is slower at {bad} than at {good} ({seen}): "
+                "choose other commits or cases"
             )
         # The clearest case is enough to steer by, and the others would only cost time.
         case = max(slower, key=lambda change: change.low or 0)
@@ -51,9 +52,8 @@ def bisect(config: Config, good: str, bad: str, plan: Plan) -> int:
                 (change,) = compared(first, commits[index])
             except UserError as error:  # the suites do not load against this commit
                 change = Change(case.name, case.unit, "failed", reason=str(error))
-            say(
-                f"{_named(commits[index])}: {_told(change) if change.ratio else f'stepped over ({change.reason})'}"
-            )
+            outcome = _told(change) if change.ratio else f"stepped over ({change.reason})"
+            say(f"{_named(commits[index])}: {outcome}")
             return change.ratio > math.sqrt(case.ratio or 1) if change.ratio else None
 
         fast, slow = search(len(commits), is_slow)

@@ -136,9 +136,7 @@ def _versions(
     first = last = None
     if base and ".." in base:
         if head:
-            raise UserError(
-                f"{base} is already a range: leave out {head}, or write {base.partition('..')[0]}...{head}"
-            )
+            raise UserError(f"{base} is already a range: leave out {head}, or write A...B")
         first, last = repo.span(base)
     elif base:
         first, last = repo.commit(base), repo.commit(head) if head else None
@@ -156,9 +154,7 @@ def _interpreter(given: str) -> str:
     """A Python, or an environment's folder. Symlinks stay, since they make it that environment."""
     found = shutil.which(os.path.join(given, "bin", "python") if os.path.isdir(given) else given)
     if found is None:
-        raise UserError(
-            f"there is no Python at {given}: give an interpreter or an environment's folder"
-        )
+        raise UserError(f"there is no Python at {given}: give an interpreter or its environment")
     return os.path.abspath(found)
 
 
@@ -180,9 +176,7 @@ def _notes(measured: Comparison, shared: set[str]) -> tuple[str, ...]:
             "suites or outside the project. Only changes to project code that it calls can be seen."
         )
     if unreached := sum(f.reason == pairing.NOT_REACHED for f in measured.head.figures.values()):
-        notes.append(
-            f"The budget ran out with {counted(unreached, 'case')} not measured: raise --budget."
-        )
+        notes.append(f"The budget ran out before {counted(unreached, 'case')}: raise --budget.")
     return tuple(notes)
 
 

@@ -19,12 +19,12 @@ def run(config: Config, selection: Selection, output: Output, resume: bool, cold
     store, figures, interrupted = Store(config.results), dict[str, Figure](), False
     with workspace(config) as space:
         version = Version(space.repo.commit("HEAD"))
+        side = space.side(version)
+        chosen = choose(side, selection)
         if space.repo.is_dirty(config.outputs):
             console.say(
                 "Measuring HEAD. To measure your uncommitted changes, use `adbench compare`."
             )
-        side = space.side(version)
-        chosen = choose(side, selection)
         blank = replace(version.blank_run(), declared=frozenset(chosen.declared))
 
         def keep(new: dict[str, Figure]) -> None:

@@ -52,7 +52,7 @@ class _Row(NamedTuple):
 def _combine(pairs: Sequence[Pair]) -> _Row:
     """The 20% trimmed mean and its winsorised variance (Yuen 1974).
 
-    Now and then a whole process is far off. Untrimmed, one such pair leaves its row unsure for good.
+    Now and then a whole process is far off. Untrimmed, it leaves its row unsure for good.
     """
     centres, withins = zip(*sorted(map(_summarise, pairs)), strict=True)
     cut = len(pairs) // 5

@@ -59,7 +59,7 @@ def make_environment(python: str, env: Path) -> None:
         "print(ascii(site.getsitepackages() + [site.USER_SITE] * bool(site.ENABLE_USER_SITE)))"
     )
     parents = subprocess.check_output([python, "-c", script, env], text=True).strip()
-    link = f"import site; [site.addsitedir(folder) for folder in {parents}]\n"
+    link = f"import site; list(map(site.addsitedir, {parents}))\n"
     (site_packages(env.parent) / "adbench-parent.pth").write_text(link)
     for name in ("pip", "pip3"):  # or the user's own would be found, and install there
         script_path = env / "bin" / name

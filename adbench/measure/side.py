@@ -1,6 +1,6 @@
 """What the driver and a worker tell each other about the code and the cases, as plain data."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 
@@ -29,7 +29,7 @@ class Side:
 
     @classmethod
     def from_plain(cls, plain: dict[str, Any]) -> "Side":
-        return cls(**plain | {"tree": Tree(**plain["tree"])})
+        return replace(cls(**plain), tree=Tree(**plain["tree"]))
 
 
 @dataclass(frozen=True)

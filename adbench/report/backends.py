@@ -7,7 +7,7 @@ from adbench import names
 from adbench.names import Name
 from adbench.report import numbers
 from adbench.report.model import Grid, Scaling, Table
-from adbench.results.model import Run
+from adbench.results.model import Figure, Run
 
 BASELINE = "torch.eager"
 _UNPAIRED = "Cases are timed one after another, so on a noisy machine small gaps mean little."
@@ -155,13 +155,15 @@ def _figures(run: Run) -> Table:
     rows = []
     for name, figure in run.figures.items():
         metrics = [figure.metrics.get(key) for key in keys]
-        cells = [
-            "never"
-            if m and m.unit == "calls" and not m.usable
-            else numbers.quantity(m and m.value, m.unit if m else "")
-            for m in metrics
-        ]
+        cells = list(map(_metric, metrics))
         rows += [[name, *cells]] if any(metrics) else []
     note = "Memory is that of one call, without weights and inputs; for JAX it is XLA's estimate."
     columns = ["Case", *(_FIGURES[key] for key in keys)]
     return Table("Other figures", columns, rows, note, brief="first_result" in keys)
+
+
+def _metric(metric: Figure | None) -> str:
+    if metric is None:
+        return numbers.MISSING
+    never = metric.unit == "calls" and not metric.usable
+    return "never" if never else numbers.quantity(metric.value, metric.unit)

@@ -12,7 +12,7 @@ from adbench.results.model import Run
 
 def build(evidence: Evidence, layout: str = "ratio") -> Report:
     current = _side(evidence.current)
-    previous = evidence.previous and _side(evidence.previous)
+    previous = _side(evidence.previous) if evidence.previous else None
     table = [rows.row(change, evidence, layout) for change in evidence.changes]
     times = backends.times(evidence.current)
     conclusion, tone = summary.conclusion(evidence)
@@ -89,7 +89,8 @@ def _warnings(evidence: Evidence) -> list[str]:
         if figure.usable and figure.unit not in units.KNOWN
     }
     found += [
-        f"The unit {unit!r} is not known: it is compared as it stands, with {'higher' if higher else 'lower'} as better."
+        f"The unit {unit!r} is not known: it is compared as it stands, "
+        f"with {'higher' if higher else 'lower'} as better."
         for unit, higher in unknown.items()
     ]
     return [*found, *dict.fromkeys(evidence.notes)]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from adbench import judge
 from adbench.config import Thresholds
 from adbench.judge import Change
-from adbench.results.model import Comparison, Run
+from adbench.results.model import Comparison, Figure, Run
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ def from_runs(
 def from_comparisons(comparisons: Sequence[Comparison], threshold: float | None = None) -> Evidence:
     """Oldest first. Each case is judged in the newest comparison that reached it."""
     changes: dict[str, Change] = {}
-    base, head, commands = {}, {}, {}
+    base, head, commands = dict[str, Figure](), {}, {}
     notes: dict[str, None] = {}
     for measured in sorted(comparisons, key=lambda measured: measured.id):
         if threshold is not None:

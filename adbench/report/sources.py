@@ -78,7 +78,7 @@ class Sources:
             return evidence.from_runs(None, read, self._thresholds)
         runs = _aligned(read)
         found = evidence.from_runs(
-            (runs[-2:-1] or [None])[0], runs[-1], self._thresholds, runs[:-1]
+            runs[-2] if runs[1:] else None, runs[-1], self._thresholds, runs[:-1]
         )
         return replace(found, history=lambda: runs[-_HISTORY_RUNS:])
 
@@ -271,7 +271,8 @@ class Sources:
 
         best = max(holding, key=merit)
         if others := [shelf for shelf in holding if shelf != best and merit(shelf) == merit(best)]:
-            note = f"This is {'/'.join(best)}; --machine and --environment reach {', '.join(map('/'.join, others))}."
+            rest = ", ".join(map("/".join, others))
+            note = f"This is {'/'.join(best)}. Use --machine and --environment for {rest}."
             self.store.warnings += [note] * (note not in self.store.warnings)
         return best
 

@@ -129,11 +129,10 @@ def causes(changes: Sequence[Change]) -> list[str]:
     for key, group in sorted(groups.items(), key=lambda item: (-len(item[1]), -len(item[0]))):
         moved = {change.verdict for change in group} in ({"slower"}, {"faster"})
         if moved and sum(change.name not in told for change in group) >= _FEWEST_FOR_A_CAUSE:
+            which = " ".join([str(len(group)), *key])
             told.update(change.name for change in group)
             ratio = numbers.ratio(statistics.geometric_mean(change.ratio or 1 for change in group))
-            found.append(
-                f"{group[0].verdict.title()}: all {' '.join([str(len(group)), *key])} cases: {ratio}x"
-            )
+            found.append(f"{group[0].verdict.title()}: all {which} cases: {ratio}x")
     return found
 
 

@@ -1,4 +1,4 @@
-"""A run in asv's own formats, so that `asv compare` and `asv publish` read what adbench measures."""
+"""A run in asv's own formats, for `asv compare` and `asv publish`."""
 
 import math
 import statistics

@@ -30,8 +30,8 @@ def figures(entries: Any, tool: str = "") -> dict[str, Figure]:
 def _figure(entry: Any, tool: str) -> Figure:
     try:
         value = text.number(entry["value"])
-    except ValueError as error:
-        raise ValueError(f"in {entry['name']!r}, {error}") from None
+    except ValueError as cause:
+        raise ValueError(f"in {entry['name']!r}, {cause}") from None
     unit, error = str(entry.get("unit") or "").strip(), None
     # Tools differ in what a range is. It is taken for a standard error, the cautious reading.
     if value and (found := _RANGE.match(str(entry.get("range", "")))) and found[1].count(".") < 2:

@@ -28,7 +28,7 @@ def read(document: Any, path: Path, whole: bool = True) -> Run:
     if version not in (1, 2):
         raise text.Unreadable(path, f"is in asv's format {version}", "use format 1 or 2")
     catalogue = _catalogue(path.resolve().parent)
-    found = []
+    found: list[tuple[str, Figure]] = []
     for benchmark, row in (_rows_2 if version == 2 else _rows_1)(document):
         unit = catalogue.get(benchmark) or _unit_by_prefix(benchmark)
         found += _figures(benchmark, row, unit, whole)

@@ -20,8 +20,9 @@ def recognises(document: Any) -> bool:
 
 
 def read(document: Any, path: Path) -> Run:
-    header, saved = ({}, [document]) if document[0] in _KINDS else document
-    context = {"julia": str(header["Julia"])} if header else {}
+    bare = document[0] in _KINDS
+    saved = [document] if bare else document[1]
+    context = {} if bare else {"julia": str(document[0]["Julia"])}
     found = [
         (name, replace(figure, context=context))
         for index, item in enumerate(saved, 1)

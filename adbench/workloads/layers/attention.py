@@ -30,7 +30,7 @@ class Attention(Layer):
     def torch(self, torch: Any, shape: Shape) -> Any:
         heads = self.heads
 
-        class Attend(torch.nn.Module):  # type: ignore[name-defined]
+        class Attend(torch.nn.Module):
             def forward(self, x: Any) -> Any:
                 q, k, v = x.unflatten(-1, (3, heads, -1)).permute(2, 0, 3, 1, 4)
                 y = torch.nn.functional.scaled_dot_product_attention(q, k, v)

@@ -25,7 +25,7 @@ class Dropout(Layer):
         return {"mask": ((rng.random(shape) >= self.rate) / (1 - self.rate)).astype(np.float32)}
 
     def torch(self, torch: Any, shape: Shape) -> Any:
-        class Masked(torch.nn.Module):  # type: ignore[name-defined]
+        class Masked(torch.nn.Module):
             def forward(self, x: Any) -> Any:
                 return x * self.mask if self.training else x
 
@@ -34,14 +34,14 @@ class Dropout(Layer):
         return module
 
     def linen(self, nn: Any, name: str, training: bool) -> Any:
-        class Masked(nn.Module):  # type: ignore[name-defined]
+        class Masked(nn.Module):
             def __call__(self, x: Any) -> Any:
                 return x * self.get_variable("masks", "mask") if training else x
 
         return Masked(name=name)
 
     def nnx(self, nnx: Any, shape: Shape, training: bool) -> Any:
-        class Masked(nnx.Module):  # type: ignore[name-defined]
+        class Masked(nnx.Module):
             def __init__(self) -> None:
                 self.mask = nnx.Variable(np.empty(shape, np.float32))
 

@@ -1,0 +1,44 @@
+import gc
+import os
+
+import pytest
+from support import Project
+
+# Cases prepared inside the test process are held to one thread, as in a worker.
+os.environ.update(OMP_NUM_THREADS="1", MKL_NUM_THREADS="1", PJRT_NPROC="1")
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, tmp_path_factory, monkeypatch):
+    """Nothing of the user's is read or written: home, cache, locks or git identity."""
+    home = tmp_path_factory.mktemp("home")
+    monkeypatch.setenv("HOME", str(home))
+    monkeypatch.setenv("ADBENCH_CACHE", str(tmp_path_factory.getbasetemp() / "cache"))
+    monkeypatch.setenv("ADBENCH_LOCKS", str(home))
+    monkeypatch.setenv("ADBENCH_DEBUG", "1")
+    for role in ("AUTHOR", "COMMITTER"):
+        monkeypatch.setenv(f"GIT_{role}_NAME", "test")
+        monkeypatch.setenv(f"GIT_{role}_EMAIL", "test@localhost")
+    for name in (
+        "ADBENCH_MACHINE",
+        "ADBENCH_MATRIX",
+        "GITHUB_TOKEN",
+        "GITHUB_RUN_ID",
+        "FORCE_COLOR",
+    ):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr(gc, "freeze", lambda: None)  # a worker freezes before it loads any suite
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def project(tmp_path):
+    """An empty repository, set up for adbench, at a path that is awkward on purpose."""
+    return Project(tmp_path / "my pröject").configure()
+
+
+@pytest.fixture
+def layers(tmp_path):
+    """A copy of adbench's own layers, with four NumPy cases that are quick to start."""
+    return Project(tmp_path / "layers").copy_layers()

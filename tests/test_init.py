@@ -1,0 +1,95 @@
+import json
+import shutil
+import subprocess
+
+import pytest
+from support import ROOT, Project
+
+
+@pytest.fixture
+def fresh(tmp_path):
+    return Project(tmp_path / "fresh")
+
+
+def contents(project):
+    return {path: path.read_bytes() for path in project.root.rglob("*") if path.is_file()}
+
+
+def test_init_writes_an_example_and_a_second_time_changes_nothing(fresh):
+    fresh.write(".gitignore", "*.log").write("mylib/results/__init__.py", "")
+    assert fresh.adbench("init").status == 0
+    assert "example/cpu/reverse/jax.jit/(32, 64)" in fresh.adbench("list").out
+    assert fresh.git(
+        "check-ignore", "a.log", "results/a", "reports/a", "mylib/results/a"
+    ).split() == ["a.log", "results/a", "reports/a"]
+    before = contents(fresh.write("suites/example.py", "# adbench, edited"))
+    assert (fresh.adbench("init").status, contents(fresh)) == (0, before)
+
+
+def test_init_core_adds_the_core_matrix(fresh):
+    fresh.adbench("init", "--core")
+    assert len(fresh.adbench("list", "--device", "cpu").out.splitlines()) == 88
+
+
+def test_folders_of_the_users_own_are_neither_used_nor_ignored(fresh):
+    for name in (
+        "results/paper.csv",
+        "reports/paper.md",
+        "suites/mine.py",
+        "python/pyproject.toml",
+    ):
+        fresh.write(name, "")
+    fresh.adbench("init")
+    settings = json.loads((fresh.root / "asv.conf.json").read_text())
+    assert (settings["results_dir"], settings["benchmark_dir"]) == (
+        "adbench_results",
+        "adbench_suites",
+    )
+    assert (settings["adbench"]["reports"], settings["repo_subdir"]) == (
+        "adbench_reports",
+        "python",
+    )
+    assert fresh.git("status", "--porcelain", "--ignored", "results", "reports").count("??") == 2
+
+
+@pytest.mark.parametrize(("kind", "folder"), [("virtualenv", "suites"), ("existing", "benchmarks")])
+def test_an_asv_project_keeps_its_settings_benchmarks_and_history(fresh, kind, folder):
+    settings = (
+        '// {ours}\n{\n  "version": 1, // keep\n  "repo": ".", "branches": ["main"],\n'
+        f'  "environment_type": "{kind}"\n}}\n'
+    )
+    fresh.write("asv.conf.json", settings).write("benchmarks/__init__.py", "")
+    commit = fresh.write("benchmarks/theirs.py", "def track_answer(): return 42").commit()
+    run = ("run", "--python=same", "--set-commit-hash", commit, "-b", "track")
+    assert [fresh.asv("machine", "--yes").status, fresh.asv(*run).status] == [0, 0]
+    before = contents(fresh)
+
+    assert fresh.adbench("init").status == 0
+    text = (fresh.root / "asv.conf.json").read_text()
+    assert (
+        "".join(line for line in text.splitlines(keepends=True) if '"adbench"' not in line)
+        == settings
+    )
+    assert [path.name for path, data in before.items() if path.read_bytes() != data] == [
+        "asv.conf.json"
+    ]
+    assert (fresh.root / folder / "example.py").exists()
+    assert "example/cpu" in fresh.adbench("list").out
+    assert fresh.asv(*run).status == 0
+    assert fresh.json("report").rows["theirs.track_answer"]["current"] == 42
+
+
+def test_init_ci_writes_the_workflows_that_this_repository_uses(fresh):
+    fresh.adbench("init", "--ci")
+    written = {path.name: path.read_text() for path in fresh.root.glob(".github/workflows/*")}
+    assert written == {
+        path.name: path.read_text() for path in ROOT.glob(".github/workflows/adbench-*")
+    }
+
+
+@pytest.mark.skipif(not shutil.which("actionlint"), reason="actionlint is not on the PATH")
+def test_the_workflows_pass_actionlint(fresh):
+    fresh.adbench("init", "--ci")
+    for root in (ROOT, fresh.root):
+        done = subprocess.run(["actionlint"], cwd=root, capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
