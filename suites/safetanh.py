@@ -13,6 +13,7 @@ from adbench import Custom, Input, Suite, Workload
 LIMIT = 1 - 1e-6
 
 SOURCE = """
+#include <ATen/TensorOperators.h>
 #include <torch/csrc/autograd/custom_function.h>
 #include <torch/library.h>
 

@@ -78,7 +78,7 @@ def test_sorting_is_by_value_and_not_by_text(page):
 def test_every_kind_of_plot_is_there(page):
     titles = page.locator("section:has(svg) > h2").all_inner_texts()
     assert titles == [
-        "Ratios",
+        "Ratios, with 95% intervals and the threshold",
         "Samples of the changed rows",
         "Backends, relative to the fastest",
         "Time against size",

@@ -173,3 +173,17 @@ def test_another_environment_needs_no_adbench_and_its_versions_are_shown(layers,
         len(result.rows),
         "The jax cases are left out: jax is not installed." in result.err,
     ) == (1, True)
+
+
+def test_each_side_builds_torch_extensions_in_a_folder_of_its_own(project):
+    library = """
+    import os, pathlib
+    built = pathlib.Path(os.environ["TORCH_EXTENSIONS_DIR"], "extension")
+    built.parent.mkdir(parents=True, exist_ok=True)
+    built.exists() or built.write_text("1")
+    def model(x): return x + int(built.read_text())
+    """
+    project.write("mylib.py", library).write("suites/mine.py", torch_suite("model")).commit()
+    assert project.json("run").status == 0
+    result = project.edit("mylib.py", '"1"', '"2"').json("compare")
+    assert result.rows[eager("model")]["answer"] == "differs"

@@ -88,7 +88,7 @@ def measure(space: Workspace, base: Version, head: Version, plan: Plan, store: S
             "run `nvidia-smi -c DEFAULT`, or use --device cpu or `adbench run`"
         )
     environments = base.python != head.python
-    contents = [space.digest(base), space.digest(head), chosen.key]
+    contents = [sides[0].tree.digest, sides[1].tree.digest, chosen.key]
     blank = Comparison(
         id=new_id(),
         base=base.blank_run(),
@@ -172,7 +172,7 @@ def _notes(measured: Comparison, shared: set[str]) -> tuple[str, ...]:
     notes = []
     if shared and not measured.environments:
         notes.append(
-            f"Both sides share the definition of {', '.join(sorted(shared))}, since it lives in the "
+            f"Both sides share the definition of {', '.join(sorted(shared))}, since it is in the "
             "suites or outside the project. Only changes to project code that it calls can be seen."
         )
     if unreached := sum(f.reason == pairing.NOT_REACHED for f in measured.head.figures.values()):

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from adbench.results.model import Figure, Run
 
 ALPHA = 0.05
+_EACH_MATTERS = ("syncs", "host_tensors", "graph_breaks")  # however many there were before
 POWER = 0.8416  # the normal quantile for a four in five chance of seeing a change
 
 
@@ -73,12 +74,12 @@ def obstacle(previous: Figure | None, current: Figure | None) -> tuple[str, str]
         return "skipped" if current.status == "skipped" else "failed", current.why_unusable
     if previous is None:
         return "new", "no previous figure"
+    if previous.version and current.version and previous.version != current.version:
+        return "incomparable", "the workload or the timing method changed"
     if not previous.usable:
         return "new", f"no previous figure: {previous.why_unusable}"
     if (previous.unit, previous.higher_is_better) != (current.unit, current.higher_is_better):
         return "incomparable", f"the unit or its direction changed (it was {previous.unit})"
-    if previous.version and current.version and previous.version != current.version:
-        return "incomparable", "the workload or the timing method changed"
     return None
 
 
@@ -118,7 +119,7 @@ def _judge(
             return replace(row, verdict="same")
         if previous.exact and current.exact:
             return replace(row, verdict=moved)
-        return replace(row, reason="these figures have no spread to judge the change by")
+        return replace(row, reason="the figures have no spread")
     if estimate.margin == math.inf:
         return replace(row, reason="too little evidence for an interval")
     row = replace(
@@ -138,8 +139,7 @@ def _metric(
     if not (estimate or current.exact or obstacle(previous, current)):
         assert previous
         estimate = Estimate(log_ratio(previous, current))  # one cold compile proves nothing
-    counted = current.unit == "count"  # one more sync matters, however many there were
-    found = _judge(name, previous, current, estimate, 0 if counted else threshold)
+    found = _judge(name, previous, current, estimate, 0 if name in _EACH_MATTERS else threshold)
     if current.derived and found.ratio is not None:
         return replace(found, reason="follows from the time, which has the verdict")
     if found.verdict == "slower" and previous and current.sites:

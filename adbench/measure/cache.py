@@ -1,6 +1,7 @@
 """The cache folder: compiled code, built commits, and the checkouts of commands in progress."""
 
 import fcntl
+import hashlib
 import os
 import shutil
 import tempfile
@@ -14,7 +15,6 @@ from adbench.files import explained
 _COMPILERS = {
     "TORCHINDUCTOR_CACHE_DIR": "inductor",
     "JAX_COMPILATION_CACHE_DIR": "jax",
-    "TORCH_EXTENSIONS_DIR": "extensions",
 }
 
 
@@ -27,11 +27,20 @@ def compile_variables(folder: Path) -> dict[str, str]:
     return {variable: str(folder / name) for variable, name in _COMPILERS.items()}
 
 
+def extension_variables(folder: Path, side: str) -> dict[str, str]:
+    """torch files an extension under its name alone, so two sides would load the same one."""
+    name = hashlib.sha256(side.encode()).hexdigest()[:16]
+    return {"TORCH_EXTENSIONS_DIR": str(folder / "builds" / f"extensions-{name}")}
+
+
 @contextmanager
 def scratch(limit_gb: float) -> Iterator[Path]:
     """A folder for one command. Those of killed commands are removed, and the cache is trimmed."""
     with explained(root()):
         (root() / "scratch").mkdir(parents=True, exist_ok=True)
+    with suppress(BlockingIOError), _held(root(), fcntl.LOCK_EX | fcntl.LOCK_NB):
+        for baton in root().glob("builds/extensions-*/*/lock"):  # torch would wait on it for ever
+            baton.unlink()
     # Each command holds its folder's lock, and a share of the cache's, until it ends or dies.
     with _held(root(), fcntl.LOCK_SH):
         with _held(root() / "scratch", fcntl.LOCK_EX):

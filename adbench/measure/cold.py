@@ -26,6 +26,7 @@ def first_result(side: Side, entry: Entry, scratch: Path, deadline: float = math
     ):
         # Inductor keeps its precompiled headers in the temporary folder.
         variables = cache.compile_variables(Path(folder)) | {"TMPDIR": folder}
+        variables |= cache.extension_variables(Path(folder), "")
         with Worker(
             side, entry.device, lease.timing, deadline=deadline, variables=variables
         ) as worker:

@@ -204,6 +204,7 @@ def _variables(side: Side, device: str) -> dict[str, str]:
         "KINETO_LOG_LEVEL": "5",
     }
     fixed = {
+        **cache.extension_variables(cache.root(), side.tree.digest + side.python),
         **dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"], count),
         "VECLIB_MAXIMUM_THREADS": count,
         "PJRT_NPROC": count,  # the only cap that XLA obeys

@@ -12,6 +12,7 @@ class Tree:
     origin: str = ""  # the user's working tree, from which nothing may be imported
     paths: list[str] = field(default_factory=list)  # go first on sys.path
     packages: list[str] = field(default_factory=list)  # top-level names that belong to the project
+    digest: str = ""  # identifies the contents
     is_adbench: bool = False
     broken: str = ""  # why this version could not be checked out or built
 

@@ -36,7 +36,7 @@ class Version:
 class Workspace:
     def __init__(self, config: Config, repo: Repo, scratch: Path) -> None:
         self.config, self.repo, self.scratch = config, repo, scratch
-        self._made: dict[Version, tuple[Tree, str]] = {}
+        self._made: dict[Version, Tree] = {}
 
     def side(self, version: Version, suites: Path | None = None) -> Side:
         """With the working tree's suites, unless others are given."""
@@ -45,28 +45,24 @@ class Workspace:
             side,
             python=version.python,
             suites=str(suites or side.suites),
-            tree=self._make(version)[0],
+            tree=self.tree(version),
         )
-
-    def digest(self, version: Version) -> str:
-        """Identifies the version's contents."""
-        return self._make(version)[1]
 
     def suites_of(self, version: Version) -> Path | None:
         """The version's own suites, if it has any."""
         suites = self.config.suites.resolve()
         if self.repo.root not in suites.parents:
             return suites
-        copy = Path(self._make(version)[0].root) / suites.relative_to(self.repo.root)
+        copy = Path(self.tree(version).root) / suites.relative_to(self.repo.root)
         return copy if any(copy.rglob("*.py")) else None
 
-    def _make(self, version: Version) -> tuple[Tree, str]:
+    def tree(self, version: Version) -> Tree:
         if version not in self._made:
             with explained(self.scratch):
                 self._made[version] = self._check_out(version)
         return self._made[version]
 
-    def _check_out(self, version: Version) -> tuple[Tree, str]:
+    def _check_out(self, version: Version) -> Tree:
         config, root = self.config, self.scratch / f"{len(self._made):03}"
         if version.dirty:
             digest = checkout.snapshot(self.repo, root, config.outputs)
@@ -74,7 +70,7 @@ class Workspace:
             digest = version.commit.hash
             checkout.export(self.repo.root, digest, root)
         if not (config.build_command or config.install_command):
-            return _tree(config, self.repo, root), digest
+            return _tree(config, self.repo, root, digest)
 
         from filelock import FileLock
 
@@ -91,10 +87,10 @@ class Workspace:
                 try:
                     build.build(config, folder, version.commit.hash, version.python)
                 except build.BuildFailed as failure:
-                    tree = _tree(config, self.repo, folder / "checkout")
-                    return replace(tree, broken=f"the build failed: {failure}"), digest
+                    tree = _tree(config, self.repo, folder / "checkout", digest)
+                    return replace(tree, broken=f"the build failed: {failure}")
             (folder / "done").touch()  # also marks the build as recently used
-        return _tree(config, self.repo, folder / "checkout", build.site_packages(folder)), digest
+        return _tree(config, self.repo, folder / "checkout", digest, build.site_packages(folder))
 
 
 @contextmanager
@@ -116,7 +112,9 @@ def in_place(config: Config, repo: Repo) -> Side:
     )
 
 
-def _tree(config: Config, repo: Repo, root: Path, installed: Path | None = None) -> Tree:
+def _tree(
+    config: Config, repo: Repo, root: Path, digest: str = "", installed: Path | None = None
+) -> Tree:
     paths = _import_paths(root / config.repo_subdir)
     if installed and any(installed.iterdir()):
         paths = [installed, *paths]
@@ -129,6 +127,7 @@ def _tree(config: Config, repo: Repo, root: Path, installed: Path | None = None)
         origin=str(repo.root),
         paths=list(map(str, paths)),
         packages=sorted(packages),
+        digest=digest,
         is_adbench=(repo.root / "adbench" / "backends" / "entry.py").is_file(),
     )
 

@@ -65,10 +65,12 @@ def method(evidence: Evidence) -> str:
         which = (
             f"{counted(len(judged) - paired, 'row')} unpaired" if evidence.commands else "Unpaired"
         )
-        parts.append(
-            f"{which}: the runs were made at different times, so intervals allow for drift, taken "
-            f"from this machine's history or else assumed to be {unpaired.ASSUMED_DRIFT:.0%}."
-        )
+        parts.append(f"{which}: the runs were made at different times.")
+        if any(change.low for change in judged):
+            parts.append(
+                "Intervals allow for the drift between runs, taken from this machine's history or "
+                f"else assumed to be {unpaired.ASSUMED_DRIFT:.0%}."
+            )
     if sizes := [change.detectable for change in judged if change.detectable is not None]:
         typical, worst = map(numbers.percent, (statistics.median(sizes), max(sizes)))
         noisiest = f" in a typical row, and of {worst} in the noisiest" if worst != typical else ""

@@ -57,7 +57,7 @@ def galleries(report: Report) -> dict[str, list[Plot]]:
     logging.getLogger("matplotlib").setLevel(logging.ERROR)
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings(action="ignore"):
         found = {
-            "Ratios" + _of(len(largest), len(judged)): [
+            "Ratios, with 95% intervals and the threshold" + _of(len(largest), len(judged)): [
                 _ratios(largest[start : start + _ROWS_A_PLOT], largest)
                 for start in range(0, len(largest), _ROWS_A_PLOT)
             ],
@@ -99,8 +99,14 @@ def _ratios(rows: Sequence[Row], everything: Sequence[Row]) -> Plot:
     axes.set(xscale="log", ylim=(len(rows) - 0.3, -0.5), yticks=[])
     axes.set_xlim(max(min(*ends, 0.92) / 1.03, 1e-9), min(max(*ends, 1.08) * 1.03, 1e9))
     axes.spines.left.set_visible(False)
-    _ticks(axes.xaxis, lambda value: f"{value:.3g}x")
-    return "Current over previous, with 95% intervals. The band is the threshold.", _svg(axes)
+    low, high = axes.get_xlim()
+    spacing = (high / low) ** 0.22
+    axes.set_xticks(
+        [x for power in range(-4, 5) if low <= (x := float(f"{spacing**power:.3g}")) <= high]
+    )
+    axes.xaxis.set_minor_locator(ticker.NullLocator())
+    axes.xaxis.set_major_formatter(lambda value, _: f"{value:.3g}x")
+    return "", _svg(axes)
 
 
 def _samples(row: Row) -> Plot:
