@@ -227,6 +227,7 @@ def test_a_file_as_people_save_it_gives_the_same_result(saved):
         (b'{"some": "thing"}', "no format that adbench knows"),
         (b"[" * 200_000, "nested too deeply"),
         (b'[{"name": "a", "value": "1,234"}]', "'1,234' is not a plain number"),
+        (b'[{"Julia": "1"}, [["TrialRatio", {}]]]', "holds a 'TrialRatio'"),
         (b'[{"value": 1}]', "lacks 'name'"),
         (b'window.BENCHMARK_DATA = __import__("os").mkdir("run")', "is not JSON"),
         (json.dumps(ASV_2 | {"version": 3}).encode(), "format 3"),
@@ -244,6 +245,11 @@ def test_a_huge_file_is_refused_unread():
     with open("huge.json", "wb") as file:
         file.truncate(text.MOST_BYTES + 1)
     assert adbench("report", "huge.json").refused("huge.json is over 256 MB")
+
+
+def test_a_value_that_is_a_word_costs_only_its_row():
+    entries = [{"name": "a", "unit": "s", "value": "n/a"}, {"name": "b", "unit": "s", "value": 1}]
+    assert figures(entries) == {"a": "failed", "b": (1, "seconds")}
 
 
 def test_a_name_with_two_figures_gets_no_verdict():

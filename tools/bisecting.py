@@ -24,9 +24,8 @@ def main() -> None:
         command = [*ADBENCH, "bisect", good, "HEAD", "-k", CASE]
         answer = subprocess.run(command, cwd=repo, stdout=subprocess.PIPE, text=True).stdout
     found = f"First slow commit: {commits[position - 1]}" in answer
-    print(
-        f"{answer}Planted in commit {position}: {'found' if found else 'MISSED'}, in {time.monotonic() - started:.0f} s"
-    )
+    outcome, seconds = "found" if found else "MISSED", time.monotonic() - started
+    print(f"{answer}Planted in commit {position}: {outcome}, in {seconds:.0f} s")
     sys.exit(not found)
 
 

@@ -78,9 +78,8 @@ def main() -> None:
             for i in range(times)
         ]
     faults = [fault for _, found in results for fault in found]
-    print(
-        f"{sum(hit for hit, _ in results)} of {times} killed before their end; faults: {faults or 'none'}"
-    )
+    hits = sum(hit for hit, _ in results)
+    print(f"{hits} of {times} killed before their end; faults: {faults or 'none'}")
     sys.exit(bool(faults))
 
 

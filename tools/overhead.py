@@ -87,9 +87,8 @@ def main() -> None:
         ratio, seconds = map(statistics.median, zip(*pairs, strict=True))
         close = abs(ratio - 1) <= 0.05 or abs(ratio - 1) * seconds <= 0.5e-6
         within += close
-        print(
-            f"{name:62} {seconds * 1e6:9.1f} us by hand  {ratio - 1:+6.1%}{'' if close else '  MISSED'}"
-        )
+        flag = "" if close else "  MISSED"
+        print(f"{name:62} {seconds * 1e6:9.1f} us by hand  {ratio - 1:+6.1%}{flag}")
     print(f"{within} of {len(found)} within 5% or 0.5 us")
 
 

@@ -58,11 +58,8 @@ def main() -> None:
                     started = time.monotonic()
                     text = subprocess.check_output([*report, form], cwd=folder)
                     times.append(time.monotonic() - started)
-                size = len(text) / 1e6
-                print(
-                    f"{cases:5} cases {commits:5} commits {form:9}{sorted(times)[1]:6.2f} s {size:6.2f} MB",
-                    flush=True,
-                )
+                size, median = len(text) / 1e6, sorted(times)[1]
+                print(f"{cases:5} cases {commits:5} commits {form:9}{median:6.2f} s {size:6.2f} MB")
 
 
 if __name__ == "__main__":

@@ -31,6 +31,8 @@ def _figure(entry: Any, tool: str) -> Figure:
     try:
         value = text.number(entry["value"])
     except ValueError as cause:
+        if not re.search(r"\d", str(entry["value"])):  # such as "n/a"
+            return Figure(status="failed", reason=f"its value is {entry['value']!r}")
         raise ValueError(f"in {entry['name']!r}, {cause}") from None
     unit, error = str(entry.get("unit") or "").strip(), None
     # Tools differ in what a range is. It is taken for a standard error, the cautious reading.

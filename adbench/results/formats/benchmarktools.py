@@ -46,3 +46,5 @@ def _figures(item: Any, path: list[str]) -> Iterator[tuple[str, Figure]]:
         }
         figure = units.normalised(value, "ns", samples=times)
         yield "/".join(path) or "benchmark", replace(figure, metrics=metrics)
+    elif kind != "Parameters":
+        raise ValueError(f"it holds a {kind!r}, not one of {', '.join(_KINDS)}")
