@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4
 
 .PHONY: bench test test-slow lint install
 
@@ -7,10 +8,10 @@ bench: install
 	$(BIN)/adbench compare --matrix smoke
 
 test: install
-	$(BIN)/pytest -m "not slow" $(PYTEST_FLAGS)
+	$(PYTEST) -m "not slow" $(PYTEST_FLAGS)
 
 test-slow: install
-	$(BIN)/pytest -m slow $(PYTEST_FLAGS)
+	$(PYTEST) -m slow $(PYTEST_FLAGS)
 
 lint: install
 	$(BIN)/ruff check .

@@ -13,6 +13,7 @@ from adbench.errors import UserError
 _DEEPEN = "this is a shallow clone: run `git fetch --unshallow` (in Actions, set fetch-depth: 0)"
 # Set inside git hooks, where they would point every command at the hook's own index.
 _HOOK_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_PREFIX")
+_CODE = (".py", ".pyx", ".so", ".c", ".cc", ".cpp", ".cu", ".h", ".hpp", ".rs", ".toml")
 
 
 class GitError(UserError):
@@ -110,9 +111,26 @@ class Repo:
         return [Commit(hash_, int(date) * 1000, _readable(text)) for hash_, date, text in fields]
 
     def is_dirty(self, ignoring: Iterable[Path] = ()) -> bool:
-        return bool(self._run("status", "--porcelain", "-unormal", *self.pathspec(ignoring)))
+        """Stray output, such as that of `adbench compare > log.txt`, is no change."""
+        if self._run("status", "--porcelain", "-uno", *self._pathspec(ignoring)):
+            return True
+        return any(map(self.is_code, self.untracked(ignoring)))
 
-    def pathspec(self, ignoring: Iterable[Path]) -> list[str]:
+    def tracked(self, ignoring: Iterable[Path] = ()) -> list[str]:
+        return self._run("ls-files", "-z", *self._pathspec(ignoring)).split("\0")[:-1]
+
+    def untracked(self, ignoring: Iterable[Path] = ()) -> list[str]:
+        """Less what git ignores, and any virtual environment that it does not."""
+        listing = self._run("ls-files", "-oz", "--exclude-standard", *self._pathspec(ignoring))
+        names = listing.split("\0")[:-1]
+        venvs = tuple(n.removesuffix("pyvenv.cfg") for n in names if n.endswith("/pyvenv.cfg"))
+        return [name for name in names if not name.startswith(venvs)]
+
+    def is_code(self, name: str) -> bool:
+        path = self.root / name
+        return path.suffix in _CODE or (path.parent / "__init__.py").exists()
+
+    def _pathspec(self, ignoring: Iterable[Path]) -> list[str]:
         inside = [path for path in map(Path.resolve, ignoring) if self.root in path.parents]
         left_out = [f":(exclude,literal){path.relative_to(self.root)}" for path in inside]
         return ["--", ".", ":(exclude,glob)**/__pycache__/**", *left_out]

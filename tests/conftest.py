@@ -2,11 +2,14 @@ import gc
 import os
 
 import pytest
-from support import Project
 
 # Cases prepared inside the test process are held to one thread, as in a worker.
-os.environ.update(OMP_NUM_THREADS="1", MKL_NUM_THREADS="1", PJRT_NPROC="1")
+os.environ.update(
+    OMP_NUM_THREADS="1", MKL_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", PJRT_NPROC="1"
+)
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+from support import Project  # after those, since it imports NumPy
 
 
 @pytest.fixture(autouse=True)

@@ -1,6 +1,7 @@
 """`adbench compare` and `adbench run`, with real git and real workers."""
 
 import json
+import re
 import shlex
 
 import pytest
@@ -189,3 +190,18 @@ def test_syncs_memory_and_answers_are_tracked_across_commits(project):
     assert f"Memory rose from 262 kB to 524 kB, in {eager('hungry')}" in findings
     assert [row["answer"] for row in result.rows.values()] == ["same", "same", "differs"]
     assert json.loads((project.root / "reports" / "report.json").read_text())["warnings"] == []
+
+
+def test_stray_output_is_no_change_but_a_new_module_is(layers):
+    layers.commit()
+    layers.write("log.txt", "").write("venv/pyvenv.cfg", "").write("venv/lib/module.py", "")
+    assert layers.json("compare", "-k", SMALL).report["previous"]["commits_back"] == 1
+    layers.write("adbench/backends/new.py", "")
+    assert layers.json("compare", "-k", SMALL).report["current"]["dirty"]
+
+
+def test_a_terminal_gets_a_bar_with_the_time_left(layers, monkeypatch):
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    monkeypatch.setenv("TERM", "xterm")
+    messages = layers.adbench("run", *FORWARD, "--format", "csv").err
+    assert re.search("\u2501.* 50%, about 0:\\d\\d left", messages)

@@ -13,28 +13,24 @@ from adbench.measure import cache
 FORWARD = ("-k", "forward")
 
 
-@pytest.mark.parametrize("command", ["run", "compare"])
+@pytest.mark.parametrize("command", ["run", pytest.param("compare", marks=pytest.mark.slow)])
 @pytest.mark.parametrize(
     ("statement", "reason"),
     [
         ("raise ValueError('no good')", "ValueError: no good (at adbench/backends/numpy_steps.py:"),
         ("__import__('ctypes').string_at(0)", "crashed (SIGSEGV)"),
+        ("raise SystemExit('enough')", "SystemExit: enough"),
         ("__import__('os')._exit(7)", "exited with status 7"),
-        ("__import__('time').sleep(3600)", "timed out after 5 s"),
+        ("__import__('time').sleep(3600)", "timed out after 10 s"),
         (
             "hoard = [b'x' * 2**20 for _ in range(600)]; __import__('time').sleep(60)",
             "out of memory",
         ),
-        ("while True: print('x' * 9999)", "timed out after 5 s"),
+        ("while True: print('x' * 9999)", "timed out after 10 s"),
     ],
 )
 def test_a_bad_case_is_one_failed_row_and_the_rest_still_run(layers, command, statement, reason):
-    if command == "compare" and "timed out" in reason:
-        statement, reason = (
-            "raise SystemExit('enough')",
-            "SystemExit: enough",
-        )  # the wait is the same
-    layers.configure({"timeout": 5 if "timed out" in reason else 60, "memory_gb": 0.4}).plant(
+    layers.configure({"timeout": 10 if "timed out" in reason else 60, "memory_gb": 0.4}).plant(
         statement
     ).commit()
     result = layers.json(command, *FORWARD)

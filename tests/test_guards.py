@@ -1,5 +1,6 @@
 """Each guard, with its fault planted."""
 
+import sys
 from dataclasses import replace
 
 import inprocess
@@ -195,7 +196,8 @@ def test_a_cpu_result_labelled_cuda():
         sanity.check_values(replace(case, device="cuda"), prepare(case).answer())
 
 
-@pytest.mark.parametrize("backend", ["torch.eager", "jax.jit"])
+@pytest.mark.skipif(sys.platform != "linux", reason="thread pools are seen through /proc")
+@pytest.mark.parametrize("backend", ["torch.eager", "jax.jit", "numpy"])
 def test_one_thread_labelled_four(backend):
     worker, entry = inprocess.bench(DENSE, backend, "forward", "cpu4")
     with pytest.raises(CheckFailed, match="on 1 threads, in a case labelled 4"):

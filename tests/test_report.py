@@ -12,7 +12,7 @@ from support import adbench, case, comparison_of, run_of, timed
 from adbench.config import Thresholds
 from adbench.report import evidence, numbers
 from adbench.report.build import build
-from adbench.report.render import markdown, render
+from adbench.report.render import FORMATS, markdown, render
 from adbench.results.model import Figure
 
 HOSTILE = [
@@ -218,3 +218,31 @@ def test_json_has_the_promised_fields():
 )
 def test_figures_have_three_significant_digits(value, unit, text):
     assert numbers.quantity(value, unit) == text
+
+
+def test_a_rise_in_graph_breaks_is_reported():
+    def run(breaks):
+        metrics = {"graph_breaks": Figure(breaks, "count", exact=True)}
+        return run_of("a", {"x": timed(1, metrics=metrics)})
+
+    report = build(evidence.from_runs(run(40), run(41), Thresholds()))
+    assert (report.findings, report.rows[0].note) == (
+        ["1 new graph break, in x."],
+        "41 graph breaks",
+    )
+
+
+@pytest.mark.parametrize("extreme", [5e-324, 1e-300, 1e300, 1.7e308])
+def test_absurd_figures_do_not_break_the_page(extreme):
+    def run(first):
+        sizes = {2: first, 3: 1.0}
+        figures = {
+            case(f"Dense({n} => {n})", backend): Figure(value, samples=(value, 1.0, value))
+            for n, seconds in sizes.items()
+            for backend, value in [("torch.eager", seconds), ("jax.jit", 1.0)]
+        }
+        return run_of("a", figures)
+
+    found = evidence.from_runs(run(1.0), run(extreme), Thresholds())
+    report = build(replace(found, history=lambda: [run(1.0)] * 4 + [run(extreme)] * 4))
+    assert all(render(report, form) for form in FORMATS)

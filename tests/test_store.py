@@ -15,6 +15,7 @@ from adbench.git import Repo
 from adbench.report.sources import Sources
 from adbench.report.trends import trends
 from adbench.results import details
+from adbench.results.archive import Archive
 from adbench.results.model import Figure
 from adbench.results.store import Store
 
@@ -137,6 +138,15 @@ def test_a_comparison_outlives_later_runs_and_comparisons(project, store, commit
     assert project.json("report").verdicts == {X: "slower"}
 
 
+def test_cases_that_only_a_run_measured_appear_beside_the_paired_ones(project, store, commits):
+    comparison = comparison_of({X: 1}, *commits[2:])
+    store.save_comparison(comparison)
+    store.export(comparison)
+    store.save_run(run_of(commits[3], {Y: timed(1, benchmark="s.S.time_other")}))
+    rows = project.json("report").rows.values()
+    assert [(row["verdict"], row["paired"]) for row in rows] == [("same", True), ("new", False)]
+
+
 def test_a_missing_shard_is_never_green(project, store, commits):
     def shard(index):
         return comparison_of({case(str(index)): 1}, *commits[2:], shard=(index, 3), selection="s")
@@ -167,7 +177,7 @@ def test_other_hardware_under_one_name_is_no_step_in_the_history(project, store)
         store.save_run(
             run_of(project.commit(), {X: timed(seconds)}, machine={"machine": "box", "cpu": cpu})
         )
-    (trend,) = trends(Sources(store, Repo(project.root), Thresholds()).find())
+    (trend,) = trends(Sources(Archive(store, Repo(project.root)), Thresholds()).find())
     assert (trend.values, len(trend.levels)) == ((2,) * 6, 1)
 
 

@@ -9,7 +9,7 @@ import json
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, replace
 from functools import cache
 from typing import Any
@@ -96,8 +96,7 @@ class _Session:
         assert self._worker
         if self._samples:
             figure = figures.measured(entry, self.side, self._prepared, self._samples, self._number)
-            with suppress(Failure):
-                figure = single.finish(self._worker, entry, figure, single.Peaks())
+            figure = single.finish(self._worker, entry, figure, single.Peaks())
             handover.post(entry.name, replace(figure, samples=()))
 
 

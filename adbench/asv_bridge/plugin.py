@@ -22,7 +22,7 @@ from adbench.asv_bridge import handover
 from adbench.asv_bridge.recording import RecordingResults
 from adbench.errors import UserError
 from adbench.git import Repo
-from adbench.measure.selection import Selection, choose
+from adbench.measure.selection import NoCases, Selection, choose
 from adbench.measure.side import Side
 from adbench.measure.workspace import Version, Workspace, in_place, workspace
 
@@ -102,6 +102,8 @@ class CurrentEnvironment(Environment):
         selection = Selection(matrix=handover.matrix())
         try:
             chosen = choose(side, selection)
+        except NoCases:  # the project may have plain asv benchmarks alone
+            return "[]"
         except UserError:
             chosen = choose(in_place(self._config, self._workspace.repo), selection)
         RecordingResults.declared = frozenset(chosen.declared)

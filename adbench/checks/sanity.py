@@ -1,5 +1,6 @@
 """The cheap checks that every measured case gets: finite values, device, dtype and threads."""
 
+import ctypes
 import sys
 from collections.abc import Mapping
 from pathlib import Path
@@ -43,8 +44,8 @@ def threads(framework: str) -> int | None:
     """The size of the framework's thread pool, where that can be seen."""
     if framework == "torch":
         return sys.modules["torch"].get_num_threads()
-    if framework != "jax":
-        return None
+    if framework == "numpy":
+        return _openblas_threads()
     count = 0
     for thread in Path("/proc/self/task").glob("*/comm"):
         try:
@@ -52,3 +53,11 @@ def threads(framework: str) -> int | None:
         except OSError:  # the thread has ended
             continue
     return count or None
+
+
+def _openblas_threads() -> int | None:
+    """Of the OpenBLAS inside NumPy's own wheels."""
+    for path in Path(np.__file__).parent.with_name("numpy.libs").glob("*openblas*"):
+        if ask := getattr(ctypes.CDLL(str(path)), "scipy_openblas_get_num_threads64_", None):
+            return ask()
+    return None

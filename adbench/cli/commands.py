@@ -1,6 +1,5 @@
 """The commands and their arguments."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -68,7 +67,7 @@ def compare(settings: config.Config, selection: Any, output: Any, **given: Any) 
 
     plan = Plan(
         selection,
-        _thresholds(settings, given["threshold"]),
+        settings.thresholds.with_default(given["threshold"]),
         deadline(given["budget"]),
         given["resume"],
         given["cold_pairs"] or int(given["cold"]),
@@ -130,7 +129,7 @@ def bisect(
     from adbench.commands.bisect import bisect
     from adbench.commands.compare import Plan
 
-    return bisect(settings, good, bad, Plan(selection, _thresholds(settings, threshold)))
+    return bisect(settings, good, bad, Plan(selection, settings.thresholds.with_default(threshold)))
 
 
 @adbench.command()
@@ -143,7 +142,3 @@ def cache(clear: bool) -> None:
     if clear:
         cache.clear()
     print(f"{cache.root()}: {quantity(cache.size(), 'bytes')}")
-
-
-def _thresholds(settings: config.Config, threshold: float | None) -> config.Thresholds:
-    return replace(settings.thresholds, default=threshold or settings.thresholds.default)

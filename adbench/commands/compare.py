@@ -21,6 +21,7 @@ from adbench.measure.workspace import Version, Workspace, workspace
 from adbench.report import evidence
 from adbench.report.numbers import counted
 from adbench.report.sources import Sources
+from adbench.results.archive import Archive
 from adbench.results.model import Comparison, new_id
 from adbench.results.store import Store
 
@@ -44,7 +45,8 @@ class Interrupted(KeyboardInterrupt):
 
 
 def deadline(budget: float | None) -> float:
-    return time.monotonic() + budget if budget else math.inf
+    """A few seconds are kept back for writing the report."""
+    return time.monotonic() + budget - min(5, budget / 10) if budget else math.inf
 
 
 def compare(
@@ -67,7 +69,7 @@ def compare(
         except Interrupted as stop:
             measured, interrupted = stop.partial, True
             console.say("Interrupted. What was measured is saved: add --resume to carry on.")
-    found = Sources(store, space.repo, config.thresholds).with_history(
+    found = Sources(Archive(store, space.repo), config.thresholds).with_history(
         evidence.from_comparisons([measured])
     )
     status = present(found, config, output, measured=True)
@@ -87,12 +89,14 @@ def measure(space: Workspace, base: Version, head: Version, plan: Plan, store: S
             "the GPU is in exclusive mode, so two workers cannot share it: "
             "run `nvidia-smi -c DEFAULT`, or use --device cpu or `adbench run`"
         )
+    console.say(f"Comparing {head} with {base}: {counted(len(entries), 'case')}.")
+    declared = frozenset(chosen.declared)
     environments = base.python != head.python
     contents = [sides[0].tree.digest, sides[1].tree.digest, chosen.key]
     blank = Comparison(
         id=new_id(),
-        base=base.blank_run(),
-        head=head.blank_run(),
+        base=replace(base.blank_run(), declared=declared),
+        head=replace(head.blank_run(), declared=declared),
         thresholds=plan.thresholds,
         family=chosen.family,
         shard=plan.selection.shard,

@@ -15,7 +15,7 @@ from adbench.measure import build, single
 from adbench.measure.selection import Selection, choose
 from adbench.measure.workspace import Version, Workspace, workspace
 from adbench.report.summary import headline
-from adbench.results.model import Comparison, Run, new_id
+from adbench.results.model import Comparison, Run
 from adbench.results.store import Store
 
 ROLES = {
@@ -88,9 +88,7 @@ def _alone(
             entry.name: figure for entry, figure in single.measure(side, chosen.entries, advance)
         }
     current = replace(head.blank_run(), figures=figures)
-    measured = Comparison(
-        new_id(), Run(), current, shard=selection.shard, selection=prefix + chosen.key
-    )
+    measured = single.as_shard(current, selection, chosen, prefix)
     store.save_comparison(measured)
     return measured
 

@@ -9,6 +9,7 @@ from adbench.config import Config
 from adbench.errors import UserError
 from adbench.git import Repo
 from adbench.report.sources import Sources
+from adbench.results.archive import Archive
 from adbench.results.store import Store
 
 
@@ -31,6 +32,7 @@ def report(
     with suppress(UserError):
         repo = Repo.of(config)
     store = Store(results or config.results)
-    sources = Sources(store, repo, config.thresholds, threshold, machine, environment)
+    archive = Archive(store, repo, machine, environment, foreign=results is not None)
+    sources = Sources(archive, config.thresholds, threshold)
     dirty = bool(repo and not base and repo.is_dirty(config.outputs))
     return present(sources.find(base, head, dirty), config, output, measured=False)

@@ -11,7 +11,8 @@ from adbench.measure import single
 from adbench.measure.selection import Selection, choose
 from adbench.measure.workspace import Version, workspace
 from adbench.report.sources import Sources
-from adbench.results.model import Comparison, Figure, Run, new_id
+from adbench.results.archive import Archive
+from adbench.results.model import Figure
 from adbench.results.store import Store
 
 
@@ -57,13 +58,11 @@ def run(config: Config, selection: Selection, output: Output, resume: bool, cold
             interrupted = True
             console.say("Interrupted. What was measured is saved: add --resume to carry on.")
 
-    names = [entry.name for entry in chosen.entries]
-    current = replace(blank, figures={name: figures[name] for name in names if name in figures})
+    current = replace(blank, figures=figures).only(entry.name for entry in chosen.entries)
     if selection.shard != (1, 1) and not interrupted:
         # Hosts would overwrite each other's asv file, so each shard also leaves one of its own.
-        shard = Comparison(new_id(), Run(), current, shard=selection.shard, selection=chosen.key)
-        store.save_comparison(shard)
-    sources = Sources(store, space.repo, config.thresholds)
+        store.save_comparison(single.as_shard(current, selection, chosen))
+    sources = Sources(Archive(store, space.repo), config.thresholds)
     found = sources.against_ancestor(current)
     found = replace(found, changes=[change for change in found.changes if change.name in figures])
     status = present(found, config, output, measured=True)

@@ -4,7 +4,7 @@ import hashlib
 import os
 import shutil
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Sequence
 from pathlib import Path
 
 from adbench.errors import UserError
@@ -48,30 +48,29 @@ def _export_submodule(work_tree: Path, store: Path, commit: str, target: Path) -
         ) from None
 
 
-def snapshot(repo: Repo, target: Path, ignoring: Iterable[Path] = ()) -> str:
-    """The working tree as it is now, less ignored files. Returns a digest of its contents."""
+def snapshot(repo: Repo, target: Path, ignoring: Sequence[Path] = ()) -> str:
+    """The working tree as it is now, less ignored files. Returns a digest of its code."""
     digest = hashlib.sha256()
     target.mkdir(parents=True, exist_ok=True)
-    listing = git(repo.root, "ls-files", "-coz", "--exclude-standard", *repo.pathspec(ignoring))
-    environments = [
-        os.path.dirname(name) + "/" for name in listing.split("\0") if name.endswith("/pyvenv.cfg")
-    ]
-    for name in sorted(set(listing.split("\0")) - {""}):
-        source, copy = repo.root / name, target / name
-        if name.startswith(tuple(environments)) or not os.path.lexists(source):
-            continue
-        copy.parent.mkdir(parents=True, exist_ok=True)
-        digest.update(os.fsencode(name) + b"\0")
-        if source.is_symlink():
-            copy.symlink_to(source.readlink())
-            digest.update(os.fsencode(source.readlink()))
-        elif source.is_dir():
-            if (source / ".git").exists():
-                digest.update(snapshot(Repo(source), copy).encode())
-        elif source.stat().st_size > _LINKED_BYTES:
-            copy.symlink_to(source)
-            digest.update(str(source.stat().st_mtime_ns).encode())
-        elif source.is_file():
-            shutil.copy(source, copy)
-            digest.update(copy.read_bytes())
+    tracked = set(repo.tracked(ignoring))
+    for name in sorted({*tracked, *repo.untracked(ignoring)}):
+        if os.path.lexists(repo.root / name):
+            contents = _copy(repo.root / name, target / name)
+            if name in tracked or repo.is_code(name):
+                digest.update(os.fsencode(name) + b"\0" + contents)
     return digest.hexdigest()
+
+
+def _copy(source: Path, copy: Path) -> bytes:
+    """Returns something that changes when the contents do."""
+    copy.parent.mkdir(parents=True, exist_ok=True)
+    if source.is_symlink():
+        copy.symlink_to(source.readlink())
+        return os.fsencode(source.readlink())
+    if not source.is_file():
+        return snapshot(Repo(source), copy).encode() if (source / ".git").exists() else b""
+    if source.stat().st_size > _LINKED_BYTES:
+        copy.symlink_to(source)
+        return str(source.stat().st_mtime_ns).encode()
+    shutil.copy(source, copy)
+    return copy.read_bytes()

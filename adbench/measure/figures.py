@@ -38,7 +38,9 @@ def absent(entry: Entry, failure: Failure) -> Figure:
     )
 
 
-def metrics(entry: Entry, inspected: Mapping[str, Any]) -> dict[str, Figure]:
+def metrics(entry: Entry, inspected: Mapping[str, Any] | Failure) -> dict[str, Figure]:
+    if isinstance(inspected, Failure):  # the case keeps its time
+        inspected = {"unknown": dict.fromkeys(["memory", "stalls"], str(inspected))}
     found = {}
     for name in ("memory", "host_memory"):
         if name in inspected:

@@ -14,6 +14,10 @@ from adbench.measure.process import Failure, Worker
 from adbench.measure.side import Axes, Entry, Side
 
 
+class NoCases(UserError):
+    """The suites load, but declare nothing that fits."""
+
+
 @dataclass(frozen=True)
 class Selection:
     patterns: Sequence[str] = ()
@@ -60,7 +64,7 @@ def choose(side: Side, selection: Selection) -> Chosen:
     ]
     if not entries:
         fix = "add a Suite with workloads" if not found["declared"] else "try other flags"
-        raise UserError(f"the suites have no such case in the {selection.matrix} matrix: {fix}")
+        raise NoCases(f"the suites have no such case in the {selection.matrix} matrix: {fix}")
 
     wanted = set(names.select(selection.patterns, [entry.name for entry in entries]))
     entries = [entry for entry in entries if entry.name in wanted]

@@ -1,14 +1,15 @@
 """Measures one side on its own."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import asdict, replace
 
 from adbench.console import Advance
 from adbench.measure import cores, figures, timing
 from adbench.measure.process import Failure, Worker
-from adbench.measure.selection import by_process, cost
+from adbench.measure.selection import Chosen, Selection, by_process, cost
 from adbench.measure.side import Entry, Side
-from adbench.results.model import Figure
+from adbench.results.model import Comparison, Figure, Run, new_id
 
 FEWEST, MOST, SECONDS = 3, 20, 0.5
 """A case gets samples for so many seconds, but no fewer and no more than so many."""
@@ -40,6 +41,14 @@ def measure(
                 done += cost(entry)
 
 
+def as_shard(run: Run, selection: Selection, chosen: Chosen, label: str = "") -> Comparison:
+    """A lone run in the form that can be merged with other hosts': one with an empty base."""
+    whole = label + chosen.key
+    return Comparison(
+        new_id(), Run(), run, family=chosen.family, shard=selection.shard, selection=whole
+    )
+
+
 def sampled(worker: Worker, entry: Entry, prepared: dict[str, float]) -> Figure:
     number = calls_per_sample(prepared)
     samples: list[float] = []
@@ -57,14 +66,18 @@ class Peaks:
     def of(self, worker: Worker, entry: Entry) -> float | None:
         key = entry.framework, entry.device, entry.dtype
         if entry.flops and key not in self._known:
-            self._known[key] = worker.ask("peak", framework=key[0], device=key[1], dtype=key[2])
+            with suppress(Failure):
+                self._known[key] = worker.ask("peak", framework=key[0], device=key[1], dtype=key[2])
         return self._known.get(key)
 
 
 def finish(worker: Worker, entry: Entry, figure: Figure, peaks: Peaks) -> Figure:
     """Adds the figures that are measured apart from the timing."""
     assert figure.value
-    metrics = figures.metrics(entry, worker.ask("inspect"))
+    try:
+        metrics = figures.metrics(entry, worker.ask("inspect"))
+    except Failure as failure:
+        metrics = figures.metrics(entry, failure)
     return replace(
         figure, metrics=metrics | figures.rates(entry, figure.value, peaks.of(worker, entry))
     )

@@ -92,8 +92,6 @@ class Duel:
         for worker, reply, inspected in zip(
             self._workers, prepared, self._ask_both("inspect"), strict=True
         ):
-            if isinstance(inspected, Failure):
-                inspected = {"unknown": dict.fromkeys(["memory", "stalls"], str(inspected))}
             figure = figures.measured(entry, worker.side, reply, (), number)
             sides.append(replace(figure, metrics=figures.metrics(entry, inspected)))
         answer = None

@@ -28,6 +28,10 @@ class Version:
     dirty: bool = False
     python: str = sys.executable
 
+    def __str__(self) -> str:
+        python = "" if self.python == sys.executable else f" under {self.python}"
+        return ("the working tree" if self.dirty else self.commit.hash[:8]) + python
+
     def blank_run(self) -> Run:
         hash_, date, subject = self.commit
         return Run(hash_, self.dirty, date, subject, machine.describe(), machine.ENVIRONMENT)
@@ -80,7 +84,7 @@ class Workspace:
         folder.mkdir(parents=True, exist_ok=True)
         with FileLock(folder / "lock"):
             if not (folder / "done").exists():
-                say(f"Building {'the working tree' if version.dirty else digest[:8]}.")
+                say(f"Building {version}.")
                 for leftover in ("checkout", "env", "wheels"):
                     shutil.rmtree(folder / leftover, ignore_errors=True)
                 shutil.move(root, folder / "checkout")

@@ -36,8 +36,7 @@ def from_comparisons(comparisons: Sequence[Comparison], threshold: float | None 
     base, head, commands = dict[str, Figure](), {}, {}
     notes: dict[str, None] = {}
     for measured in sorted(comparisons, key=lambda measured: measured.id):
-        if threshold is not None:
-            measured = replace(measured, thresholds=replace(measured.thresholds, default=threshold))
+        measured = replace(measured, thresholds=measured.thresholds.with_default(threshold))
         for change in judge.comparison(measured):
             name = change.name
             if name not in changes or change.verdict != "skipped":
@@ -66,3 +65,19 @@ def missing_shards(comparisons: Sequence[Comparison]) -> list[str]:
         for index in range(1, min(count, 10_000) + 1)
         if (selection, index, count) not in seen
     ]
+
+
+def joined(first: Evidence, second: Evidence) -> Evidence:
+    """The first, with the second's rows after its own."""
+
+    def both(one: Run | None, other: Run | None) -> Run:
+        assert one and other
+        return replace(one, figures={**one.figures, **other.figures})
+
+    return replace(
+        first,
+        current=both(first.current, second.current),
+        previous=both(first.previous, second.previous),
+        changes=[*first.changes, *second.changes],
+        notes=[*first.notes, *second.notes],
+    )

@@ -39,7 +39,7 @@ def row(change: Change, evidence: Evidence, layout: str) -> Row:
         note=_note(change),
         paired=name in evidence.commands and evidence.previous is not None,
         command=f"{command} -k {shlex.quote(name)}" if command and reproducible else None,
-        samples=(before.samples, now.samples),
+        samples=(before.samples if before.usable else (), now.samples if now.usable else ()),
     )
 
 

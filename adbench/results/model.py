@@ -1,10 +1,9 @@
 """What was measured."""
 
-import math
 import os
 import time
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
@@ -12,6 +11,11 @@ from adbench.config import Thresholds
 
 HARDWARE = ("cpu", "gpu")
 _NOTHING: Mapping[str, Any] = MappingProxyType({})
+
+
+def plausible(value: float) -> bool:
+    """Positive, and so far inside a float's range that no ratio or plot can overflow."""
+    return 1e-30 < value < 1e30
 
 
 def _nothing() -> Any:
@@ -46,7 +50,7 @@ class Figure:
     def usable(self) -> bool:
         if self.status != "ok" or self.value is None:
             return False
-        return 0 < self.value < math.inf or (self.exact and self.value == 0)
+        return plausible(self.value) or (self.exact and self.value == 0)
 
     @property
     def why_unusable(self) -> str:
@@ -79,6 +83,9 @@ class Run:
                 found.setdefault(key, {})[value] = None
         recorded = {key: ", ".join(sorted(values)) for key, values in found.items()}
         return {k: v for k, v in self.machine.items() if k in (*HARDWARE, "python")} | recorded
+
+    def only(self, names: Iterable[str]) -> "Run":
+        return replace(self, figures={n: self.figures[n] for n in names if n in self.figures})
 
     def hardware_differs(self, other: "Run") -> bool:
         ours, theirs = self.context, other.context

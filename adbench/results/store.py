@@ -23,6 +23,10 @@ class Shelf(NamedTuple):
     machine: str
     environment: str
 
+    @classmethod
+    def of(cls, run: Run) -> "Shelf":
+        return cls(run.machine.get("machine", ""), run.environment)
+
 
 class Store:
     def __init__(self, folder: Path) -> None:

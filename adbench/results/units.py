@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from adbench.results.model import Figure
+from adbench.results.model import Figure, plausible
 
 _SECONDS = {
     **dict.fromkeys(["ps", "picosecond"], 1e-12),
@@ -36,8 +36,8 @@ def normalised(
     if value is None:
         return Figure(unit=_convert(1, unit)[1], status="failed")
     converted, name = _convert(value, unit)
-    relative = error / value if error and 0 < error < math.inf and 0 < value < math.inf else None
-    kept = tuple(_convert(sample, unit)[0] for sample in samples if 0 < sample < math.inf)
+    relative = error / value if error and plausible(error) and plausible(value) else None
+    kept = tuple(_convert(sample, unit)[0] for sample in samples if plausible(sample))
     return Figure(
         converted,
         name,

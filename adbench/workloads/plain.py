@@ -21,7 +21,7 @@ _TYPES = vars(layers) | {kind.__name__: kind for kind in (Case, Chain, Custom, I
 def to_plain(value: Any) -> Any:
     if isinstance(value, tuple):
         return tuple(map(to_plain, value))
-    if not dataclasses.is_dataclass(value) or isinstance(value, type):
+    if callable(value) or not dataclasses.is_dataclass(value):
         return value
     return {"type": type(value).__name__} | {
         field.name: to_plain(getattr(value, field.name))

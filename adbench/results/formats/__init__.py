@@ -17,9 +17,6 @@ from adbench.results.formats import (
 )
 from adbench.results.model import Comparison, Run
 
-Series = dict[str, list[Run]]
-"""Runs, oldest first, under the name of their suite."""
-
 _FORMATS: list[Any] = [
     comparison,
     asv,
@@ -30,7 +27,8 @@ _FORMATS: list[Any] = [
 ]
 
 
-def read(path: Path) -> Run | Series | Comparison:
+def read(path: Path) -> Run | list[Run] | Comparison:
+    """A list is a history, oldest first."""
     document = text.load(path)
     for form in _FORMATS:
         if form.recognises(document):

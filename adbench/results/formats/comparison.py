@@ -1,7 +1,6 @@
 """adbench's own record of two sides measured together. A file is never rewritten."""
 
 import json
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import Any
 
 from adbench.config import Thresholds, fraction
 from adbench.results import encoding, text
-from adbench.results.model import Comparison, Pair, Run
+from adbench.results.model import Comparison, Pair, Run, plausible
 
 NAME = "an adbench comparison"
 SUFFIX = ".comparison"  # asv takes every *.json under results/ for one of its own
@@ -79,7 +78,7 @@ def _pairs(plain: Mapping[str, Any]) -> dict[str, list[Pair]]:
     }
     for name, pairs in found.items():
         matched = pairs and all(len(base) == len(head) > 0 for base, head in pairs)
-        if not matched or not all(0 < x < math.inf for p in pairs for x in p.base + p.head):
+        if not matched or not all(plausible(x) for p in pairs for x in p.base + p.head):
             raise ValueError(f"the pairs of {name} are not matched, positive times")
     return found
 
