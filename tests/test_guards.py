@@ -44,6 +44,24 @@ def test_a_transposed_weight(monkeypatch):
     assert inprocess.wrong(DENSE, "jax.jit", "forward")[0].array == "output"
 
 
+@pytest.mark.parametrize(
+    ("error", "dtypes", "caught"),
+    [
+        (5e-5, [torch.float32], False),
+        (5e-5, [torch.float32, torch.float64], True),
+        (1e-3, [torch.float32], True),
+    ],
+    ids=["rounding", "a small fault", "as much as TF32"],
+)
+def test_a_near_miss_is_settled_in_float64(monkeypatch, error, dtypes, caught):
+    right = nn.Linear.forward
+    monkeypatch.setattr(
+        nn.Linear, "forward", lambda self, x: right(self, x) * (1 + error * (x.dtype in dtypes))
+    )
+    finding = inprocess.findings(DENSE, "torch.eager", "forward")[0]
+    assert (finding.wrong, finding.largest) == (caught, pytest.approx(error, rel=0.05))
+
+
 def test_same_for_valid_padding(monkeypatch):
     monkeypatch.setattr(
         Conv, "linen", lambda self, nn, name, training: nn.Conv(2, (3, 3), name=name)

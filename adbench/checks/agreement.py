@@ -1,6 +1,6 @@
 """The full proof of one case, against a reference that is independent of its backend."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
@@ -15,6 +15,7 @@ from adbench.workloads.layer import Array
 
 Answer = Mapping[str, Array]
 _SLOPE_TOLERANCE = 1e-3  # a backward pass that is 1% off shows as about 1e-2
+_NEAR_MISS = 10  # times the tolerance
 _MOST_SLOPES = 48  # a model with more gradients than this has them tested in groups
 # Small steps avoid kinks; large ones rise above the noise of models that round to float32 inside.
 _STEPS = (1e-6, 1e-4, 1e-8, 1e-3, 1e-2)
@@ -27,6 +28,7 @@ class Finding(NamedTuple):
     array: str = ""
     error: float | None = None
     bound: float = 0
+    largest: float = 0  # of all the arrays' errors, whatever their bounds
 
     @property
     def wrong(self) -> bool:
@@ -44,7 +46,7 @@ class Prover:
         """`answer` is what the case gives with dropout off."""
         model = case.workload.model
         if not isinstance(model, Custom):
-            yield self._against_reference(case, answer)
+            yield self._settled(self._against_reference, case, answer)
             # float32 gradients of a deep model need a tolerance loose enough to hide real faults.
             small = replace(case, workload=case.workload.smallest(), dtype="fp64")
             if small not in self._shared:
@@ -53,7 +55,7 @@ class Prover:
         elif model.random:
             yield Finding("the model is declared random")
         else:
-            yield self._against_eager(case, answer)
+            yield self._settled(self._against_eager, case, answer)
             if case.training and not model.surrogate:
                 exact = replace(_eager(case), dtype="fp64")
                 if exact not in self._shared:
@@ -74,12 +76,21 @@ class Prover:
 
     def _against_eager(self, case: Case, answer: Answer) -> Finding:
         gaps = errors(answer, self._answer(_eager(case), compile=False))
-        finding = _worst("the eager model", gaps, tolerance(case))
-        if finding.wrong and case.dtype != "fp64" and max(gaps.values()) < 10 * finding.bound:
-            # Rounding in a deep model, or a fault? float64 tells them apart.
+        return _worst("the eager model", gaps, tolerance(case))
+
+    def _settled(
+        self, compare: Callable[[Case, Answer], Finding], case: Case, answer: Answer
+    ) -> Finding:
+        """A near miss is a fault, or rounding in an ill-conditioned model. float64 tells which.
+
+        VGG16 at batch 1 is such a model: its last BatchNorms take statistics of four values.
+        """
+        finding = compare(case, answer)
+        near = finding.wrong and (finding.error or 0) < _NEAR_MISS * finding.bound
+        if near and case.dtype != "fp64":
             exact = replace(case, dtype="fp64")
-            with suppress(RuntimeError, TypeError):
-                return self._against_eager(exact, self._answer(exact))
+            with suppress(RuntimeError, TypeError):  # the model does not run in float64
+                return compare(exact, self._answer(exact))._replace(largest=finding.largest)
         return finding
 
     def _against_slopes(self, case: Case) -> Finding:
@@ -129,4 +140,4 @@ def _worst(against: str, gaps: Mapping[str, float], bounds: Tolerance) -> Findin
     if not gaps:
         return Finding("the model has no gradients")
     name = max(gaps, key=lambda name: gaps[name] / bounds.of(name))
-    return Finding(against, name, gaps[name], bounds.of(name))
+    return Finding(against, name, gaps[name], bounds.of(name), max(gaps.values()))

@@ -69,7 +69,7 @@ def _prove(worker: Worker, entry: Entry) -> Proof:
     except Failure as failure:
         return Proof(failure.status, remarks=[str(failure)])
     findings = [Finding(*finding) for finding in reply["findings"]]
-    errors = [finding.error for finding in findings if finding.error is not None]
+    errors = [finding.largest for finding in findings if finding.error is not None]
     remarks = [f"not checked: {f.against}" for f in findings if f.error is None]
     remarks += [f"no sync audit: {reason}" for reason in reply.get("unknown", {}).values()]
     remarks += [
