@@ -9,73 +9,18 @@ Flags after `--` go to `compare`; `--cases` does the same, in place of the usual
 """
 
 import argparse
-import json
 import math
 import statistics
-import subprocess
 import sys
 from collections import Counter
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
-from common import ADBENCH, THIRTY, busy_cores, commit, compare, scratch_clone
+from common import THIRTY, busy_cores, compare, scratch_clone
+from planting import calibrate, plant
 
 from adbench.config import fraction
-
-# Appended to the entry point: each call also sums so many integers. In both commits, so that the
-# two differ in that work alone. A calibration sizes it against the bare call, by a plain loop.
-PLANT = """
-
-import dataclasses, json, os, statistics, time
-
-_prepare = prepare_plain
-WORK = {work}
-
-
-def prepare_plain(case, options):
-    step, name = _prepare(case, options), from_plain(case).name
-    call, extra = step.call, range(WORK.get(name, 0))
-
-    def slowed():
-        sum(extra)
-        return call()
-
-    if "CALIBRATION" in os.environ and not options:
-        with step.mode(), open(os.environ["CALIBRATION"], "a") as file:
-            print(json.dumps([name, _terms_per_call(call)]), file=file)
-    return dataclasses.replace(step, call=slowed)
-
-
-def _terms_per_call(call):
-    def seconds(function, number):
-        start = time.perf_counter()
-        for _ in range(number):
-            function()
-        return (time.perf_counter() - start) / number
-
-    once = min(seconds(call, 1) for _ in range(3))
-    number, terms = max(1, int(0.002 / once)), range(max(30, int(0.1 * once / 2e-8)))
-    none, shares, until = range(0), [], time.perf_counter() + 0.5
-    while len(shares) < 9 or time.perf_counter() < until:
-        work = seconds(lambda: sum(terms), number) - seconds(lambda: sum(none), number)
-        shares.append(work / seconds(call, number))
-    return len(terms) / statistics.median(shares)
-"""
-
-
-def plant(repo: Path, work: dict[str, int]) -> str:
-    entry = repo / "adbench" / "backends" / "entry.py"
-    original = entry.read_text().partition("\n\nimport dataclasses")[0]
-    entry.write_text(original + PLANT.format(work=work))
-    return commit(repo, "Plant work")
-
-
-def calibrate(repo: Path, cases: list[str]) -> dict[str, float]:
-    log = repo / ".git" / "calibration"
-    command = ["env", f"CALIBRATION={log}", *ADBENCH, "run", *cases]
-    subprocess.run(command, cwd=repo, capture_output=True, check=True)
-    return dict(map(json.loads, log.read_text().splitlines()))
 
 
 def study(repo: Path, label: str, arguments: list[str], runs: int) -> None:

@@ -1,19 +1,30 @@
-"""Dense layers timed by a plain loop, with nothing from adbench: the yardstick for overhead.py.
+"""Dense and Conv cases written with nothing from adbench, and a plain loop to time them.
 
-Reads `backend pass width` to build a call, or a number to time so many calls.
+As a program it reads lines: a case's name to build its call, or a number to time so many calls.
 """
 
+import ast
 import sys
 import time
 from collections.abc import Callable
 from typing import Any
 
+Call = Callable[[], Any]
 
-def with_torch(backend: str, pass_: str, n: int) -> Callable[[], Any]:
+
+def build(name: str) -> Call:
+    _, _, pass_, backend, text = name.split("/")
+    shape = ast.literal_eval(text)
+    call = with_jax(pass_, shape) if backend == "jax.jit" else with_torch(backend, pass_, shape)
+    call()  # compiles
+    return call
+
+
+def with_torch(backend: str, pass_: str, shape: tuple[int, ...]) -> Call:
     import torch
 
-    torch.compiler.reset()
-    layer, x = torch.nn.Linear(n, n), torch.randn(128, n)
+    n, x = shape[1], torch.randn(shape)
+    layer = torch.nn.Linear(n, n) if len(shape) == 2 else torch.nn.Conv2d(n, n, 3)
     torch.set_grad_enabled(pass_ == "reverse" and backend != "torch.func")
     if backend == "torch.func":
         weights = {name: weight.detach() for name, weight in layer.named_parameters()}
@@ -25,6 +36,7 @@ def with_torch(backend: str, pass_: str, n: int) -> Callable[[], Any]:
         return (lambda: both(weights, x)) if pass_ == "reverse" else lambda: apply(weights, x)
     run = layer if pass_ == "forward" else lambda x: layer(x).square().sum()
     if backend == "torch.compile":
+        torch.compiler.reset()
         run = torch.compile(run, fullgraph=True, dynamic=False)
     if pass_ == "forward":
         return lambda: run(x)
@@ -32,11 +44,13 @@ def with_torch(backend: str, pass_: str, n: int) -> Callable[[], Any]:
     return lambda: torch.autograd.grad(run(x), wanted)
 
 
-def with_jax(pass_: str, n: int) -> Callable[[], Any]:
+def with_jax(pass_: str, shape: tuple[int, ...]) -> Call:
     import jax
     from flax import linen
 
-    layer, x = linen.Dense(n), jax.random.normal(jax.random.key(0), (128, n))
+    batch, n, *image = shape
+    layer = linen.Conv(n, (3, 3), padding="VALID") if image else linen.Dense(n)
+    x = jax.random.normal(jax.random.key(0), (batch, *image, n))
     weights = layer.init(jax.random.key(1), x)
     if pass_ == "forward":
         forward = jax.jit(layer.apply)
@@ -45,19 +59,21 @@ def with_jax(pass_: str, n: int) -> Callable[[], Any]:
     return lambda: jax.block_until_ready(both(weights, x))
 
 
+def loop(call: Call, number: int) -> float:
+    """Seconds per call."""
+    for _ in range(number // 4):
+        call()
+    start = time.perf_counter()
+    for _ in range(number):
+        call()
+    return (time.perf_counter() - start) / number
+
+
 def main() -> None:
-    for line in sys.stdin:
-        if not line.strip().isdigit():
-            backend, pass_, n = line.split()
-            is_jax = backend == "jax.jit"
-            call = with_jax(pass_, int(n)) if is_jax else with_torch(backend, pass_, int(n))
-        number = int(line) if line.strip().isdigit() else 5
-        for _ in range(number // 4):
-            call()
-        start = time.perf_counter()
-        for _ in range(number):
-            call()
-        print((time.perf_counter() - start) / number, flush=True)
+    for line in map(str.strip, sys.stdin):
+        if not line.isdigit():
+            call = build(line)
+        print(loop(call, int(line) if line.isdigit() else 5), flush=True)
 
 
 if __name__ == "__main__":

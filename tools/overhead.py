@@ -12,11 +12,11 @@ import sys
 from collections.abc import Iterator
 from dataclasses import asdict
 
-from common import ROOT
+from common import ROOT, same_conditions
 
 from adbench import config
 from adbench.git import Repo
-from adbench.measure import cache, cores, timing
+from adbench.measure import cores, timing
 from adbench.measure.process import Worker
 from adbench.measure.selection import Selection, by_process, choose
 from adbench.measure.side import Entry, Side
@@ -27,10 +27,6 @@ TURNS = 30
 
 def one_pair(side: Side, group: list[Entry]) -> Iterator[tuple[str, float, float]]:
     """Each case's median ratio of adbench to the loop, and the loop's time."""
-    count = str(group[0].threads)
-    variables = os.environ | cache.compile_variables(cache.root())
-    variables |= {"OMP_NUM_THREADS": count, "PJRT_NPROC": count, "JAX_PLATFORMS": "cpu"}
-    variables |= dict.fromkeys(["MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_"], str(2**31 - 1))
     with (
         cores.lease(group[0].threads) as lease,
         Worker(side, group[0].device, lease.timing) as worker,
@@ -39,7 +35,7 @@ def one_pair(side: Side, group: list[Entry]) -> Iterator[tuple[str, float, float
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
-            env=variables | {"TORCHINDUCTOR_COMPILE_THREADS": "1"},
+            env=same_conditions(group[0].threads),
             preexec_fn=lambda: os.sched_setaffinity(0, lease.timing),
         ) as loop,
     ):
@@ -54,7 +50,7 @@ def one_pair(side: Side, group: list[Entry]) -> Iterator[tuple[str, float, float
 
         try:
             for entry in group:
-                by_hand(f"{entry.backend} {entry.pass_} {entry.name.split()[0][6:]}")
+                by_hand(entry.name)
                 number = timing.calls_per_sample(
                     worker.ask("prepare", entry=asdict(entry))["seconds"]
                 )
@@ -67,24 +63,30 @@ def one_pair(side: Side, group: list[Entry]) -> Iterator[tuple[str, float, float
             loop.kill()
 
 
+def measure(selection: Selection, pairs: int) -> dict[str, tuple[float, float]]:
+    """Each case's ratio of adbench to the loop, and the loop's time: medians over the pairs."""
+    settings = config.load(ROOT / "asv.conf.json")
+    side = in_place(settings, Repo.of(settings))
+    found: dict[str, list[tuple[float, float]]] = {}
+    for group in by_process(choose(side, selection).entries) * pairs:
+        for name, ratio, seconds in one_pair(side, group):
+            found.setdefault(name, []).append((ratio, seconds))
+    return {
+        name: (statistics.median(r for r, _ in own), statistics.median(s for _, s in own))
+        for name, own in found.items()
+    }
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--widths", type=int, nargs="+", default=[2, 20, 200, 2000])
     parser.add_argument("--pairs", type=int, default=3)
     options = parser.parse_args()
-    settings = config.load(ROOT / "asv.conf.json")
-    side = in_place(settings, Repo.of(settings))
-    selection = Selection(
-        [f"Dense({n} " for n in options.widths], kinds=["cpu"], threads=[options.threads]
-    )
-    found: dict[str, list[tuple[float, float]]] = {}
-    for group in by_process(choose(side, selection).entries) * options.pairs:
-        for name, ratio, seconds in one_pair(side, group):
-            found.setdefault(name, []).append((ratio, seconds))
+    patterns = [f"Dense({n} " for n in options.widths]
+    found = measure(Selection(patterns, kinds=["cpu"], threads=[options.threads]), options.pairs)
     within = 0
-    for name, pairs in found.items():
-        ratio, seconds = map(statistics.median, zip(*pairs, strict=True))
+    for name, (ratio, seconds) in found.items():
         close = abs(ratio - 1) <= 0.05 or abs(ratio - 1) * seconds <= 0.5e-6
         within += close
         flag = "" if close else "  MISSED"

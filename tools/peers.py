@@ -1,0 +1,163 @@
+"""adbench beside pytest-benchmark, torch.utils.benchmark and a textbook asv suite.
+
+    python tools/peers.py [--runs 3]
+
+Each tool compares identical code, and then code with 10% of extra work, on the same 30 cases. The
+peers get adbench's conditions: one pinned core, fixed malloc thresholds and warm compile caches.
+Otherwise the same work would not be 10% for all. A change of 5% counts as a flag: in the median
+for the two tools that have no test of their own, and by `asv compare --factor 1.05` for asv.
+"""
+
+import argparse
+import json
+import os
+import re
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import overhead
+from common import ROOT, THIRTY, commit, compare, same_conditions, scratch_clone
+from planting import calibrate, plant
+
+from adbench.git import git
+from adbench.measure.selection import Selection
+
+SUITES = ROOT / "tools" / "peer_suites"
+Times = dict[str, float]
+Variables = Mapping[str, str]
+
+
+@dataclass
+class Score:
+    seconds: list[float] = field(default_factory=list)  # to compare two commits
+    same: list[str] = field(default_factory=list)  # the verdicts on identical code
+    planted: list[str] = field(default_factory=list)
+    errors: list[float] = field(default_factory=list)  # against the hand-written loop
+
+    def __str__(self) -> str:
+        false = self.same.count("slower") + self.same.count("faster")
+        errors = [abs(error) for error in self.errors]
+        return (
+            f"{statistics.median(self.seconds):.0f} s | {false} of {len(self.same)} | "
+            f"{self.planted.count('slower')} of {len(self.planted)} | "
+            f"{statistics.median(errors):.1%}, {max(errors):.1%}"
+        )
+
+
+class Peer:
+    """A tool that measures one commit at a time, and flags a change of 5%."""
+
+    def __init__(self, folder: Path, measure: Callable[["Peer", str], Times]) -> None:
+        self.folder, self._measure = folder, measure
+        self._variables: Variables = {}
+
+    def python(self, *arguments: object) -> str:
+        done = subprocess.run(
+            [sys.executable, *map(str, arguments)],
+            cwd=self.folder,
+            env=self._variables,
+            preexec_fn=lambda: os.sched_setaffinity(0, [max(os.sched_getaffinity(0))]),
+            capture_output=True,
+            text=True,
+        )
+        if done.returncode:
+            sys.exit(done.stderr + done.stdout)
+        return done.stdout
+
+    def measure(self, work: dict[str, int], **more: str) -> tuple[str, Times]:
+        paths = os.pathsep.join([str(SUITES), str(SUITES.parent)])
+        self._variables = same_conditions(1) | more
+        self._variables |= {"WORK": json.dumps(work), "HOME": str(self.folder)}
+        self._variables |= {"PYTHONPATH": paths, "ASV_PYTHONPATH": paths}
+        revision = commit(self.folder, "Measure")
+        return revision, self._measure(self, revision)
+
+    def verdicts(self, base: tuple[str, Times], head: tuple[str, Times]) -> list[str]:
+        if self._measure is with_asv:
+            flags = ["-E", "existing", "--factor", "1.05"]
+            table = self.python("-m", "asv", "compare", *flags, base[0], head[0])
+            marks = re.findall(r"^\| *([-+]?)[ ~]*\|.*time_layer", table, re.MULTILINE)
+            assert len(marks) == len(base[1]), table
+            return [{"+": "slower", "-": "faster", "": "same"}[mark] for mark in marks]
+        ratios = [head[1][name] / before for name, before in base[1].items()]
+        return ["slower" if r > 1.05 else "faster" if r < 1 / 1.05 else "same" for r in ratios]
+
+    def score(self, work: dict[str, int], score: Score) -> None:
+        started, none = time.monotonic(), dict.fromkeys(work, 0)
+        first, second = self.measure(none), self.measure(none)
+        score.same += self.verdicts(first, second)
+        score.seconds.append(time.monotonic() - started)
+        with tempfile.NamedTemporaryFile("r") as log:
+            slowed = self.measure(work, BY_HAND=log.name)
+            loops = list(map(json.loads, log))
+        score.planted += self.verdicts(second, slowed)
+        for name, seconds in slowed[1].items():
+            score.errors.append(seconds / statistics.median(t for n, t in loops if n == name) - 1)
+
+
+def with_pytest(peer: Peer, revision: str) -> Times:
+    flags = ["-c", os.devnull, "-p", "no:cacheprovider", "--benchmark-json", "pytest.json"]
+    peer.python("-m", "pytest", *flags, SUITES / "with_pytest.py")
+    found = json.loads((peer.folder / "pytest.json").read_text())["benchmarks"]
+    return {item["params"]["name"]: item["stats"]["median"] for item in found}
+
+
+def with_torch_timer(peer: Peer, revision: str) -> Times:
+    return json.loads(peer.python(SUITES / "with_torch_timer.py"))
+
+
+def with_asv(peer: Peer, revision: str) -> Times:
+    settings = {"version": 1, "project": "layers", "repo": ".", "branches": ["HEAD"]}
+    (peer.folder / "asv.conf.json").write_text(json.dumps(settings))
+    (peer.folder / "benchmarks").mkdir(exist_ok=True)
+    shutil.copy(SUITES / "with_asv.py", peer.folder / "benchmarks" / "__init__.py")
+    peer.python("-m", "asv", "machine", "--yes")
+    peer.python("-m", "asv", "run", "-E", "existing", "--set-commit-hash", revision)
+    (path,) = peer.folder.glob(f"results/*/{revision[:8]}-*.json")
+    ((medians, (names,), *_),) = json.loads(path.read_text())["results"].values()
+    return {name.strip("'"): median for name, median in zip(names, medians, strict=True)}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("--runs", type=int, default=3, help="asv is slow, so it runs once")
+    runs = parser.parse_args().runs
+    peers = {
+        "pytest-benchmark": with_pytest,
+        "torch.utils.benchmark": with_torch_timer,
+        "textbook asv": with_asv,
+    }
+    scores = {name: Score() for name in ["adbench", *peers]}
+    with scratch_clone() as repo:
+        base = plant(repo, {})
+        work = {name: round(0.1 * terms) for name, terms in calibrate(repo, THIRTY).items()}
+        head, ours = plant(repo, work), scores["adbench"]
+        cases = Selection(list(work), kinds=["cpu"])
+        ours.errors = [ratio - 1 for ratio, _ in overhead.measure(cases, pairs=1).values()]
+        for run in range(runs):
+            rows, seconds = compare(repo, [base, base, *THIRTY])
+            ours.seconds.append(seconds)
+            ours.same += [row["verdict"] for row in rows]
+            ours.planted += [row["verdict"] for row in compare(repo, [base, head, *THIRTY])[0]]
+            for name, measure in peers.items():
+                if run == 0 or measure is not with_asv:
+                    with tempfile.TemporaryDirectory() as folder:
+                        git(Path(folder), "init", "--quiet")
+                        Peer(Path(folder), measure).score(work, scores[name])
+            print(f"\nAfter {run + 1} of {runs} runs:")
+            print("| Tool | Two commits | False alarms | 10% caught | Error: median, worst |")
+            for name, score in scores.items():
+                print(f"| {name} | {score} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
