@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 from adbench import Suite
 from adbench.checks.agreement import Finding
-from adbench.measure import declaration
+from adbench.measure.cases import declaration
 from adbench.measure.side import Axes, Side
 from adbench.measure.worker.bench import Bench
 from adbench.measure.worker.project import Project

@@ -10,7 +10,7 @@ from support import run_of, timed
 
 from adbench import judge
 from adbench.config import Thresholds
-from adbench.measure import pairing
+from adbench.measure.paired import rounds
 from adbench.results.model import Comparison, Pair
 
 TURNS = 12
@@ -38,7 +38,7 @@ def simulated_comparison(rng, ratios, threshold):
         for entry in pending:
             index = int(entry.name)
             pairs[entry.name].append(simulated_pair(rng, biases[index], ratios[index]))
-        pending = pairing.undecided(comparison, entries, pairing.MOST_PAIRS)
+        pending = rounds.undecided(comparison, entries, rounds.MOST_PAIRS)
     return judge.comparison(comparison)
 
 

@@ -9,7 +9,7 @@ import torch
 
 from adbench import Conv, Custom, Dense, Workload
 from adbench.backends import BACKENDS
-from adbench.measure import devices
+from adbench.measure.cases import devices
 from adbench.measure.side import Side
 from adbench.workloads import models
 

@@ -13,7 +13,8 @@ from adbench.backends import Options, jax_steps, prepare
 from adbench.backends.jax_model import JaxModel
 from adbench.backends.step import leaves
 from adbench.backends.torch_model import TorchModel
-from adbench.measure import devices, process, timing
+from adbench.measure import conditions, timing
+from adbench.measure.cases import devices
 from adbench.measure.side import Side
 from adbench.workloads import Case, models
 
@@ -88,7 +89,7 @@ def test_tf32_is_off_unless_asked_for():
 
 def test_a_gpu_worker_neither_preallocates_nor_falls_back(monkeypatch):
     monkeypatch.setenv("JAX_PLATFORMS", "cpu")
-    variables = process._variables(Side(sys.executable, "suites"), "cuda")
+    variables = conditions.variables(Side(sys.executable, "suites"), "cuda")
     assert (variables["JAX_PLATFORMS"], variables["XLA_PYTHON_CLIENT_PREALLOCATE"]) == (
         "cuda",
         "false",

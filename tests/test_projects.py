@@ -9,7 +9,7 @@ import numpy
 import pytest
 from support import Project, eager, torch_suite
 
-from adbench.measure import build
+from adbench.measure.versions import build
 
 FAST = "def model(x): return x + 1\ndef other(x): return x + 2\n"
 SLOW = FAST.replace("x + 1", "x + 1 + 0 * sum(range(100_000))")

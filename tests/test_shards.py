@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from adbench.measure.selection import cost, shard
+from adbench.measure.cases.selection import cost, shard
 
 ENTRIES = [
     SimpleNamespace(

@@ -5,8 +5,9 @@ import random
 
 import pytest
 
-from adbench.measure import cores, timing, turns
+from adbench.measure import cores, timing
 from adbench.measure.cold import break_even
+from adbench.measure.paired import turns
 from adbench.results.model import Figure
 
 

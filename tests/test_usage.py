@@ -8,7 +8,7 @@ from support import NUMPY_SUITE, Project, adbench
 
 from adbench import config
 from adbench.cli.options import FORMATS
-from adbench.measure import devices
+from adbench.measure.cases import devices
 from adbench.report import render
 
 

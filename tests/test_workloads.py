@@ -10,7 +10,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from adbench import Conv, Custom, Dense, Input, Suite, Workload, names
 from adbench.backends import CORE, prepare
-from adbench.measure import declaration
+from adbench.measure.cases import declaration
 from adbench.measure.side import Axes
 from adbench.workloads import Case, data, models, plain
 

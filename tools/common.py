@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any
 
 from adbench.git import git
-from adbench.measure import cache
 
 ROOT = Path(__file__).resolve().parent.parent
 THIRTY = ["-k", "Dense", "-k", "3 => 3)", "--backend", "torch.eager,torch.func,jax.jit"]
@@ -43,15 +42,6 @@ def compare(repo: Path, arguments: Sequence[str]) -> tuple[list[dict[str, Any]],
     if done.returncode:
         sys.exit(done.stderr + done.stdout)
     return json.loads(done.stdout)["rows"], time.monotonic() - started
-
-
-def same_conditions(threads: int) -> dict[str, str]:
-    """The variables that give other code the threads, allocator and caches of a worker."""
-    variables = os.environ | cache.compile_variables(cache.root())
-    variables |= dict.fromkeys(["OMP_NUM_THREADS", "PJRT_NPROC"], str(threads))
-    variables |= dict.fromkeys(["MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_"], str(2**31 - 1))
-    variables |= {"JAX_PLATFORMS": "cpu", "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
-    return variables | {"MALLOC_MMAP_MAX_": "0", "TORCHINDUCTOR_COMPILE_THREADS": "1"}
 
 
 @contextmanager

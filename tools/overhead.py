@@ -12,15 +12,15 @@ import sys
 from collections.abc import Iterator
 from dataclasses import asdict
 
-from common import ROOT, same_conditions
+from common import ROOT
 
 from adbench import config
 from adbench.git import Repo
-from adbench.measure import cores, timing
+from adbench.measure import conditions, cores, timing
+from adbench.measure.cases.selection import Selection, by_process, choose
 from adbench.measure.process import Worker
-from adbench.measure.selection import Selection, by_process, choose
 from adbench.measure.side import Entry, Side
-from adbench.measure.workspace import in_place
+from adbench.measure.versions.workspace import in_place
 
 TURNS = 30
 
@@ -35,7 +35,7 @@ def one_pair(side: Side, group: list[Entry]) -> Iterator[tuple[str, float, float
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
-            env=same_conditions(group[0].threads),
+            env=conditions.variables(side, group[0].device),
             preexec_fn=lambda: os.sched_setaffinity(0, lease.timing),
         ) as loop,
     ):

@@ -23,11 +23,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import overhead
-from common import ROOT, THIRTY, commit, compare, same_conditions, scratch_clone
+from common import ROOT, THIRTY, commit, compare, scratch_clone
 from planting import calibrate, plant
 
 from adbench.git import git
-from adbench.measure.selection import Selection
+from adbench.measure import conditions
+from adbench.measure.cases.selection import Selection
+from adbench.measure.side import Side
 
 SUITES = ROOT / "tools" / "peer_suites"
 Times = dict[str, float]
@@ -73,7 +75,7 @@ class Peer:
 
     def measure(self, work: dict[str, int], **more: str) -> tuple[str, Times]:
         paths = os.pathsep.join([str(SUITES), str(SUITES.parent)])
-        self._variables = same_conditions(1) | more
+        self._variables = conditions.variables(Side(sys.executable, ""), "cpu") | more
         self._variables |= {"WORK": json.dumps(work), "HOME": str(self.folder)}
         self._variables |= {"PYTHONPATH": paths, "ASV_PYTHONPATH": paths}
         revision = commit(self.folder, "Measure")

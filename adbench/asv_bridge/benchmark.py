@@ -18,9 +18,9 @@ from asv_runner.benchmarks.mark import SkipNotImplemented
 
 from adbench.asv_bridge import handover
 from adbench.measure import cores, figures, single, timing
-from adbench.measure.declaration import entries, workloads
+from adbench.measure.cases.declaration import entries, workloads
+from adbench.measure.cases.selection import runnable
 from adbench.measure.process import Failure, Worker
-from adbench.measure.selection import runnable
 from adbench.measure.side import Axes, Entry, Side
 from adbench.measure.worker.discovery import missing_packages
 

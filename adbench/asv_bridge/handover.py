@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from adbench.errors import UserError
-from adbench.measure.declaration import MATRICES
+from adbench.measure.cases.declaration import MATRICES
 from adbench.measure.side import Side
 from adbench.results import encoding
 from adbench.results.model import Figure

@@ -22,9 +22,9 @@ from adbench.asv_bridge import handover
 from adbench.asv_bridge.recording import RecordingResults
 from adbench.errors import UserError
 from adbench.git import Repo
-from adbench.measure.selection import NoCases, Selection, choose
+from adbench.measure.cases.selection import NoCases, Selection, choose
 from adbench.measure.side import Side
-from adbench.measure.workspace import Version, Workspace, in_place, workspace
+from adbench.measure.versions.workspace import Version, Workspace, in_place, workspace
 
 _cleanup = ExitStack()
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from adbench.measure.declaration import Declaration, method_names
+from adbench.measure.cases.declaration import Declaration, method_names
 
 
 class Suite(Declaration):

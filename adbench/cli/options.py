@@ -108,7 +108,7 @@ def selecting(shards: bool = True) -> Callable[[Command], Command]:
     def decorate(command: Command) -> Command:
         @wraps(command)
         def collect(path: Path | None, **values: Any) -> Any:
-            from adbench.measure.selection import Selection
+            from adbench.measure.cases.selection import Selection
 
             keys = ("patterns", "matrix", "kinds", "threads", "backends", "dtypes", "shard")
             selection = Selection(**{key: values.pop(key) for key in keys if key in values})

@@ -12,7 +12,7 @@ from adbench.console import printable, say
 from adbench.errors import UserError
 from adbench.git import Commit
 from adbench.judge import Change
-from adbench.measure.workspace import Version, workspace
+from adbench.measure.versions.workspace import Version, workspace
 from adbench.report import numbers
 from adbench.results.store import Store
 

@@ -15,7 +15,7 @@ from adbench.config import Config
 from adbench.console import say
 from adbench.errors import UserError
 from adbench.git import GitError, Repo, git
-from adbench.measure.checkout import export
+from adbench.measure.versions.checkout import export
 from adbench.report.numbers import counted
 from adbench.results.formats.comparison import SUFFIX
 

@@ -9,9 +9,9 @@ from rich.text import Text
 from adbench import console, names
 from adbench.commands import BROKEN, DONE
 from adbench.config import Config
+from adbench.measure.cases.selection import Selection, choose, with_first_implementations
 from adbench.measure.proving import Proof, prove
-from adbench.measure.selection import Selection, choose, with_first_implementations
-from adbench.measure.workspace import Version, workspace
+from adbench.measure.versions.workspace import Version, workspace
 from adbench.report.numbers import counted
 from adbench.report.render import terminal
 

@@ -14,10 +14,12 @@ from adbench.commands import INTERRUPTED
 from adbench.commands.output import Output, present
 from adbench.config import Config, Thresholds
 from adbench.errors import UserError
-from adbench.measure import cold, devices, pairing
-from adbench.measure.journal import journal
-from adbench.measure.selection import Selection, choose
-from adbench.measure.workspace import Version, Workspace, workspace
+from adbench.measure import cold
+from adbench.measure.cases import devices
+from adbench.measure.cases.selection import Selection, choose
+from adbench.measure.paired import rounds
+from adbench.measure.paired.journal import journal
+from adbench.measure.versions.workspace import Version, Workspace, workspace
 from adbench.report import evidence
 from adbench.report.numbers import counted
 from adbench.report.sources import Sources
@@ -110,8 +112,8 @@ def measure(space: Workspace, base: Version, head: Version, plan: Plan, store: S
             console.say(f"Resuming after {counted(len(record.visits), 'saved pair')}.")
         try:
             with console.progress() as advance:
-                pairing.measure(sides, entries, blank, record, advance, plan.deadline)
-            measured = pairing.assemble(blank, entries, record.visits)
+                rounds.measure(sides, entries, blank, record, advance, plan.deadline)
+            measured = rounds.assemble(blank, entries, record.visits)
             if plan.cold_pairs:
                 with console.progress() as advance:
                     measured = cold.add_pairs(
@@ -124,7 +126,7 @@ def measure(space: Workspace, base: Version, head: Version, plan: Plan, store: S
                         plan.deadline,
                     )
         except KeyboardInterrupt:
-            partial = pairing.assemble(blank, entries, record.visits)
+            partial = rounds.assemble(blank, entries, record.visits)
             raise Interrupted(replace(partial, notes=("This run was interrupted.",))) from None
         shared = {visit.name.partition("/")[0] for visit in record.visits if visit.shared}
         measured = replace(measured, id=new_id(), notes=_notes(measured, shared))
@@ -179,7 +181,7 @@ def _notes(measured: Comparison, shared: set[str]) -> tuple[str, ...]:
             f"Both sides share the definition of {', '.join(sorted(shared))}, since it is in the "
             "suites or outside the project. Only changes to project code that it calls can be seen."
         )
-    if unreached := sum(f.reason == pairing.NOT_REACHED for f in measured.head.figures.values()):
+    if unreached := sum(f.reason == rounds.NOT_REACHED for f in measured.head.figures.values()):
         notes.append(f"The budget ran out before {counted(unreached, 'case')}: raise --budget.")
     return tuple(notes)
 

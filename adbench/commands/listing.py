@@ -3,8 +3,8 @@
 from adbench.commands import DONE
 from adbench.config import Config
 from adbench.git import Repo
-from adbench.measure.selection import Selection, choose
-from adbench.measure.workspace import in_place
+from adbench.measure.cases.selection import Selection, choose
+from adbench.measure.versions.workspace import in_place
 
 
 def list_cases(config: Config, selection: Selection) -> int:

@@ -11,9 +11,10 @@ from adbench.commands import BROKEN, DONE
 from adbench.commands.compare import Plan, deadline, measure
 from adbench.config import Config
 from adbench.errors import UserError
-from adbench.measure import build, single
-from adbench.measure.selection import Selection, choose
-from adbench.measure.workspace import Version, Workspace, workspace
+from adbench.measure import single
+from adbench.measure.cases.selection import Selection, choose
+from adbench.measure.versions import build
+from adbench.measure.versions.workspace import Version, Workspace, workspace
 from adbench.report.summary import headline
 from adbench.results.model import Comparison, Run
 from adbench.results.store import Store

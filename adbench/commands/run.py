@@ -8,8 +8,8 @@ from adbench.commands.output import Output, present
 from adbench.config import Config
 from adbench.measure import cold as cold_start
 from adbench.measure import single
-from adbench.measure.selection import Selection, choose
-from adbench.measure.workspace import Version, workspace
+from adbench.measure.cases.selection import Selection, choose
+from adbench.measure.versions.workspace import Version, workspace
 from adbench.report.sources import Sources
 from adbench.results.archive import Archive
 from adbench.results.model import Figure

@@ -1,6 +1,7 @@
 """From cases to samples.
 
-The driver (`single`, `pairing`) starts a `process.Worker`, which runs the `worker` package on one
-side's checkout. The worker, and the modules here that it imports (`declaration`, `side`,
-`timing`), need only NumPy and a framework, so they run in environments that lack adbench.
+`versions` checks out the sides and `cases` chooses what to measure on them. A driver (`single`,
+`paired`, `cold` or `proving`) then starts a `process.Worker`, which runs the `worker` package on
+one side. The worker, and the modules that it imports (`cases.declaration`, `side`, `timing`), need
+only NumPy and a framework, so they run in environments that lack adbench.
 """

@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import Any, Self
 
 from adbench import machine
-from adbench.measure import cache, cores
-from adbench.measure.side import Side, threads
+from adbench.measure import conditions, cores
+from adbench.measure.side import Side
 
 _BOOT = Path(__file__).parent / "worker" / "boot.py"
 _KEPT_OUTPUT = 4096  # bytes; the rest of a flood is dropped
@@ -47,7 +47,7 @@ class Worker:
         variables: Mapping[str, str] | None = None,
     ) -> None:
         self.side, self._device, self._cores, self._deadline = side, device, on, deadline
-        self._variables = _variables(side, device) | dict(variables or {})
+        self._variables = conditions.variables(side, device) | dict(variables or {})
         self._process: subprocess.Popen[bytes] | None = None
 
     def __enter__(self) -> Self:
@@ -194,31 +194,3 @@ class Worker:
             return f"the worker crashed ({signal.Signals(-code).name})"
         last = self._last_output.decode(errors="replace").strip().rpartition("\n")[2][:300]
         return f"the worker exited with status {code}" + (f": {last}" if last else "")
-
-
-def _variables(side: Side, device: str) -> dict[str, str]:
-    count = str(threads(device))
-    defaults = cache.compile_variables(cache.root()) | {
-        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
-        "TORCHINDUCTOR_COMPILE_THREADS": "1",  # a pool would go on starting up during samples
-        "KINETO_LOG_LEVEL": "5",
-    }
-    fixed = {
-        **cache.extension_variables(cache.root(), side.tree.digest + side.python),
-        **dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"], count),
-        "VECLIB_MAXIMUM_THREADS": count,
-        "PJRT_NPROC": count,  # the only cap that XLA obeys
-        "JAX_PLATFORMS": "cuda" if device == "cuda" else "cpu",  # or JAX falls back in silence
-        "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
-        # ninja and other build tools live beside an interpreter that may not be activated.
-        "PATH": os.pathsep.join([os.path.dirname(side.python), os.environ.get("PATH", os.defpath)]),
-    }
-    if side.tune_malloc:
-        # glibc moves both thresholds with a process's history, which biases each in its own way.
-        # Any lower, and a buffer near the threshold is mapped afresh on each call in some
-        # processes but not in others: 20% on Conv reverse. Old glibcs heed only the count.
-        fixed |= dict.fromkeys(["MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_"], str(2**31 - 1))
-        fixed["MALLOC_MMAP_MAX_"] = "0"
-    binding = ("OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY")
-    inherited = {key: value for key, value in os.environ.items() if key not in binding}
-    return defaults | inherited | fixed

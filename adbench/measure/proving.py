@@ -12,8 +12,8 @@ from adbench.checks.agreement import Finding
 from adbench.checks.distance import Tolerance
 from adbench.console import Advance
 from adbench.measure import cores
+from adbench.measure.cases.selection import by_process, cost
 from adbench.measure.process import Failure, Worker
-from adbench.measure.selection import by_process, cost
 from adbench.measure.side import Entry, Side
 
 _MOST_AT_ONCE = 4  # a float64 reference can take 3 GB

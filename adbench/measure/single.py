@@ -6,8 +6,8 @@ from dataclasses import asdict, replace
 
 from adbench.console import Advance
 from adbench.measure import cores, figures, timing
+from adbench.measure.cases.selection import Chosen, Selection, by_process, cost
 from adbench.measure.process import Failure, Worker
-from adbench.measure.selection import Chosen, Selection, by_process, cost
 from adbench.measure.side import Entry, Side
 from adbench.results.model import Comparison, Figure, Run, new_id
 

@@ -18,7 +18,7 @@ from adbench.checks import CheckFailed, answers, distance, hardware, memory, san
 from adbench.checks.agreement import Prover
 from adbench.checks.compile_guard import CompileGuard
 from adbench.measure import timing
-from adbench.measure.declaration import case_of
+from adbench.measure.cases.declaration import case_of
 from adbench.measure.side import Axes, Entry
 from adbench.measure.worker.discovery import discover
 from adbench.measure.worker.project import Project

@@ -10,7 +10,7 @@ from typing import Any
 
 from adbench.checks import CheckFailed
 from adbench.measure import timing
-from adbench.measure.declaration import Declaration, entries
+from adbench.measure.cases.declaration import Declaration, entries
 from adbench.measure.side import Axes, Entry
 from adbench.measure.worker.project import Project
 

@@ -9,7 +9,8 @@ from pathlib import Path
 from adbench import names
 from adbench.console import say
 from adbench.errors import UserError
-from adbench.measure import cores, devices
+from adbench.measure import cores
+from adbench.measure.cases import devices
 from adbench.measure.process import Failure, Worker
 from adbench.measure.side import Axes, Entry, Side
 

@@ -15,8 +15,9 @@ from adbench.config import Config
 from adbench.console import say
 from adbench.files import explained
 from adbench.git import Commit, Repo
-from adbench.measure import build, cache, checkout
+from adbench.measure import cache
 from adbench.measure.side import Side, Tree
+from adbench.measure.versions import build, checkout
 from adbench.results.model import Run
 
 

@@ -11,11 +11,11 @@ from adbench import judge
 from adbench.console import Advance
 from adbench.judge import paired
 from adbench.measure import cores, figures, single
-from adbench.measure.journal import Journal, Visit
+from adbench.measure.cases.selection import by_process, cost
+from adbench.measure.paired.journal import Journal, Visit
+from adbench.measure.paired.turns import SCRUTINY, SURVEY, Duel
 from adbench.measure.process import Failure, OutOfTime, Worker
-from adbench.measure.selection import by_process, cost
 from adbench.measure.side import Entry, Side
-from adbench.measure.turns import SCRUTINY, SURVEY, Duel
 from adbench.results.model import Comparison, Figure, Pair
 
 MOST_PAIRS = 12

@@ -11,7 +11,7 @@ from adbench.checks import answers
 from adbench.checks.distance import Tolerance
 from adbench.measure import figures, single, timing
 from adbench.measure.cores import Lease
-from adbench.measure.journal import Visit
+from adbench.measure.paired.journal import Visit
 from adbench.measure.process import Failure, Worker
 from adbench.measure.side import Entry
 from adbench.results.model import Figure, Pair

@@ -1,0 +1,1 @@
+"""From the suites and the flags to the cases that a command handles."""
