@@ -38,7 +38,7 @@ def simulated_comparison(rng, ratios, threshold):
         for entry in pending:
             index = int(entry.name)
             pairs[entry.name].append(simulated_pair(rng, biases[index], ratios[index]))
-        pending = rounds.undecided(comparison, entries, rounds.MOST_PAIRS)
+        pending = rounds.undecided(comparison, entries, budgeted=False)
     return judge.comparison(comparison)
 
 

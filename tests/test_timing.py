@@ -41,7 +41,16 @@ def test_the_collector_is_off_only_during_a_sample():
 
 def test_a_gpu_is_warmed_past_autotuning_and_graph_recording():
     clock = Clock(*[3.0] * 5, 0.5)
-    assert timing.warm(clock.step, gpu=True, clock=clock) == 0.5
+    assert timing.warm(clock.step, gpu=True, clock=clock) == (0.5, False)
+
+
+@pytest.mark.parametrize(
+    ("seconds", "faults", "steady"), [(2.0, 100, True), (2.0, 100_000, False), (0.05, 0, False)]
+)
+def test_only_a_slow_call_on_a_grown_heap_stands_for_a_sample(monkeypatch, seconds, faults, steady):
+    clock = Clock(seconds)
+    monkeypatch.setattr(timing, "_page_faults", lambda: faults * clock.calls)
+    assert timing.warm(clock.step, gpu=False, clock=clock) == (pytest.approx(seconds), steady)
 
 
 def test_samples_last_about_two_milliseconds():

@@ -82,20 +82,20 @@ class _Session:
         self._worker = stack.enter_context(Worker(self.side, entry.device, lease.timing))
         with _reporting(entry):
             self._prepared = self._worker.ask("prepare", entry=asdict(entry))
-        self._number = single.calls_per_sample(self._prepared)
+        self._source = single.samples_of(self._worker, self._prepared)
         stack.callback(self._finish, entry)
 
     def sample(self, entry: Entry) -> None:
-        assert self._worker
         samples, self._samples = self._samples, []  # a failure leaves none to report
         with _reporting(entry):
-            samples.append(self._worker.ask("sample", number=self._number))
+            samples.append(next(self._source))
         self._samples, self.clock = samples, self.clock + samples[-1]
 
     def _finish(self, entry: Entry) -> None:
         assert self._worker
         if self._samples:
-            figure = figures.measured(entry, self.side, self._prepared, self._samples, self._number)
+            number = single.calls_per_sample(self._prepared)
+            figure = figures.measured(entry, self.side, self._prepared, self._samples, number)
             figure = single.finish(self._worker, entry, figure, single.Peaks())
             handover.post(entry.name, replace(figure, samples=()))
 

@@ -17,6 +17,13 @@ class Backend:
     dtypes: tuple[str, ...] = ("fp32", "tf32", "bf16", "fp64")
     models: tuple[type, ...] = (object,)
 
+    @property
+    def imports(self) -> tuple[str, ...]:
+        """The slow imports: the framework, and then what its cases may load on first use."""
+        if self.framework == "torch" and self.name != "torch.eager":
+            return "torch", "torch._dynamo"  # torch.func's transforms need it too
+        return ({"jax": "flax.linen"}.get(self.framework, self.framework),)
+
     def supports(self, workload: Workload, device: str, dtype: str) -> bool:
         model = workload.model
         if isinstance(model, Custom) and self.framework not in model.frameworks:

@@ -36,9 +36,10 @@ class CompileGuard:
         places = {(f.filename, f.lineno) for reason in reasons for f in reason.user_stack[-1:]}
         return len(places) + new["skipped"]
 
-    def settle(self) -> None:
-        """Called once the case is warm. From here on, nothing may compile."""
-        self._warm = _counts()
+    def settle(self) -> bool:
+        """From here on, nothing may compile. Returns whether nothing has since the last time."""
+        before, self._warm = self._warm, _counts()
+        return before == self._warm
 
     def check(self) -> None:
         now = _counts()

@@ -30,7 +30,7 @@ def first_result(side: Side, entry: Entry, scratch: Path, deadline: float = math
         with Worker(
             side, entry.device, lease.timing, deadline=deadline, variables=variables
         ) as worker:
-            return worker.ask("prepare", entry=asdict(entry))["first_result"]
+            return worker.ask("prepare", entry=asdict(entry), warm=False)["first_result"]
 
 
 def add(

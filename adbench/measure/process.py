@@ -80,7 +80,7 @@ class Worker:
         return reply["result"]
 
     def move(self, to: Sequence[int]) -> None:
-        if self._process and to != self._cores:
+        if self._process:
             cores.pin(self._process.pid, to)
         self._cores = to
 

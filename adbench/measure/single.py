@@ -49,11 +49,19 @@ def as_shard(run: Run, selection: Selection, chosen: Chosen, label: str = "") ->
     )
 
 
+def samples_of(worker: Worker, prepared: dict[str, float]) -> Iterator[float]:
+    """As many as are wanted, of the case that the worker has prepared."""
+    if prepared["steady"]:
+        yield timing.rounded(prepared["seconds"])
+    while True:
+        yield worker.ask("sample", number=calls_per_sample(prepared))
+
+
 def sampled(worker: Worker, entry: Entry, prepared: dict[str, float]) -> Figure:
-    number = calls_per_sample(prepared)
+    number, source = calls_per_sample(prepared), samples_of(worker, prepared)
     samples: list[float] = []
     while len(samples) < FEWEST or (len(samples) < MOST and sum(samples) * number < SECONDS):
-        samples.append(worker.ask("sample", number=number))
+        samples.append(next(source))
     return figures.measured(entry, worker.side, prepared, samples, number)
 
 

@@ -6,7 +6,7 @@ import resource
 import time
 from collections.abc import Callable
 from itertools import repeat
-from typing import Any
+from typing import Any, NamedTuple
 
 Clock = Callable[[], float]
 
@@ -16,6 +16,12 @@ _WARM_SECONDS, _WARM_CALLS = 0.02, 1
 _GPU_WARM_SECONDS, _GPU_WARM_CALLS = 0.25, 8
 # The heap can take several calls to reach its size, and until then each call pays for new pages.
 _GROWING_SECONDS, _FEW_FAULTS = 0.4, 64
+_SLOW_SECONDS, _HARMLESS_FAULTS_A_SECOND = 0.25, 2000  # a fault takes up to 5 us, so these cost 1%
+
+
+class Warmed(NamedTuple):
+    seconds: float  # about how long a call takes
+    steady: bool  # warming took one slow call, which was already as good as a sample
 
 
 def method(tune_malloc: bool) -> str:
@@ -23,20 +29,28 @@ def method(tune_malloc: bool) -> str:
     return "adbench-1" + ("" if tune_malloc else "-default-malloc")
 
 
-def warm(call: Callable[[], Any], gpu: bool, clock: Clock = time.perf_counter) -> float:
-    """Calls a step that has run once until it is steady. Returns about how long a call takes."""
+def warm(call: Callable[[], Any], gpu: bool, clock: Clock = time.perf_counter) -> Warmed:
+    """Calls a step that has run once until it is steady."""
     seconds, calls = (_GPU_WARM_SECONDS, _GPU_WARM_CALLS) if gpu else (_WARM_SECONDS, _WARM_CALLS)
     times: list[float] = []
-    start, growing = clock(), False
-    while len(times) < calls or clock() - start < (_GROWING_SECONDS if growing else seconds):
-        faults = _page_faults()
+    start, faults = clock(), 0
+    while len(times) < calls or clock() - start < (
+        _GROWING_SECONDS if faults > _FEW_FAULTS else seconds
+    ):
+        before = _page_faults()
         times.append(sample(call, 1, clock))
-        growing = _page_faults() - faults > _FEW_FAULTS
-    return min(times)
+        faults = _page_faults() - before
+    slow = len(times) == 1 and times[0] >= _SLOW_SECONDS
+    return Warmed(min(times), slow and faults < times[0] * _HARMLESS_FAULTS_A_SECOND)
 
 
 def _page_faults() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+
+
+def rounded(seconds: float) -> float:
+    """More digits would be noise, stored for ever."""
+    return float(f"{seconds:.6g}")
 
 
 def calls_per_sample(seconds_per_call: float, span: float = SAMPLE_SECONDS) -> int:

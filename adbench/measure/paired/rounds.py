@@ -10,16 +10,18 @@ from dataclasses import replace
 from adbench import judge
 from adbench.console import Advance
 from adbench.judge import paired
-from adbench.measure import cores, figures, single
+from adbench.measure import figures, single
 from adbench.measure.cases.selection import by_process, cost
 from adbench.measure.paired.journal import Journal, Visit
+from adbench.measure.paired.relay import Relay
 from adbench.measure.paired.turns import SCRUTINY, SURVEY, Duel
-from adbench.measure.process import Failure, OutOfTime, Worker
+from adbench.measure.process import Failure, OutOfTime
 from adbench.measure.side import Entry, Side
 from adbench.results.model import Comparison, Figure, Pair
 
-MOST_PAIRS = 12
-"""Without a budget, a row that this many pairs leave undecided stays unsure."""
+_MOST_PAIRS = 12  # without a budget, a row that so many leave undecided stays unsure
+# While a row's ratio is inside the threshold, more pairs can do little but turn it into `same`.
+_MOST_SECONDS_ON_A_QUIET_ROW = 15  # of slow calls, without a budget
 _MOST_PAIRS_IN_A_BUDGET = 40
 _FEW = 8  # rows, whose turns together take about as long as starting two workers
 
@@ -33,47 +35,50 @@ def measure(
     deadline: float = math.inf,
 ) -> None:
     """Adds visits to the journal. `blank` is the comparison without any figures."""
-    rng, peaks = random.Random(), single.Peaks()
-    most = MOST_PAIRS if deadline == math.inf else _MOST_PAIRS_IN_A_BUDGET
-    spent = 0.0
-    with suppress(OutOfTime, TimeoutError):
-        while pending := undecided(assemble(blank, entries, journal.visits), entries, most):
+    rng, peaks, steady = random.Random(), single.Peaks(), set[str]()
+    budgeted, spent = deadline < math.inf, 0.0
+    with suppress(OutOfTime, TimeoutError), Relay(sides, deadline) as relay:
+        while pending := undecided(assemble(blank, entries, journal.visits), entries, budgeted):
             seen = {visit.name for visit in journal.visits}
-            pairs = _pairs(journal.visits)
-            turn = 1 + len(pairs.get(pending[0].name, ()))
+            turn = 1 + len(_pairs(journal.visits).get(pending[0].name, ()))
             # Each case is expected to need the minimum, or one more pair if it is past that.
             left = sum(cost(e) * max(1, paired.FEWEST_PAIRS - turn + 1) for e in pending)
             few = turn > paired.FEWEST_PAIRS and len(pending) <= _FEW
             effort = SCRUTINY if few else SURVEY
-            for group in by_process(pending):
-                rng.shuffle(group)
-                device = group[0].device
-                # Two workers that autotune on one GPU at once would mislead each other.
-                with (
-                    cores.lease(group[0].threads, device != "cuda", deadline) as lease,
-                    Worker(sides[0], device, lease.timing, deadline=deadline) as base,
-                    Worker(sides[1], device, lease.timing, deadline=deadline) as head,
-                ):
-                    duel = Duel((base, head), lease, peaks, rng)
-                    for entry in group:
+            groups = by_process(pending)
+            for group, following in zip(groups, [*groups[1:], groups[0]], strict=True):
+                with relay.pair(group, following) as (workers, lease):
+                    duel = Duel(workers, lease, peaks, steady, rng)
+                    for entry in rng.sample(group, len(group)):
                         advance(f"pair {turn}: {entry.name}", spent / (spent + left))
                         journal.add(duel.visit(entry, entry.name not in seen, effort))
                         spent, left = spent + cost(entry), left - cost(entry)
 
 
-def undecided(comparison: Comparison, entries: Sequence[Entry], most: int) -> list[Entry]:
+def undecided(comparison: Comparison, entries: Sequence[Entry], budgeted: bool) -> list[Entry]:
     """The cases of the next round: of those that need another pair, the ones with the fewest."""
-    verdicts = {change.name: change.verdict for change in judge.comparison(comparison)}
-    counts = {entry.name: len(comparison.pairs.get(entry.name, ())) for entry in entries}
+    changes = {change.name: change for change in judge.comparison(comparison)}
+    pairs = {entry.name: comparison.pairs.get(entry.name, ()) for entry in entries}
     pending = [
         entry
         for entry in entries
         if comparison.head.figures[entry.name].reason == NOT_REACHED
-        or (verdicts[entry.name] == "unsure" and counts[entry.name] < most)
+        or _needs_another(changes[entry.name], pairs[entry.name], budgeted)
     ]
-    fewest = min((counts[entry.name] for entry in pending), default=0)
+    fewest = min((len(pairs[entry.name]) for entry in pending), default=0)
     # Past the minimum, all suspects share a round: starting workers is what costs.
-    return [e for e in pending if counts[e.name] == fewest or fewest >= paired.FEWEST_PAIRS]
+    return [e for e in pending if len(pairs[e.name]) == fewest or fewest >= paired.FEWEST_PAIRS]
+
+
+def _needs_another(change: judge.Change, pairs: Sequence[Pair], budgeted: bool) -> bool:
+    if change.verdict != "unsure":
+        return False
+    if budgeted or len(pairs) < paired.FEWEST_PAIRS:
+        return len(pairs) < _MOST_PAIRS_IN_A_BUDGET
+    assert change.ratio and change.threshold
+    suspect = max(change.ratio, 1 / change.ratio) > 1 + change.threshold
+    seconds = sum(sum(pair.base) + sum(pair.head) for pair in pairs)
+    return len(pairs) < _MOST_PAIRS and (suspect or seconds < _MOST_SECONDS_ON_A_QUIET_ROW)
 
 
 NOT_REACHED = "not measured before the run was stopped or its budget ran out"

@@ -55,17 +55,30 @@ def _enough(base: list[float], head: list[float], number: int, effort: Effort) -
     return spent or (turns >= 10 and error < effort.error)
 
 
+def _was_steady(prepared: dict[str, Any], samples: tuple[float, ...]) -> bool:
+    """Whether the samples bear out that the call made to warm a case was already like them."""
+    return prepared["steady"] and prepared["seconds"] < 1.25 * statistics.median(samples)
+
+
 class Duel:
-    """Two live workers, base and head."""
+    """Two live workers, base and head. `steady` gathers the slow cases that need no warming."""
 
     def __init__(
-        self, workers: tuple[Worker, Worker], lease: Lease, peaks: single.Peaks, rng: random.Random
+        self,
+        workers: tuple[Worker, Worker],
+        lease: Lease,
+        peaks: single.Peaks,
+        steady: set[str],
+        rng: random.Random,
     ) -> None:
-        self._workers, self._lease, self._peaks, self._rng = workers, lease, peaks, rng
+        self._workers, self._lease, self._rng = workers, lease, rng
+        self._peaks, self._steady = peaks, steady
 
     def visit(self, entry: Entry, first: bool, effort: Effort) -> Visit:
         """The `first` visit to a case also compares its answers and takes its other figures."""
-        base, head = prepared = self._ask_both("prepare", entry=asdict(entry), sketch=first)
+        base, head = prepared = self._ask_both(
+            "prepare", entry=asdict(entry), sketch=first, warm=entry.name not in self._steady
+        )
         if isinstance(head, Failure):
             return Visit(entry.name, None, figures.absent(entry, head))
         if isinstance(base, Failure):
@@ -85,6 +98,8 @@ class Duel:
             if turn == BASE:
                 return self._head_alone(entry, failure, head)
             return Visit(entry.name, None, figures.absent(entry, failure))
+        if all(map(_was_steady, prepared, pair)):
+            self._steady.add(entry.name)
         if not first:
             return Visit(entry.name, pair=pair)
 

@@ -8,11 +8,12 @@ import os
 import platform
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
+from adbench.backends import BACKENDS
 from adbench.backends.step import Step, Value
 from adbench.checks import CheckFailed, answers, distance, hardware, memory, sanity
 from adbench.checks.agreement import Prover
@@ -40,7 +41,6 @@ class Bench:
         self._prover = Prover(project.prepare)
         self._current: _Prepared | None = None
         self._audits: dict[Case, list[dict[str, str]]] = {}
-        self._imported: set[str] = set()
 
     def discover(self, matrix: str, axes: dict[str, Any]) -> dict[str, Any]:
         return discover(self._project, matrix, Axes(**axes))
@@ -48,8 +48,15 @@ class Bench:
     def gpu(self, framework: str) -> str:
         return hardware.gpu_name(framework)
 
-    def prepare(self, entry: dict[str, Any], sketch: bool = False) -> dict[str, Any]:
-        """Builds, compiles, checks and warms a case."""
+    def preload(self, backends: list[str]) -> None:
+        """Imports, ahead of time, what these backends' cases would."""
+        for backend in map(BACKENDS.__getitem__, backends):
+            _import(backend.imports)
+
+    def prepare(
+        self, entry: dict[str, Any], sketch: bool = False, warm: bool = True
+    ) -> dict[str, Any]:
+        """Builds, compiles, checks and warms a case. Unwarmed, "seconds" is an upper bound."""
         known = Entry(**entry)
         case = self._load(known)
         built: list[Any] = []
@@ -61,9 +68,12 @@ class Bench:
             reply["sketch"] = answers.sketch(self._without_dropout(current, values))
             reply["tolerance"] = distance.tolerance(case)
         del values
-        with current.step.mode():
-            reply["seconds"] = timing.warm(current.step.call, gpu=case.device == "cuda")
         current.guard.settle()
+        reply |= {"seconds": reply["first_result"], "steady": False}
+        if warm:
+            with current.step.mode():
+                seconds, steady = timing.warm(current.step.call, gpu=case.device == "cuda")
+            reply |= {"seconds": seconds, "steady": current.guard.settle() and steady}
         shared = bool(built) and not self._is_projects(built[0])
         return reply | {"context": self._context(known), "shared": shared}
 
@@ -72,7 +82,7 @@ class Bench:
         with self._current.step.mode():
             seconds = timing.sample(self._current.step.call, number)
         self._current.guard.check()
-        return float(f"{seconds:.6g}")  # more digits would be noise, stored for ever
+        return timing.rounded(seconds)
 
     def inspect(self) -> dict[str, Any]:
         """The prepared case's other figures. Asked for once its timing is over."""
@@ -124,16 +134,8 @@ class Bench:
         self.release()
         if self._project.tree.broken:
             raise CheckFailed(self._project.tree.broken)
-        if entry.framework not in self._imported:
-            # The collector would walk the framework's objects again and again, to no purpose.
-            gc.disable()
-            try:
-                importlib.import_module({"jax": "flax.linen"}.get(entry.framework, entry.framework))
-            finally:
-                gc.freeze()
-                gc.enable()
-            self._imported.add(entry.framework)
         gc.collect()
+        _import(BACKENDS[entry.backend].imports[:1])
         return case_of(getattr(self._project.suite_module(entry.module), entry.suite), entry)
 
     def _first_call(
@@ -181,6 +183,17 @@ class Bench:
         if "OPENBLAS_CORETYPE" in os.environ:
             context["OPENBLAS_CORETYPE"] = os.environ["OPENBLAS_CORETYPE"]
         return context
+
+
+def _import(modules: Sequence[str]) -> None:
+    """Also hides what is alive from the collector, which would walk it again for every case."""
+    gc.disable()
+    try:
+        for name in modules:
+            importlib.import_module(name)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _watched(case: Case, see: Callable[[Any], None]) -> Case:
