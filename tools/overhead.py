@@ -41,7 +41,7 @@ def one_pair(side: Side, group: list[Entry]) -> Iterator[tuple[str, float, float
     ):
 
         def by_hand(request: object) -> float:
-            with worker.paused():
+            with worker.quiet():
                 loop.send_signal(signal.SIGCONT)
                 print(request, file=loop.stdin, flush=True)
                 seconds = float(loop.stdout.readline())

@@ -8,7 +8,7 @@ import signal
 import subprocess
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Self
@@ -19,6 +19,7 @@ from adbench.measure.side import Side
 
 _BOOT = Path(__file__).parent / "worker" / "boot.py"
 _KEPT_OUTPUT = 4096  # bytes; the rest of a flood is dropped
+_BOOT_SECONDS = 5
 _WATCH_SECONDS = 0.5  # between looks at the memory of a busy worker
 
 
@@ -86,15 +87,15 @@ class Worker:
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        """Idle thread pools spin for a while, which would steal from the other side's turn."""
-        spins = self._process is not None and len(self._cores) != 1
-        if spins:
-            self._signal(signal.SIGSTOP)
+        self._signal(signal.SIGSTOP)
         try:
             yield
         finally:
-            if spins:
-                self._signal(signal.SIGCONT)
+            self._signal(signal.SIGCONT)
+
+    def quiet(self) -> AbstractContextManager[None]:
+        """Idle thread pools spin for a while, which would steal from the other side's turn."""
+        return nullcontext() if len(self._cores) == 1 else self.paused()
 
     def kill(self) -> None:
         """Safe from another thread: the one that is waiting sees a crash, and cleans up."""
@@ -134,6 +135,8 @@ class Worker:
         finally:
             for pipe in (requests, replies, output):
                 os.close(pipe)
+        # Until it has tied its life to the driver's, a paused worker could be left behind for good.
+        select.select([self._replies], [], [], _BOOT_SECONDS)
         self._write(asdict(self.side))
 
     def _write(self, message: Mapping[str, Any]) -> None:

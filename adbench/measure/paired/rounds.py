@@ -10,7 +10,7 @@ from dataclasses import replace
 from adbench import judge
 from adbench.console import Advance
 from adbench.judge import paired
-from adbench.measure import figures, single
+from adbench.measure import figures
 from adbench.measure.cases.selection import by_process, cost
 from adbench.measure.paired.journal import Journal, Visit
 from adbench.measure.paired.relay import Relay
@@ -35,9 +35,9 @@ def measure(
     deadline: float = math.inf,
 ) -> None:
     """Adds visits to the journal. `blank` is the comparison without any figures."""
-    rng, peaks, steady = random.Random(), single.Peaks(), set[str]()
     budgeted, spent = deadline < math.inf, 0.0
     with suppress(OutOfTime, TimeoutError), Relay(sides, deadline) as relay:
+        duel = Duel(relay)
         while pending := undecided(assemble(blank, entries, journal.visits), entries, budgeted):
             seen = {visit.name for visit in journal.visits}
             turn = 1 + len(_pairs(journal.visits).get(pending[0].name, ()))
@@ -47,12 +47,11 @@ def measure(
             effort = SCRUTINY if few else SURVEY
             groups = by_process(pending)
             for group, following in zip(groups, [*groups[1:], groups[0]], strict=True):
-                with relay.pair(group, following) as (workers, lease):
-                    duel = Duel(workers, lease, peaks, steady, rng)
-                    for entry in rng.sample(group, len(group)):
-                        advance(f"pair {turn}: {entry.name}", spent / (spent + left))
-                        journal.add(duel.visit(entry, entry.name not in seen, effort))
-                        spent, left = spent + cost(entry), left - cost(entry)
+                relay.hand_over(group, following)
+                for entry in random.sample(group, len(group)):
+                    advance(f"pair {turn}: {entry.name}", spent / (spent + left))
+                    journal.add(duel.visit(entry, entry.name not in seen, effort))
+                    spent, left = spent + cost(entry), left - cost(entry)
 
 
 def undecided(comparison: Comparison, entries: Sequence[Entry], budgeted: bool) -> list[Entry]:

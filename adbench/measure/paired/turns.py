@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 from adbench.checks import answers
 from adbench.checks.distance import Tolerance
 from adbench.measure import figures, single, timing
-from adbench.measure.cores import Lease
 from adbench.measure.paired.journal import Visit
-from adbench.measure.process import Failure, Worker
+from adbench.measure.paired.relay import Relay
+from adbench.measure.process import Failure
 from adbench.measure.side import Entry
 from adbench.results.model import Figure, Pair
 
@@ -61,22 +61,16 @@ def _was_steady(prepared: dict[str, Any], samples: tuple[float, ...]) -> bool:
 
 
 class Duel:
-    """Two live workers, base and head. `steady` gathers the slow cases that need no warming."""
+    """Visits cases with whichever pair of workers the relay holds."""
 
-    def __init__(
-        self,
-        workers: tuple[Worker, Worker],
-        lease: Lease,
-        peaks: single.Peaks,
-        steady: set[str],
-        rng: random.Random,
-    ) -> None:
-        self._workers, self._lease, self._rng = workers, lease, rng
-        self._peaks, self._steady = peaks, steady
+    def __init__(self, relay: Relay) -> None:
+        self._relay, self._peaks, self._rng = relay, single.Peaks(), random.Random()
+        self._steady: set[str] = set()  # slow cases that proved to need no warming
 
     def visit(self, entry: Entry, first: bool, effort: Effort) -> Visit:
         """The `first` visit to a case also compares its answers and takes its other figures."""
-        base, head = prepared = self._ask_both(
+        workers = self._relay.workers
+        base, head = prepared = self._relay.ask_both(
             "prepare", entry=asdict(entry), sketch=first, warm=entry.name not in self._steady
         )
         if isinstance(head, Failure):
@@ -89,8 +83,8 @@ class Duel:
         def sample(side: int) -> float:
             nonlocal turn
             turn = side
-            with self._workers[1 - side].paused():
-                return self._workers[side].ask("sample", number=number)
+            with workers[1 - side].quiet():
+                return workers[side].ask("sample", number=number)
 
         try:
             pair = take_turns(sample, number, effort, self._rng)
@@ -105,7 +99,7 @@ class Duel:
 
         sides: list[Figure] = []
         for worker, reply, inspected in zip(
-            self._workers, prepared, self._ask_both("inspect"), strict=True
+            workers, prepared, self._relay.ask_both("inspect"), strict=True
         ):
             figure = figures.measured(entry, worker.side, reply, (), number)
             sides.append(replace(figure, metrics=figures.metrics(entry, inspected)))
@@ -113,12 +107,12 @@ class Duel:
         if "sketch" in base and "sketch" in head:
             bounds = Tolerance(*head["tolerance"])
             answer = answers.difference(base["sketch"], head["sketch"], bounds) or "same"
-        with self._workers[BASE].paused():
-            peak = self._peaks.of(self._workers[HEAD], entry)
+        with workers[BASE].quiet():
+            peak = self._peaks.of(workers[HEAD], entry)
         return Visit(entry.name, sides[BASE], sides[HEAD], pair, answer, head["shared"], peak)
 
     def _head_alone(self, entry: Entry, failure: Failure, prepared: Any) -> Visit:
-        worker = self._workers[HEAD]
+        worker = self._relay.workers[HEAD]
         try:
             head = single.finish(
                 worker, entry, single.sampled(worker, entry, prepared), self._peaks
@@ -126,21 +120,3 @@ class Duel:
         except Failure as own:
             head = figures.absent(entry, own)
         return Visit(entry.name, figures.absent(entry, failure), head)
-
-    def _ask_both(self, do: str, **arguments: Any) -> list[Any]:
-        """Each side's reply or Failure. With spare cores, one side at random works there."""
-        order = self._rng.sample([BASE, HEAD], 2)
-        replies: list[Any] = [None, None]
-        away, at_once = self._workers[order[0]], bool(self._lease.spare)
-        if at_once:
-            away.move(self._lease.spare)
-            for side in order:
-                self._workers[side].send(do, **arguments)
-        for side in order:
-            try:
-                worker = self._workers[side]
-                replies[side] = worker.receive() if at_once else worker.ask(do, **arguments)
-            except Failure as failure:
-                replies[side] = failure
-        away.move(self._lease.timing)
-        return replies

@@ -15,6 +15,7 @@ def main() -> None:
         ctypes.CDLL(None).prctl(1, 9)  # PR_SET_PDEATHSIG, SIGKILL: never outlive the driver
         if os.getppid() != driver:
             return
+    os.write(replies, b" ")  # from here on, the driver may move or pause this process
     if sys.version_info < (3, 11):  # noqa: UP036 (this may be another environment's Python)
         sys.exit("adbench needs Python 3.11 or later")
     if importlib.util.find_spec("numpy") is None:
