@@ -5,7 +5,7 @@ import pytest
 from adbench import Conv, Dense, Workload
 from adbench.backends import BACKENDS, prepare
 from adbench.checks import distance, reference, sanity
-from adbench.workloads import Case, models
+from adbench.workloads import Case, layers, models
 from adbench.workloads.layers import GELU
 
 DENSE = Workload(Dense(3, 5), (4, 3))
@@ -49,6 +49,11 @@ def test_backend_agrees_with_the_reference(case):
     bounds = distance.tolerance(case)
     assert values.keys() == right.keys()
     assert {name: error for name, error in errors.items() if error > bounds.of(name)} == {}
+
+
+def test_every_layer_is_held_to_the_reference():
+    covered = {type(layer) for w in (DENSE, CONV, VGG, *OTHERS) for _, layer, _ in w.layers}
+    assert covered == {kind for kind in vars(layers).values() if isinstance(kind, type)}
 
 
 @pytest.mark.parametrize("backend", ["torch.eager", "torch.func", "functorch"])

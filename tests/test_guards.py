@@ -16,6 +16,7 @@ from adbench.backends.jax_model import JaxModel
 from adbench.backends.step import Value
 from adbench.checks import CheckFailed, answers, memory, sanity
 from adbench.checks.distance import Tolerance
+from adbench.measure import timing
 from adbench.workloads import Case, models
 from adbench.workloads.layer import FlaxSlot
 from adbench.workloads.layers import BatchNorm
@@ -242,3 +243,19 @@ def test_memory_is_that_of_the_call_alone(backend):
     step()
     output = 256 * 64 * 4  # the input is 16 times that, and the weights 4 times
     assert output <= memory.peaks(step, backend.partition(".")[0], "cpu")["memory"] <= 2 * output
+
+
+def test_a_slow_call_that_compiles_never_stands_for_a_sample(monkeypatch):
+    monkeypatch.setattr(timing, "warm", lambda call, gpu: (call(), (9.0, True))[1])
+    sizes = iter(range(1, 9))
+
+    def growing(x):
+        return jax.jit(lambda y: y + 1)(x[: next(sizes)])
+
+    def steady(model):
+        workload = Workload(Custom("m", torch=lambda: model), (8,))
+        worker, entry = inprocess.bench(workload, pass_="forward")
+        return worker.prepare(entry)["steady"]
+
+    assert steady(torch.sin)
+    assert not steady(lambda x: (growing(x.numpy()), x)[1])

@@ -17,12 +17,12 @@ class Backend:
     dtypes: tuple[str, ...] = ("fp32", "tf32", "bf16", "fp64")
     models: tuple[type, ...] = (object,)
 
-    @property
-    def imports(self) -> tuple[str, ...]:
-        """The slow imports: the framework, and then what its cases may load on first use."""
-        if self.framework == "torch" and self.name != "torch.eager":
-            return "torch", "torch._dynamo"  # torch.func's transforms need it too
-        return ({"jax": "flax.linen"}.get(self.framework, self.framework),)
+    def imports(self, pass_: str) -> list[str]:
+        """The slow imports: the framework, and then what a case would load on first use."""
+        transforms = pass_ == "reverse" and self.name != "torch.eager"
+        if self.framework == "torch" and (self.compiles or transforms):
+            return ["torch", "torch._dynamo"]
+        return [{"jax": "flax.linen"}.get(self.framework, self.framework)]
 
     def supports(self, workload: Workload, device: str, dtype: str) -> bool:
         model = workload.model

@@ -35,7 +35,7 @@ def list_(settings: config.Config, selection: Any) -> int:
 @adbench.command()
 @options.selecting()
 @options.resume
-@click.option("--cold", is_flag=True, help="Also time the first result, with empty compile caches.")
+@options.cold
 @options.reporting
 def run(settings: config.Config, selection: Any, output: Any, resume: bool, cold: bool) -> int:
     """Measure HEAD into results/."""
@@ -54,7 +54,7 @@ def run(settings: config.Config, selection: Any, output: Any, resume: bool, cold
 @options.resume
 @click.option("--base-python", metavar="PYTHON", help="Run the base in this environment.")
 @click.option("--head-python", metavar="PYTHON", help="Run the head in this environment.")
-@click.option("--cold", is_flag=True, help="Also time the first result, with empty compile caches.")
+@options.cold
 @click.option("--cold-pairs", type=click.IntRange(1), help="Cold starts a side. A verdict needs 3.")
 @options.reporting
 def compare(settings: config.Config, selection: Any, output: Any, **given: Any) -> int:

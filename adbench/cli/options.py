@@ -9,9 +9,9 @@ from typing import Any
 import click
 
 from adbench import config
+from adbench.report.render import FORMATS
 
 Command = Callable[..., Any]
-FORMATS = ("terminal", "markdown", "html", "json", "csv", "github-action-benchmark")
 
 
 class Parsed(click.ParamType[Any]):
@@ -97,6 +97,9 @@ budget = click.option(
     help="Stop measuring after so long, as 90s or 10m.",
 )
 resume = click.option("--resume", is_flag=True, help="Carry on from an interrupted run.")
+cold = click.option(
+    "--cold", is_flag=True, help="Also time the first result, with empty compile caches."
+)
 gate = click.option(
     "--gate", is_flag=True, help="Exit 1 on a confirmed slowdown or a changed answer."
 )
@@ -171,7 +174,10 @@ def reporting(command: Command) -> Command:
     return _with(
         collect,
         click.option(
-            "--format", "form", type=click.Choice(FORMATS), help="What goes to standard output."
+            "--format",
+            "form",
+            type=click.Choice(list(FORMATS)),
+            help="What goes to standard output.",
         ),
         click.option(
             "--out",

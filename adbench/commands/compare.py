@@ -131,7 +131,6 @@ def measure(space: Workspace, base: Version, head: Version, plan: Plan, store: S
         shared = {visit.name.partition("/")[0] for visit in record.visits if visit.shared}
         measured = replace(measured, id=new_id(), notes=_notes(measured, shared))
         store.save_comparison(measured)
-        record.path.unlink()
     return measured
 
 

@@ -1,16 +1,16 @@
 """The record of a comparison in progress, from which an interrupted one carries on."""
 
+import fcntl
 import json
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from adbench.errors import UserError
 from adbench.files import explained
 from adbench.results import encoding
-from adbench.results.model import Figure, Pair
+from adbench.results.model import Figure, Pair, new_id
 
 VERSION = 1
 
@@ -31,11 +31,9 @@ class Visit:
 class Journal:
     """One line a visit, on disk before the next begins."""
 
-    def __init__(self, path: Path, resume: bool) -> None:
+    def __init__(self, path: Path) -> None:
         self.path = path
-        self.visits = list(self._read()) if resume else []
-        if not resume:
-            path.write_bytes(b"")
+        self.visits = list(self._read())
 
     def add(self, visit: Visit) -> None:
         self.visits.append(visit)
@@ -63,20 +61,30 @@ class Journal:
 
 @contextmanager
 def journal(folder: Path, key: str, resume: bool) -> Iterator[Journal]:
-    """The journal of the comparison that `key` identifies. Its caller deletes it when done."""
-    import fcntl
+    """The journal of the comparison that `key` identifies: a new one, or the longest left behind.
 
+    Once the block has ended without an error, the comparison is stored, and its journals go.
+    """
     with explained(folder):
         folder.mkdir(parents=True, exist_ok=True)
-    for copy in range(100):  # the same comparison may be running twice
-        path = folder / f"{key}-{copy}.journal"
-        with explained(path):
-            file = path.open("ab")
-        with file:
-            try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
+    with ExitStack() as locks:
+        # Those that cannot be locked belong to a copy of this comparison that is still running.
+        left = [path for path in sorted(folder.glob(f"{key}-*.journal")) if _lock(path, locks)]
+        if resume and left:
+            path = max(left, key=lambda path: path.stat().st_size)
+        else:
+            while not _lock(path := folder / f"{key}-{new_id()}.journal", locks):
                 continue
-            yield Journal(path, resume)
-            return
-    raise UserError("too many copies of this comparison are running: wait for one to end")
+        yield Journal(path)
+        for finished in {path, *left}:
+            finished.unlink(missing_ok=True)
+
+
+def _lock(path: Path, locks: ExitStack) -> bool:
+    with explained(path):
+        file = locks.enter_context(path.open("ab"))
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, Self
 
+from adbench.backends import BACKENDS
 from adbench.measure import cores
 from adbench.measure.process import Failure, Worker
 from adbench.measure.side import Entry, Side
@@ -44,8 +45,9 @@ class Relay:
         if self._lease.spare and following[0].device == self._device:
             self._waiting = self._new(self._lease.spare)
             self._waiting_framework = following[0].framework
+            modules = {name for e in following for name in BACKENDS[e.backend].imports(e.pass_)}
             for worker in self._waiting:
-                worker.send("preload", backends=sorted({entry.backend for entry in following}))
+                worker.send("preload", modules=sorted(modules))
 
     def ask_both(self, do: str, **arguments: Any) -> list[Any]:
         """Each side's reply or Failure. With spare cores, one side at random works there."""

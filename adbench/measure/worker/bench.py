@@ -8,7 +8,7 @@ import os
 import platform
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
@@ -48,10 +48,15 @@ class Bench:
     def gpu(self, framework: str) -> str:
         return hardware.gpu_name(framework)
 
-    def preload(self, backends: list[str]) -> None:
-        """Imports, ahead of time, what these backends' cases would."""
-        for backend in map(BACKENDS.__getitem__, backends):
-            _import(backend.imports)
+    def preload(self, modules: list[str]) -> None:
+        """Imports, and hides all that is alive from the collector, which would walk it often."""
+        gc.disable()
+        try:
+            for name in modules:
+                importlib.import_module(name)
+        finally:
+            gc.freeze()
+            gc.enable()
 
     def prepare(
         self, entry: dict[str, Any], sketch: bool = False, warm: bool = True
@@ -135,7 +140,7 @@ class Bench:
         if self._project.tree.broken:
             raise CheckFailed(self._project.tree.broken)
         gc.collect()
-        _import(BACKENDS[entry.backend].imports[:1])
+        self.preload(BACKENDS[entry.backend].imports(entry.pass_)[:1])
         return case_of(getattr(self._project.suite_module(entry.module), entry.suite), entry)
 
     def _first_call(
@@ -183,17 +188,6 @@ class Bench:
         if "OPENBLAS_CORETYPE" in os.environ:
             context["OPENBLAS_CORETYPE"] = os.environ["OPENBLAS_CORETYPE"]
         return context
-
-
-def _import(modules: Sequence[str]) -> None:
-    """Also hides what is alive from the collector, which would walk it again for every case."""
-    gc.disable()
-    try:
-        for name in modules:
-            importlib.import_module(name)
-    finally:
-        gc.freeze()
-        gc.enable()
 
 
 def _watched(case: Case, see: Callable[[Any], None]) -> Case:

@@ -1,10 +1,15 @@
 """A Report as text. Each format is a function from the one to the other."""
 
+from __future__ import annotations
+
 from importlib import import_module
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from adbench import files
-from adbench.report.model import Report
+
+if TYPE_CHECKING:  # `--help` lists the formats, and must not wait for the rest
+    from adbench.report.model import Report
 
 FORMATS = {
     "terminal": "terminal:render",
