@@ -4,6 +4,7 @@ import pytest
 
 from adbench import Conv, Dense, Workload
 from adbench.backends import BACKENDS, prepare
+from adbench.backends.step import Skip
 from adbench.checks import distance, reference, sanity
 from adbench.workloads import Case, layers, models
 from adbench.workloads.layers import GELU
@@ -49,6 +50,12 @@ def test_backend_agrees_with_the_reference(case):
     bounds = distance.tolerance(case)
     assert values.keys() == right.keys()
     assert {name: error for name, error in errors.items() if error > bounds.of(name)} == {}
+
+
+def test_a_layer_with_no_nnx_form_is_skipped_there(monkeypatch):
+    monkeypatch.delattr(Dense, "nnx")
+    with pytest.raises(Skip, match="has no NNX form"):
+        prepare(Case(DENSE, "cpu", "forward", "jax.nnx"))
 
 
 def test_every_layer_is_held_to_the_reference():

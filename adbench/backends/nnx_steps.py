@@ -66,4 +66,7 @@ def _module(model: JaxModel) -> Any:
         def __call__(self, x: Any) -> Any:
             return run(described, x, lambda path, _: getattr(self, scope_name(path)))
 
-    return Network()
+    try:
+        return Network()
+    except NotImplementedError as error:
+        raise Skip(str(error)) from None

@@ -4,7 +4,6 @@ import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
-from unittest import mock
 
 import numpy as np
 import torch
@@ -14,6 +13,7 @@ from ..workloads import Case, Custom, data
 from ..workloads.case import DTYPES
 from ..workloads.chain import Described
 from ..workloads.layer import Array, Layer, Shape
+from . import torch_dropout
 from .step import Options, Step, Value, arguments, build, leaves
 
 Gradients = tuple[Any, Mapping[str, Any], Mapping[int | str, Any]]
@@ -40,7 +40,7 @@ class TorchModel:
             self.module.load_state_dict(state, assign=True)
         self.module.to(self.device, self.dtype).train(case.training)
         if not options.dropout:
-            _zero_dropout_rates(self.module)
+            torch_dropout.zero_rates(self.module)
         self.inputs = {key: self._place(x) for key, x in data.inputs(case.workload).items()}
         self.float_inputs = {key: x for key, x in self.inputs.items() if x.is_floating_point()}
         self.trained = {n: p for n, p in self.module.named_parameters() if p.requires_grad}
@@ -91,7 +91,7 @@ class TorchModel:
         with ExitStack() as stack:
             stack.enter_context(torch.set_grad_enabled(grad))
             if not self.options.dropout:
-                stack.enter_context(mock.patch.multiple(nn.functional, **_NO_DROPOUT))
+                stack.enter_context(torch_dropout.bypassed())
             yield
 
     def _loss_at(self, shifts: Mapping[str, Array]) -> float:
@@ -180,21 +180,3 @@ def _seed() -> None:
     random.seed(data.SEED)
     np.random.seed(data.SEED)
     torch.manual_seed(data.SEED)
-
-
-def _unchanged(input: Any, *args: Any, **keywords: Any) -> Any:
-    return input
-
-
-_NO_DROPOUT: dict[str, Any] = {
-    name: _unchanged for name in dir(nn.functional) if "dropout" in name and name[0] != "_"
-}
-
-
-def _zero_dropout_rates(module: Any) -> None:
-    """For the dropout inside attention and recurrent kernels, which takes its rate from here."""
-    for part in module.modules():
-        for name, rate in vars(part).items():
-            is_rate = "drop" in name or (name == "p" and "Dropout" in type(part).__name__)
-            if is_rate and isinstance(rate, float):
-                setattr(part, name, 0.0)

@@ -15,7 +15,7 @@ from .torch_model import Gradients, TorchModel
 
 def eager(case: Case, options: Options) -> Step:
     model = TorchModel(case, options)
-    return _autograd(model, model.module, model.loss)
+    return by_autograd(model, model.module, model.loss)
 
 
 def compiled(case: Case, options: Options, mode: str | None = None) -> Step:
@@ -27,11 +27,11 @@ def compiled(case: Case, options: Options, mode: str | None = None) -> Step:
     module, loss = model.module, model.loss
     if isinstance(case.workload.model, Custom):
         # The loss stays outside, so that any compiled graph proves that the model compiled.
-        step = _autograd(model, compile_(module), loss)
+        step = by_autograd(model, compile_(module), loss)
     elif case.training:
-        step = _autograd(model, compile_(lambda x: loss(module(x)), fullgraph=True), lambda x: x)
+        step = by_autograd(model, compile_(lambda x: loss(module(x)), fullgraph=True), lambda x: x)
     else:
-        step = _autograd(model, compile_(module, fullgraph=True), loss)
+        step = by_autograd(model, compile_(module, fullgraph=True), loss)
     return replace(step, close=torch.compiler.reset)
 
 
@@ -52,7 +52,7 @@ def graphed(case: Case, options: Options) -> Step:
 def func(case: Case, options: Options) -> Step:
     model = TorchModel(case, options)
     apply = partial(torch.func.functional_call, model.module)
-    return _functional(
+    return by_transform(
         model,
         lambda parameters, state, args, keywords: apply((parameters, state), args, keywords),
         {name: p.detach() for name, p in model.trained.items()},
@@ -74,7 +74,7 @@ def flat(case: Case, options: Options) -> Step:
         return {name: piece.view(shape) for (name, shape), piece in pieces}
 
     apply = partial(torch.func.functional_call, model.module)
-    return _functional(
+    return by_transform(
         model,
         lambda vector, state, args, keywords: apply((views(vector), state), args, keywords),
         torch.nn.utils.parameters_to_vector(model.trained.values()).detach(),
@@ -92,7 +92,7 @@ def functorch(case: Case, options: Options) -> Step:
     with warnings.catch_warnings(action="ignore", category=FutureWarning):
         apply, parameters, buffers = make_functional_with_buffers(model.module)
     names = [name for name, _ in model.module.named_parameters()]
-    return _functional(
+    return by_transform(
         model,
         lambda parameters, state, args, keywords: apply(parameters, state, *args, **keywords),
         tuple(p.detach() for p in parameters),
@@ -101,7 +101,8 @@ def functorch(case: Case, options: Options) -> Step:
     )
 
 
-def _autograd(model: TorchModel, forward: Callable[..., Any], loss: Callable[[Any], Any]) -> Step:
+def by_autograd(model: TorchModel, forward: Callable[..., Any], loss: Callable[[Any], Any]) -> Step:
+    """The step for a callable that holds its own parameters."""
     args, keywords = model.arguments({})
     run = partial(forward, *args, **keywords)
     wanted = [*model.trained.values(), *model.float_inputs.values()]
@@ -120,13 +121,15 @@ def _autograd(model: TorchModel, forward: Callable[..., Any], loss: Callable[[An
     return model.step(reverse if model.case.training else run, unpack, autograd=True)
 
 
-def _functional(
+def by_transform(
     model: TorchModel,
     apply: Callable[[Any, Any, Any, Any], Any],
     parameters: Any,
     state: Any,
     name_gradients: Callable[[Any], dict[str, Any]],
 ) -> Step:
+    """The step for a pure function of parameters, other state, arguments and keywords."""
+
     # BatchNorm writes to its buffers, which torch.func allows only if they are an argument.
     def loss(parameters: Any, inputs: Any, state: Any) -> Any:
         return model.loss(apply(parameters, state, *model.arguments(inputs)))

@@ -11,7 +11,6 @@ from adbench.report.evidence import Evidence
 from adbench.report.model import Row
 from adbench.results.model import Figure
 
-LAYOUTS = ("ratio", "ops")
 COUNTED = {"syncs": "host sync", "host_tensors": "CPU tensor", "graph_breaks": "graph break"}
 _LARGE = 1.5  # a ratio that is worth a look however weak the evidence
 _Cell = tuple[str, float | None]

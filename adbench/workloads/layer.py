@@ -55,6 +55,8 @@ class Layer(ABC):
 
     def nnx(self, nnx: Any, shape: Shape, training: bool) -> Callable[[Any], Any]:
         """A flax NNX module. Layers without weights use the same functions as with linen."""
+        if self.flax_slots:
+            raise NotImplementedError(f"{self} has no NNX form: give its class an `nnx` method")
         return self.linen(nnx, "", training)
 
     @abstractmethod

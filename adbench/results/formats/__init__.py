@@ -3,36 +3,29 @@
 A format is a module with `NAME`, `recognises(document)` and `read(document, path)`.
 """
 
+from importlib import import_module
 from pathlib import Path
-from typing import Any
 
 from adbench.results import text
-from adbench.results.formats import (
-    action_entries,
-    action_history,
-    asv,
-    benchmarktools,
-    comparison,
-    pytest_benchmark,
-)
 from adbench.results.model import Comparison, Run
 
-_FORMATS: list[Any] = [
-    comparison,
-    asv,
-    pytest_benchmark,
-    action_history,
-    benchmarktools,
-    action_entries,
+_MODULES = [  # in the order in which they are tried
+    "comparison",
+    "asv",
+    "pytest_benchmark",
+    "action_history",
+    "benchmarktools",
+    "action_entries",
 ]
 
 
 def read(path: Path) -> Run | list[Run] | Comparison:
     """A list is a history, oldest first."""
     document = text.load(path)
-    for form in _FORMATS:
+    forms = [import_module(f"{__name__}.{name}") for name in _MODULES]
+    for form in forms:
         if form.recognises(document):
             with text.understood(path, form.NAME):
                 return form.read(document, path)
-    known = ", ".join(form.NAME for form in _FORMATS)
+    known = ", ".join(form.NAME for form in forms)
     raise text.Unreadable(path, "is in no format that adbench knows", f"give one of: {known}")
