@@ -83,7 +83,7 @@ class Peer:
 
     def verdicts(self, base: tuple[str, Times], head: tuple[str, Times]) -> list[str]:
         if self._measure is with_asv:
-            flags = ["-E", "existing", "--factor", "1.05"]
+            flags = ["--python=same", "--factor", "1.05"]
             table = self.python("-m", "asv", "compare", *flags, base[0], head[0])
             marks = re.findall(r"^\| *([-+]?)[ ~]*\|.*time_layer", table, re.MULTILINE)
             assert len(marks) == len(base[1]), table
@@ -117,11 +117,12 @@ def with_torch_timer(peer: Peer, revision: str) -> Times:
 
 def with_asv(peer: Peer, revision: str) -> Times:
     settings = {"version": 1, "project": "layers", "repo": ".", "branches": ["HEAD"]}
+    settings["environment_type"] = "existing"
     (peer.folder / "asv.conf.json").write_text(json.dumps(settings))
     (peer.folder / "benchmarks").mkdir(exist_ok=True)
     shutil.copy(SUITES / "with_asv.py", peer.folder / "benchmarks" / "__init__.py")
     peer.python("-m", "asv", "machine", "--yes")
-    peer.python("-m", "asv", "run", "-E", "existing", "--set-commit-hash", revision)
+    peer.python("-m", "asv", "run", "--python=same", "--set-commit-hash", revision)
     (path,) = peer.folder.glob(f"results/*/{revision[:8]}-*.json")
     ((medians, (names,), *_),) = json.loads(path.read_text())["results"].values()
     return {name.strip("'"): median for name, median in zip(names, medians, strict=True)}
