@@ -1,13 +1,17 @@
 """The timing loop and the schedule, on a fake clock."""
 
 import gc
+import platform
 import random
+import subprocess
+import sys
 
 import pytest
 
-from adbench.measure import cores, timing
+from adbench.measure import conditions, cores, timing
 from adbench.measure.cold import break_even
 from adbench.measure.paired import turns
+from adbench.measure.side import Side
 from adbench.results.model import Figure
 
 
@@ -107,6 +111,26 @@ def test_two_runs_never_hold_one_core(monkeypatch):
             pass
     with cores.lease(2) as both:
         assert both.timing == [5, 4]
+
+
+REALLOCATE = """
+import resource
+from concurrent.futures import ThreadPoolExecutor
+
+with ThreadPoolExecutor(1) as thread:
+    for _ in range(3):
+        before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+        thread.submit(lambda: len(b"x" * 2**28)).result()
+print(resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before)
+"""
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="the settings are glibc's")
+@pytest.mark.parametrize("tuned", [True, False])
+def test_a_large_buffer_is_kept_for_reuse_even_by_another_thread(tuned):
+    variables = conditions.variables(Side(sys.executable, "suites", tune_malloc=tuned), "cpu")
+    faults = int(subprocess.check_output([sys.executable, "-c", REALLOCATE], env=variables))
+    assert (faults < 64) == tuned  # mapped afresh, it takes 128 even with huge pages
 
 
 def test_compiling_pays_once_its_savings_cover_its_cost():

@@ -29,6 +29,8 @@ def variables(side: Side, device: str) -> dict[str, str]:
         # processes but not in others: 20% on Conv reverse. Old glibcs heed only the count.
         fixed |= dict.fromkeys(["MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_"], str(2**31 - 1))
         fixed["MALLOC_MMAP_MAX_"] = "0"
+        # Other threads' arenas ignore all that, and XLA allocates there: 70% on Conv 16 reverse.
+        fixed["MALLOC_ARENA_MAX"] = "1"
     binding = ("OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY")
     inherited = {key: value for key, value in os.environ.items() if key not in binding}
     return defaults | inherited | fixed

@@ -26,7 +26,7 @@ class Warmed(NamedTuple):
 
 def method(tune_malloc: bool) -> str:
     """Part of every version. Raise the number when a change here or to the data moves figures."""
-    return "adbench-1" + ("" if tune_malloc else "-default-malloc")
+    return "adbench-2" + ("" if tune_malloc else "-default-malloc")
 
 
 def warm(call: Callable[[], Any], gpu: bool, clock: Clock = time.perf_counter) -> Warmed:
