@@ -40,6 +40,13 @@ class Change:
     pairs: int | None = None
     metrics: Mapping[str, "Change"] = field(default_factory=dict)
 
+    @property
+    def beyond_threshold(self) -> bool:
+        """Whether the ratio lies outside the threshold, on however weak evidence."""
+        if self.ratio is None:
+            return False
+        return self.ratio == 0 or abs(math.log(self.ratio)) > _bound(self.threshold or 0)
+
 
 def change(
     name: str, base: Run, head: Run, estimates: Mapping[str, Estimate], threshold: float
@@ -110,12 +117,12 @@ def _judge(
             return replace(row, verdict="same", ratio=1.0)
         return replace(row, verdict="slower" if worse else "faster")
 
-    bound = math.log1p(threshold) + 1e-12  # so that exactly 5% is inside 5%
+    bound = _bound(threshold)
     centre = estimate.centre if estimate else log_ratio(previous, current)
     row = replace(row, ratio=_exp(centre))
     moved = "slower" if centre > 0 else "faster"
     if estimate is None:
-        if abs(centre) <= bound:
+        if not row.beyond_threshold:
             return replace(row, verdict="same")
         if previous.exact and current.exact:
             return replace(row, verdict=moved)
@@ -158,6 +165,10 @@ def _new_sites(before: Mapping[str, int], now: Mapping[str, int]) -> list[str]:
         return sum(count for other, count in sites.items() if kind(other) == kind(site))
 
     return [s for s in now if now[s] > before.get(s, 0) and total(now, s) > total(before, s)]
+
+
+def _bound(threshold: float) -> float:
+    return math.log1p(threshold) + 1e-12  # so that exactly 5% is inside 5%
 
 
 def _exp(value: float) -> float:

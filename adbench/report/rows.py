@@ -49,7 +49,7 @@ def rank(change: Change) -> tuple[int, float] | None:
         return 0, -size
     if change.verdict in ("failed", "slower", "faster"):
         return {"failed": 1, "slower": 2, "faster": 4}[change.verdict], -size
-    if change.verdict == "unsure" and abs(size) > math.log1p(change.threshold or 0):
+    if change.verdict == "unsure" and change.beyond_threshold:
         spans_one = (
             change.low is not None and change.high is not None and change.low <= 1 <= change.high
         )

@@ -19,6 +19,7 @@ from adbench.measure.process import Failure, OutOfTime
 from adbench.measure.side import Entry, Side
 from adbench.results.model import Comparison, Figure, Pair
 
+NOT_REACHED = "not measured before the run was stopped or its budget ran out"
 _MOST_PAIRS = 12  # without a budget, a row that so many leave undecided stays unsure
 # While a row's ratio is inside the threshold, more pairs can do little but turn it into `same`.
 _MOST_SECONDS_ON_A_QUIET_ROW = 15  # of slow calls, without a budget
@@ -38,9 +39,10 @@ def measure(
     budgeted, spent = deadline < math.inf, 0.0
     with suppress(OutOfTime, TimeoutError), Relay(sides, deadline) as relay:
         duel = Duel(relay)
-        while pending := undecided(assemble(blank, entries, journal.visits), entries, budgeted):
+        so_far = assemble(blank, entries, journal.visits)
+        while pending := undecided(so_far, entries, budgeted):
             seen = {visit.name for visit in journal.visits}
-            turn = 1 + len(_pairs(journal.visits).get(pending[0].name, ()))
+            turn = 1 + len(so_far.pairs.get(pending[0].name, ()))
             # Each case is expected to need the minimum, or one more pair if it is past that.
             left = sum(cost(e) * max(1, paired.FEWEST_PAIRS - turn + 1) for e in pending)
             few = turn > paired.FEWEST_PAIRS and len(pending) <= _FEW
@@ -52,6 +54,7 @@ def measure(
                     advance(f"pair {turn}: {entry.name}", spent / (spent + left))
                     journal.add(duel.visit(entry, entry.name not in seen, effort))
                     spent, left = spent + cost(entry), left - cost(entry)
+            so_far = assemble(blank, entries, journal.visits)
 
 
 def undecided(comparison: Comparison, entries: Sequence[Entry], budgeted: bool) -> list[Entry]:
@@ -74,13 +77,9 @@ def _needs_another(change: judge.Change, pairs: Sequence[Pair], budgeted: bool) 
         return False
     if budgeted or len(pairs) < paired.FEWEST_PAIRS:
         return len(pairs) < _MOST_PAIRS_IN_A_BUDGET
-    assert change.ratio and change.threshold
-    suspect = max(change.ratio, 1 / change.ratio) > 1 + change.threshold
     seconds = sum(sum(pair.base) + sum(pair.head) for pair in pairs)
-    return len(pairs) < _MOST_PAIRS and (suspect or seconds < _MOST_SECONDS_ON_A_QUIET_ROW)
-
-
-NOT_REACHED = "not measured before the run was stopped or its budget ran out"
+    worth_it = change.beyond_threshold or seconds < _MOST_SECONDS_ON_A_QUIET_ROW
+    return worth_it and len(pairs) < _MOST_PAIRS
 
 
 def assemble(blank: Comparison, entries: Sequence[Entry], visits: Sequence[Visit]) -> Comparison:
