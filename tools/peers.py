@@ -18,7 +18,8 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -53,12 +54,17 @@ class Score:
         )
 
 
-class Peer:
+class Peer(ABC):
     """A tool that measures one commit at a time, and flags a change of 5%."""
 
-    def __init__(self, folder: Path, measure: Callable[["Peer", str], Times]) -> None:
-        self.folder, self._measure = folder, measure
+    slow = False
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
         self._variables: Variables = {}
+
+    @abstractmethod
+    def times(self, revision: str) -> Times: ...
 
     def python(self, *arguments: object) -> str:
         done = subprocess.run(
@@ -79,15 +85,9 @@ class Peer:
         self._variables |= {"WORK": json.dumps(work), "HOME": str(self.folder)}
         self._variables |= {"PYTHONPATH": paths, "ASV_PYTHONPATH": paths}
         revision = commit(self.folder, "Measure")
-        return revision, self._measure(self, revision)
+        return revision, self.times(revision)
 
     def verdicts(self, base: tuple[str, Times], head: tuple[str, Times]) -> list[str]:
-        if self._measure is with_asv:
-            flags = ["--python=same", "--factor", "1.05"]
-            table = self.python("-m", "asv", "compare", *flags, base[0], head[0])
-            marks = re.findall(r"^\| *([-+]?)[ ~]*\|.*time_layer", table, re.MULTILINE)
-            assert len(marks) == len(base[1]), table
-            return [{"+": "slower", "-": "faster", "": "same"}[mark] for mark in marks]
         ratios = [head[1][name] / before for name, before in base[1].items()]
         return ["slower" if r > 1.05 else "faster" if r < 1 / 1.05 else "same" for r in ratios]
 
@@ -104,28 +104,40 @@ class Peer:
             score.errors.append(seconds / statistics.median(t for n, t in loops if n == name) - 1)
 
 
-def with_pytest(peer: Peer, revision: str) -> Times:
-    flags = ["-c", os.devnull, "-p", "no:cacheprovider", "--benchmark-json", "pytest.json"]
-    peer.python("-m", "pytest", *flags, SUITES / "with_pytest.py")
-    found = json.loads((peer.folder / "pytest.json").read_text())["benchmarks"]
-    return {item["params"]["name"]: item["stats"]["median"] for item in found}
+class PytestBenchmark(Peer):
+    def times(self, revision: str) -> Times:
+        flags = ["-c", os.devnull, "-p", "no:cacheprovider", "--benchmark-json", "pytest.json"]
+        self.python("-m", "pytest", *flags, SUITES / "with_pytest.py")
+        found = json.loads((self.folder / "pytest.json").read_text())["benchmarks"]
+        return {item["params"]["name"]: item["stats"]["median"] for item in found}
 
 
-def with_torch_timer(peer: Peer, revision: str) -> Times:
-    return json.loads(peer.python(SUITES / "with_torch_timer.py"))
+class TorchTimer(Peer):
+    def times(self, revision: str) -> Times:
+        return json.loads(self.python(SUITES / "with_torch_timer.py"))
 
 
-def with_asv(peer: Peer, revision: str) -> Times:
-    settings = {"version": 1, "project": "layers", "repo": ".", "branches": ["HEAD"]}
-    settings["environment_type"] = "existing"
-    (peer.folder / "asv.conf.json").write_text(json.dumps(settings))
-    (peer.folder / "benchmarks").mkdir(exist_ok=True)
-    shutil.copy(SUITES / "with_asv.py", peer.folder / "benchmarks" / "__init__.py")
-    peer.python("-m", "asv", "machine", "--yes")
-    peer.python("-m", "asv", "run", "--python=same", "--set-commit-hash", revision)
-    (path,) = peer.folder.glob(f"results/*/{revision[:8]}-*.json")
-    ((medians, (names,), *_),) = json.loads(path.read_text())["results"].values()
-    return {name.strip("'"): median for name, median in zip(names, medians, strict=True)}
+class TextbookAsv(Peer):
+    slow = True
+
+    def times(self, revision: str) -> Times:
+        settings = {"version": 1, "project": "layers", "repo": ".", "branches": ["HEAD"]}
+        settings["environment_type"] = "existing"
+        (self.folder / "asv.conf.json").write_text(json.dumps(settings))
+        (self.folder / "benchmarks").mkdir(exist_ok=True)
+        shutil.copy(SUITES / "with_asv.py", self.folder / "benchmarks" / "__init__.py")
+        self.python("-m", "asv", "machine", "--yes")
+        self.python("-m", "asv", "run", "--python=same", "--set-commit-hash", revision)
+        (path,) = self.folder.glob(f"results/*/{revision[:8]}-*.json")
+        ((medians, (names,), *_),) = json.loads(path.read_text())["results"].values()
+        return {name.strip("'"): median for name, median in zip(names, medians, strict=True)}
+
+    def verdicts(self, base: tuple[str, Times], head: tuple[str, Times]) -> list[str]:
+        flags = ["--python=same", "--factor", "1.05"]
+        table = self.python("-m", "asv", "compare", *flags, base[0], head[0])
+        marks = re.findall(r"^\| *([-+]?)[ ~]*\|.*time_layer", table, re.MULTILINE)
+        assert len(marks) == len(base[1]), table
+        return [{"+": "slower", "-": "faster", "": "same"}[mark] for mark in marks]
 
 
 def main() -> None:
@@ -135,9 +147,9 @@ def main() -> None:
     parser.add_argument("--runs", type=int, default=3, help="asv is slow, so it runs once")
     runs = parser.parse_args().runs
     peers = {
-        "pytest-benchmark": with_pytest,
-        "torch.utils.benchmark": with_torch_timer,
-        "textbook asv": with_asv,
+        "pytest-benchmark": PytestBenchmark,
+        "torch.utils.benchmark": TorchTimer,
+        "textbook asv": TextbookAsv,
     }
     scores = {name: Score() for name in ["adbench", *peers]}
     with scratch_clone() as repo:
@@ -151,11 +163,11 @@ def main() -> None:
             ours.seconds.append(seconds)
             ours.same += [row["verdict"] for row in rows]
             ours.planted += [row["verdict"] for row in compare(repo, [base, head, *THIRTY])[0]]
-            for name, measure in peers.items():
-                if run == 0 or measure is not with_asv:
+            for name, peer in peers.items():
+                if run == 0 or not peer.slow:
                     with tempfile.TemporaryDirectory() as folder:
                         git(Path(folder), "init", "--quiet")
-                        Peer(Path(folder), measure).score(work, scores[name])
+                        peer(Path(folder)).score(work, scores[name])
             print(f"\nAfter {run + 1} of {runs} runs:")
             print("| Tool | Two commits | False alarms | 10% caught | Error: median, worst |")
             for name, score in scores.items():

@@ -16,11 +16,13 @@ class Backend:
     devices: tuple[str, ...] = ("cpu", "cuda")
     dtypes: tuple[str, ...] = ("fp32", "tf32", "bf16", "fp64")
     models: tuple[type, ...] = (object,)
+    transforms: bool = False  # differentiates with torch.func, which imports torch's compiler
 
     def imports(self, pass_: str) -> list[str]:
         """The slow imports: the framework, and then what a case would load on first use."""
-        transforms = pass_ == "reverse" and self.name != "torch.eager"
-        if self.framework == "torch" and (self.compiles or transforms):
+        if self.framework == "torch" and (
+            self.compiles or (self.transforms and pass_ == "reverse")
+        ):
             return ["torch", "torch._dynamo"]
         return [{"jax": "flax.linen"}.get(self.framework, self.framework)]
 
@@ -37,11 +39,11 @@ class Backend:
 _ALL = [
     Backend("torch.eager", "torch", "torch_steps:eager"),
     Backend("torch.compile", "torch", "torch_steps:compiled", compiles=True),
-    Backend("torch.func", "torch", "torch_steps:func"),
+    Backend("torch.func", "torch", "torch_steps:func", transforms=True),
     Backend("jax.jit", "jax", "jax_steps:jit", compiles=True),
     Backend("torch.cudagraphs", "torch", "torch_steps:graphed", compiles=True, devices=("cuda",)),
-    Backend("functorch", "torch", "torch_steps:functorch"),
-    Backend("torch.flat", "torch", "torch_steps:flat"),
+    Backend("functorch", "torch", "torch_steps:functorch", transforms=True),
+    Backend("torch.flat", "torch", "torch_steps:flat", transforms=True),
     Backend("jax.flat", "jax", "jax_steps:flat", compiles=True),
     Backend("jax.nnx", "jax", "nnx_steps:stateful", compiles=True),
     Backend(
