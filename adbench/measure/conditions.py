@@ -1,12 +1,13 @@
 """The variables that hold a worker's threads, allocator and compile caches steady."""
 
 import os
+from collections.abc import Mapping
 
 from adbench.measure import cache
 from adbench.measure.side import Side, threads
 
 
-def variables(side: Side, device: str) -> dict[str, str]:
+def variables(side: Side, device: str, inherited: Mapping[str, str] = os.environ) -> dict[str, str]:
     count = str(threads(device))
     defaults = cache.compile_variables(cache.root()) | {
         "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
@@ -21,7 +22,7 @@ def variables(side: Side, device: str) -> dict[str, str]:
         "JAX_PLATFORMS": "cuda" if device == "cuda" else "cpu",  # or JAX falls back in silence
         "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
         # ninja and other build tools live beside an interpreter that may not be activated.
-        "PATH": os.pathsep.join([os.path.dirname(side.python), os.environ.get("PATH", os.defpath)]),
+        "PATH": os.pathsep.join([os.path.dirname(side.python), inherited.get("PATH", os.defpath)]),
     }
     if side.tune_malloc:
         # glibc moves both thresholds with a process's history, which biases each in its own way.
@@ -32,5 +33,4 @@ def variables(side: Side, device: str) -> dict[str, str]:
         # Other threads' arenas ignore all that, and XLA allocates there: 70% on Conv 16 reverse.
         fixed["MALLOC_ARENA_MAX"] = "1"
     binding = ("OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY")
-    inherited = {key: value for key, value in os.environ.items() if key not in binding}
-    return defaults | inherited | fixed
+    return defaults | {key: value for key, value in inherited.items() if key not in binding} | fixed

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 from adbench import machine
 from adbench.measure import conditions, cores
@@ -29,10 +29,17 @@ class Failure(Exception):
     def __init__(self, reason: str, status: str = "failed") -> None:
         super().__init__(reason)
         self.status = status
+        self.worker: Worker | None = None  # where it happened
 
 
 class OutOfTime(Exception):
     """The budget ended while a worker was busy."""
+
+
+class Asked(Protocol):
+    """A worker, or something that passes requests on to one."""
+
+    def ask(self, do: str, **arguments: Any) -> Any: ...
 
 
 class Worker:
@@ -45,11 +52,13 @@ class Worker:
         on: Sequence[int] = (),
         *,
         deadline: float = math.inf,
+        inherited: Mapping[str, str] = os.environ,
         variables: Mapping[str, str] | None = None,
     ) -> None:
         self.side, self._device, self._cores, self._deadline = side, device, on, deadline
-        self._variables = conditions.variables(side, device) | dict(variables or {})
+        self._variables = conditions.variables(side, device, inherited) | dict(variables or {})
         self._process: subprocess.Popen[bytes] | None = None
+        self._paused_at: float | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -65,33 +74,45 @@ class Worker:
         if self._process is None:
             self._start()
         self._sent = time.monotonic()
+        self._next_look = self._sent + _WATCH_SECONDS
         self._write({"do": do, **arguments})
 
     def receive(self) -> Any:
-        try:
+        with self._stopping_on_error():
             reply = json.loads(self._read_line())
-        except BaseException:
-            self.stop()
-            raise
         for status in ("failed", "skipped"):
             if status in reply:
                 if self._device == "cuda":  # CUDA errors stick to their process
                     self.stop()
-                raise Failure(reply[status], status)
+                raise self._failure(reply[status], status)
         return reply["result"]
+
+    def has_replied(self, within: float) -> bool:
+        with self._stopping_on_error():
+            return self._wait(time.monotonic() + within)
 
     def move(self, to: Sequence[int]) -> None:
         if self._process:
             cores.pin(self._process.pid, to)
         self._cores = to
 
+    def pause(self) -> None:
+        self._signal(signal.SIGSTOP)
+        self._paused_at = time.monotonic()
+
+    def resume(self) -> None:
+        if self._process and self._paused_at:  # a pause does not count towards the timeout
+            self._sent += time.monotonic() - max(self._paused_at, self._sent)
+        self._paused_at = None
+        self._signal(signal.SIGCONT)
+
     @contextmanager
     def paused(self) -> Iterator[None]:
-        self._signal(signal.SIGSTOP)
+        self.pause()
         try:
             yield
         finally:
-            self._signal(signal.SIGCONT)
+            self.resume()
 
     def quiet(self) -> AbstractContextManager[None]:
         """Idle thread pools spin for a while, which would steal from the other side's turn."""
@@ -109,6 +130,19 @@ class Worker:
                 os.close(pipe)
             self._process = None
 
+    @contextmanager
+    def _stopping_on_error(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException:
+            self.stop()
+            raise
+
+    def _failure(self, reason: str, status: str = "failed") -> Failure:
+        failure = Failure(reason, status)
+        failure.worker = self
+        return failure
+
     def _signal(self, number: int) -> None:
         if process := self._process:
             with suppress(ProcessLookupError, PermissionError):
@@ -118,7 +152,7 @@ class Worker:
         requests, self._requests = os.pipe()
         self._replies, replies = os.pipe()
         self._output, output = os.pipe()
-        self._last_output = b""
+        self._last_output, self._open = b"", [self._replies, self._output]
         pinned = self._cores if cores.CAN_PIN else ()
         arguments = map(str, [requests, replies, os.getpid(), *pinned])
         try:
@@ -144,24 +178,30 @@ class Worker:
             pipe.write(json.dumps(message).encode() + b"\n")  # a death is found out on reading
 
     def _read_line(self) -> bytes:
-        assert self._process
-        line, pipes = b"", [self._replies, self._output]
-        next_look = time.monotonic() + _WATCH_SECONDS
+        line = b""
         while not line.endswith(b"\n"):
-            wait = min(next_look, self._deadline) - time.monotonic()
-            ready = select.select(pipes, [], [], max(wait, 0))[0]
-            if self._output in ready and not self._drain():
-                pipes.remove(self._output)
-            if self._replies in ready:
-                if not (chunk := os.read(self._replies, 1 << 16)):
-                    raise Failure(self._cause_of_death())
-                line += chunk
-            elif time.monotonic() >= self._deadline:
-                raise OutOfTime
-            elif time.monotonic() >= next_look:
-                next_look = time.monotonic() + _WATCH_SECONDS
-                self._enforce_limits()
+            self._wait(math.inf)
+            if not (chunk := os.read(self._replies, 1 << 16)):
+                raise self._failure(self._cause_of_death())
+            line += chunk
         return line
+
+    def _wait(self, until: float) -> bool:
+        """Whether there is something to read by then. Meanwhile the limits are enforced."""
+        while True:
+            wait = min(self._next_look, self._deadline, until) - time.monotonic()
+            ready = select.select(self._open, [], [], max(wait, 0))[0]
+            if self._output in ready and not self._drain():
+                self._open.remove(self._output)
+            if self._replies in ready:
+                return True
+            if (now := time.monotonic()) >= self._deadline:
+                raise OutOfTime
+            if now >= self._next_look:
+                self._next_look = now + _WATCH_SECONDS
+                self._enforce_limits()
+            if now >= until:
+                return False
 
     def _drain(self) -> bool:
         chunk = os.read(self._output, 1 << 16)
@@ -173,16 +213,16 @@ class Worker:
 
         assert self._process
         if self._process.poll() is not None:  # a child of the worker holds its pipe open
-            raise Failure(self._cause_of_death())
+            raise self._failure(self._cause_of_death())
         if time.monotonic() - self._sent > self.side.timeout:
-            raise Failure(
+            raise self._failure(
                 f'timed out after {self.side.timeout:g} s: raise "timeout" in asv.conf.json '
                 "if it is only slow"
             )
         limit = self.side.memory_gb or 0.8 * machine.memory() / 2**30
         with suppress(psutil.Error):
             if psutil.Process(self._process.pid).memory_info().rss > limit * 2**30:
-                raise Failure(f'ran out of memory: it took over {limit:.3g} GB ("memory_gb")')
+                raise self._failure(f'ran out of memory: it took over {limit:.3g} GB ("memory_gb")')
 
     def _cause_of_death(self) -> str:
         assert self._process

@@ -3,6 +3,7 @@
 import math
 import random
 import statistics
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import asdict, replace
 from typing import Any, NamedTuple
@@ -10,6 +11,7 @@ from typing import Any, NamedTuple
 from adbench.checks import answers
 from adbench.checks.distance import Tolerance
 from adbench.measure import figures, single, timing
+from adbench.measure.paired import slices
 from adbench.measure.paired.journal import Visit
 from adbench.measure.paired.relay import Relay
 from adbench.measure.process import Failure
@@ -17,6 +19,7 @@ from adbench.measure.side import Entry
 from adbench.results.model import Figure, Pair
 
 BASE, HEAD = 0, 1
+_SLICING_TRIES = 2  # a case that waits fails every time, and one that was disturbed seldom twice
 
 
 class Effort(NamedTuple):
@@ -65,7 +68,8 @@ class Duel:
 
     def __init__(self, relay: Relay) -> None:
         self._relay, self._peaks, self._rng = relay, single.Peaks(), random.Random()
-        self._steady: set[str] = set()  # slow cases that proved to need no warming
+        self._steady: dict[str, list[float]] = {}  # the times of slow cases that need no warming
+        self._unsliced: Counter[str] = Counter()
 
     def visit(self, entry: Entry, first: bool, effort: Effort) -> Visit:
         """The `first` visit to a case also compares its answers and takes its other figures."""
@@ -77,23 +81,22 @@ class Duel:
             return Visit(entry.name, None, figures.absent(entry, head))
         if isinstance(base, Failure):
             return self._head_alone(entry, base, head)
-        number = timing.calls_per_sample(max(base["seconds"], head["seconds"]))
-        turn = BASE
+        seconds = self._steady.get(entry.name) or [base["seconds"], head["seconds"]]
+        number = timing.calls_per_sample(max(seconds))
 
         def sample(side: int) -> float:
-            nonlocal turn
-            turn = side
             with workers[1 - side].quiet():
                 return workers[side].ask("sample", number=number)
 
         try:
-            pair = take_turns(sample, number, effort, self._rng)
+            pair = self._in_slices(entry, seconds, effort)
+            pair = pair or take_turns(sample, number, effort, self._rng)
         except Failure as failure:
-            if turn == BASE:
+            if failure.worker is workers[BASE]:
                 return self._head_alone(entry, failure, head)
             return Visit(entry.name, None, figures.absent(entry, failure))
         if all(map(_was_steady, prepared, pair)):
-            self._steady.add(entry.name)
+            self._steady[entry.name] = seconds
         if not first:
             return Visit(entry.name, pair=pair)
 
@@ -110,6 +113,22 @@ class Duel:
         with workers[BASE].quiet():
             peak = self._peaks.of(workers[HEAD], entry)
         return Visit(entry.name, sides[BASE], sides[HEAD], pair, answer, head["shared"], peak)
+
+    def _in_slices(self, entry: Entry, whole: list[float], effort: Effort) -> Pair | None:
+        """Only for slow calls on one core: a GPU does not pause, and many cores hide a wait."""
+        suitable = entry.threads == 1 and min(whole) >= slices.SHORTEST_CALL
+        if not suitable or self._unsliced[entry.name] >= _SLICING_TRIES:
+            return None
+        base: list[float] = []
+        head: list[float] = []
+        while not _enough(base, head, 1, effort):
+            calls = slices.one_call_each(self._relay.workers, self._rng.randrange(2))
+            if not all(map(slices.Sliced.stands_for, calls, whole)):
+                self._unsliced[entry.name] += 1
+                return None
+            base.append(calls[BASE].seconds)
+            head.append(calls[HEAD].seconds)
+        return Pair(tuple(base), tuple(head))
 
     def _head_alone(self, entry: Entry, failure: Failure, prepared: Any) -> Visit:
         worker = self._relay.workers[HEAD]

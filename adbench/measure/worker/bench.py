@@ -83,11 +83,19 @@ class Bench:
         return reply | {"context": self._context(known), "shared": shared}
 
     def sample(self, number: int) -> float:
-        assert self._current
-        with self._current.step.mode():
-            seconds = timing.sample(self._current.step.call, number)
-        self._current.guard.check()
-        return timing.rounded(seconds)
+        return timing.rounded(self._time(number, time.perf_counter))
+
+    def clocked(self) -> tuple[float, float, float]:
+        """One call's start, end and CPU time, for a driver that pauses it on the way."""
+        readings = []
+
+        def clock() -> float:
+            readings.append((time.monotonic(), time.process_time()))
+            return readings[-1][0]
+
+        self._time(1, clock)
+        (start, before), (end, after) = readings
+        return start, end, after - before
 
     def inspect(self) -> dict[str, Any]:
         """The prepared case's other figures. Asked for once its timing is over."""
@@ -125,14 +133,19 @@ class Bench:
 
     def peak(self, framework: str, device: str, dtype: str) -> float:
         """The best rate of a large matrix product, in operations a second."""
-        size = 8192 if device == "cuda" else 1024
-        product = hardware.matrix_product(framework, device, dtype, size)
-        return 2 * size**3 / min(timing.sample(product, 1) for _ in range(8))
+        return _peak(framework, device, dtype)
 
     def release(self) -> None:
         if self._current:
             self._current.step.close()
             self._current = None
+
+    def _time(self, number: int, clock: timing.Clock) -> float:
+        assert self._current
+        with self._current.step.mode():
+            seconds = timing.sample(self._current.step.call, number, clock)
+        self._current.guard.check()
+        return seconds
 
     def _load(self, entry: Entry) -> Case:
         """Forgets the last case, and imports what this one needs."""
@@ -188,6 +201,13 @@ class Bench:
         if "OPENBLAS_CORETYPE" in os.environ:
             context["OPENBLAS_CORETYPE"] = os.environ["OPENBLAS_CORETYPE"]
         return context
+
+
+@functools.cache
+def _peak(framework: str, device: str, dtype: str) -> float:
+    size = 8192 if device == "cuda" else 1024
+    product = hardware.matrix_product(framework, device, dtype, size)
+    return 2 * size**3 / min(timing.sample(product, 1) for _ in range(8))
 
 
 def _watched(case: Case, see: Callable[[Any], None]) -> Case:

@@ -1,0 +1,79 @@
+"""Slow calls, which a pair of workers makes at once, in slices."""
+
+from contextlib import ExitStack
+from dataclasses import asdict
+
+import pytest
+from support import SMALL
+
+from adbench import config
+from adbench.git import Repo
+from adbench.measure import cores
+from adbench.measure.cases.selection import Selection, choose
+from adbench.measure.paired import slices
+from adbench.measure.process import Failure, Worker
+from adbench.measure.versions.workspace import in_place
+
+
+def spin(clock, seconds=0.3):
+    return (
+        f"import time; end = time.{clock}() + {seconds}; all(iter(lambda: time.{clock}() < end, 0))"
+    )
+
+
+@pytest.fixture
+def prepared(layers):
+    """Makes two workers on one core, with a case that runs the given statement."""
+    with ExitStack() as stack:
+
+        def prepare(statement):
+            settings = config.load(layers.plant(statement).root / "asv.conf.json")
+            side = in_place(settings, Repo.of(settings))
+            (entry,) = choose(side, Selection([SMALL])).entries
+            workers = [stack.enter_context(Worker(side, on=cores.allowed()[-1:])) for _ in "ab"]
+            for worker in workers:
+                worker.ask("prepare", entry=asdict(entry), warm=False)
+            return workers
+
+        yield prepare
+
+
+def test_the_calls_overlap_and_each_is_charged_only_its_own_slices(prepared, tmp_path):
+    log = tmp_path / "log"
+    note = f"print(__import__('time').monotonic(), file=open({str(log)!r}, 'a'), flush=True)"
+    workers = prepared(f"{note}; {spin('process_time', 1)}; {note}")
+    log.write_text("")
+    calls = slices.one_call_each(workers, first=0)
+    first_start, second_start, first_end, last_end = map(float, log.read_text().split())
+    assert second_start - first_start < 1 < first_end - first_start  # a whole call takes a second
+    assert [call.computing for call in calls] == pytest.approx([1, 1], abs=0.1)
+    assert 1.9 < sum(call.seconds for call in calls) < 1.2 * (last_end - first_start)
+
+
+@pytest.mark.parametrize("fault", ["__import__('os')._exit(7)", "1 / 0"])
+def test_a_failure_names_its_worker_and_leaves_the_other_ready(prepared, tmp_path, fault):
+    trap = f"__import__('os').path.exists({str(tmp_path)!r} + '/%d' % __import__('os').getpid())"
+    workers = prepared(f"{spin('process_time', 0.1)}; {trap} and {fault}; {spin('process_time')}")
+    (tmp_path / str(workers[0]._process.pid)).touch()
+    with pytest.raises(Failure) as raised:
+        slices.one_call_each(workers, first=0)
+    assert raised.value.worker is workers[0]
+    assert workers[1].ask("sample", number=1) > 0.39
+
+
+@pytest.mark.parametrize(
+    ("seconds", "computing", "stands"), [(1, 0.995, True), (1, 0.95, False), (0.5, 0.5, False)]
+)
+def test_a_sliced_call_counts_only_if_it_computed_throughout(seconds, computing, stands):
+    assert slices.Sliced(seconds, computing).stands_for(whole=1) == stands
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [spin("process_time"), spin("monotonic"), "import time; time.sleep(0.3)"],
+    ids=["computes", "spins until a deadline", "sleeps"],
+)
+def test_a_slow_call_gets_its_full_time_however_it_spends_it(layers, statement):
+    layers.configure({"threshold": "1000%"}).plant(statement).commit()
+    row = layers.json("compare", "HEAD", "HEAD", "-k", SMALL).rows[SMALL]
+    assert row["current"] * row["previous"] > 0.27**2
