@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import psutil
 
 from adbench.cli import invoke
 from adbench.git import git
@@ -157,6 +158,14 @@ def torch_suite(*factories, passes=("forward",)):
 
 def eager(model, pass_="forward"):
     return f"{model}/cpu/{pass_}/torch.eager/(4, 4)"
+
+
+def alive(processes):
+    found = []
+    for process in processes:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            found += [process] if process.status() != psutil.STATUS_ZOMBIE else []
+    return found
 
 
 def wait_until(condition):

@@ -2,7 +2,8 @@
 
 import json
 
-from support import OTHER, SMALL, eager, torch_suite
+import psutil
+from support import OTHER, SMALL, alive, eager, torch_suite, wait_until
 
 FORWARD = ("-b", "forward")
 
@@ -64,6 +65,47 @@ def test_a_crashed_case_keeps_its_reason_and_the_rest_still_run(layers):
     assert "SIGSEGV" in result.rows[SMALL]["reason"]
 
 
+def log_workers(layers, log):
+    """Has every forward call note its process, in a file named after that process."""
+    log.mkdir()
+    note = f"import os; open({str(log)!r} + '/%d' % os.getpid(), 'a').close()"
+    return layers.plant(note, 2).plant(note, 3)
+
+
+def test_one_worker_serves_all_cases_of_a_commit_and_ends_with_asv(layers, tmp_path):
+    log_workers(layers, tmp_path / "log").commit()
+    layers.write("notes.txt", "another commit").commit()
+    assert layers.asv("run", "HEAD~2..HEAD", *FORWARD).status == 0
+    workers = [int(path.name) for path in (tmp_path / "log").iterdir()]
+    assert len(workers) == 2
+    wait_until(lambda: not alive(p for p in psutil.process_iter() if p.pid in workers))
+
+
+def test_a_case_whose_asv_process_dies_does_not_hold_up_the_next(layers, tmp_path):
+    layers.plant(
+        "import psutil, time; me = psutil.Process(); "
+        "[p.kill() for p in me.parent().children() if 'run' in p.cmdline()]; "
+        f"time.sleep(30); open({str(tmp_path / 'survived')!r}, 'w').close(); me.kill()"
+    ).commit()
+    layers.asv("run", *FORWARD)
+    assert not (tmp_path / "survived").exists()
+    assert layers.json("report").verdicts == {SMALL: "failed", OTHER: "new"}
+
+
+def test_workers_get_the_variables_of_asvs_matrix_even_under_a_long_temporary_folder(
+    layers, tmp_path, monkeypatch
+):
+    (folder := tmp_path / ("long" * 30)).mkdir()
+    monkeypatch.setenv("TMPDIR", str(folder))
+    layers.configure(matrix={"env_nobuild": {"COLOUR": ["red", "blue"]}})
+    layers.plant(
+        f"import os; open({str(tmp_path)!r} + '/saw-' + os.environ['COLOUR'], 'a').close()"
+    )
+    layers.commit()
+    assert layers.asv("run", "-b", r"2\)/cpu/forward").status == 0
+    assert {path.name for path in tmp_path.glob("saw-*")} == {"saw-red", "saw-blue"}
+
+
 def test_a_skipped_case_keeps_its_reason(layers):
     skip = "    from .step import Skip; raise Skip('not today')\n    weights = data"
     layers.edit("adbench/backends/numpy_steps.py", "    weights = data", skip).commit()
@@ -94,5 +136,5 @@ def test_the_matrix_is_chosen_by_a_variable(layers, monkeypatch):
 
 def test_a_bad_setting_stops_asv_in_one_line(layers):
     result = layers.configure({"threshold": "lots"}).asv("run")
-    assert (result.status, "Traceback" in result.err) == (2, False)
+    assert (result.status, "Traceback" in result.err) == (2, False), result.err
     assert '"threshold" must be' in result.out

@@ -2,11 +2,10 @@
 
 import os
 import signal
-from contextlib import suppress
 
 import psutil
 import pytest
-from support import OTHER, SMALL, wait_until
+from support import OTHER, SMALL, alive, wait_until
 
 from adbench.measure import cache
 
@@ -49,14 +48,6 @@ def test_a_base_that_crashes_midway_gives_a_new_row(layers):
     layers.git("revert", "--no-edit", layers.commit())
     result = layers.json("compare", "-k", SMALL)
     assert (result.status, result.verdicts) == (0, {SMALL: "new"})
-
-
-def alive(processes):
-    found = []
-    for process in processes:
-        with suppress(psutil.NoSuchProcess):
-            found += [process] if process.status() != psutil.STATUS_ZOMBIE else []
-    return found
 
 
 @pytest.mark.parametrize(

@@ -16,11 +16,11 @@ from typing import Any
 
 from asv_runner.benchmarks.mark import SkipNotImplemented
 
-from adbench.asv_bridge import handover
+from adbench.asv_bridge import handover, lending
 from adbench.measure import cores, figures, single, timing
 from adbench.measure.cases.declaration import entries, workloads
 from adbench.measure.cases.selection import runnable
-from adbench.measure.process import Failure, Worker
+from adbench.measure.process import Asked, Failure
 from adbench.measure.side import Axes, Entry, Side
 from adbench.measure.worker.discovery import missing_packages
 
@@ -70,7 +70,7 @@ class _Session:
 
     def __init__(self, side: Side) -> None:
         self.side, self.clock = side, 0.0
-        self._worker: Worker | None = None
+        self._worker: Asked | None = None
         self._samples: list[float] = []
 
     def prepare(self, entry: Entry) -> None:
@@ -79,7 +79,7 @@ class _Session:
         stack = ExitStack()
         atexit.register(stack.close)
         lease = stack.enter_context(cores.lease(entry.threads))
-        self._worker = stack.enter_context(Worker(self.side, entry.device, lease.timing))
+        self._worker = stack.enter_context(lending.borrowed(self.side, entry, lease.timing))
         with _reporting(entry):
             self._prepared = self._worker.ask("prepare", entry=asdict(entry))
         self._source = single.samples_of(self._worker, self._prepared)

@@ -18,7 +18,7 @@ from asv.environment import Environment, EnvironmentUnavailable
 from asv.machine import Machine, MachineCollection
 
 from adbench import config, machine
-from adbench.asv_bridge import handover
+from adbench.asv_bridge import handover, lending
 from adbench.asv_bridge.recording import RecordingResults
 from adbench.errors import UserError
 from adbench.git import Repo
@@ -37,6 +37,7 @@ def install() -> None:
     run_command.Results = RecordingResults
     mailbox = _cleanup.enter_context(tempfile.NamedTemporaryFile(prefix="adbench-"))  # noqa: SIM115
     os.environ[handover.MAILBOX] = mailbox.name
+    _cleanup.enter_context(lending.lender())
     with suppress(UserError):  # for `--python=same`, which measures the working tree
         settings = config.load()
         os.environ[handover.SIDE] = handover.pack(in_place(settings, Repo.of(settings)))

@@ -7,7 +7,7 @@ from dataclasses import asdict, replace
 from adbench.console import Advance
 from adbench.measure import cores, figures, timing
 from adbench.measure.cases.selection import Chosen, Selection, by_process, cost
-from adbench.measure.process import Failure, Worker
+from adbench.measure.process import Asked, Failure, Worker
 from adbench.measure.side import Entry, Side
 from adbench.results.model import Comparison, Figure, Run, new_id
 
@@ -49,12 +49,13 @@ def as_shard(run: Run, selection: Selection, chosen: Chosen, label: str = "") ->
     )
 
 
-def samples_of(worker: Worker, prepared: dict[str, float]) -> Iterator[float]:
+def samples_of(worker: Asked, prepared: dict[str, float]) -> Iterator[float]:
     """As many as are wanted, of the case that the worker has prepared."""
     if prepared["steady"]:
         yield timing.rounded(prepared["seconds"])
+    number = calls_per_sample(prepared)
     while True:
-        yield worker.ask("sample", number=calls_per_sample(prepared))
+        yield worker.ask("sample", number=number)
 
 
 def sampled(worker: Worker, entry: Entry, prepared: dict[str, float]) -> Figure:
@@ -71,7 +72,7 @@ class Peaks:
     def __init__(self) -> None:
         self._known: dict[tuple[str, str, str], float] = {}
 
-    def of(self, worker: Worker, entry: Entry) -> float | None:
+    def of(self, worker: Asked, entry: Entry) -> float | None:
         key = entry.framework, entry.device, entry.dtype
         if entry.flops and key not in self._known:
             with suppress(Failure):
@@ -79,7 +80,7 @@ class Peaks:
         return self._known.get(key)
 
 
-def finish(worker: Worker, entry: Entry, figure: Figure, peaks: Peaks) -> Figure:
+def finish(worker: Asked, entry: Entry, figure: Figure, peaks: Peaks) -> Figure:
     """Adds the figures that are measured apart from the timing."""
     assert figure.value
     try:
