@@ -10,7 +10,7 @@ from adbench import config
 from adbench.git import Repo
 from adbench.measure import cores
 from adbench.measure.cases.selection import Selection, choose
-from adbench.measure.paired import slices
+from adbench.measure.paired import slices, turns
 from adbench.measure.process import Failure, Worker
 from adbench.measure.versions.workspace import in_place
 
@@ -66,6 +66,21 @@ def test_a_failure_names_its_worker_and_leaves_the_other_ready(prepared, tmp_pat
 )
 def test_a_sliced_call_counts_only_if_it_computed_throughout(seconds, computing, stands):
     assert slices.Sliced(seconds, computing).stands_for(whole=1) == stands
+
+
+@pytest.mark.parametrize(
+    ("outcomes", "pair"),
+    [
+        ([[2, 3]], ((2,), (3,))),
+        ([None, [2, 3]], ((2,), (3,))),
+        ([[0.3, 0.4], None, None], ((0.3,), (0.4,))),
+        ([None, None], None),
+    ],
+)
+def test_a_disturbed_turn_is_taken_again_but_only_once(outcomes, pair):
+    left = list(outcomes)
+    assert turns.take_sliced_turns(lambda: left.pop(0), turns.SURVEY) == pair
+    assert left == []
 
 
 @pytest.mark.parametrize(

@@ -12,9 +12,10 @@ from adbench.console import Advance
 from adbench.judge import paired
 from adbench.measure import figures
 from adbench.measure.cases.selection import by_process, cost
+from adbench.measure.paired.duel import Duel
 from adbench.measure.paired.journal import Journal, Visit
 from adbench.measure.paired.relay import Relay
-from adbench.measure.paired.turns import SCRUTINY, SURVEY, Duel
+from adbench.measure.paired.turns import SCRUTINY, SURVEY
 from adbench.measure.process import Failure, OutOfTime
 from adbench.measure.side import Entry, Side
 from adbench.results.model import Comparison, Figure, Pair
