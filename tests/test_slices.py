@@ -21,6 +21,11 @@ def spin(clock, seconds=0.3):
     )
 
 
+def marked(folder):
+    """True in a worker whose process has a file in this folder."""
+    return f"__import__('os').path.exists({str(folder)!r} + '/%d' % __import__('os').getpid())"
+
+
 @pytest.fixture
 def prepared(layers):
     """Makes two workers on one core, with a case that runs the given statement."""
@@ -50,10 +55,19 @@ def test_the_calls_overlap_and_each_is_charged_only_its_own_slices(prepared, tmp
     assert 1.9 < sum(call.seconds for call in calls) < 1.2 * (last_end - first_start)
 
 
+def test_new_pages_on_one_side_alone_make_a_turn_lopsided(prepared, tmp_path):
+    touch = "__import__('mmap').mmap(-1, 2**28).write(b'x' * 2**28)"
+    workers = prepared(f"{spin('process_time')}; {marked(tmp_path)} and {touch}")
+    assert not slices.lopsided(*slices.one_call_each(workers, first=0))
+    (tmp_path / str(workers[1]._process.pid)).touch()
+    assert slices.lopsided(*slices.one_call_each(workers, first=0))
+
+
 @pytest.mark.parametrize("fault", ["__import__('os')._exit(7)", "1 / 0"])
 def test_a_failure_names_its_worker_and_leaves_the_other_ready(prepared, tmp_path, fault):
-    trap = f"__import__('os').path.exists({str(tmp_path)!r} + '/%d' % __import__('os').getpid())"
-    workers = prepared(f"{spin('process_time', 0.1)}; {trap} and {fault}; {spin('process_time')}")
+    workers = prepared(
+        f"{spin('process_time', 0.1)}; {marked(tmp_path)} and {fault}; {spin('process_time')}"
+    )
     (tmp_path / str(workers[0]._process.pid)).touch()
     with pytest.raises(Failure) as raised:
         slices.one_call_each(workers, first=0)
@@ -65,7 +79,7 @@ def test_a_failure_names_its_worker_and_leaves_the_other_ready(prepared, tmp_pat
     ("seconds", "computing", "stands"), [(1, 0.995, True), (1, 0.95, False), (0.5, 0.5, False)]
 )
 def test_a_sliced_call_counts_only_if_it_computed_throughout(seconds, computing, stands):
-    assert slices.Sliced(seconds, computing).stands_for(whole=1) == stands
+    assert slices.Sliced(seconds, computing, 0).stands_for(whole=1) == stands
 
 
 @pytest.mark.parametrize(

@@ -53,7 +53,7 @@ def test_a_gpu_is_warmed_past_autotuning_and_graph_recording():
 )
 def test_only_a_slow_call_on_a_grown_heap_stands_for_a_sample(monkeypatch, seconds, faults, steady):
     clock = Clock(seconds)
-    monkeypatch.setattr(timing, "_page_faults", lambda: faults * clock.calls)
+    monkeypatch.setattr(timing, "page_faults", lambda: faults * clock.calls)
     assert timing.warm(clock.step, gpu=False, clock=clock) == (pytest.approx(seconds), steady)
 
 

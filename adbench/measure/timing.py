@@ -16,7 +16,8 @@ _WARM_SECONDS, _WARM_CALLS = 0.02, 1
 _GPU_WARM_SECONDS, _GPU_WARM_CALLS = 0.25, 8
 # The heap can take several calls to reach its size, and until then each call pays for new pages.
 _GROWING_SECONDS, _FEW_FAULTS = 0.4, 64
-_SLOW_SECONDS, _HARMLESS_FAULTS_A_SECOND = 0.25, 2000  # a fault takes up to 5 us, so these cost 1%
+_SLOW_SECONDS = 0.25
+HARMLESS_FAULTS_A_SECOND = 2000  # a fault takes up to 5 us, so these cost 1%
 
 
 class Warmed(NamedTuple):
@@ -37,14 +38,14 @@ def warm(call: Callable[[], Any], gpu: bool, clock: Clock = time.perf_counter) -
     while len(times) < calls or clock() - start < (
         _GROWING_SECONDS if faults > _FEW_FAULTS else seconds
     ):
-        before = _page_faults()
+        before = page_faults()
         times.append(sample(call, 1, clock))
-        faults = _page_faults() - before
+        faults = page_faults() - before
     slow = len(times) == 1 and times[0] >= _SLOW_SECONDS
-    return Warmed(min(times), slow and faults < times[0] * _HARMLESS_FAULTS_A_SECOND)
+    return Warmed(min(times), slow and faults < times[0] * HARMLESS_FAULTS_A_SECOND)
 
 
-def _page_faults() -> int:
+def page_faults() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_minflt
 
 

@@ -88,6 +88,8 @@ class Duel:
 
         def turn() -> list[float] | None:
             calls = slices.one_call_each(self._relay.workers, self._rng.randrange(2))
+            if slices.lopsided(*calls):  # a gap that comes back belongs to the code
+                calls = slices.one_call_each(self._relay.workers, self._rng.randrange(2))
             sound = all(map(slices.Sliced.stands_for, calls, whole))
             return [call.seconds for call in calls] if sound else None
 

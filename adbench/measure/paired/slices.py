@@ -23,11 +23,17 @@ Span = tuple[float, float]  # on the monotonic clock, which all processes share
 class Sliced(NamedTuple):
     seconds: float  # within the call's own slices
     computing: float
+    faults: int
 
     def stands_for(self, whole: float) -> bool:
         """A wait goes on while its process is paused, so slices would miss part of it."""
         busy = self.computing >= _LEAST_BUSY * self.seconds
         return busy and self.seconds >= _LEAST_OF_WHOLE * whole
+
+
+def lopsided(base: Sliced, head: Sliced) -> bool:
+    """Whether one side paid for many more new pages, as when its heap happened to grow."""
+    return abs(base.faults - head.faults) > timing.HARMLESS_FAULTS_A_SECOND * base.seconds
 
 
 def one_call_each(workers: Sequence[Worker], first: int) -> list[Sliced]:
@@ -44,9 +50,9 @@ def one_call_each(workers: Sequence[Worker], first: int) -> list[Sliced]:
             since = time.monotonic()
             worker.resume()
             if worker.has_replied(within=_SLICE):
-                start, end, computing = worker.receive()
+                start, end, computing, faults = worker.receive()
                 seconds = _overlap([*slices[worker], (since, end)], start, end)
-                found[worker] = Sliced(seconds, computing)
+                found[worker] = Sliced(seconds, computing, faults)
             else:
                 worker.pause()
                 slices[worker].append((since, time.monotonic()))

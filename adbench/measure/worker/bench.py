@@ -85,17 +85,17 @@ class Bench:
     def sample(self, number: int) -> float:
         return timing.rounded(self._time(number, time.perf_counter))
 
-    def clocked(self) -> tuple[float, float, float]:
-        """One call's start, end and CPU time, for a driver that pauses it on the way."""
+    def clocked(self) -> tuple[float, float, float, int]:
+        """One call's start, end, CPU time and page faults, for a driver that pauses it often."""
         readings = []
 
         def clock() -> float:
-            readings.append((time.monotonic(), time.process_time()))
+            readings.append((time.monotonic(), time.process_time(), timing.page_faults()))
             return readings[-1][0]
 
         self._time(1, clock)
-        (start, before), (end, after) = readings
-        return start, end, after - before
+        (start, cpu_before, faults_before), (end, cpu, faults) = readings
+        return start, end, cpu - cpu_before, faults - faults_before
 
     def inspect(self) -> dict[str, Any]:
         """The prepared case's other figures. Asked for once its timing is over."""
