@@ -55,12 +55,12 @@ def test_the_calls_overlap_and_each_is_charged_only_its_own_slices(prepared, tmp
     assert 1.9 < sum(call.seconds for call in calls) < 1.2 * (last_end - first_start)
 
 
-def test_new_pages_on_one_side_alone_make_a_turn_lopsided(prepared, tmp_path):
+def test_new_pages_are_counted_on_the_side_that_touched_them(prepared, tmp_path):
     touch = "__import__('mmap').mmap(-1, 2**28).write(b'x' * 2**28)"
     workers = prepared(f"{spin('process_time')}; {marked(tmp_path)} and {touch}")
-    assert not slices.lopsided(*slices.one_call_each(workers, first=0))
     (tmp_path / str(workers[1]._process.pid)).touch()
-    assert slices.lopsided(*slices.one_call_each(workers, first=0))
+    base, head = slices.one_call_each(workers, first=0)
+    assert head.faults > base.faults + 100
 
 
 @pytest.mark.parametrize("fault", ["__import__('os')._exit(7)", "1 / 0"])
@@ -76,10 +76,33 @@ def test_a_failure_names_its_worker_and_leaves_the_other_ready(prepared, tmp_pat
 
 
 @pytest.mark.parametrize(
-    ("seconds", "computing", "stands"), [(1, 0.995, True), (1, 0.95, False), (0.5, 0.5, False)]
+    ("base", "head", "seconds"),
+    [
+        pytest.param((1, 0.995), (1.1, 1.09), [1, 1.1], id="both compute"),
+        pytest.param((1, 0.94), (1.1, 1.03), [1, 1.1], id="the host takes a little from both"),
+        pytest.param((1, 0.995), (1.05, 0.995), None, id="one waits"),
+        pytest.param((1, 0.8), (1, 0.8), None, id="both wait"),
+        pytest.param((1, 1), (0.5, 0.5), None, id="one spins until a deadline"),
+        pytest.param((1, 1), (0, 0), None, id="one returns at once"),
+    ],
 )
-def test_a_sliced_call_counts_only_if_it_computed_throughout(seconds, computing, stands):
-    assert slices.Sliced(seconds, computing, 0).stands_for(whole=1) == stands
+def test_a_sliced_turn_counts_only_if_no_wait_distorts_it(base, head, seconds):
+    calls = [slices.Sliced(*call, faults=0) for call in (base, head)]
+    assert slices.turn(lambda: calls, whole=[1, 1]) == seconds
+
+
+@pytest.mark.parametrize(
+    ("faults", "seconds"),
+    [
+        pytest.param([(30, 0)], [1.0003, 1], id="too few to matter"),
+        pytest.param([(0, 30_000), (30_000, 0), (0, 0)], [1, 1], id="each heap grows once"),
+        pytest.param([(0, 30_000)] * 4, [1, 1.3], id="every call of one side pays"),
+    ],
+)
+def test_new_pages_on_one_side_count_only_if_they_keep_coming(faults, seconds):
+    left = [[slices.Sliced(1 + n / 1e5, 1 + n / 1e5, n) for n in turn] for turn in faults]
+    assert slices.turn(lambda: left.pop(0), whole=[1, 1]) == pytest.approx(seconds)
+    assert left == []
 
 
 @pytest.mark.parametrize(

@@ -86,14 +86,10 @@ class Duel:
         if not suitable or self._unsliced[name] >= _MOST_UNSLICED:
             return None
 
-        def turn() -> list[float] | None:
-            calls = slices.one_call_each(self._relay.workers, self._rng.randrange(2))
-            if slices.lopsided(*calls):  # a gap that comes back belongs to the code
-                calls = slices.one_call_each(self._relay.workers, self._rng.randrange(2))
-            sound = all(map(slices.Sliced.stands_for, calls, whole))
-            return [call.seconds for call in calls] if sound else None
+        def take() -> list[slices.Sliced]:
+            return slices.one_call_each(self._relay.workers, first=self._rng.randrange(2))
 
-        pair = take_sliced_turns(turn, effort)
+        pair = take_sliced_turns(lambda: slices.turn(take, whole), effort)
         self._unsliced[name] = 0 if pair else self._unsliced[name] + 1
         return pair
 

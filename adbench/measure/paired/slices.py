@@ -5,7 +5,7 @@ calls meet the same drift, and differ by 1 or 2%.
 """
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -14,8 +14,9 @@ from adbench.measure.process import Failure, Worker
 
 SHORTEST_CALL = 0.25  # seconds, or a dozen slices
 _SLICE = 0.02  # each slice refills the caches, which adds up to 6% at 10 ms and 3% at 40 ms
-_LEAST_BUSY = 0.98  # the share of its slices that a call must spend computing
+_MOST_IDLE, _MOST_IDLE_GAP = 0.1, 0.02  # as shares of a call's slices
 _LEAST_OF_WHOLE = 0.6  # a call that spins until a deadline reads half; drift seldom goes so far
+_TRIES_FOR_A_GROWN_HEAP = 4  # each side's heap can grow in a few steps, a call apart
 
 Span = tuple[float, float]  # on the monotonic clock, which all processes share
 
@@ -25,15 +26,24 @@ class Sliced(NamedTuple):
     computing: float
     faults: int
 
-    def stands_for(self, whole: float) -> bool:
-        """A wait goes on while its process is paused, so slices would miss part of it."""
-        busy = self.computing >= _LEAST_BUSY * self.seconds
-        return busy and self.seconds >= _LEAST_OF_WHOLE * whole
+    @property
+    def idle(self) -> float:
+        return 1 - self.computing / self.seconds
 
 
-def lopsided(base: Sliced, head: Sliced) -> bool:
-    """Whether one side paid for many more new pages, as when its heap happened to grow."""
-    return abs(base.faults - head.faults) > timing.HARMLESS_FAULTS_A_SECOND * base.seconds
+def turn(take: Callable[[], list[Sliced]], whole: Sequence[float]) -> list[float] | None:
+    """Each side's time, or None if slices would misread it. `whole` is its least time unsliced."""
+    for _ in range(_TRIES_FOR_A_GROWN_HEAP):  # a gap in page faults that stays belongs to the code
+        base, head = calls = take()
+        if abs(base.faults - head.faults) <= timing.HARMLESS_FAULTS_A_SECOND * base.seconds:
+            break
+    seconds = [call.seconds for call in calls]
+    if any(took < _LEAST_OF_WHOLE * least for took, least in zip(seconds, whole, strict=True)):
+        return None
+    # A wait goes on while its process is paused, so slices miss as much of it as they see. Time
+    # that a virtual machine loses to its host looks like a wait too, but falls on both sides alike.
+    alike = abs(base.idle - head.idle) <= _MOST_IDLE_GAP
+    return seconds if alike and max(base.idle, head.idle) <= _MOST_IDLE else None
 
 
 def one_call_each(workers: Sequence[Worker], first: int) -> list[Sliced]:
