@@ -44,7 +44,8 @@ def test_printing_cannot_corrupt_a_result(layers):
 
 
 def test_a_base_that_crashes_midway_gives_a_new_row(layers):
-    layers.plant("assert __import__('sys')._getframe(2).f_code.co_name != 'sample'")
+    callers = "(call.name for call in __import__('traceback').extract_stack())"
+    layers.plant(f"assert 'prepare' in {callers}")  # so it gets through warming, but no further
     layers.git("revert", "--no-edit", layers.commit())
     result = layers.json("compare", "-k", SMALL)
     assert (result.status, result.verdicts) == (0, {SMALL: "new"})
