@@ -9,26 +9,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from adbench import names
 from adbench.errors import UserError
+from adbench.model.thresholds import Thresholds
 
 FILE_NAMES = ("asv.conf.json", "asv.conf.jsonc")
 GATED = ("time", "answer", "memory", "syncs", "graph_breaks")
-
-
-@dataclass(frozen=True)
-class Thresholds:
-    """The smallest change that matters, as a fraction. The last matching override wins."""
-
-    default: float = 0.05
-    overrides: Mapping[str, float] = field(default_factory=dict)
-
-    def with_default(self, default: float | None) -> "Thresholds":
-        return Thresholds(default or self.default, self.overrides)
-
-    def of(self, name: str) -> float:
-        found = [value for pattern, value in self.overrides.items() if names.matches(pattern, name)]
-        return found[-1] if found else self.default
 
 
 @dataclass(frozen=True)
@@ -51,12 +36,17 @@ class Config:
     memory_gb: float | None = None
     cache_gb: float = 5
     tune_malloc: bool = True
+    fork: bool = True
     baseline: str | None = None
 
     @property
     def outputs(self) -> list[Path]:
-        """What adbench and asv write, which is no change to the project."""
+        """The folders that adbench and asv write to."""
         return [self.results, self.reports, self.site, self.environments]
+
+    @property
+    def builds(self) -> bool:
+        return bool(self.build_command or self.install_command)
 
 
 def locate(start: Path) -> Path | None:
@@ -118,8 +108,8 @@ def from_settings(settings: Mapping[str, Any], root: Path, source: str = FILE_NA
         reports=root / values.pop("reports", "reports"),
         site=root / get(settings, "html_dir", _text, "html"),
         environments=root / get(settings, "env_dir", _text, "env"),
-        build_command=get(settings, "build_command", _texts, None),
-        install_command=get(settings, "install_command", _texts, None),
+        build_command=get(settings, "build_command", _commands, None),
+        install_command=get(settings, "install_command", _commands, None),
         install_timeout=get(settings, "install_timeout", _positive, 600),
         thresholds=Thresholds(values.pop("threshold", 0.05), values.pop("thresholds", {})),
         **values,
@@ -165,6 +155,12 @@ def _texts(value: Any) -> tuple[str, ...]:
     return tuple(map(_text, value if isinstance(value, list) else [value]))
 
 
+def _commands(value: Any) -> tuple[str, ...]:
+    if not all(command.strip() for command in _texts(value)):
+        raise ValueError("has an empty command: fill it in, or remove it")
+    return _texts(value)
+
+
 def _positive(value: Any) -> float:
     if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value < math.inf:
         raise ValueError(f"must be a number above zero, not {value!r}")
@@ -185,6 +181,7 @@ _OWN: dict[str, Callable[[Any], Any]] = {
     "memory_gb": _positive,
     "cache_gb": _positive,
     "tune_malloc": _of_type(bool, "true or false"),
+    "fork": _of_type(bool, "true or false"),
     "suites": _text,
     "reports": _text,
     "baseline": _text,

@@ -3,7 +3,7 @@
 import sys
 import time
 import unicodedata
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 Advance = Callable[[str, float], None]
@@ -21,6 +21,11 @@ def printable(text: str) -> str:
         " " if unicodedata.category(char) in _UNSAFE or char in _REORDERING else char
         for char in text
     )
+
+
+def listed(names: Sequence[str], most: int = 5) -> str:
+    more = len(names) - most
+    return ", ".join(names[:most]) + (f" and {more} more" if more > 0 else "")
 
 
 def say(text: str) -> None:

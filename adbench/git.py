@@ -1,8 +1,9 @@
 """Questions put to git. Nothing here changes a working tree, an index or a ref."""
 
 import os
+import re
 import subprocess
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -13,10 +14,14 @@ from adbench.errors import UserError
 _DEEPEN = "this is a shallow clone: run `git fetch --unshallow` (in Actions, set fetch-depth: 0)"
 # Set inside git hooks, where they would point every command at the hook's own index.
 _HOOK_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_PREFIX")
-_CODE = (".py", ".pyx", ".so", ".c", ".cc", ".cpp", ".cu", ".h", ".hpp", ".rs", ".toml")
+_URL = re.compile(r"\w+://|[\w.-]+@[\w.-]+:")
 
 
 class GitError(UserError):
+    pass
+
+
+class NoRepository(UserError):
     pass
 
 
@@ -40,6 +45,8 @@ def git(folder: Path, *args: str, env: Mapping[str, str] | None = None) -> str:
         raise UserError("git is not installed: install it and try again") from None
     if done.returncode:
         lines = done.stderr.decode(errors="replace").strip().splitlines() or ["no message"]
+        if any(re.search(r"git.lfs\b.*not found|'lfs' is not a git", line) for line in lines):
+            raise GitError("this repository uses Git LFS, which is not installed: install git-lfs")
         causes = [line for line in lines if line.startswith(("fatal", "error"))] or lines
         raise GitError(f"git {args[0]} failed: {causes[0]}")
     return os.fsdecode(done.stdout).removesuffix("\n")
@@ -56,7 +63,7 @@ class Repo:
         except GitError as error:
             if "dubious ownership" in str(error):
                 raise
-            raise UserError(
+            raise NoRepository(
                 f"{folder} is not in a git repository: run `git init` and commit your code"
             ) from None
 
@@ -64,7 +71,15 @@ class Repo:
     def of(cls, config: Config) -> "Repo":
         """The project's repository. For a URL, that is the clone around the configuration."""
         folder = config.root / config.repo
-        return cls.around(folder if folder.is_dir() else config.root)
+        if not folder.is_dir() and not _URL.match(config.repo):
+            raise UserError(f'asv.conf.json: there is no "repo" at {config.repo}: correct the path')
+        repo = cls.around(folder if folder.is_dir() else config.root)
+        if not (repo.root / config.repo_subdir).is_dir():
+            raise UserError(
+                f'asv.conf.json: the repository has no "repo_subdir" {config.repo_subdir}: '
+                "correct the path"
+            )
+        return repo
 
     def commit(self, revision: str) -> Commit:
         try:
@@ -110,30 +125,27 @@ class Repo:
         fields = [line.split(" ", 2) for line in lines[1::2]]
         return [Commit(hash_, int(date) * 1000, _readable(text)) for hash_, date, text in fields]
 
-    def is_dirty(self, ignoring: Iterable[Path] = ()) -> bool:
-        """Stray output, such as that of `adbench compare > log.txt`, is no change."""
-        if self._run("status", "--porcelain", "-uno", *self._pathspec(ignoring)):
-            return True
-        return any(map(self.is_code, self.untracked(ignoring)))
+    def tracked(self) -> list[str]:
+        return self._names("ls-files", "-z")
 
-    def tracked(self, ignoring: Iterable[Path] = ()) -> list[str]:
-        return self._run("ls-files", "-z", *self._pathspec(ignoring)).split("\0")[:-1]
+    def modified(self) -> list[str]:
+        """The tracked files that are not as HEAD has them."""
+        lines = self._names("status", "--porcelain", "-z", "-uno", "--no-renames")
+        return [line[3:] for line in lines]
 
-    def untracked(self, ignoring: Iterable[Path] = ()) -> list[str]:
+    def untracked(self) -> list[str]:
         """Less what git ignores, and any virtual environment that it does not."""
-        listing = self._run("ls-files", "-oz", "--exclude-standard", *self._pathspec(ignoring))
-        names = listing.split("\0")[:-1]
+        names = self._names("ls-files", "-oz", "--exclude-standard")
         venvs = tuple(n.removesuffix("pyvenv.cfg") for n in names if n.endswith("/pyvenv.cfg"))
         return [name for name in names if not name.startswith(venvs)]
 
-    def is_code(self, name: str) -> bool:
-        path = self.root / name
-        return path.suffix in _CODE or (path.parent / "__init__.py").exists()
+    def differing(self, first: Commit, second: Commit) -> list[str]:
+        return self._names(
+            "diff-tree", "-r", "-z", "--name-only", "--no-renames", first.hash, second.hash
+        )
 
-    def _pathspec(self, ignoring: Iterable[Path]) -> list[str]:
-        inside = [path for path in map(Path.resolve, ignoring) if self.root in path.parents]
-        left_out = [f":(exclude,literal){path.relative_to(self.root)}" for path in inside]
-        return ["--", ".", ":(exclude,glob)**/__pycache__/**", *left_out]
+    def _names(self, *args: str) -> list[str]:
+        return [name for name in self._run(*args).split("\0")[:-1] if "__pycache__/" not in name]
 
     @property
     def shallow(self) -> bool:

@@ -7,6 +7,7 @@ import re
 import subprocess
 import sys
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 ENVIRONMENT_TYPE = "adbench"
@@ -35,6 +36,7 @@ def describe() -> dict[str, str]:
     }
 
 
+@cache
 def cpu() -> str:
     with suppress(OSError, subprocess.SubprocessError):
         if sys.platform == "darwin":
@@ -49,3 +51,13 @@ def cpu() -> str:
 
 def memory() -> int:
     return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+
+
+def free_memory() -> int:
+    """What new processes could take, within any container's limit."""
+    import psutil
+
+    free = psutil.virtual_memory().available
+    with suppress(OSError, ValueError):  # no such cgroup, or "max"
+        free = min(free, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return free

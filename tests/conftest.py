@@ -1,4 +1,3 @@
-import gc
 import os
 import signal
 
@@ -34,7 +33,6 @@ def isolated(tmp_path, tmp_path_factory, monkeypatch):
         "FORCE_COLOR",
     ):
         monkeypatch.delenv(name, raising=False)
-    monkeypatch.setattr(gc, "freeze", lambda: None)  # a worker freezes before it loads any suite
     monkeypatch.chdir(tmp_path)
 
 

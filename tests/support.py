@@ -16,9 +16,10 @@ import psutil
 
 from adbench.cli import invoke
 from adbench.git import git
-from adbench.results.model import Comparison, Figure, Pair, Run, new_id
+from adbench.model.results import Comparison, Figure, Pair, Run, new_id
 
 ROOT = Path(__file__).resolve().parent.parent
+RELEASED = ROOT / "tests" / "fixtures" / "release-0135c4e"
 ADBENCH = [sys.executable, "-P", "-m", "adbench"]
 MACHINE = {"machine": "box", "cpu": "Model A"}
 
@@ -109,7 +110,7 @@ class Project:
         """Has the forward pass of the NumPy Dense layer of this width run a statement."""
         line = "        y = x @ weight.T\n"
         planted = f"        if len(bias) == {width}:\n            {statement}\n"
-        return self.edit("adbench/backends/numpy_steps.py", line, planted + line)
+        return self.edit("adbench/backends/numpy/steps.py", line, planted + line)
 
     def slow_down(self, width=2):
         return self.plant("sum(range(20_000))", width)

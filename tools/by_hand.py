@@ -4,6 +4,7 @@ As a program it reads lines: a case's name to build its call, or a number to tim
 """
 
 import ast
+import os
 import sys
 import time
 from collections.abc import Callable
@@ -48,6 +49,8 @@ def with_jax(pass_: str, shape: tuple[int, ...]) -> Call:
     import jax
     from flax import linen
 
+    if len(os.sched_getaffinity(0)) == 1:  # or a pinned loop would pay for a switch of threads
+        jax.config.update("jax_cpu_enable_async_dispatch", False)
     batch, n, *image = shape
     layer = linen.Conv(n, (3, 3), padding="VALID") if image else linen.Dense(n)
     x = jax.random.normal(jax.random.key(0), (batch, *image, n))

@@ -18,14 +18,17 @@ from common import ADBENCH, scratch_clone
 
 from adbench.results.store import Store
 
-CASES = ["-k", "Dense(2 ", "-k", "Dense(20 ", "-k", "Dense(200 ", "--backend", "numpy"]
+CASES = ["-k", "Dense(2 ", "-k", "Dense(20 ", "-k", "Dense(200 ", "--backend"]
+CASES += ["numpy,torch.eager"]
 
 
 def saved(store: Store) -> int:
     """Figures and pairs on disk. Reading them also finds any damaged file."""
     runs = [store.run(path) for path in store.folder.glob("*/*-adbench-*.json")]
     pairs = sum(len(pairs) for c in store.comparisons() for pairs in c.pairs.values())
-    lines = [line for path in store.journals.glob("*") for line in path.read_text().splitlines()]
+    lines = [
+        line for path in store.journals.glob("*.journal") for line in path.read_text().splitlines()
+    ]
     store.warnings += [note for run in runs if run for note in run.notes]
     return (
         sum(len(run.figures) for run in runs if run) + pairs + sum(x.endswith("}") for x in lines)
@@ -42,13 +45,18 @@ def trial(repo: Path, command: list[str], number: int, delay: float) -> tuple[bo
     workers = psutil.Process(driver.pid).children(recursive=True)
     driver.send_signal(number)
     hit = driver.wait() != 0
-    left = [w for w in psutil.wait_procs(workers, 3)[1] if w.status() != psutil.STATUS_ZOMBIE]
+    psutil.wait_procs(workers, 3)
+    # Any process at all that runs a server, since a worker may have been forked at the last moment.
+    everything = psutil.process_iter(["cmdline"])
+    left = [
+        p for p in everything if any("worker/boot.py" in word for word in p.info["cmdline"] or ())
+    ]
     store = Store(repo / "results")
     before = saved(store)
     faults = {
-        "a worker is left": left,
+        "a server or a worker is left": left,
         "--resume failed": subprocess.run([*command, "--resume"], **quiet).returncode,
-        "results were lost": saved(store) < max(before, 6),
+        "results were lost": saved(store) < max(before, 12),
         "a file is damaged": store.warnings,
         "a checkout is left": list(Path(os.environ["ADBENCH_CACHE"]).glob("scratch/*")),
     }

@@ -1,6 +1,7 @@
 """adbench's figures beside a hand-written loop's, taking turns on the same cores.
 
 python tools/overhead.py [--threads 2] [--widths 2 20 200 2000] [--pairs 3]
+python tools/overhead.py --backend jax.jit --as-users
 """
 
 import argparse
@@ -9,68 +10,78 @@ import signal
 import statistics
 import subprocess
 import sys
-from collections.abc import Iterator
-from dataclasses import asdict
 
 from common import ROOT
 
 from adbench import config
+from adbench.backends import BACKENDS
+from adbench.engine import conditions, cores
+from adbench.engine.launcher import ProcessLauncher
+from adbench.engine.pairing import quiet
+from adbench.engine.selection import Selection, choose
 from adbench.git import Repo
-from adbench.measure import conditions, cores, timing
-from adbench.measure.cases.selection import Selection, by_process, choose
-from adbench.measure.process import Worker
-from adbench.measure.side import Entry, Side
-from adbench.measure.versions.workspace import in_place
+from adbench.model import sampling
+from adbench.model.api import Preparation, Recipe
+from adbench.model.arms import Setup
+from adbench.model.cases import CaseSpec
+from adbench.versions.workspace import in_place
 
 TURNS = 30
 
 
-def one_pair(side: Side, group: list[Entry]) -> Iterator[tuple[str, float, float]]:
+def one_pair(setup: Setup, group: list[CaseSpec], as_users: bool) -> dict[str, tuple[float, float]]:
     """Each case's median ratio of adbench to the loop, and the loop's time."""
+    device, framework = group[0].device, group[0].framework
+    modules = {name: None for case in group for name in BACKENDS[case.backend].imports(case.pass_)}
+    recipe = Recipe(setup.python, device.name, True, setup.tree.origin, framework, tuple(modules))
     with (
-        cores.lease(group[0].threads) as lease,
-        Worker(side, group[0].device, lease.timing) as worker,
+        cores.lease(device.threads) as (lane,),
+        ProcessLauncher() as launcher,
         subprocess.Popen(
             [sys.executable, ROOT / "tools" / "by_hand.py"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
-            env=conditions.variables(side, group[0].device),
-            preexec_fn=lambda: os.sched_setaffinity(0, lease.timing),
+            env=None if as_users else conditions.of_server(recipe),
+            preexec_fn=None if as_users else lambda: os.sched_setaffinity(0, lane.timing),
         ) as loop,
     ):
 
         def by_hand(request: object) -> float:
-            with worker.quiet():
+            with quiet(worker, device.threads):
                 loop.send_signal(signal.SIGCONT)
                 print(request, file=loop.stdin, flush=True)
                 seconds = float(loop.stdout.readline())
                 loop.send_signal(signal.SIGSTOP)
             return seconds
 
+        found = {}
         try:
-            for entry in group:
-                by_hand(entry.name)
-                number = timing.calls_per_sample(
-                    worker.ask("prepare", entry=asdict(entry))["seconds"]
-                )
-                turns = [
-                    (worker.ask("sample", number=number), by_hand(number)) for _ in range(TURNS)
-                ]
+            for case in group:
+                with launcher.start(recipe, 0, setup, lane.timing) as worker:
+                    by_hand(case.name)
+                    number = sampling.calls_per_sample(worker.prepare(case, Preparation()).seconds)
+                    turns = [(worker.sample(number), by_hand(number)) for _ in range(TURNS)]
                 ratio = statistics.median(ours / theirs for ours, theirs in turns)
-                yield entry.name, ratio, statistics.median(theirs for _, theirs in turns)
+                found[case.name] = ratio, statistics.median(theirs for _, theirs in turns)
         finally:
             loop.kill()
+    return found
 
 
-def measure(selection: Selection, pairs: int) -> dict[str, tuple[float, float]]:
+def measure(
+    selection: Selection, pairs: int, as_users: bool = False
+) -> dict[str, tuple[float, float]]:
     """Each case's ratio of adbench to the loop, and the loop's time: medians over the pairs."""
     settings = config.load(ROOT / "asv.conf.json")
-    side = in_place(settings, Repo.of(settings))
+    setup = in_place(settings, Repo.of(settings))
+    groups: dict[str, list[CaseSpec]] = {}
+    for case in choose(setup, selection).cases:
+        groups.setdefault(case.framework, []).append(case)
     found: dict[str, list[tuple[float, float]]] = {}
-    for group in by_process(choose(side, selection).entries) * pairs:
-        for name, ratio, seconds in one_pair(side, group):
-            found.setdefault(name, []).append((ratio, seconds))
+    for group in [*groups.values()] * pairs:
+        for name, result in one_pair(setup, group, as_users).items():
+            found.setdefault(name, []).append(result)
     return {
         name: (statistics.median(r for r, _ in own), statistics.median(s for _, s in own))
         for name, own in found.items()
@@ -82,9 +93,17 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--widths", type=int, nargs="+", default=[2, 20, 200, 2000])
     parser.add_argument("--pairs", type=int, default=3)
+    parser.add_argument("--backend", nargs="+", default=[])
+    parser.add_argument(
+        "--as-users", action="store_true", help="leave the loop unpinned and untuned"
+    )
     options = parser.parse_args()
     patterns = [f"Dense({n} " for n in options.widths]
-    found = measure(Selection(patterns, kinds=["cpu"], threads=[options.threads]), options.pairs)
+    found = measure(
+        Selection(patterns, kinds=["cpu"], threads=[options.threads], backends=options.backend),
+        options.pairs,
+        options.as_users,
+    )
     within = 0
     for name, (ratio, seconds) in found.items():
         close = abs(ratio - 1) <= 0.05 or abs(ratio - 1) * seconds <= 0.5e-6

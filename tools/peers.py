@@ -27,10 +27,10 @@ import overhead
 from common import ROOT, THIRTY, commit, compare, scratch_clone
 from planting import calibrate, plant
 
+from adbench.engine import conditions
+from adbench.engine.selection import Selection
 from adbench.git import git
-from adbench.measure import conditions
-from adbench.measure.cases.selection import Selection
-from adbench.measure.side import Side
+from adbench.model.api import Recipe
 
 SUITES = ROOT / "tools" / "peer_suites"
 Times = dict[str, float]
@@ -81,7 +81,7 @@ class Peer(ABC):
 
     def measure(self, work: dict[str, int], **more: str) -> tuple[str, Times]:
         paths = os.pathsep.join([str(SUITES), str(SUITES.parent)])
-        self._variables = conditions.variables(Side(sys.executable, ""), "cpu") | more
+        self._variables = conditions.of_server(Recipe(sys.executable, "cpu", True, "")) | more
         self._variables |= {"WORK": json.dumps(work), "HOME": str(self.folder)}
         self._variables |= {"PYTHONPATH": paths, "ASV_PYTHONPATH": paths}
         revision = commit(self.folder, "Measure")
@@ -145,12 +145,15 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument("--runs", type=int, default=3, help="asv is slow, so it runs once")
-    runs = parser.parse_args().runs
+    parser.add_argument("--only", help="one peer, such as pytest-benchmark")
+    options = parser.parse_args()
+    runs = options.runs
     peers = {
         "pytest-benchmark": PytestBenchmark,
         "torch.utils.benchmark": TorchTimer,
         "textbook asv": TextbookAsv,
     }
+    peers = {options.only: peers[options.only]} if options.only else peers
     scores = {name: Score() for name in ["adbench", *peers]}
     with scratch_clone() as repo:
         base = plant(repo, {})

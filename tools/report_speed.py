@@ -15,8 +15,8 @@ import numpy as np
 from common import ROOT
 
 from adbench.git import git
+from adbench.model.results import Figure, Run
 from adbench.results import asv_export, details
-from adbench.results.model import Figure, Run
 from adbench.results.store import Store
 
 BACKENDS = ("torch.eager", "torch.compile", "torch.func", "jax.jit")

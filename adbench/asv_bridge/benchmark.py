@@ -1,111 +1,78 @@
 """One workload as an asv timing benchmark.
 
-asv's process only drives a worker, as `adbench run` does. Each call that asv times takes one
-sample there, and moves the benchmark's `timer` on by the seconds per call that the worker saw.
+The case is measured in `setup`, as `adbench run` measures it. Each call that asv then times moves
+the benchmark's `timer` on by one of those samples.
 """
 
-import atexit
 import json
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
 from asv_runner.benchmarks.mark import SkipNotImplemented
 
-from adbench.asv_bridge import handover, lending
-from adbench.measure import cores, figures, single, timing
-from adbench.measure.cases.declaration import entries, workloads
-from adbench.measure.cases.selection import runnable
-from adbench.measure.process import Asked, Failure
-from adbench.measure.side import Axes, Entry, Side
-from adbench.measure.worker.discovery import missing_packages
+from adbench.asv_bridge import handover, measuring
+from adbench.model import method
+from adbench.model.arms import Arm
+from adbench.model.cases import Axes, CaseSpec
+from adbench.sources import declaration, suites
 
 
 @cache
-def benchmark(suite: Any, method: str) -> Any:
-    cases = {e.name: e for e in _entries(suite) if e.benchmark.endswith(f".{method}")}
+def benchmark(suite: Any, name: str) -> Any:
+    cases = {case.name: case for case in _cases(suite) if case.benchmark.endswith(f".{name}")}
     if not cases:
         return None
-    session = _Session(handover.side(suite))
+    setup, first = handover.setup(suite), next(iter(cases.values()))
+    clock, waiting = 0.0, list[float]()
+
+    def measure(case: str) -> None:
+        """asv calls this before every sample. It only wants more than there are if told to."""
+        if not waiting:
+            waiting.extend(_samples(Arm(cases[case], setup)))
+            vars(time_case)["repeat"] = len(waiting)
 
     def time_case(case: str) -> None:
-        session.sample(cases[case])
+        nonlocal clock
+        clock += waiting.pop(0)
 
-    def setup(case: str) -> None:
-        session.prepare(cases[case])  # asv calls this before every sample
-
-    first = next(iter(cases.values()))
     vars(time_case).update(
-        setup=setup,
-        timer=lambda: session.clock,
+        setup=measure,
+        timer=lambda: clock,
         params=[list(cases)],
         param_names=["case"],
-        pretty_name=str(workloads(suite)[first.workload][0]),
+        pretty_name=str(declaration.workloads(suite)[first.index][0]),
         version=first.version,
         number=1,
         rounds=1,
         warmup_time=0,
-        repeat=(single.FEWEST, single.MOST, single.SECONDS),
-        timeout=10 * session.side.timeout,  # the worker's own limit gives the better message
+        timeout=10 * setup.timeout,  # the worker's own limit gives the better message
     )
     return time_case
 
 
 @cache
-def _entries(suite: Any) -> list[Entry]:
-    side = handover.side(suite)
-    declared = list(entries(suite, handover.matrix(), Axes(), timing.method(side.tune_malloc)))
+def _cases(suite: Any) -> list[CaseSpec]:
+    setup = handover.setup(suite)
+    found = list(
+        declaration.cases(suite, handover.matrix(), Axes(), method.name(setup.tune_malloc))
+    )
     if handover.RUNNABLE not in os.environ:
-        return runnable(side, declared, missing_packages())[0]
+        from adbench.engine.selection import runnable
+
+        return runnable(setup, found, suites.missing_packages())[0]
     usable = json.loads(os.environ[handover.RUNNABLE])
-    return [entry for entry in declared if [entry.framework, entry.device] in usable]
+    return [case for case in found if [case.framework, case.device.name] in usable]
 
 
-class _Session:
-    """The worker of the one case that an asv process runs."""
-
-    def __init__(self, side: Side) -> None:
-        self.side, self.clock = side, 0.0
-        self._worker: Asked | None = None
-        self._samples: list[float] = []
-
-    def prepare(self, entry: Entry) -> None:
-        if self._worker:
-            return
-        stack = ExitStack()
-        atexit.register(stack.close)
-        lease = stack.enter_context(cores.lease(entry.threads))
-        self._worker = stack.enter_context(lending.borrowed(self.side, entry, lease.timing))
-        with _reporting(entry):
-            self._prepared = self._worker.ask("prepare", entry=asdict(entry))
-        self._source = single.samples_of(self._worker, self._prepared)
-        stack.callback(self._finish, entry)
-
-    def sample(self, entry: Entry) -> None:
-        samples, self._samples = self._samples, []  # a failure leaves none to report
-        with _reporting(entry):
-            samples.append(next(self._source))
-        self._samples, self.clock = samples, self.clock + samples[-1]
-
-    def _finish(self, entry: Entry) -> None:
-        assert self._worker
-        if self._samples:
-            number = single.calls_per_sample(self._prepared)
-            figure = figures.measured(entry, self.side, self._prepared, self._samples, number)
-            figure = single.finish(self._worker, entry, figure, single.Peaks())
-            handover.post(entry.name, replace(figure, samples=()))
-
-
-@contextmanager
-def _reporting(entry: Entry) -> Iterator[None]:
-    try:
-        yield
-    except Failure as failure:
-        handover.post(entry.name, figures.absent(entry, failure))
-        if failure.status == "skipped":
-            raise SkipNotImplemented(str(failure)) from None
-        sys.exit(f"{entry.name}: {failure}")
+def _samples(arm: Arm) -> Iterator[float]:
+    figure = measuring.measure(arm)
+    handover.post(arm.case.name, replace(figure, samples=()))
+    if figure.status == "skipped":
+        raise SkipNotImplemented(figure.reason)
+    if figure.status == "failed":
+        sys.exit(f"{arm.case.name}: {figure.reason}")
+    yield from figure.samples

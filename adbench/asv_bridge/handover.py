@@ -3,17 +3,16 @@
 import json
 import os
 import sys
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from adbench.errors import UserError
-from adbench.measure.cases.declaration import MATRICES
-from adbench.measure.side import Side
+from adbench.model.arms import Setup
+from adbench.model.results import Figure
 from adbench.results import encoding
-from adbench.results.model import Figure
+from adbench.sources.declaration import MATRICES
 
-SIDE, RUNNABLE, MAILBOX = "ADBENCH_ASV_SIDE", "ADBENCH_ASV_RUNNABLE", "ADBENCH_ASV_MAILBOX"
+SETUP, RUNNABLE, MAILBOX = "ADBENCH_ASV_SETUP", "ADBENCH_ASV_RUNNABLE", "ADBENCH_ASV_MAILBOX"
 
 
 def matrix() -> str:
@@ -23,22 +22,22 @@ def matrix() -> str:
     return chosen
 
 
-def pack(side: Side) -> str:
-    return json.dumps(asdict(side))
+def pack(setup: Setup) -> str:
+    return json.dumps(encoding.plain(setup))
 
 
-def side(suite: type) -> Side:
-    """The side to measure. In asv's own kinds of environment, that is whatever is installed."""
-    if SIDE in os.environ and os.environ.get("ASV_ENV_TYPE", "adbench") == "adbench":
-        return Side.from_plain(json.loads(os.environ[SIDE]))
+def setup(suite: type) -> Setup:
+    """What to measure. In asv's own kinds of environment, that is whatever is installed."""
+    if SETUP in os.environ and os.environ.get("ASV_ENV_TYPE", "adbench") == "adbench":
+        return encoding.structured(json.loads(os.environ[SETUP]), Setup)
     package = sys.modules[suite.__module__.partition(".")[0]]
-    return Side(sys.executable, next(iter(package.__path__)))
+    return Setup(sys.executable, next(iter(package.__path__)), package=package.__name__)
 
 
 def post(name: str, figure: Figure) -> None:
     if MAILBOX in os.environ:
         with open(os.environ[MAILBOX], "a", encoding="utf-8") as mailbox:
-            mailbox.write(json.dumps([name, encoding.figure_to_plain(figure)]) + "\n")
+            mailbox.write(json.dumps([name, encoding.plain(figure)]) + "\n")
 
 
 def collect() -> dict[str, Figure]:
@@ -46,4 +45,4 @@ def collect() -> dict[str, Figure]:
     mailbox = Path(os.environ[MAILBOX])
     letters: list[Any] = [json.loads(line) for line in mailbox.read_bytes().splitlines()]
     mailbox.write_bytes(b"")
-    return {name: encoding.figure_from_plain(plain) for name, plain in letters}
+    return {name: encoding.structured(plain, Figure) for name, plain in letters}

@@ -18,13 +18,13 @@ from asv.environment import Environment, EnvironmentUnavailable
 from asv.machine import Machine, MachineCollection
 
 from adbench import config, machine
-from adbench.asv_bridge import handover, lending
+from adbench.asv_bridge import handover, measuring
 from adbench.asv_bridge.recording import RecordingResults
+from adbench.engine.selection import NoCases, Selection, choose
 from adbench.errors import UserError
 from adbench.git import Repo
-from adbench.measure.cases.selection import NoCases, Selection, choose
-from adbench.measure.side import Side
-from adbench.measure.versions.workspace import Version, Workspace, in_place, workspace
+from adbench.model.arms import Setup
+from adbench.versions.workspace import Version, Workspace, in_place, workspace
 
 _cleanup = ExitStack()
 
@@ -37,10 +37,10 @@ def install() -> None:
     run_command.Results = RecordingResults
     mailbox = _cleanup.enter_context(tempfile.NamedTemporaryFile(prefix="adbench-"))  # noqa: SIM115
     os.environ[handover.MAILBOX] = mailbox.name
-    _cleanup.enter_context(lending.lender())
+    _cleanup.enter_context(measuring.serving())
     with suppress(UserError):  # for `--python=same`, which measures the working tree
         settings = config.load()
-        os.environ[handover.SIDE] = handover.pack(in_place(settings, Repo.of(settings)))
+        os.environ[handover.SETUP] = handover.pack(in_place(settings, Repo.of(settings)))
 
 
 class CurrentEnvironment(Environment):
@@ -70,14 +70,14 @@ class CurrentEnvironment(Environment):
         if commit_hash == self._commit:
             return
         with _in_one_line():
-            side = self._workspace.side(Version(self._workspace.repo.commit(commit_hash)))
+            setup = self._workspace.setup(Version(self._workspace.repo.commit(commit_hash)))
             if handover.RUNNABLE not in self._variables:
-                self._variables[handover.RUNNABLE] = self._runnable(side)
+                self._variables[handover.RUNNABLE] = self._runnable(setup)
         self._commit = commit_hash
         self._set_commit_hash(commit_hash)
-        self._variables[handover.SIDE] = handover.pack(side)
+        self._variables[handover.SETUP] = handover.pack(setup)
         # asv imports the suites, and the project's other benchmarks, in processes of its own.
-        paths = [] if side.tree.is_adbench else side.tree.paths
+        paths = [] if setup.tree.is_adbench else setup.tree.paths
         self._variables["PYTHONPATH"] = os.pathsep.join(paths)
 
     def run(self, args: list[str], **options: Any) -> Any:
@@ -96,19 +96,19 @@ class CurrentEnvironment(Environment):
     def _workspace(self) -> Workspace:
         return _cleanup.enter_context(workspace(self._config))
 
-    def _runnable(self, side: Side) -> str:
+    def _runnable(self, setup: Setup) -> str:
         """Found once, so that no benchmark process probes for a GPU."""
         log.flush()
         # A suite that an old commit cannot import may still load against the working tree.
         selection = Selection(matrix=handover.matrix())
         try:
-            chosen = choose(side, selection)
+            chosen = choose(setup, selection)
         except NoCases:  # the project may have plain asv benchmarks alone
             return "[]"
         except UserError:
             chosen = choose(in_place(self._config, self._workspace.repo), selection)
-        RecordingResults.declared = frozenset(chosen.declared)
-        return json.dumps(sorted({(entry.framework, entry.device) for entry in chosen.entries}))
+        RecordingResults.declared = frozenset(chosen.found.declared)
+        return json.dumps(sorted({(case.framework, case.device.name) for case in chosen.cases}))
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from adbench.measure.cases.declaration import Declaration, method_names
+from adbench.sources.declaration import Declaration, method_names
 
 
 class Suite(Declaration):

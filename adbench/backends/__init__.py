@@ -3,51 +3,59 @@
 from dataclasses import dataclass
 from importlib import import_module
 
-from ..workloads import Case, Conv, Custom, Dense, Workload
+from ..model.passes import CORE_PASSES, PASSES
+from ..workloads import Case, Conv, Custom, Dense
+from .framework import JAX, NUMPY, TORCH, Framework
 from .step import Options, Step
 
 
 @dataclass(frozen=True)
 class Backend:
     name: str
-    framework: str  # one to a process
-    function: str  # "module:function", taking a Case and Options to a Step
+    framework: Framework  # one to a process
+    function: str  # "module:function" in the framework's folder, from a Case and Options to a Step
     compiles: bool = False
     devices: tuple[str, ...] = ("cpu", "cuda")
     dtypes: tuple[str, ...] = ("fp32", "tf32", "bf16", "fp64")
     models: tuple[type, ...] = (object,)
+    passes: tuple[str, ...] = tuple(PASSES)
+    modules: tuple[str, ...] = ()  # slow imports beyond the framework's own
     transforms: bool = False  # differentiates with torch.func, which imports torch's compiler
 
-    def imports(self, pass_: str) -> list[str]:
-        """The slow imports: the framework, and then what a case would load on first use."""
-        if self.framework == "torch" and (
-            self.compiles or (self.transforms and pass_ == "reverse")
-        ):
-            return ["torch", "torch._dynamo"]
-        return [{"jax": "flax.linen"}.get(self.framework, self.framework)]
+    def imports(self, pass_: str) -> tuple[str, ...]:
+        """The slow imports that a case would make on first use."""
+        transforming = self.transforms and PASSES[pass_].training
+        return (*self.framework.modules, *self.modules, *["torch._dynamo"] * transforming)
 
-    def supports(self, workload: Workload, device: str, dtype: str) -> bool:
-        model = workload.model
-        if isinstance(model, Custom) and self.framework not in model.frameworks:
+    def supports(self, case: Case) -> bool:
+        model, device = case.workload.model, case.hardware
+        if isinstance(model, Custom) and self.framework.name not in model.frameworks:
             return False
-        if dtype == "tf32" and device != "cuda":
+        if case.dtype == "tf32" and not device.is_gpu:
             return False
-        known = device.startswith(self.devices) and dtype in self.dtypes
-        return known and isinstance(model, self.models)
+        known = device.kind in self.devices and case.dtype in self.dtypes
+        return known and case.pass_ in self.passes and isinstance(model, self.models)
 
 
+_INDUCTOR = ("torch._dynamo", "torch._inductor.compile_fx")
 _ALL = [
-    Backend("torch.eager", "torch", "torch_steps:eager"),
-    Backend("torch.compile", "torch", "torch_steps:compiled", compiles=True),
-    Backend("torch.func", "torch", "torch_steps:func", transforms=True),
-    Backend("jax.jit", "jax", "jax_steps:jit", compiles=True),
-    Backend("torch.cudagraphs", "torch", "torch_steps:graphed", compiles=True, devices=("cuda",)),
-    Backend("functorch", "torch", "torch_steps:functorch", transforms=True),
-    Backend("torch.flat", "torch", "torch_steps:flat", transforms=True),
-    Backend("jax.flat", "jax", "jax_steps:flat", compiles=True),
-    Backend("jax.nnx", "jax", "nnx_steps:stateful", compiles=True),
+    Backend("torch.eager", TORCH, "steps:eager"),
+    Backend("torch.compile", TORCH, "steps:compiled", compiles=True, modules=_INDUCTOR),
+    Backend("torch.func", TORCH, "steps:func", transforms=True),
+    Backend("jax.jit", JAX, "steps:jit", compiles=True),
+    Backend("torch.cudagraphs", TORCH, "steps:graphed", True, ("cuda",), modules=_INDUCTOR),
+    Backend("functorch", TORCH, "steps:functorch", transforms=True),
+    Backend("torch.flat", TORCH, "steps:flat", transforms=True),
+    Backend("jax.flat", JAX, "steps:flat", compiles=True),
+    Backend("jax.nnx", JAX, "nnx:stateful", True, passes=CORE_PASSES, modules=("flax.nnx",)),
     Backend(
-        "numpy", "numpy", "numpy_steps:by_hand", False, ("cpu",), ("fp32", "fp64"), (Dense, Conv)
+        "numpy",
+        NUMPY,
+        "steps:by_hand",
+        devices=("cpu",),
+        dtypes=("fp32", "fp64"),
+        models=(Dense, Conv),
+        passes=CORE_PASSES,
     ),
 ]
 BACKENDS = {backend.name: backend for backend in _ALL}
@@ -56,5 +64,7 @@ CORE = ("torch.eager", "torch.compile", "torch.func", "jax.jit")
 
 def prepare(case: Case, options: Options = Options()) -> Step:  # noqa: B008 (frozen)
     """Builds the model and places the data. Compiling happens in the step's first call."""
-    module, function = BACKENDS[case.backend].function.split(":")
-    return getattr(import_module(f".{module}", __name__), function)(case, options)
+    backend = BACKENDS[case.backend]
+    module, function = backend.function.split(":")
+    steps = import_module(f".{backend.framework.name}.{module}", __name__)
+    return getattr(steps, function)(case, options)

@@ -27,13 +27,25 @@ class Value(NamedTuple):
     dtype: str
 
 
+class Weight(NamedTuple):
+    """One of a model's own arrays, copied to the host."""
+
+    array: Array
+    is_parameter: bool  # trained or frozen, as opposed to a buffer or other state
+
+
 @dataclass(frozen=True)
 class Options:
-    """Departures from the timed step, for checks."""
+    """Departures from the usual step, for checks and for models that need them."""
 
     dropout: bool = True
     compile: bool = True  # False runs JAX operation by operation
     device: str | None = None  # a torch device, in place of the case's
+    weights: Mapping[str, Array] | None = None  # parameters, in place of those the factory drew
+    copy_inputs: bool = False  # before each call, for a model that writes to them
+    finite_loss: bool = (
+        False  # the default loss passes over infinite outputs, such as masked logits
+    )
 
 
 @dataclass(frozen=True)
@@ -48,7 +60,9 @@ class Step:
         loss_at: The loss once the arrays behind the named gradients have been moved by so much.
         memory: The compiler's estimate of the bytes that one call needs.
         has_weights: Whether the model has parameters of its own.
-        close: Forgets compiled code, which would otherwise leak into the next case.
+        close: Forgets compiled code, which would otherwise leak into the next step.
+        weights: The model's parameters and buffers, by the names that their gradients have.
+        wrote_inputs: Whether the calls so far have written to the model's inputs.
     """
 
     call: Callable[[], Any]
@@ -59,6 +73,8 @@ class Step:
     memory: Callable[[], int] | None = None
     has_weights: bool = True
     close: Callable[[], None] = lambda: None
+    weights: Callable[[], dict[str, Weight]] = dict
+    wrote_inputs: Callable[[], bool] = lambda: False
 
     def __call__(self) -> Any:
         with self.mode():
@@ -67,6 +83,22 @@ class Step:
     def answer(self) -> dict[str, Value]:
         with self.mode():
             return self.read(self.call())
+
+
+class Program(NamedTuple):
+    """What a pass makes of a model, and a backend makes a step of."""
+
+    call: Callable[..., Any]
+    read: Callable[[Any], dict[str, Value]]
+    arguments: tuple[Any, ...] = ()  # of a JAX call, which the backend has yet to jit
+    records_graph: bool = False  # a torch call runs with gradients enabled
+
+
+Prepare = Callable[..., Step]
+"""`prepare(case, **options)`, for the commit under test."""
+
+NO_ARRAY = "the model returned no array: give Custom a loss="
+NO_GRADIENT = "the output holds no floating-point array, so it has no gradient"
 
 
 def build(factory: Factory, device: Any) -> Any:
@@ -103,3 +135,7 @@ def leaves(output: Any, path: str = "output") -> Iterator[tuple[str, Any]]:
     elif dataclasses.is_dataclass(output):
         for field in dataclasses.fields(output):
             yield from leaves(getattr(output, field.name), f"{path}.{field.name}")
+
+
+def first_line(error: BaseException) -> str:
+    return str(error).strip().partition("\n")[0] or type(error).__name__

@@ -1,21 +1,23 @@
 """The full proof of one case, against a reference that is independent of its backend."""
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, MutableMapping
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from adbench.backends import BACKENDS
-from adbench.checks import Prepare, reference
-from adbench.checks.distance import Tolerance, errors, tolerance
+from adbench.backends.step import Prepare, first_line
+from adbench.checks import reference
+from adbench.checks.distance import errors, forgivable, tolerance, worst
+from adbench.model.sketches import Tolerance
 from adbench.workloads import Case, Custom
 from adbench.workloads.layer import Array
 
 Answer = Mapping[str, Array]
 _SLOPE_TOLERANCE = 1e-3  # a backward pass that is 1% off shows as about 1e-2
-_NEAR_MISS = 10  # times the tolerance
+# The typical error of one layer's sums, as a share of its output.
+_ROUNDING = {"fp32": 4e-7, "tf32": 3e-4, "bf16": 3e-3}
 _MOST_SLOPES = 48  # a model with more gradients than this has them tested in groups
 # Small steps avoid kinks; large ones rise above the noise of models that round to float32 inside.
 _STEPS = (1e-6, 1e-4, 1e-8, 1e-3, 1e-2)
@@ -34,33 +36,36 @@ class Finding(NamedTuple):
     def wrong(self) -> bool:
         return self.error is not None and self.error > self.bound
 
+    def __str__(self) -> str:
+        allowed = f"where {self.bound:.1g} is allowed"
+        return f"{self.array} is off by {self.error:.2g} against {self.against}, {allowed}"
+
 
 class Prover:
-    """Proves cases, and remembers the float64 proofs that several of them share."""
+    """Proves cases. `memo` keeps the float64 proofs that several of them share."""
 
-    def __init__(self, prepare: Prepare) -> None:
-        self._prepare = prepare
-        self._shared: dict[Case, Finding] = {}
+    def __init__(self, prepare: Prepare, memo: MutableMapping[str, Any]) -> None:
+        self._prepare, self._memo = prepare, memo
 
     def prove(self, case: Case, answer: Answer) -> Iterator[Finding]:
         """`answer` is what the case gives with dropout off."""
         model = case.workload.model
+        if isinstance(model, Custom) and model.random:
+            yield Finding("the model is declared random")
+            return
+        yield self._settled(case, answer)
         if not isinstance(model, Custom):
-            yield self._settled(self._against_reference, case, answer)
             # float32 gradients of a deep model need a tolerance loose enough to hide real faults.
             small = replace(case, workload=case.workload.smallest(), dtype="fp64")
-            if small not in self._shared:
-                self._shared[small] = self._against_reference(small, self._answer(small))
-            yield self._shared[small]
-        elif model.random:
-            yield Finding("the model is declared random")
-        else:
-            yield self._settled(self._against_eager, case, answer)
-            if case.training and not model.surrogate:
-                exact = replace(_eager(case), dtype="fp64")
-                if exact not in self._shared:
-                    self._shared[exact] = self._against_slopes(exact)
-                yield self._shared[exact]
+            if (key := f"proof of {small}") not in self._memo:
+                found = self._against(small, self._answer(small), self._trusted(small))
+                self._memo[key] = tuple(found)
+            yield Finding(*self._memo[key])
+        elif case.training and not model.surrogate:
+            exact = replace(_eager(case), dtype="fp64")
+            if (key := f"slopes of {exact.name}") not in self._memo:
+                self._memo[key] = tuple(self._against_slopes(exact))
+            yield Finding(*self._memo[key])
 
     def _answer(self, case: Case, compile: bool = True) -> Answer:
         step = self._prepare(case, dropout=False, compile=compile)
@@ -69,36 +74,46 @@ class Prover:
         finally:
             step.close()
 
-    def _against_reference(self, case: Case, answer: Answer) -> Finding:
-        right = reference.answer(case.workload, case.training)
-        against = "NumPy" + (" in float64" if case.dtype == "fp64" else "")
-        return _worst(against, errors(answer, right), tolerance(case))
+    def _trusted(self, case: Case) -> Answer:
+        if isinstance(case.workload.model, Custom):
+            return self._answer(_eager(case), compile=False)
+        return reference.answer(case.workload, case.training)
 
-    def _against_eager(self, case: Case, answer: Answer) -> Finding:
-        gaps = errors(answer, self._answer(_eager(case), compile=False))
-        return _worst("the eager model", gaps, tolerance(case))
-
-    def _settled(
-        self, compare: Callable[[Case, Answer], Finding], case: Case, answer: Answer
+    def _against(
+        self, case: Case, answer: Answer, trusted: Answer, bounds: Tolerance | None = None
     ) -> Finding:
-        """A near miss is a fault, or rounding in an ill-conditioned model. float64 tells which.
+        against = "NumPy" + (" in float64" if case.dtype == "fp64" else "")
+        against = "the eager model" if isinstance(case.workload.model, Custom) else against
+        return _worst(against, errors(answer, trusted), bounds or tolerance(case))
 
-        VGG16 at batch 1 is such a model: its last BatchNorms take statistics of four values.
+    def _settled(self, case: Case, answer: Answer) -> Finding:
+        """A miss is a fault, or rounding in an ill-conditioned model such as VGG16 at batch 1.
+
+        It is rounding if the case is right in float64, and a trusted form rounds about as badly.
         """
-        finding = compare(case, answer)
-        near = finding.wrong and (finding.error or 0) < _NEAR_MISS * finding.bound
-        if near and case.dtype != "fp64":
-            exact = replace(case, dtype="fp64")
-            with suppress(RuntimeError, TypeError):  # the model does not run in float64
-                return compare(exact, self._answer(exact))._replace(largest=finding.largest)
-        return finding
+        trusted = self._trusted(case)
+        finding = self._against(case, answer, trusted)
+        if not finding.wrong or case.dtype == "fp64":
+            return finding
+        exact = replace(case, dtype="fp64")
+        try:
+            found, right = self._answer(exact), self._trusted(exact)
+        except (RuntimeError, TypeError):  # the model does not run in float64
+            return finding
+        rounded = trusted
+        if not isinstance(case.workload.model, Custom):
+            rounded = reference.answer(case.workload, case.training, _ROUNDING[case.dtype])
+        bounds = forgivable(tolerance(case), worst(errors(rounded, right)))
+        if self._against(case, answer, trusted, bounds).wrong:
+            return finding
+        return self._against(exact, found, right)._replace(largest=finding.largest)
 
     def _against_slopes(self, case: Case) -> Finding:
         try:
             step = self._prepare(case, dropout=False)
             values = step.answer()
         except (RuntimeError, TypeError) as error:
-            cause = str(error).partition("\n")[0]
+            cause = first_line(error)
             return Finding(f"no finite difference, as the model does not run in float64 ({cause})")
         assert step.loss_at
         loss = abs(float(values.pop("loss").array))
@@ -126,8 +141,7 @@ class Prover:
 
 
 def _eager(case: Case) -> Case:
-    is_torch = BACKENDS[case.backend].framework == "torch"
-    return replace(case, backend="torch.eager" if is_torch else "jax.jit")
+    return replace(case, backend=BACKENDS[case.backend].framework.eager)
 
 
 def _direction(gradient: Array, rng: np.random.Generator) -> Array:
@@ -140,4 +154,4 @@ def _worst(against: str, gaps: Mapping[str, float], bounds: Tolerance) -> Findin
     if not gaps:
         return Finding("the model has no gradients")
     name = max(gaps, key=lambda name: gaps[name] / bounds.of(name))
-    return Finding(against, name, gaps[name], bounds.of(name), max(gaps.values()))
+    return Finding(against, name, float(gaps[name]), bounds.of(name), float(max(gaps.values())))

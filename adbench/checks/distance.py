@@ -2,22 +2,15 @@
 
 import math
 from collections.abc import Mapping
-from typing import NamedTuple
 
 import numpy as np
 
+from adbench.model.sketches import Tolerance
 from adbench.workloads import Case, Custom
 from adbench.workloads.layer import Array
 
-
-class Tolerance(NamedTuple):
-    """Bounds on the error's norm, relative to the right value's."""
-
-    output: float
-    gradient: float
-
-    def of(self, name: str) -> float:
-        return self.gradient if name.startswith("grad ") else self.output
+_TIMES_THE_NOISE = 5  # two sound kernels round differently, but not by this much
+_NEAR_MISS, _NEVER_ROUNDING = 10, 0.05
 
 
 def tolerance(case: Case) -> Tolerance:
@@ -33,12 +26,40 @@ def tolerance(case: Case) -> Tolerance:
     return Tolerance(output, max(5 * output, min(0.5, math.sqrt(unit * kinks) * 2)))
 
 
+def forgivable(bounds: Tolerance, noise: Tolerance) -> Tolerance:
+    """How far off an answer may be once float64 has shown that its structure is right.
+
+    `noise` is the error that rounding causes in a trusted form of the same model. One ReLU that
+    flips by chance is not in it, so a near miss is allowed too, unless it is gross in itself.
+    """
+    return Tolerance(
+        *(
+            max(bound, _TIMES_THE_NOISE * seen, min(_NEAR_MISS * bound, _NEVER_ROUNDING))
+            for bound, seen in zip(bounds, noise, strict=True)
+        )
+    )
+
+
+def worst(gaps: Mapping[str, float]) -> Tolerance:
+    """The tightest tolerance that these errors meet."""
+    return Tolerance(
+        max((gap for name, gap in gaps.items() if not name.startswith("grad ")), default=0),
+        max((gap for name, gap in gaps.items() if name.startswith("grad ")), default=0),
+    )
+
+
 def errors(
     found: Mapping[str, Array], right: Mapping[str, Array], sizes: Mapping[str, int] | None = None
 ) -> dict[str, float]:
     """Each array's relative error. For sketches, `sizes` are those of the arrays they stand for."""
     sizes = sizes or {name: array.size for name, array in right.items()}
     norms = {name: _norm(array) for name, array in right.items()}
+    for name in [name for name, norm in norms.items() if norm == math.inf]:
+        # Masked outputs must be infinite in the same places, and are compared in the others.
+        if name in found and found[name].shape == right[name].shape:
+            masked = np.isinf(right[name]) & (found[name] == right[name])
+            found, right = ({**s, name: np.where(masked, 0, s[name])} for s in (found, right))
+            norms[name] = _norm(right[name])
     # A gradient that is truly zero (of a bias before BatchNorm) comes out as rounding noise, so
     # parameters are measured against no less than a hundredth of the steepest one.
     parameters = [n for n in right if n.startswith("grad ") and not n.startswith("grad input ")]
@@ -50,7 +71,9 @@ def errors(
         if name not in found or name not in right or found[name].shape != right[name].shape:
             return math.inf
         gap = _norm(np.subtract(found[name], right[name], dtype=_wide(right[name])))
-        return 0.0 if gap == 0 else gap / norms[name] if norms[name] and gap == gap else math.inf
+        if gap == 0:
+            return 0.0
+        return gap / norms[name] if 0 < norms[name] < math.inf and gap == gap else math.inf
 
     return {name: error(name) for name in {**right, **found}}
 

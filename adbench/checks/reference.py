@@ -1,7 +1,5 @@
 """The right answer for a described model, in float64 NumPy."""
 
-from functools import lru_cache
-
 import numpy as np
 
 from adbench.workloads import Workload, data
@@ -10,11 +8,11 @@ from adbench.workloads.custom import Custom
 from adbench.workloads.layer import Array, Layer, Pullback, Weights
 
 
-@lru_cache(maxsize=2)  # a workload and its smallest size
-def answer(workload: Workload, training: bool) -> dict[str, Array]:
+def answer(workload: Workload, training: bool, rounding: float = 0) -> dict[str, Array]:
+    """With `rounding`, each layer's output is disturbed by that share of its typical size."""
     assert not isinstance(workload.model, Custom)
     x = data.inputs(workload)[0].astype(np.float64)
-    y, pullback = _forward(workload.model, data.weights(workload), x, training, "")
+    y, pullback = _forward(workload.model, data.weights(workload), x, training, "", rounding)
     if not training:
         return {"output": y}
     dx, gradients = pullback(2 * y)
@@ -23,11 +21,13 @@ def answer(workload: Workload, training: bool) -> dict[str, Array]:
 
 
 def _forward(
-    model: Described, weights: Weights, x: Array, training: bool, path: str
+    model: Described, weights: Weights, x: Array, training: bool, path: str, rounding: float
 ) -> tuple[Array, Pullback]:
     if isinstance(model, Layer):
         own = {name: weights[path + name].astype(np.float64) for name in model.flax_slots}
         y, inner = model.reference(own, x, training)
+        if rounding and own:  # layers without weights keep the exact zeros and ties of ReLUs
+            y = y + rounding * y.std() * np.random.default_rng(len(path)).standard_normal(y.shape)
 
         def named(dy: Array) -> tuple[Array, Weights]:
             dx, gradients = inner(dy)
@@ -37,7 +37,7 @@ def _forward(
 
     y, pullbacks = x, []
     for part_path, part, _ in model.parts(x.shape, path):
-        y, part_pullback = _forward(part, weights, y, training, part_path)
+        y, part_pullback = _forward(part, weights, y, training, part_path, rounding)
         if training:
             pullbacks.append(part_pullback)
 

@@ -1,27 +1,23 @@
-"""The cheap checks that every measured case gets: finite values, device, dtype and threads."""
+"""The cheap checks that every measured case gets: sound values, device and dtype."""
 
-import ctypes
-import sys
 from collections.abc import Mapping
-from pathlib import Path
 
 import numpy as np
 
 from adbench.backends.step import Value
-from adbench.checks import CheckFailed
+from adbench.model.failure import Failure
 from adbench.workloads import Case, Custom
 from adbench.workloads.case import DTYPES
 
 
 def check_values(case: Case, values: Mapping[str, Value]) -> None:
     if not values:
-        raise CheckFailed("the model returned no array, so nothing shows that it did any work")
-    device = "cuda" if case.device == "cuda" else "cpu"
+        raise Failure("the model returned no array, so nothing shows that it did any work")
     for name, value in values.items():
-        if value.device != device:
-            raise CheckFailed(f"{name} is on {value.device}, in a case labelled {case.device}")
-        if value.array.dtype.kind in "fc" and not np.isfinite(value.array).all():
-            raise CheckFailed(f"{name} holds NaN or infinity")
+        if value.device != case.hardware.kind:
+            raise Failure(f"{name} is on {value.device}, in a case labelled {case.device}")
+    if name := unsound(values):
+        raise Failure(f"{name} holds NaN or infinity")
 
     dtype = DTYPES[case.dtype]
     floats = {name: value.dtype for name, value in values.items() if "float" in value.dtype}
@@ -31,33 +27,25 @@ def check_values(case: Case, values: Mapping[str, Value]) -> None:
         widened = dtype == "bfloat16" and "float32" in floats.values()
         wrong = wrong if len(wrong) == len(floats) and not widened else []
     if wrong:
-        raise CheckFailed(f"{wrong[0]} is {floats[wrong[0]]}, in a case labelled {dtype}")
+        raise Failure(f"{wrong[0]} is {floats[wrong[0]]}, in a case labelled {dtype}")
 
 
-def check_threads(framework: str, wanted: int) -> None:
-    found = threads(framework)
-    if found not in (None, wanted):
-        raise CheckFailed(f"{framework} computes on {found} threads, in a case labelled {wanted}")
+def unsound(values: Mapping[str, Value]) -> str:
+    """The first array that no working model gives, or "" for none.
+
+    An output may be infinite in places, as masked logits are. A loss or a gradient may not.
+    """
+    for name in not_finite(values):
+        array = values[name].array
+        masked = name.startswith("output") and not np.isnan(array).any()
+        if not (masked and np.isfinite(array).any()):
+            return name
+    return ""
 
 
-def threads(framework: str) -> int | None:
-    """The size of the framework's thread pool, where that can be seen."""
-    if framework == "torch":
-        return sys.modules["torch"].get_num_threads()
-    if framework == "numpy":
-        return _openblas_threads()
-    count = 0
-    for thread in Path("/proc/self/task").glob("*/comm"):
-        try:
-            count += "XLAEigen" in thread.read_text()
-        except OSError:  # the thread has ended
-            continue
-    return count or None
-
-
-def _openblas_threads() -> int | None:
-    """Of the OpenBLAS inside NumPy's own wheels."""
-    for path in Path(np.__file__).parent.with_name("numpy.libs").glob("*openblas*"):
-        if ask := getattr(ctypes.CDLL(str(path)), "scipy_openblas_get_num_threads64_", None):
-            return ask()
-    return None
+def not_finite(values: Mapping[str, Value]) -> list[str]:
+    return [
+        name
+        for name, value in values.items()
+        if value.array.dtype.kind in "fc" and not np.isfinite(value.array).all()
+    ]

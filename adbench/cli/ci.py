@@ -49,13 +49,14 @@ def push(path: Path | None, remote: str, branch: str) -> int:
 @options.selecting()
 @options.budget
 @options.resume
+@options.jobs
 def nightly(
-    settings: config.Config, selection: Any, night: str, budget: float | None, resume: bool
+    settings: config.Config, selection: Any, night: str, budget: float | None, **given: Any
 ) -> int:
     """Pair HEAD with the last commit measured, the pinned baseline and the last environment."""
     from adbench.commands.nightly import nightly
 
-    return nightly(settings, selection, night, budget, resume)
+    return nightly(settings, selection, night, budget, **given)
 
 
 @ci.command()

@@ -16,7 +16,7 @@ def adbench() -> None:
     """Continuous benchmarks for torch and JAX models.
 
     Exit status: 0 done; 1 a slowdown or changed answer, with --gate; 2 wrong usage or input;
-    3 a case failed or a shard is missing; 130 interrupted.
+    3 a case failed or a shard is missing; 4 a case was not compared, with --gate; 130 interrupted.
     """
 
 
@@ -36,12 +36,13 @@ def list_(settings: config.Config, selection: Any) -> int:
 @options.selecting()
 @options.resume
 @options.cold
+@options.jobs
 @options.reporting
-def run(settings: config.Config, selection: Any, output: Any, resume: bool, cold: bool) -> int:
+def run(settings: config.Config, selection: Any, output: Any, **given: Any) -> int:
     """Measure HEAD into results/."""
     from adbench.commands.run import run
 
-    return run(settings, selection, output, resume, cold)
+    return run(settings, selection, output, **given)
 
 
 @adbench.command()
@@ -52,6 +53,7 @@ def run(settings: config.Config, selection: Any, output: Any, resume: bool, cold
 @options.budget
 @options.gate
 @options.resume
+@options.jobs
 @click.option("--base-python", metavar="PYTHON", help="Run the base in this environment.")
 @click.option("--head-python", metavar="PYTHON", help="Run the head in this environment.")
 @options.cold
@@ -63,7 +65,8 @@ def compare(settings: config.Config, selection: Any, output: Any, **given: Any) 
     With no arguments, compares uncommitted changes with HEAD, or a clean HEAD with its parent.
     HEAD defaults to the working tree. `main...` means the merge base with main.
     """
-    from adbench.commands.compare import Plan, compare, deadline
+    from adbench.commands.compare import compare
+    from adbench.commands.comparing import Plan, deadline
 
     plan = Plan(
         selection,
@@ -71,6 +74,7 @@ def compare(settings: config.Config, selection: Any, output: Any, **given: Any) 
         deadline(given["budget"]),
         given["resume"],
         given["cold_pairs"] or int(given["cold"]),
+        jobs=given["jobs"],
     )
     pythons = given["base_python"], given["head_python"]
     return compare(settings, (given["base"], given["head"]), pythons, plan, output)
@@ -100,11 +104,12 @@ def report(**given: Any) -> int:
 
 @adbench.command()
 @options.selecting()
-def check(settings: config.Config, selection: Any) -> int:
+@options.jobs
+def check(settings: config.Config, selection: Any, jobs: int | None) -> int:
     """Prove the selected cases correct, without timing them."""
     from adbench.commands.check import check
 
-    return check(settings, selection)
+    return check(settings, selection, jobs)
 
 
 @adbench.command()
@@ -127,7 +132,7 @@ def bisect(
 ) -> int:
     """Find the commit that slowed the selected cases."""
     from adbench.commands.bisect import bisect
-    from adbench.commands.compare import Plan
+    from adbench.commands.comparing import Plan
 
     return bisect(settings, good, bad, Plan(selection, settings.thresholds.with_default(threshold)))
 
@@ -136,8 +141,8 @@ def bisect(
 @click.option("--clear", is_flag=True, help="Empty it.")
 def cache(clear: bool) -> None:
     """Show the cache of compiled code and built commits."""
-    from adbench.measure import cache
     from adbench.report.numbers import quantity
+    from adbench.versions import cache
 
     if clear:
         cache.clear()

@@ -35,7 +35,7 @@ def _shard(text: str) -> tuple[int, int]:
 
 
 def _threads(text: str) -> list[int]:
-    from adbench.measure.cores import usable
+    from adbench.engine.cores import usable
 
     most = usable()
     words = [str(most) if word == "all" else word for word in _words(text)]
@@ -96,12 +96,20 @@ budget = click.option(
     type=Parsed("time", config.duration),
     help="Stop measuring after so long, as 90s or 10m.",
 )
+jobs = click.option(
+    "--jobs",
+    "-j",
+    type=click.IntRange(1),
+    help="Cases to work on at once, each on its own core. By default, as many as is sound.",
+)
 resume = click.option("--resume", is_flag=True, help="Carry on from an interrupted run.")
 cold = click.option(
     "--cold", is_flag=True, help="Also time the first result, with empty compile caches."
 )
 gate = click.option(
-    "--gate", is_flag=True, help="Exit 1 on a confirmed slowdown or a changed answer."
+    "--gate",
+    is_flag=True,
+    help="Exit 1 on a confirmed slowdown or a changed answer, and 4 if a case was not compared.",
 )
 
 
@@ -111,7 +119,7 @@ def selecting(shards: bool = True) -> Callable[[Command], Command]:
     def decorate(command: Command) -> Command:
         @wraps(command)
         def collect(path: Path | None, **values: Any) -> Any:
-            from adbench.measure.cases.selection import Selection
+            from adbench.engine.selection import Selection
 
             keys = ("patterns", "matrix", "kinds", "threads", "backends", "dtypes", "shard")
             selection = Selection(**{key: values.pop(key) for key in keys if key in values})

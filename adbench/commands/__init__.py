@@ -1,3 +1,3 @@
 """What each command does, once its arguments are parsed. Each returns an exit status."""
 
-DONE, GATED, USAGE, BROKEN, INTERRUPTED = 0, 1, 2, 3, 130
+DONE, GATED, USAGE, BROKEN, NOT_COMPARED, INTERRUPTED = 0, 1, 2, 3, 4, 130

@@ -6,31 +6,29 @@ from dataclasses import replace
 
 from adbench import judge
 from adbench.commands import DONE
-from adbench.commands.compare import Plan, measure
+from adbench.commands.comparing import Plan, measure
 from adbench.config import Config
 from adbench.console import printable, say
+from adbench.engine.session import session
 from adbench.errors import UserError
 from adbench.git import Commit
 from adbench.judge import Change
-from adbench.measure.versions.workspace import Version, workspace
 from adbench.report import numbers
-from adbench.results.store import Store
+from adbench.versions.workspace import Version, workspace
 
 
 def bisect(config: Config, good: str, bad: str, plan: Plan) -> int:
-    with workspace(config) as space:
+    with workspace(config) as space, session(space.scratch, plan.jobs) as running:
         first, last = space.repo.commit(good), space.repo.commit(bad)
         if first == last or space.repo.merge_base(good, bad) != first:
             raise UserError(
                 f"{good} is not an ancestor of {bad}: give the older, faster commit first"
             )
         commits = [first, *reversed(space.repo.log(f"{first.hash}..{last.hash}"))]
-        plan = replace(plan, suites=space.suites_of(Version(last)) or config.suites.resolve())
+        plan = replace(plan, suites=Version(last))
 
         def compared(base: Commit, head: Commit) -> list[Change]:
-            return judge.comparison(
-                measure(space, Version(base), Version(head), plan, Store(config.results))
-            )
+            return judge.comparison(measure(space, running, (Version(base), Version(head)), plan))
 
         whole = compared(first, last)
         slower = [change for change in whole if change.verdict == "slower"]

@@ -15,9 +15,9 @@ from adbench.config import Config
 from adbench.console import say
 from adbench.errors import UserError
 from adbench.git import GitError, Repo, git
-from adbench.measure.versions.checkout import export
 from adbench.report.numbers import counted
 from adbench.results.formats.comparison import SUFFIX
+from adbench.versions.checkout import export
 
 _FOLDER = "comparisons"
 _ATTEMPTS = 12

@@ -9,21 +9,31 @@ from rich.text import Text
 from adbench import console, names
 from adbench.commands import BROKEN, DONE
 from adbench.config import Config
-from adbench.measure.cases.selection import Selection, choose, with_first_implementations
-from adbench.measure.proving import Proof, prove
-from adbench.measure.versions.workspace import Version, workspace
+from adbench.engine.journal import Journal
+from adbench.engine.proofs import against_first
+from adbench.engine.schedule import Goal
+from adbench.engine.selection import Selection, choose, with_first_implementations
+from adbench.engine.session import session
+from adbench.model.arms import Arm, Contrast
+from adbench.model.observations import Proof
 from adbench.report.numbers import counted
 from adbench.report.render import terminal
+from adbench.report.rows import COUNTED
+from adbench.versions.workspace import Version, workspace
 
 
-def check(config: Config, selection: Selection) -> int:
+def check(config: Config, selection: Selection, jobs: int | None = None) -> int:
     """Checks the working tree, as `compare` would measure it."""
-    with workspace(config) as space:
-        version = Version(space.repo.commit("HEAD"), space.repo.is_dirty(config.outputs))
-        side = space.side(version)
-        entries = with_first_implementations(side, selection, choose(side, selection).entries)
+    journal = Journal()
+    with workspace(config) as space, session(space.scratch, jobs) as running:
+        setup = space.setup(Version(space.repo.commit("HEAD"), space.working.is_dirty))
+        cases = with_first_implementations(setup, selection, choose(setup, selection).cases)
         with console.progress() as advance:
-            proofs = prove(side, entries, advance)
+            running.measure(
+                [Contrast(Arm(c, setup)) for c in cases], Goal("prove"), journal, advance
+            )
+    found = {seen.name: seen.proof for seen in journal.observations if seen.proof}
+    proofs = {case.name: against_first(case, cases, found) for case in cases}
     count = Counter(proof.status for proof in proofs.values())
     summary = ", ".join(f"{number} {status}" for status, number in sorted(count.items()))
     lines = [*_grid(proofs), Text(), *(Text(console.printable(line)) for line in _details(proofs))]
@@ -53,13 +63,12 @@ def _grid(proofs: Mapping[str, Proof]) -> Sequence[Text]:
 def _details(proofs: Mapping[str, Proof]) -> Iterator[str]:
     for name, proof in proofs.items():
         lines = list(proof.remarks)
-        if proof.graph_breaks:
-            lines.append(counted(proof.graph_breaks, "graph break"))
-        for kind, noun in [("sync", "host sync"), ("host tensor", "CPU tensor")]:
-            sites = Counter(
-                f"{s['place']} ({s['what']})" for s in proof.stalls if s["kind"] == kind
-            )
-            lines += [f"{counted(n, noun)} at {site}" for site, n in sites.items()]
+        for key, figure in proof.metrics.items():
+            if not figure.usable:
+                lines.append(f"no count of {COUNTED[key]}s: {figure.reason}")
+            elif figure.value and not figure.sites:
+                lines.append(counted(figure.value, COUNTED[key]))
+            lines += [f"{counted(n, COUNTED[key])} at {site}" for site, n in figure.sites.items()]
         if lines:
             yield name
             yield from (f"    {line}" for line in lines)

@@ -1,54 +1,26 @@
 """`adbench compare`."""
 
-import hashlib
-import math
 import os
-import shlex
 import shutil
-import time
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import replace
 
 from adbench import console
 from adbench.commands import INTERRUPTED
+from adbench.commands.comparing import Interrupted, Plan, measure, suites_for
 from adbench.commands.output import Output, present
-from adbench.config import Config, Thresholds
+from adbench.config import Config
+from adbench.engine.journal import Journal
+from adbench.engine.schedule import Goal
+from adbench.engine.selection import Chosen, choose
+from adbench.engine.session import Session, session
 from adbench.errors import UserError
-from adbench.measure import cold
-from adbench.measure.cases import devices
-from adbench.measure.cases.selection import Selection, choose
-from adbench.measure.paired import rounds
-from adbench.measure.paired.journal import journal
-from adbench.measure.versions.workspace import Version, Workspace, workspace
+from adbench.model.arms import Arm, Contrast
+from adbench.model.observations import Observation
 from adbench.report import evidence
-from adbench.report.numbers import counted
 from adbench.report.sources import Sources
 from adbench.results.archive import Archive
-from adbench.results.model import Comparison, new_id
 from adbench.results.store import Store
-
-
-@dataclass(frozen=True)
-class Plan:
-    """How to compare, whatever the two versions are."""
-
-    selection: Selection
-    thresholds: Thresholds
-    deadline: float = math.inf
-    resume: bool = False
-    cold_pairs: int = 0
-    label: str = ""  # tells apart comparisons that are otherwise alike, such as two nights'
-    suites: Path | None = None  # in place of the head's
-
-
-class Interrupted(KeyboardInterrupt):
-    def __init__(self, partial: Comparison) -> None:
-        self.partial = partial
-
-
-def deadline(budget: float | None) -> float:
-    """A few seconds are kept back for writing the report."""
-    return time.monotonic() + budget - min(5, budget / 10) if budget else math.inf
+from adbench.versions.workspace import Version, Workspace, workspace
 
 
 def compare(
@@ -59,14 +31,17 @@ def compare(
     output: Output,
 ) -> int:
     store, interrupted = Store(config.results), False
-    with workspace(config) as space:
+    with workspace(config) as space, session(space.scratch, plan.jobs, plan.deadline) as running:
         base, head = _versions(space, *revisions, same_by_default=any(pythons))
         base, head = (
             replace(version, python=_interpreter(python)) if python else version
             for version, python in zip((base, head), pythons, strict=True)
         )
+        chosen = choose(space.setup(head, suites_for(space, head, plan)), plan.selection)
+        if head.dirty and not any([*revisions, *pythons]):
+            base = _base_of_edits(space, running, head, chosen)
         try:
-            measured = measure(space, base, head, plan, store)
+            measured = measure(space, running, (base, head), plan, chosen)
             store.export(measured)
         except Interrupted as stop:
             measured, interrupted = stop.partial, True
@@ -76,62 +51,6 @@ def compare(
     )
     status = present(found, config, output, measured=True)
     return INTERRUPTED if interrupted else status
-
-
-def measure(space: Workspace, base: Version, head: Version, plan: Plan, store: Store) -> Comparison:
-    """Measures the two versions together, and stores the comparison."""
-    suites = plan.suites or space.suites_of(head)
-    if suites is None:
-        console.say(f"{head.commit.hash[:8]} has no suites, so the working tree's are used.")
-    sides = space.side(base, suites), space.side(head, suites)
-    chosen = choose(sides[1], plan.selection)
-    entries = chosen.entries
-    if any(entry.device == "cuda" for entry in entries) and devices.gpu_is_exclusive():
-        raise UserError(
-            "the GPU is in exclusive mode, so two workers cannot share it: "
-            "run `nvidia-smi -c DEFAULT`, or use --device cpu or `adbench run`"
-        )
-    console.say(f"Comparing {head} with {base}: {counted(len(entries), 'case')}.")
-    declared = frozenset(chosen.declared)
-    environments = base.python != head.python
-    contents = [sides[0].tree.digest, sides[1].tree.digest, chosen.key]
-    blank = Comparison(
-        id=new_id(),
-        base=replace(base.blank_run(), declared=declared),
-        head=replace(head.blank_run(), declared=declared),
-        thresholds=plan.thresholds,
-        family=chosen.family,
-        shard=plan.selection.shard,
-        selection=plan.label + _digest(*contents, environments and (base.python, head.python)),
-        command=_command(base, head, plan, space.config),
-        environments=environments,
-    )
-    key = _digest(blank.selection, blank.shard, blank.head.machine, base.python, head.python)
-    with journal(store.journals, key, plan.resume) as record:
-        if plan.resume:
-            console.say(f"Resuming after {counted(len(record.visits), 'saved pair')}.")
-        try:
-            with console.progress() as advance:
-                rounds.measure(sides, entries, blank, record, advance, plan.deadline)
-            measured = rounds.assemble(blank, entries, record.visits)
-            if plan.cold_pairs:
-                with console.progress() as advance:
-                    measured = cold.add_pairs(
-                        sides,
-                        entries,
-                        measured,
-                        plan.cold_pairs,
-                        space.scratch,
-                        advance,
-                        plan.deadline,
-                    )
-        except KeyboardInterrupt:
-            partial = rounds.assemble(blank, entries, record.visits)
-            raise Interrupted(replace(partial, notes=("This run was interrupted.",))) from None
-        shared = {visit.name.partition("/")[0] for visit in record.visits if visit.shared}
-        measured = replace(measured, id=new_id(), notes=_notes(measured, shared))
-        store.save_comparison(measured)
-    return measured
 
 
 def _versions(
@@ -145,14 +64,33 @@ def _versions(
         first, last = repo.span(base)
     elif base:
         first, last = repo.commit(base), repo.commit(head) if head else None
-    current = (
-        Version(last) if last else Version(repo.commit("HEAD"), repo.is_dirty(space.config.outputs))
-    )
+    current = Version(last) if last else Version(repo.commit("HEAD"), space.working.is_dirty)
     if first:
         return Version(first), current
     if same_by_default:
         return current, current
     return Version(current.commit if current.dirty else repo.parent(current.commit)), current
+
+
+def _base_of_edits(space: Workspace, running: Session, head: Version, chosen: Chosen) -> Version:
+    """HEAD, unless no case uses anything uncommitted. Then HEAD would be the same code, so the
+    last commit is taken to be the change in question."""
+    working, parents = space.working, space.repo.log(head.commit.hash, 2)[1:]
+    edits = [name for name in working.edits if not space.is_suite(name)]
+
+    def uses_an_edit(seen: Observation) -> bool:
+        failed = seen.head is not None and seen.head.status == "failed"
+        return failed or bool(working.bearing(edits, seen.files))
+
+    if not parents or working.bearing(edits, ()):
+        return Version(head.commit)
+    journal, setup = Journal(), space.setup(head, head)
+    contrasts = [Contrast(Arm(case, setup)) for case in chosen.cases if edits]
+    running.measure(contrasts, Goal("trace", until=uses_an_edit), journal)
+    if len(journal.observations) < len(contrasts) or any(map(uses_an_edit, journal.observations)):
+        return Version(head.commit)
+    console.say("No case runs any uncommitted change to the project, so the base is HEAD's parent.")
+    return Version(parents[0])
 
 
 def _interpreter(given: str) -> str:
@@ -161,29 +99,3 @@ def _interpreter(given: str) -> str:
     if found is None:
         raise UserError(f"there is no Python at {given}: give an interpreter or its environment")
     return os.path.abspath(found)
-
-
-def _command(base: Version, head: Version, plan: Plan, config: Config) -> str:
-    words = ["adbench", "compare"]
-    words += [version.commit.hash[:8] for version in (base, head) if not version.dirty]
-    if base.python != head.python:
-        words += ["--base-python", base.python, "--head-python", head.python]
-    if plan.thresholds.default != config.thresholds.default:
-        words += ["--threshold", f"{100 * plan.thresholds.default:g}%"]
-    return f"{shlex.join(words)} {plan.selection.flags}".strip()
-
-
-def _notes(measured: Comparison, shared: set[str]) -> tuple[str, ...]:
-    notes = []
-    if shared and not measured.environments:
-        notes.append(
-            f"Both sides share the definition of {', '.join(sorted(shared))}, since it is in the "
-            "suites or outside the project. Only changes to project code that it calls can be seen."
-        )
-    if unreached := sum(f.reason == rounds.NOT_REACHED for f in measured.head.figures.values()):
-        notes.append(f"The budget ran out before {counted(unreached, 'case')}: raise --budget.")
-    return tuple(notes)
-
-
-def _digest(*parts: object) -> str:
-    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]

@@ -2,12 +2,12 @@
 
 from adbench.commands import DONE
 from adbench.config import Config
+from adbench.engine.selection import Selection, choose
 from adbench.git import Repo
-from adbench.measure.cases.selection import Selection, choose
-from adbench.measure.versions.workspace import in_place
+from adbench.versions.workspace import in_place
 
 
 def list_cases(config: Config, selection: Selection) -> int:
-    for entry in choose(in_place(config, Repo.of(config)), selection).entries:
-        print(entry.name)
+    for case in choose(in_place(config, Repo.of(config)), selection).cases:
+        print(case.name)
     return DONE

@@ -8,16 +8,20 @@ from pathlib import Path
 
 from adbench import console, judge
 from adbench.commands import BROKEN, DONE
-from adbench.commands.compare import Plan, deadline, measure
+from adbench.commands.comparing import Plan, deadline, measure
+from adbench.commands.run import as_shard, lone_run
 from adbench.config import Config
+from adbench.engine.journal import Journal
+from adbench.engine.schedule import Goal
+from adbench.engine.selection import Selection, choose
+from adbench.engine.session import session
 from adbench.errors import UserError
-from adbench.measure import single
-from adbench.measure.cases.selection import Selection, choose
-from adbench.measure.versions import build
-from adbench.measure.versions.workspace import Version, Workspace, workspace
+from adbench.model.arms import Arm, Contrast
+from adbench.model.results import Comparison, Run
 from adbench.report.summary import headline
-from adbench.results.model import Comparison, Run
 from adbench.results.store import Store
+from adbench.versions import build
+from adbench.versions.workspace import Version, Workspace, workspace
 
 ROLES = {
     "previous": "the last commit measured",
@@ -32,7 +36,12 @@ def label(night: str, role: str) -> str:
 
 
 def nightly(
-    config: Config, selection: Selection, night: str, budget: float | None, resume: bool
+    config: Config,
+    selection: Selection,
+    night: str,
+    budget: float | None,
+    resume: bool,
+    jobs: int | None = None,
 ) -> int:
     """`budget` is for each comparison. A slowdown is for `publish` to report, from all shards."""
     store, done = Store(config.results), dict[str, Comparison]()
@@ -44,10 +53,9 @@ def nightly(
         pinned = config.baseline and Version(space.repo.commit(config.baseline))
 
         def pair(role: str, base: Version) -> None:
-            plan = Plan(
-                selection, config.thresholds, deadline(budget), resume, label=label(night, role)
-            )
-            done[role] = measure(space, base, head, plan, store)
+            plan = Plan(selection, config.thresholds, resume=resume, label=label(night, role))
+            with session(space.scratch, jobs, deadline(budget)) as running:
+                done[role] = measure(space, running, (base, head), plan)
 
         measured = {comparison.head.commit for comparison in earlier}
         last = next((c for c in space.repo.log(head.commit.hash) if c.hash in measured), None)
@@ -82,14 +90,13 @@ def changed_libraries(earlier: Sequence[Comparison], tonight: Run) -> dict[str, 
 def _alone(
     space: Workspace, head: Version, selection: Selection, prefix: str, store: Store
 ) -> Comparison:
-    side = space.side(head)
-    chosen = choose(side, selection)
-    with console.progress() as advance:
-        figures = {
-            entry.name: figure for entry, figure in single.measure(side, chosen.entries, advance)
-        }
-    current = replace(head.blank_run(), figures=figures)
-    measured = single.as_shard(current, selection, chosen, prefix)
+    setup, journal = space.setup(head), Journal()
+    chosen = choose(setup, selection)
+    contrasts = [Contrast(Arm(case, setup)) for case in chosen.cases]
+    with session(space.scratch) as running, console.progress() as advance:
+        running.measure(contrasts, Goal(), journal, advance)
+    current = lone_run(head.blank_run(), contrasts, journal.observations)
+    measured = as_shard(current, selection, chosen, prefix)
     store.save_comparison(measured)
     return measured
 

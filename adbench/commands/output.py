@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from adbench.commands import BROKEN, DONE, GATED
+from adbench.commands import BROKEN, DONE, GATED, NOT_COMPARED
 from adbench.config import Config
 from adbench.console import say
 from adbench.judge import Change
@@ -37,12 +37,30 @@ def present(evidence: Evidence, config: Config, output: Output, *, measured: boo
     failed = any(change.verdict == "failed" for change in evidence.changes)
     if evidence.missing_shards or (failed and (measured or output.gate)):
         return BROKEN
-    return GATED if output.gate and any(_gates(c, config.gate) for c in evidence.changes) else DONE
+    if not output.gate:
+        return DONE
+    if any(_gates(change, config.gate) for change in evidence.changes):
+        return GATED
+    return NOT_COMPARED if _is_incomplete(evidence, config.gate) else DONE
 
 
 def shown(path: Path) -> str:
     relative = os.path.relpath(path)
     return str(path) if relative.startswith("..") else relative
+
+
+def _is_incomplete(evidence: Evidence, gate: Sequence[str]) -> bool:
+    """True if passing would vouch for something that was never set against the base."""
+    changes = evidence.changes
+    unmeasured = (
+        metric.verdict == "skipped" or (metric.verdict == "new" and change.compared)
+        for change in changes
+        for key, metric in change.metrics.items()
+        if key in gate
+    )
+    if evidence.outdated or any(change.missed for change in changes) or any(unmeasured):
+        return True
+    return bool(changes) and not any(change.compared for change in changes)
 
 
 def _gates(change: Change, gate: Sequence[str]) -> bool:

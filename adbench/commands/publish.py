@@ -11,14 +11,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from adbench import files
-from adbench.commands import BROKEN, DONE
+from adbench.commands import BROKEN, DONE, GATED, NOT_COMPARED
 from adbench.commands.nightly import ROLES, label
 from adbench.commands.output import Output, present, shown
 from adbench.config import Config
 from adbench.console import say
 from adbench.git import Repo
+from adbench.model.results import Comparison, Run
 from adbench.report import evidence
-from adbench.results.model import Comparison, Run
 from adbench.results.store import Store
 
 
@@ -43,16 +43,17 @@ def publish(config: Config, night: str, out: Path, gate: bool) -> int:
         )
         folder = out if role == "previous" else out / role
         print(f"## Against {against}\n")
-        statuses.append(
-            present(found, config, Output("markdown", folder, gate=gate), measured=True)
-        )
+        # The first night has no base, and nothing that a gate could hold back.
+        output = Output("markdown", folder, gate=gate and found.previous is not None)
+        statuses.append(present(found, config, output, measured=True))
         print()
         with files.explained(folder):
             shutil.copy(folder / "report.html", folder / "index.html")
     if not statuses:
         say(f"adbench: every shard of night {night} is missing: see why the measuring jobs failed")
         return BROKEN
-    return max([*statuses, _asv_site(config, history, out / "asv")])
+    statuses.append(_asv_site(config, history, out / "asv"))
+    return max(statuses, key=[DONE, NOT_COMPARED, GATED, BROKEN].index)
 
 
 def _asv_site(config: Config, history: Sequence[Run], target: Path) -> int:

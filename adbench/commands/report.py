@@ -1,16 +1,18 @@
 """`adbench report`."""
 
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from adbench import config as configuration
 from adbench.commands.output import Output, present
 from adbench.config import Config
 from adbench.errors import UserError
-from adbench.git import Repo
+from adbench.git import NoRepository, Repo
 from adbench.report.sources import Sources
 from adbench.results.archive import Archive
 from adbench.results.store import Store
+from adbench.versions.changes import WorkingTree
 
 
 def report(
@@ -29,10 +31,16 @@ def report(
     if results and not results.is_dir():
         raise UserError(f"--results {results} is not a folder: check the path")
     repo = None
-    with suppress(UserError):
+    # Only the newest results of this very project need its settings to be right.
+    with suppress(UserError if base or results else NoRepository):
         repo = Repo.of(config)
     store = Store(results or config.results)
     archive = Archive(store, repo, machine, environment, foreign=results is not None)
     sources = Sources(archive, config.thresholds, threshold)
-    dirty = bool(repo and not base and repo.is_dirty(config.outputs))
-    return present(sources.find(base, head, dirty), config, output, measured=False)
+    working = WorkingTree(config, repo) if repo and results is None else None
+    found = sources.find(base, head, dirty=bool(working and not base and working.is_dirty))
+    # Revisions and files that are named stand for themselves, whatever has been edited since.
+    if working and base is None and found.current.commit == working.repo.commit("HEAD").hash:
+        contents = found.measured.contents if found.measured else None
+        found = replace(found, outdated=working.changed_since(contents, found.current.dirty))
+    return present(found, config, output, measured=False)

@@ -1,69 +1,99 @@
 """`adbench run`."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from adbench import console
 from adbench.commands import INTERRUPTED
 from adbench.commands.output import Output, present
 from adbench.config import Config
-from adbench.measure import cold as cold_start
-from adbench.measure import single
-from adbench.measure.cases.selection import Selection, choose
-from adbench.measure.versions.workspace import Version, workspace
+from adbench.engine import resuming
+from adbench.engine.assembly import assemble
+from adbench.engine.journal import Journal
+from adbench.engine.schedule import Goal
+from adbench.engine.selection import Chosen, Selection, choose
+from adbench.engine.session import session
+from adbench.model.arms import Arm, Contrast
+from adbench.model.observations import Observation
+from adbench.model.results import Comparison, Figure, Run, new_id
 from adbench.report.sources import Sources
 from adbench.results.archive import Archive
-from adbench.results.model import Figure
 from adbench.results.store import Store
+from adbench.versions.workspace import Version, workspace
 
 
-def run(config: Config, selection: Selection, output: Output, resume: bool, cold: bool) -> int:
-    store, figures, interrupted = Store(config.results), dict[str, Figure](), False
-    with workspace(config) as space:
+def run(
+    config: Config,
+    selection: Selection,
+    output: Output,
+    resume: bool,
+    cold: bool,
+    jobs: int | None = None,
+) -> int:
+    store, interrupted = Store(config.results), False
+    with workspace(config) as space, session(space.scratch, jobs) as running:
         version = Version(space.repo.commit("HEAD"))
-        side = space.side(version)
-        chosen = choose(side, selection)
-        if space.repo.is_dirty(config.outputs):
+        setup = space.setup(version)
+        chosen = choose(setup, selection)
+        if space.working.is_dirty:
             console.say(
                 "Measuring HEAD. To measure your uncommitted changes, use `adbench compare`."
             )
-        blank = replace(version.blank_run(), declared=frozenset(chosen.declared))
-
-        def keep(new: dict[str, Figure]) -> None:
-            figures.update(new)
-            store.save_run(replace(blank, figures=new))
-
-        stored = (
-            store.run(store.path_of(blank)) if resume and store.path_of(blank).exists() else None
-        )
-        for entry in chosen.entries:
-            old = stored and stored.figures.get(entry.name)
-            if old and old.usable and old.version == entry.version and not old.quick:
-                figures[entry.name] = old
+        contrasts = [Contrast(Arm(case, setup)) for case in chosen.cases]
+        blank = replace(version.blank_run(), declared=frozenset(chosen.found.declared))
+        figures = _stored(store, blank, chosen) if resume else {}
         if resume:
-            console.say(
-                f"Resuming: {len(figures)} of {len(chosen.entries)} cases are measured already."
-            )
+            console.say(f"Resuming: {len(figures)} of {len(contrasts)} cases are measured already.")
+
+        def save(seen: Observation) -> None:
+            """A lone run's journal is its commit's result file."""
+            now = lone_run(blank, contrasts, journal.observations).figures
+            new = {name: figure for name, figure in now.items() if figure != figures.get(name)}
+            store.save_run(replace(blank, figures=new))
+            figures.update(new)
+
+        journal = Journal((Observation(name, head=old) for name, old in figures.items()), save)
         try:
             with console.progress() as advance:
-                todo = [entry for entry in chosen.entries if entry.name not in figures]
-                for entry, figure in single.measure(side, todo, advance):
-                    keep({entry.name: figure})
-            if cold:
-                with console.progress() as advance:
-                    for new in cold_start.add(
-                        side, chosen.entries, figures, space.scratch, advance
-                    ):
-                        keep(new)
+                running.measure(contrasts, Goal(cold_starts=int(cold)), journal, advance)
         except KeyboardInterrupt:
             interrupted = True
             console.say("Interrupted. What was measured is saved: add --resume to carry on.")
 
-    current = replace(blank, figures=figures).only(entry.name for entry in chosen.entries)
+    current = lone_run(blank, contrasts, journal.observations)
     if selection.shard != (1, 1) and not interrupted:
         # Hosts would overwrite each other's asv file, so each shard also leaves one of its own.
-        store.save_comparison(single.as_shard(current, selection, chosen))
+        store.save_comparison(as_shard(current, selection, chosen))
     sources = Sources(Archive(store, space.repo), config.thresholds)
     found = sources.against_ancestor(current)
-    found = replace(found, changes=[change for change in found.changes if change.name in figures])
+    found = replace(found, changes=[c for c in found.changes if c.name in current.figures])
     status = present(found, config, output, measured=True)
     return INTERRUPTED if interrupted else status
+
+
+def lone_run(blank: Run, contrasts: Sequence[Contrast], seen: Sequence[Observation]) -> Run:
+    """The figures of the cases that have been reached."""
+    reached = {observation.name for observation in seen}
+    measured = assemble(
+        Comparison("", Run(), blank), [c for c in contrasts if c.name in reached], seen
+    )
+    return replace(measured.head, notes=measured.notes)
+
+
+def as_shard(run: Run, selection: Selection, chosen: Chosen, label: str = "") -> Comparison:
+    """A lone run in the form that can be merged with other hosts': one with an empty base."""
+    whole = label + chosen.key
+    return Comparison(
+        new_id(), Run(), run, family=chosen.family, shard=selection.shard, selection=whole
+    )
+
+
+def _stored(store: Store, blank: Run, chosen: Chosen) -> dict[str, Figure]:
+    stored = store.run(store.path_of(blank)) if store.path_of(blank).exists() else None
+    return {
+        case.name: old
+        for case in chosen.cases
+        if stored and (old := stored.figures.get(case.name))
+        if old.usable and old.version == case.version and not old.quick
+        if resuming.is_current(old, chosen.found.packages)
+    }

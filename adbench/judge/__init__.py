@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from adbench.config import Thresholds
 from adbench.judge import paired, unpaired
 from adbench.judge.verdicts import Change, change
-from adbench.results.model import Comparison, Run
+from adbench.model.results import Comparison, Run
+from adbench.model.thresholds import Thresholds
 
 __all__ = ["Change", "comparison", "runs"]
 
@@ -15,7 +15,9 @@ def comparison(measured: Comparison) -> list[Change]:
     base, head = measured.base, measured.head
     whole = [n for n in measured.pairs if base.figures[n].usable and head.figures[n].usable]
     by_figure = {
-        "time": paired.estimates({name: measured.pairs[name] for name in whole}, measured.family),
+        "time": paired.estimates(
+            {name: measured.pairs[name] for name in whole}, measured.family, measured.servers
+        ),
         "first_result": paired.estimates(measured.cold_pairs, measured.family),
     }
     changes = []

@@ -3,38 +3,52 @@
 import math
 import statistics
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
-from adbench.judge.verdicts import ALPHA, Estimate
-from adbench.results.model import Pair
+from adbench.judge import borrowing
+from adbench.judge.verdicts import ALPHA, APART, Estimate
+from adbench.model.results import Pair
 
 FEWEST_PAIRS = 3
-_MOST_BORROWED = 4  # degrees of freedom that a row may take from the other rows
 _FLOOR = 0.002  # no pair of processes is trusted to agree more closely than this
+_SERVER_BIAS = 0.003  # the most that was seen between forks of one server, on identical code
+_PAIRS_FOR_A_RANGE = 6  # from so many on, the pairs' range holds their median 97 times in 100
 
 
-def estimates(cases: Mapping[str, Sequence[Pair]], family: int) -> dict[str, Estimate]:
+def estimates(
+    cases: Mapping[str, Sequence[Pair]],
+    family: int,
+    servers: Mapping[str, Sequence[str]] | None = None,
+) -> dict[str, Estimate]:
     """`family` is the number of rows among which one false alarm in twenty runs is allowed."""
-    from scipy.special import stdtrit
-
     rows = {name: _combine(pairs) for name, pairs in cases.items()}
-    prior, borrowed = _prior(
-        [(row.variance, row.kept - 1) for row in rows.values() if row.variance]
-    )
+    prior = borrowing.prior([(row.variance, row.kept - 1) for row in rows.values() if row.variance])
     found = {}
     for name, row in rows.items():
+        pairs = cases[name]
         if not row.variance:
             found[name] = Estimate(row.centre)
             continue
-        freedom = borrowed + row.kept - 1
-        variance = (borrowed * prior + (row.kept - 1) * row.variance) / freedom
+        between, shared = _of_servers(pairs, (servers or {}).get(name, ()))
         # Pairs may agree by luck more closely than the noise inside each allows.
-        error = math.sqrt(max(variance, row.within) / row.kept)
+        errors = [
+            c._replace(variance=max(max(c.variance, row.within) / row.kept, between) + shared)
+            for c in borrowing.mixture(row.variance, row.kept - 1, prior)
+        ]
         # Each look spends its own share of the 5%. The shares of all looks add up to one.
-        count = len(cases[name])
-        spent = ALPHA * FEWEST_PAIRS / (count * (count + 1))
-        margins = (-stdtrit(freedom, spent / 2 / tests) * error for tests in (1, family))
-        found[name] = Estimate(row.centre, error, *map(float, margins))
+        spent = ALPHA * FEWEST_PAIRS / (len(pairs) * (len(pairs) + 1))
+        # The interval is that of the likelier kind of row. An alarm must hold against either.
+        likelier = max(errors)._replace(weight=1)
+        margin = borrowing.margin([likelier], spent / 2)
+        found[name] = Estimate(
+            row.centre,
+            math.sqrt(likelier.variance),
+            margin,
+            max(margin, borrowing.margin(errors, spent / 2 / family)),
+            span=_span(pairs),
+            provisional=len(pairs) < _PAIRS_FOR_A_RANGE,
+        )
     return found
 
 
@@ -66,6 +80,7 @@ def _combine(pairs: Sequence[Pair]) -> _Row:
     return _Row(statistics.fmean(kept), len(kept), variance, statistics.median(withins))
 
 
+@lru_cache(maxsize=2**14)  # the schedule judges the same pairs again and again
 def _summarise(pair: Pair) -> tuple[float, float]:
     """The median log ratio of a pair's turns, and that median's variance."""
     ratios = [math.log(head / base) for base, head in zip(*pair, strict=True)]
@@ -74,21 +89,26 @@ def _summarise(pair: Pair) -> tuple[float, float]:
     return centre, deviation**2 / len(ratios)
 
 
-def _prior(spreads: Sequence[tuple[float, int]]) -> tuple[float, int]:
-    """The variance typical of these rows, and its worth in degrees of freedom.
+def _of_servers(pairs: Sequence[Pair], servers: Sequence[str]) -> tuple[float, float]:
+    """Pairs forked from one server share its memory layout, which more of them cannot average out.
 
-    Fitted by the moments of the log variances (Smyth 2004, the moderated t test): the more the
-    rows differ beyond what chance explains, the less each borrows.
+    Returns the variance of the mean over servers, and that of the bias which servers can have.
     """
-    from scipy.special import digamma, polygamma
-
-    if len(spreads) < 4:
+    groups: dict[object, list[float]] = {}
+    for index, (pair, server) in enumerate(zip(pairs, servers, strict=False)):
+        groups.setdefault(server or index, []).append(_summarise(pair)[0])
+    if len(groups) in (0, len(pairs)):
         return 0, 0
-    logs = [math.log(var) - digamma(free / 2) + math.log(free / 2) for var, free in spreads]
-    chance = statistics.fmean(float(polygamma(1, free / 2)) for _, free in spreads)
-    excess = statistics.variance(map(float, logs)) - chance
-    for borrowed in range(min(_MOST_BORROWED, len(spreads) // 2), 0, -1):
-        half = borrowed / 2
-        if polygamma(1, half) >= excess:
-            return math.exp(statistics.fmean(logs) + digamma(half) - math.log(half)), borrowed
-    return 0, 0
+    centres = list(map(statistics.median, groups.values()))
+    between = statistics.variance(centres) / len(centres) if centres[1:] else 0
+    return between, _SERVER_BIAS**2 / len(centres)
+
+
+def _span(pairs: Sequence[Pair]) -> tuple[float, float] | None:
+    """The least and greatest log ratio, if every process of one side was far slower than every
+    process of the other."""
+    base, head = (list(map(statistics.median, side)) for side in zip(*pairs, strict=True))
+    if max(min(head) / max(base), min(base) / max(head)) < APART:
+        return None
+    ratios = [_summarise(pair)[0] for pair in pairs]
+    return min(ratios), max(ratios)

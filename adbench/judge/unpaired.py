@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 from adbench.judge.verdicts import ALPHA, Estimate, log_ratio, obstacle
-from adbench.results.model import Figure, Run
+from adbench.model.results import Figure, Run
 
 ASSUMED_DRIFT = 0.25
 """The standard deviation of a log ratio between runs of the same code on a shared machine."""

@@ -2,23 +2,28 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from dataclasses import KW_ONLY, dataclass, field, replace
 
-from adbench.results.model import Figure, Run
+from adbench.model import method
+from adbench.model.results import NOT_REACHED, Figure, Run
 
 ALPHA = 0.05
 _EACH_MATTERS = ("syncs", "host_tensors", "graph_breaks")  # however many there were before
+APART = 1.5  # no bias of a process comes near this factor
 POWER = 0.8416  # the normal quantile for a four in five chance of seeing a change
 
 
-class Estimate(NamedTuple):
+@dataclass(frozen=True)
+class Estimate:
     """A log ratio, above zero for worse. The margins are infinite where evidence is lacking."""
 
     centre: float
     error: float = math.inf  # the standard error
     margin: float = math.inf  # half the 95% interval
     family_margin: float = math.inf  # how far from zero it must be, among so many rows
+    _: KW_ONLY
+    span: tuple[float, float] | None = None  # of the pairs, where the sides are wholly apart
+    provisional: bool = False  # too few pairs for the span to be a 95% interval
 
 
 @dataclass(frozen=True)
@@ -39,6 +44,12 @@ class Change:
     detectable: float | None = None  # the smallest slowdown likely to have been called one
     pairs: int | None = None
     metrics: Mapping[str, "Change"] = field(default_factory=dict)
+    provisional: bool = False  # the verdict stands, but more pairs should confirm it
+    missed: bool = False  # it should have had a verdict, and the head is not to blame
+
+    @property
+    def compared(self) -> bool:
+        return self.verdict in ("same", "slower", "faster", "unsure") and not self.missed
 
     @property
     def beyond_threshold(self) -> bool:
@@ -85,6 +96,8 @@ def obstacle(previous: Figure | None, current: Figure | None) -> tuple[str, str]
         return "incomparable", "the workload or the timing method changed"
     if not previous.usable:
         return "new", f"no previous figure: {previous.why_unusable}"
+    if method.differs(previous, current):
+        return "incomparable", "the timing method changed"
     if (previous.unit, previous.higher_is_better) != (current.unit, current.higher_is_better):
         return "incomparable", f"the unit or its direction changed (it was {previous.unit})"
     return None
@@ -109,7 +122,10 @@ def _judge(
         threshold=threshold,
     )
     if blocked := obstacle(previous, current):
-        return replace(row, verdict=blocked[0], reason=blocked[1])
+        verdict, reason = blocked
+        base_failed = verdict == "new" and previous is not None and previous.status != "skipped"
+        missed = base_failed or verdict == "incomparable" or reason == NOT_REACHED
+        return replace(row, verdict=verdict, reason=reason, missed=missed)
     assert previous and current and previous.value is not None and current.value is not None
     if not (previous.value and current.value):  # only exact counts can be zero
         worse = (current.value > previous.value) != current.higher_is_better
@@ -128,13 +144,21 @@ def _judge(
             return replace(row, verdict=moved)
         return replace(row, reason="the figures have no spread")
     if estimate.margin == math.inf:
-        return replace(row, reason="too little evidence for an interval")
+        return replace(row, reason="too little evidence for an interval", missed=True)
     row = replace(
         row,
         low=_exp(centre - estimate.margin),
         high=_exp(centre + estimate.margin),
         detectable=_exp(max(bound, estimate.family_margin) + POWER * estimate.error) - 1,
     )
+    if (
+        estimate.span
+        and min(map(abs, estimate.span)) > bound > abs(centre) - estimate.family_margin
+    ):
+        # A huge but erratic change has a spread that says nothing of how far it is from none.
+        low, high = map(_exp, estimate.span)
+        row = replace(row, low=low, high=high, detectable=max(APART - 1, threshold))
+        return replace(row, verdict=moved, provisional=estimate.provisional)
     if abs(centre) > max(bound, estimate.family_margin):
         return replace(row, verdict=moved)
     return replace(row, verdict="same") if abs(centre) + estimate.margin <= bound else row

@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator
 
 from adbench import names
+from adbench.model.results import Figure, Run
 from adbench.names import Name
 from adbench.report import numbers
 from adbench.report.model import Grid, Scaling, Table
-from adbench.results.model import Figure, Run
 
 BASELINE = "torch.eager"
 _UNPAIRED = "Cases are timed one after another, so on a noisy machine small gaps mean little."

@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 
 from adbench import names
+from adbench.console import listed
+from adbench.model.results import Run
 from adbench.report import backends, rows, summary
 from adbench.report.evidence import Evidence
 from adbench.report.model import Report, Row, Section, Side, Trend
 from adbench.results import units
-from adbench.results.model import Run
 
 
 def build(evidence: Evidence, layout: str = "ratio") -> Report:
@@ -33,6 +34,7 @@ def build(evidence: Evidence, layout: str = "ratio") -> Report:
         differences=summary.differences(evidence),
         warnings=_warnings(evidence),
         missing_shards=evidence.missing_shards,
+        not_compared=evidence.not_compared,
         columns=rows.columns(layout, current.label, previous.label if previous else "none"),
         rows=table,
         sections=_sections(table),
@@ -76,8 +78,11 @@ def _sections(table: Sequence[Row]) -> list[Section]:
 def _warnings(evidence: Evidence) -> list[str]:
     found = []
     if evidence.missing_shards:
-        listed = ", ".join(evidence.missing_shards[:20])
-        found.append(f"The results of shard {listed} are missing: run it and add its file.")
+        shards = ", ".join(evidence.missing_shards[:20])
+        found.append(f"The results of shard {shards} are missing: run it and add its file.")
+    if evidence.outdated:
+        files = listed(evidence.outdated)
+        found.append(f"These figures are from before the changes to {files}: compare again.")
     previous, current = evidence.previous, evidence.current
     if previous and not evidence.commands and previous.hardware_differs(current):
         found.append("The runs are from different hardware, so no timing gets a verdict.")

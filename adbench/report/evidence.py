@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from adbench import judge
-from adbench.config import Thresholds
 from adbench.judge import Change
-from adbench.results.model import Comparison, Figure, Run
+from adbench.model.results import Comparison, Figure, Run
+from adbench.model.thresholds import Thresholds
 
 
 @dataclass(frozen=True)
@@ -19,6 +19,13 @@ class Evidence:
     missing_shards: Sequence[str] = ()
     notes: Sequence[str] = ()
     history: Callable[[], Sequence[Run]] = list  # oldest first; slow, so read only for plots
+    left_out: int = 0  # cases of the suites that have no row
+    measured: Comparison | None = None  # the newest comparison among the rows
+    outdated: Sequence[str] = ()  # files that have changed since the current run was measured
+
+    @property
+    def not_compared(self) -> int:
+        return self.left_out + sum(not change.compared for change in self.changes)
 
 
 def from_runs(
@@ -53,6 +60,8 @@ def from_comparisons(comparisons: Sequence[Comparison], threshold: float | None 
         changes=list(changes.values()),
         commands=commands,
         notes=list(notes),
+        left_out=newest.left_out,
+        measured=newest,
     )
 
 

@@ -87,6 +87,7 @@ class Report:
     differences: Sequence[str]  # in libraries and hardware
     warnings: Sequence[str]
     missing_shards: Sequence[str]
+    not_compared: int
     columns: Sequence[str]
     rows: Sequence[Row]  # in the order measured
     sections: Sequence[Section]

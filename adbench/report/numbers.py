@@ -38,6 +38,8 @@ def ratio(value: float | None) -> str:
 
 
 def percent(share: float) -> str:
+    if share >= 10:
+        return f"{digits(1 + share)}x"
     return f"{100 * share:.2g}%" if share < 0.1 else f"{share:.0%}"
 
 

@@ -6,10 +6,10 @@ import statistics
 from collections.abc import Sequence
 
 from adbench.judge import Change
+from adbench.model.results import Figure
 from adbench.report import numbers
 from adbench.report.evidence import Evidence
 from adbench.report.model import Row
-from adbench.results.model import Figure
 
 COUNTED = {"syncs": "host sync", "host_tensors": "CPU tensor", "graph_breaks": "graph break"}
 _LARGE = 1.5  # a ratio that is worth a look however weak the evidence
@@ -49,6 +49,8 @@ def rank(change: Change) -> tuple[int, float] | None:
         return 0, -size
     if change.verdict in ("failed", "slower", "faster"):
         return {"failed": 1, "slower": 2, "faster": 4}[change.verdict], -size
+    if change.missed and change.ratio is None:
+        return 3, math.inf
     if change.verdict == "unsure" and change.beyond_threshold:
         spans_one = (
             change.low is not None and change.high is not None and change.low <= 1 <= change.high

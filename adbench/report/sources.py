@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from adbench.config import Thresholds
 from adbench.errors import UserError
+from adbench.model.results import Comparison, Run
+from adbench.model.thresholds import Thresholds
 from adbench.report import evidence
 from adbench.report.evidence import Evidence
 from adbench.results import formats
 from adbench.results.archive import Archive
-from adbench.results.model import Comparison, Run
 from adbench.results.store import Shelf
 
 _DRIFT_RUNS = 12  # recent enough to describe the machine as it is now

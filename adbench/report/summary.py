@@ -21,11 +21,23 @@ def headline(changes: Sequence[Change]) -> str:
     parts.append(("Unsure", count["unsure"]))
     rare = ("failed", "new", "removed", "skipped", "incomparable")
     parts += [(verdict.title(), count[verdict]) for verdict in rare if count[verdict]]
+    if missed := sum(not change.compared for change in changes):
+        parts.append(("Not compared", missed))
     return " ".join(f"{label}: {number}." for label, number in parts)
 
 
 def conclusion(evidence: Evidence) -> tuple[str, str]:
     """What a reviewer needs first, and its tone."""
+    text, tone = _outcome(evidence)
+    gaps = []
+    if (count := evidence.not_compared) and evidence.previous:
+        gaps.append(f"{counted(count, 'case')} {'was' if count == 1 else 'were'} not compared.")
+    if evidence.outdated:
+        gaps.append("The code has changed since it was measured.")
+    return " ".join([text, *gaps]), "unsure" if gaps and tone == "faster" else tone
+
+
+def _outcome(evidence: Evidence) -> tuple[str, str]:
     changes = evidence.changes
     count = Counter(change.verdict for change in changes)
     differing = [change for change in changes if change.answer == "differs"]
@@ -43,11 +55,13 @@ def conclusion(evidence: Evidence) -> tuple[str, str]:
     if parts:
         return ". ".join(parts) + ".", "slower"
     if not (count["same"] or count["faster"] or count["unsure"]):
-        return "There is nothing to compare these figures with.", "new"
+        alone = "There is nothing to compare these figures with."
+        return "Nothing was compared." if evidence.previous else alone, "new"
     faster_ones = f" {counted(count['faster'], 'case')} got faster." if count["faster"] else ""
     if count["unsure"]:
         return f"No slowdown is confirmed; {count['unsure']} unsure.{faster_ones}", "unsure"
-    return f"Nothing got slower.{faster_ones}", "faster"
+    which = "Nothing that was compared" if evidence.not_compared else "Nothing"
+    return f"{which} got slower.{faster_ones}", "faster"
 
 
 def method(evidence: Evidence) -> str:
@@ -146,7 +160,7 @@ def differences(evidence: Evidence) -> list[str]:
         for run in (evidence.previous, evidence.current)
     )
     # Cores and precision vary with the selection, and are in the names anyway.
-    keys = [key for key in now if key not in ("cores", "precision")]
+    keys = [key for key in now if key not in ("cores", "precision", "inputs", "loss")]
     return [
         f"{k}: {before[k]} before, {now[k]} now"
         for k in keys

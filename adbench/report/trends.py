@@ -4,9 +4,10 @@ import math
 from itertools import pairwise
 
 from adbench.judge import steps
+from adbench.model import method
+from adbench.model.results import HARDWARE, Figure, Run
 from adbench.report.evidence import Evidence
 from adbench.report.model import Trend
-from adbench.results.model import HARDWARE, Figure, Run
 
 MOST = 20
 _FEWEST_RUNS = 3
@@ -40,6 +41,8 @@ def trends(evidence: Evidence) -> list[Trend]:
 def _alike(figure: Figure, run: Run, now: Figure, current: Run) -> bool:
     """Other hardware under the same machine name would look like a regression."""
     if figure.quick or figure.unit != now.unit or figure.version != now.version:
+        return False
+    if method.differs(figure, now):
         return False
     if figure.context and now.context:
         return all(figure.context.get(key) == now.context.get(key) for key in HARDWARE)

@@ -10,8 +10,8 @@ from pathlib import Path
 from adbench import machine
 from adbench.errors import UserError
 from adbench.git import Commit, Repo
+from adbench.model.results import Comparison, Run
 from adbench.results import formats
-from adbench.results.model import Comparison, Run
 from adbench.results.store import Shelf, Store
 
 

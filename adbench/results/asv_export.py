@@ -6,8 +6,8 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
+from adbench.model.results import Figure, Run
 from adbench.results.formats.asv import case_name
-from adbench.results.model import Figure, Run
 
 _STATS = [
     "stats_ci_99_a",

@@ -6,8 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from adbench.model.results import Figure, Run
 from adbench.results import encoding, text
-from adbench.results.model import Figure, Run
 
 SUFFIX = ".details"  # asv takes every *.json under results/ for one of its own
 FORMAT, VERSION = "adbench-details", 1
@@ -20,7 +20,7 @@ def dumps(run: Run, earlier: Sequence[Mapping[str, Any]]) -> str:
         "version": VERSION,
         "subject": run.subject,
         "declared": sorted(run.declared),
-        "figures": {n: encoding.figure_to_plain(f, ("samples",)) for n, f in run.figures.items()},
+        "figures": {n: encoding.plain(replace(f, samples=())) for n, f in run.figures.items()},
         "earlier": earlier,
     }
     return json.dumps(document, separators=(",", ":")) + "\n"
@@ -39,7 +39,7 @@ def load(results_file: Path) -> dict[str, Any] | None:
         return {
             "subject": str(document["subject"]),
             "declared": frozenset(map(str, document["declared"])),
-            "figures": {n: encoding.figure_from_plain(f) for n, f in document["figures"].items()},
+            "figures": encoding.structured(document["figures"], dict[str, Figure]),
             "earlier": list(document["earlier"]),
         }
 

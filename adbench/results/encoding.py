@@ -1,66 +1,44 @@
-"""Figures and runs as JSON values, for adbench's own files. Defaults are left out."""
+"""adbench's own values as JSON values, and back. Defaults are left out."""
 
-import dataclasses
 from collections.abc import Mapping
-from typing import Any
+from functools import cache
+from typing import Any, TypeVar
 
-from adbench.results.model import Figure, Run
+from adbench.model.results import Figure
 
-_BLANK = Figure()
-_FIELDS = [field.name for field in dataclasses.fields(Figure)]
-_NUMBERS = ("value", "error", "mean", "maximum")
-
-
-def figure_to_plain(figure: Figure, without: tuple[str, ...] = ()) -> dict[str, Any]:
-    plain = {
-        key: dict(value) if isinstance(value, Mapping) else value
-        for key in _FIELDS
-        if (value := getattr(figure, key)) != getattr(_BLANK, key) and key not in without
-    }
-    if "metrics" in plain:
-        plain["metrics"] = {key: figure_to_plain(item) for key, item in figure.metrics.items()}
-    return plain | {"status": figure.status}
+_T = TypeVar("_T")
 
 
-def figure_from_plain(plain: Mapping[str, Any]) -> Figure:
+def plain(value: Any) -> Any:
+    return _converter().unstructure(value)
+
+
+def structured(value: Any, kind: type[_T]) -> _T:
     """Unknown keys are passed over; a value of the wrong type raises TypeError or ValueError."""
-    fields = {key: plain[key] for key in _FIELDS if plain.get(key) is not None}
-    for key, value in fields.items():
-        if key == "metrics":
-            fields[key] = {name: figure_from_plain(item) for name, item in value.items()}
-        elif key in ("context", "sites"):
-            kind = str if key == "context" else int
-            fields[key] = {name: kind(item) for name, item in value.items()}
-        elif key == "samples":
-            fields[key] = tuple(map(float, value))
-        elif not isinstance(value, (int, float) if key in _NUMBERS else type(getattr(_BLANK, key))):
-            raise TypeError(f"{key} cannot be {value!r}")
-    return Figure(**fields)
+    return _converter().structure(value, kind)
 
 
-def run_to_plain(run: Run, paired: Mapping[str, Any]) -> dict[str, Any]:
-    """Samples of `paired` cases are left out, since their pairs hold them."""
-    return {
-        "commit": run.commit,
-        "dirty": run.dirty,
-        "date": run.date,
-        "subject": run.subject,
-        "machine": dict(run.machine),
-        "environment": run.environment,
-        "figures": {
-            name: figure_to_plain(figure, ("samples",) if name in paired else ())
-            for name, figure in run.figures.items()
-        },
-    }
+@cache
+def _converter() -> Any:
+    from cattrs import Converter
+    from cattrs.gen import make_dict_unstructure_fn, override
 
-
-def run_from_plain(plain: Mapping[str, Any]) -> Run:
-    return Run(
-        commit=str(plain["commit"]),
-        dirty=bool(plain["dirty"]),
-        date=int(plain["date"]),
-        subject=str(plain["subject"]),
-        machine={key: str(value) for key, value in plain["machine"].items()},
-        environment=str(plain["environment"]),
-        figures={name: figure_from_plain(item) for name, item in plain["figures"].items()},
+    converter = Converter(
+        omit_if_default=True,
+        detailed_validation=False,
+        unstruct_collection_overrides={frozenset: sorted, Mapping: dict},
     )
+    converter.register_structure_hook_func(lambda kind: kind in (str, bool, int, float), _exactly)
+    # Version 1 of the formats always has a figure's status.
+    always = make_dict_unstructure_fn(
+        Figure, converter, _cattrs_omit_if_default=True, status=override(omit_if_default=False)
+    )
+    converter.register_unstructure_hook(Figure, always)
+    return converter
+
+
+def _exactly(value: Any, kind: type) -> Any:
+    """cattrs would make text of anything, and True of most things."""
+    if not isinstance(value, (int, float) if kind is float else kind):
+        raise TypeError(f"{value!r} is no {kind.__name__}")
+    return value

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 
 from adbench import files
 from adbench.console import say
+from adbench.model.results import Comparison, Figure, Run
 from adbench.results import asv_export, details, encoding, formats, text
 from adbench.results.formats import asv, comparison
-from adbench.results.model import Comparison, Figure, Run
 
 
 class Shelf(NamedTuple):
@@ -162,7 +162,7 @@ def _merge(stored: dict[str, Figure], run: Run, earlier: list[Any]) -> dict[str,
         if current and (new is None or (new.quick and old.usable and not old.quick)):
             merged[name] = old
         elif old.usable and not old.comparison and old.samples != (new and new.samples):
-            earlier.append({"name": name, **encoding.figure_to_plain(old)})
+            earlier.append({"name": name, **encoding.plain(old)})
     order = [name for name in stored if name in merged or name in run.figures]
     merged = {**run.figures, **merged}
     return {name: merged[name] for name in order} | merged

@@ -1,6 +1,5 @@
 """Reads a JSON file as people really save it. Nothing in it is ever evaluated."""
 
-import codecs
 import json
 import math
 import re
@@ -12,13 +11,9 @@ from typing import Any
 from adbench.errors import UserError
 
 MOST_BYTES = 256 * 2**20
+_MOST_CONTAINERS = 5_000_000  # each takes up to 200 bytes once it is read
 _ASSIGNMENT = re.compile(r"\s*window\.BENCHMARK_DATA\s*=")
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
 
 
 class Unreadable(UserError):
@@ -28,18 +23,35 @@ class Unreadable(UserError):
 
 def load(path: Path) -> Any:
     try:
+        return _parse(path)
+    except MemoryError:
+        pass  # so that what was read so far is freed before anything else is done
+    raise Unreadable(path, "is too large for this machine's memory", "split it or trim its history")
+
+
+def _parse(path: Path) -> Any:
+    from charset_normalizer import from_bytes
+
+    try:
         with path.open("rb") as file:
             data = file.read(MOST_BYTES + 1) if path.stat().st_size <= MOST_BYTES else None
     except OSError as error:
         raise Unreadable(path, f"cannot be read ({error.strerror})", "check the path") from None
     if data is None or len(data) > MOST_BYTES:
         raise Unreadable(path, f"is over {MOST_BYTES >> 20} MB", "split it or trim its history")
-    text = _decode(data).lstrip("\ufeff")
+    decoded = from_bytes(data, cp_isolation=_ENCODINGS, preemptive_behaviour=False).best()
+    if decoded is None:
+        raise Unreadable(path, "is not text in UTF-8, UTF-16 or Windows-1252", "save it as UTF-8")
+    text = str(decoded).lstrip("\ufeff")
     if assignment := _ASSIGNMENT.match(text):
         text = " " * assignment.end() + text[assignment.end() :].rstrip().rstrip(";")
     text = text.rstrip("\x1a\0 \t\r\n")
     if not text.strip():
         raise Unreadable(path, "is empty")
+    if text.count("[") + text.count("{") > _MOST_CONTAINERS:
+        raise Unreadable(
+            path, "has too many lists and objects to be a result file", "check the path"
+        )
     try:
         return json.loads(text)
     except RecursionError:
@@ -55,16 +67,6 @@ def load(path: Path) -> Any:
         raise Unreadable(path, cause) from None
     except ValueError as error:  # an integer of thousands of digits
         raise Unreadable(path, f"is not valid JSON ({str(error)[:60]})") from None
-
-
-def _decode(data: bytes) -> str:
-    marked = [name for mark, name in _MARKS.items() if data.startswith(mark)]
-    encoding = marked[0] if marked else json.detect_encoding(data)
-    try:
-        return data.decode(encoding)
-    except UnicodeDecodeError as error:
-        is_whole = encoding.startswith("utf-8") and "end of data" not in error.reason
-        return data.decode("cp1252" if is_whole else encoding, errors="replace")
 
 
 @contextmanager

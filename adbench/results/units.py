@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from adbench.results.model import Figure, plausible
+from adbench.model.results import Figure, plausible
 
 _SECONDS = {
     **dict.fromkeys(["ps", "picosecond"], 1e-12),

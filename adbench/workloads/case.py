@@ -2,15 +2,18 @@
 
 from dataclasses import dataclass
 
+from ..model.devices import Device
+from ..model.passes import PASSES
 from .workload import Workload
 
-PASSES = ("forward", "reverse")
 DTYPES = {"fp32": "float32", "tf32": "float32", "bf16": "bfloat16", "fp64": "float64"}
 """Each precision, and the dtype that holds its values."""
 
 
 @dataclass(frozen=True)
 class Case:
+    """Its fields are plain values, since they cross into other commits' backends."""
+
     workload: Workload
     device: str  # "cpu" for one core, "cpu4" for four, or "cuda"
     pass_: str
@@ -24,10 +27,14 @@ class Case:
 
     @property
     def training(self) -> bool:
-        return self.pass_ == "reverse"
+        return PASSES[self.pass_].training
+
+    @property
+    def hardware(self) -> Device:
+        return Device(self.device)
 
     @property
     def flops(self) -> int:
-        """A described model's matrix-product work. Gradients cost two more of each product."""
+        """A described model's matrix-product work."""
         forward = sum(layer.flops(shape) for _, layer, shape in self.workload.layers)
-        return 3 * forward if self.training else forward
+        return PASSES[self.pass_].products * forward

@@ -38,10 +38,11 @@ def as_json(report: Report) -> str:
         "differences": report.differences,
         "warnings": report.warnings,
         "missing_shards": report.missing_shards,
+        "not_compared": report.not_compared,
         "rows": [
             _fields(row.change)
             | {key: getattr(row.change, key) for key in ("threshold", "detectable", "pairs")}
-            | {"paired": row.paired, "reproduce": row.command}
+            | {"compared": row.change.compared, "paired": row.paired, "reproduce": row.command}
             | {"metrics": {key: _fields(metric) for key, metric in row.change.metrics.items()}}
             for row in report.rows
         ],

@@ -2,7 +2,7 @@
 
 import re
 import string
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from adbench.console import printable
@@ -65,24 +65,43 @@ def text(value: str) -> str:
     return " ".join(word if _is_inert(word) else code(word) for word in printable(value).split())
 
 
+def _prose(report: Report) -> Callable[[str], str]:
+    """Like `text`, but a case or a model whose name has spaces stays one piece of code."""
+    cases = [row.change.name for row in report.rows]
+    spaced = {name for name in [*cases, *(n.partition("/")[0] for n in cases)] if " " in name}
+
+    def prose(value: str) -> str:
+        value = value if len(value) <= 2 * _LONGEST else value[: 2 * _LONGEST] + "..."
+        name = max((name for name in spaced if name in value), key=len, default=None)
+        if name is None:
+            return text(value)
+        before, _, after = value.partition(name)
+        if glued := re.match(r"[.,;:]", after):
+            return f"{prose(before)} {code(name)}{glued[0]} {prose(after[1:])}".strip()
+        return f"{prose(before)} {code(name)} {prose(after)}".strip()
+
+    return prose
+
+
 def _is_inert(word: str) -> bool:
     return bool(_INERT_WORD.fullmatch(word)) and "www." not in word.lower()
 
 
 def _blocks(report: Report) -> list[_Block]:
     sides = [("Current", report.current), ("Previous", report.previous)]
+    prose = _prose(report)
     blocks = [
         _Block(0, "lines", [f"### {report.conclusion}"]),
-        _Block(3, "findings", [f"- {text(line)}" for line in report.findings[:100]]),
+        _Block(3, "findings", [f"- {prose(line)}" for line in report.findings[:100]]),
         _Block(0, "lines", [" ".join(_side(title, side) for title, side in sides if side)]),
         _Block(1, "notes", [f"- Differs: {text(line)}" for line in report.differences]),
-        _Block(1, "notes", [f"- Warning: {text(line)}" for line in report.warnings[:30]]),
+        _Block(1, "notes", [f"- Warning: {prose(line)}" for line in report.warnings[:30]]),
     ]
     for section in report.sections:
         device = f"**{text(section.device)}**: " if section.device else ""
         blocks += [
             _Block(1, "headlines", [device + section.headline]),
-            _Block(1, "notes", [f"- {text(cause)}" for cause in section.causes[:20]]),
+            _Block(1, "notes", [f"- {prose(cause)}" for cause in section.causes[:20]]),
             _Block(2, "changed rows", list(map(_row, section.changed)), _heading(report.columns)),
         ]
         commands = [f"- {code(row.command)}" for row in section.changed if row.command]

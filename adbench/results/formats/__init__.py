@@ -6,8 +6,8 @@ A format is a module with `NAME`, `recognises(document)` and `read(document, pat
 from importlib import import_module
 from pathlib import Path
 
+from adbench.model.results import Comparison, Run
 from adbench.results import text
-from adbench.results.model import Comparison, Run
 
 _MODULES = [  # in the order in which they are tried
     "comparison",

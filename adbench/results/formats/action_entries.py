@@ -4,8 +4,8 @@ import re
 from pathlib import Path
 from typing import Any
 
+from adbench.model.results import Figure, Run
 from adbench.results import text, units
-from adbench.results.model import Figure, Run
 
 NAME = "github-action-benchmark custom JSON"
 _RANGE = re.compile(

@@ -4,9 +4,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from adbench.model.results import Run
 from adbench.results import text
 from adbench.results.formats import action_entries
-from adbench.results.model import Run
 
 NAME = "github-action-benchmark data.js"
 

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from adbench import names
+from adbench.model.results import Figure, Run
 from adbench.results import details, text, units
-from adbench.results.model import Figure, Run
 
 NAME = "asv results"
 _MOST_CELLS = 100_000  # in one benchmark's grid of parameters

@@ -1,18 +1,19 @@
 """adbench's own record of two sides measured together. A file is never rewritten."""
 
 import json
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from adbench.config import Thresholds, fraction
+from adbench.model.results import Comparison, Pair, Run, plausible
 from adbench.results import encoding, text
-from adbench.results.model import Comparison, Pair, Run, plausible
 
 NAME = "an adbench comparison"
 SUFFIX = ".comparison"  # asv takes every *.json under results/ for one of its own
 FORMAT, VERSION = "adbench-comparison", 1
+_OF_A_SIDE = ("commit", "dirty", "date", "subject", "machine", "environment", "figures")
 
 
 def recognises(document: Any) -> bool:
@@ -20,26 +21,20 @@ def recognises(document: Any) -> bool:
 
 
 def dumps(comparison: Comparison) -> str:
-    def plain(cases: Mapping[str, Sequence[Pair]]) -> Any:
-        return {name: [list(map(list, pair)) for pair in pairs] for name, pairs in cases.items()}
+    def side(run: Run) -> Any:
+        """The samples of paired cases are left out, since their pairs hold them."""
+        bare = {name: replace(run.figures[name], samples=()) for name in comparison.pairs}
+        kept = replace(run, figures={**run.figures, **bare}, declared=frozenset())
+        return {key: encoding.plain(getattr(kept, key)) for key in _OF_A_SIDE}
 
     document = {
         "format": FORMAT,
         "version": VERSION,
-        "id": comparison.id,
+        **{key: encoding.plain(value) for key, value in vars(comparison).items()},
         "threshold": comparison.thresholds.default,
         "thresholds": dict(comparison.thresholds.overrides),
-        "family": comparison.family,
-        "shard": comparison.shard,
-        "selection": comparison.selection,
-        "command": comparison.command,
-        "environments": comparison.environments,
-        "notes": comparison.notes,
-        "base": encoding.run_to_plain(comparison.base, comparison.pairs),
-        "head": encoding.run_to_plain(comparison.head, comparison.pairs),
-        "answers": dict(comparison.answers),
-        "pairs": plain(comparison.pairs),
-        "cold_pairs": plain(comparison.cold_pairs),
+        "base": side(comparison.base),
+        "head": side(comparison.head),
     }
     return json.dumps(document, separators=(",", ":")) + "\n"
 
@@ -47,44 +42,32 @@ def dumps(comparison: Comparison) -> str:
 def read(document: Any, path: Path) -> Comparison:
     if document["version"] != VERSION:
         raise text.Unreadable(path, f"has format version {document['version']}", "upgrade adbench")
-    pairs = _pairs(document["pairs"])
-    index, count = map(int, document["shard"])
-    overrides = {key: _share(value) for key, value in document["thresholds"].items()}
-    return Comparison(
-        id=str(document["id"]),
-        base=_side(document["base"], pairs, 0),
-        head=_side(document["head"], pairs, 1),
-        thresholds=Thresholds(_share(document["threshold"]), overrides),
-        family=max(1, int(document["family"])),
-        pairs=pairs,
-        cold_pairs=_pairs(document["cold_pairs"]),
-        answers={name: str(answer) for name, answer in document["answers"].items()},
-        shard=(index, count),
-        selection=str(document["selection"]),
-        command=str(document["command"]),
-        environments=bool(document["environments"]),
-        notes=tuple(map(str, document["notes"])),
-    )
+    thresholds = {"default": document["threshold"], "overrides": document["thresholds"]}
+    required = {key: document[key] for key in ("pairs", "family", "shard")}
+    found = encoding.structured(document | required | {"thresholds": thresholds}, Comparison)
+    _validate(found)
+    base, head = (_sampled(run, found.pairs, i) for i, run in enumerate((found.base, found.head)))
+    return replace(found, base=base, head=head, family=max(1, found.family))
 
 
-def _share(value: Any) -> float:
-    return float(value) if float(value) >= 1 else fraction(value)
-
-
-def _pairs(plain: Mapping[str, Any]) -> dict[str, list[Pair]]:
-    found = {
-        name: [Pair(*(tuple(map(float, side)) for side in pair)) for pair in pairs]
-        for name, pairs in plain.items()
-    }
-    for name, pairs in found.items():
+def _validate(found: Comparison) -> None:
+    for share in (found.thresholds.default, *found.thresholds.overrides.values()):
+        if not 0 < share < math.inf:
+            raise ValueError(f"a threshold must be a finite share above zero, not {share}")
+    for name, pairs in [*found.pairs.items(), *found.cold_pairs.items()]:
         matched = pairs and all(len(base) == len(head) > 0 for base, head in pairs)
         if not matched or not all(plausible(x) for p in pairs for x in p.base + p.head):
             raise ValueError(f"the pairs of {name} are not matched, positive times")
-    return found
+    for name, servers in found.servers.items():
+        if len(servers) != len(found.pairs[name]):
+            raise ValueError(f"the pairs of {name} and their servers differ in number")
+    for name, figure in found.head.figures.items():
+        before = found.base.figures.get(name)
+        if figure.usable and before and before.usable and name not in found.pairs:
+            raise ValueError(f"{name} has a figure on both sides, but no pairs")
 
 
-def _side(plain: Any, pairs: Mapping[str, Sequence[Pair]], index: int) -> Run:
-    run = encoding.run_from_plain(plain)
+def _sampled(run: Run, pairs: Mapping[str, Sequence[Pair]], index: int) -> Run:
     sampled = {
         name: replace(run.figures[name], samples=tuple(x for pair in own for x in pair[index]))
         for name, own in pairs.items()

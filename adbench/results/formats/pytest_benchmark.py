@@ -5,8 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from adbench.model.results import Figure, Run
 from adbench.results import text, units
-from adbench.results.model import Figure, Run
 
 NAME = "pytest-benchmark JSON"
 

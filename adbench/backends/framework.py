@@ -1,0 +1,97 @@
+"""The frameworks, as values that exist without their framework."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any, NamedTuple
+
+from ..model.devices import Device
+from ..workloads import Case
+from .step import Prepare, Step
+
+
+class Stall(NamedTuple):
+    kind: str  # "sync", or "host tensor" for one made on the CPU whatever the model's device
+    what: str
+    file: str
+    line: int
+
+
+class NoGpu(Exception):
+    """The framework cannot use a GPU. The message is the cause."""
+
+
+class Runtime:
+    """What a worker asks of its framework, apart from steps. The defaults suit no framework."""
+
+    name_of_compiler = ""
+    memory_note = ""
+
+    def settle_server(self) -> None:
+        """Does once, before forking, what every worker would. It may start no thread."""
+
+    def configure(self, device: Device, code: str) -> dict[str, str]:
+        """Sets up a new worker, and returns what it should record about that.
+
+        `code` identifies whatever a compile cache could otherwise mistake for another version's.
+        """
+        return {}
+
+    def threads(self) -> int | None:
+        """The size of the thread pool, where that can be seen."""
+        return None
+
+    def gpu_name(self) -> str:
+        raise NoGpu("it runs on the CPU alone")
+
+    def compilations(self) -> int:
+        """A running count of what this process has compiled."""
+        return 0
+
+    def watch_compiler(self) -> Callable[[], int | None]:
+        """Called before a compiling backend's first call. The result is called after it, raises
+        NotCompiled if the step ran eagerly, and returns the graph breaks where there can be any."""
+        return lambda: None
+
+    def peak_memory(self, step: Step, device: Device) -> dict[str, int]:
+        """Bytes, under "memory" for the case's device and "host_memory" beside a GPU."""
+        raise NotImplementedError
+
+    def stalls(self, case: Case, prepare: Prepare) -> list[Stall] | None:
+        """The calls that would stall a GPU, where they can be found."""
+        return None
+
+    def call_without_transfers(self, step: Step) -> None:
+        """Calls the step, and raises if the framework sees it move data between host and device."""
+        step()
+
+    def matrix_product(self, device: Device, dtype: str, size: int) -> Callable[[], Any]:
+        """A square product of 2 * size**3 operations, which waits for the device."""
+        raise NotImplementedError
+
+
+class NotCompiled(Exception):
+    """A compiling backend ran eagerly."""
+
+
+@dataclass(frozen=True)
+class Framework:
+    name: str  # of its folder here
+    eager: str  # the backend against which its other backends are checked
+    packages: tuple[str, ...]  # without which it cannot run
+    modules: tuple[str, ...]  # that a server imports
+    libraries: tuple[str, ...]  # whose versions are recorded
+    variables: tuple[str, ...] = ()  # prefixes of the variables that it may read on import
+
+    @property
+    def runtime(self) -> Runtime:
+        """Imports the framework."""
+        return import_module(f".{self.name}.runtime", __package__).RUNTIME
+
+
+TORCH = Framework("torch", "torch.eager", ("torch",), ("torch",), ("torch",), ("TORCH", "PYTORCH"))
+JAX = Framework(
+    "jax", "jax.jit", ("jax", "flax"), ("flax.linen",), ("jax", "jaxlib", "flax"), ("JAX_", "FLAX_")
+)
+NUMPY = Framework("numpy", "numpy", (), ("numpy",), ())
+FRAMEWORKS = {framework.name: framework for framework in (TORCH, JAX, NUMPY)}

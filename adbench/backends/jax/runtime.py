@@ -1,0 +1,84 @@
+"""What a worker asks of JAX, apart from steps."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from ...model.devices import Device
+from ...workloads.case import DTYPES
+from ..framework import NoGpu, NotCompiled, Runtime
+from ..step import Step, first_line
+from . import steps  # noqa: F401 (so that a server has imported it)
+
+
+class _Jax(Runtime):
+    name_of_compiler = "JAX"
+    memory_note = "estimated by XLA"
+
+    def __init__(self) -> None:
+        self._compilations = 0
+        jax.monitoring.register_event_duration_secs_listener(self._count)
+
+    def configure(self, device: Device, code: str) -> dict[str, str]:
+        if device.threads > 1:
+            return {}
+        # XLA hands all but the tiniest programs to another thread. On one core that thread must
+        # first be switched to, which costs some 20 us that an unpinned loop does not pay.
+        jax.config.update("jax_cpu_enable_async_dispatch", False)
+        return {"dispatch": "inline"}
+
+    def threads(self) -> int | None:
+        count = 0
+        for thread in Path("/proc/self/task").glob("*/comm"):
+            with suppress(OSError):  # the thread has ended
+                count += "XLAEigen" in thread.read_text()
+        return count or None
+
+    def gpu_name(self) -> str:
+        try:
+            return jax.devices("cuda")[0].device_kind
+        except (RuntimeError, AssertionError) as error:  # with no plugin, a bare AssertionError
+            cause = first_line(error) if find_spec("jax_plugins") else "its CUDA plugin is missing"
+            raise NoGpu(f"JAX cannot start CUDA ({cause})") from None
+
+    def compilations(self) -> int:
+        return self._compilations
+
+    def watch_compiler(self) -> Callable[[], None]:
+        def check() -> None:
+            if jax.config.jax_disable_jit:
+                raise NotCompiled("jit is disabled, so JAX ran eagerly: look for jax_disable_jit")
+
+        return check
+
+    def peak_memory(self, step: Step, device: Device) -> dict[str, int]:
+        # JAX's allocator has no peak that can be reset.
+        return {"memory": step.memory()} if step.memory else {}
+
+    def call_without_transfers(self, step: Step) -> None:
+        with jax.transfer_guard("disallow"):
+            step()
+
+    def matrix_product(self, device: Device, dtype: str, size: int) -> Callable[[], Any]:
+        precision = "tensorfloat32" if dtype == "tf32" else "highest"
+        product = jax.jit(lambda x: jax.numpy.matmul(x, x, precision=precision))
+        host = np.random.default_rng(0).random((size, size), np.float32)
+        with jax.enable_x64(dtype == "fp64"):
+            matrix = jax.numpy.asarray(host, DTYPES[dtype])
+
+        def call() -> Any:
+            with jax.enable_x64(dtype == "fp64"):
+                return product(matrix).block_until_ready()
+
+        return call
+
+    def _count(self, event: str, seconds: float, **details: Any) -> None:
+        self._compilations += event.endswith("/backend_compile_duration")  # cache hits too
+
+
+RUNTIME = _Jax()

@@ -1,0 +1,74 @@
+"""The JAX backends that jit a pure function. Every array is an argument, so none is folded in."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+import jax
+from jax.flatten_util import ravel_pytree
+
+from ...workloads import Case
+from ...workloads.layer import Array
+from .. import passes
+from ..step import Options, Program, Skip, Step
+from .model import JaxModel, Pure, path_name
+
+
+def jit(case: Case, options: Options) -> Step:
+    model = JaxModel(case, options)
+    return _step(model, model.parameters, lambda tree: tree)
+
+
+def flat(case: Case, options: Options) -> Step:
+    """All parameters are slices of one vector, and so are their gradients."""
+    model = JaxModel(case, options)
+    if not jax.tree.leaves(model.parameters):
+        raise Skip("the model has no parameters to flatten")
+    with model.mode():
+        return _step(model, *ravel_pytree(model.parameters))
+
+
+def program(model: JaxModel, parameters: Any, unravel: Callable[[Any], Any]) -> Program:
+    def output(parameters: Any, floats: Any, rest: Any) -> Any:
+        others, state, _ = rest
+        return model.apply(unravel(parameters), state, *model.arguments(floats | others))
+
+    def loss(parameters: Any, floats: Any, rest: Any) -> Any:
+        return model.loss(output(parameters, floats, rest), rest[-1])
+
+    rest = model.other_inputs, model.state, model.loss_inputs if model.case.training else ()
+    pure = Pure(output, loss, parameters, rest, unravel)
+    return passes.way(model.case, "with_jax")(jax, model, pure)
+
+
+def _step(model: JaxModel, parameters: Any, unravel: Callable[[Any], Any]) -> Step:
+    plain, read, args, _ = program(model, parameters, unravel)
+    function = jax.jit(plain)
+    run, wait = partial(function, *args), jax.block_until_ready
+
+    def call() -> Any:
+        result = run()
+        # The method saves the microseconds that `wait` spends walking a tree.
+        return wait(result) if type(result) in (tuple, dict) else result.block_until_ready()
+
+    return Step(
+        call=call,
+        read=read,
+        mode=model.mode,
+        is_random=lambda: model.has_dropout,
+        loss_at=partial(_loss_at, model),
+        memory=lambda: model.memory(function, args),
+        has_weights=bool(jax.tree.leaves(parameters)),
+        close=function.clear_cache,
+        weights=model.weights,
+    )
+
+
+def _loss_at(model: JaxModel, shifts: Mapping[str, Array]) -> float:
+    with model.mode():
+        parameters = jax.tree.map_with_path(
+            lambda path, x: x + shifts.get(f"grad {path_name(path)}", 0), model.parameters
+        )
+        inputs = {k: x + shifts.get(f"grad input {k}", 0) for k, x in model.float_inputs.items()}
+        output = model.apply(parameters, model.state, *model.arguments(inputs | model.other_inputs))
+        return float(model.loss(output, model.loss_inputs))

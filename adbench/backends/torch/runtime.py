@@ -1,0 +1,114 @@
+"""What a worker asks of torch, apart from steps."""
+
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from itertools import accumulate
+from typing import Any
+
+import torch
+from torch.autograd import DeviceType, profiler
+
+from ...model.devices import Device
+from ...workloads import Case
+from ...workloads.case import DTYPES
+from ..framework import NoGpu, NotCompiled, Runtime, Stall
+from ..step import Prepare, Step, first_line
+from . import steps, syncs  # noqa: F401 (so that a server has imported them)
+
+
+class _Torch(Runtime):
+    name_of_compiler = "torch.compile"
+
+    def settle_server(self) -> None:
+        if "torch._inductor.compile_fx" in sys.modules:
+            # Inductor hashes torch's source and tries out the C++ compiler, once in each process.
+            with suppress(Exception):  # a worker meets the same fault, and reports it
+                from torch._inductor import codecache, cpu_vec_isa
+
+                codecache.torch_key()
+                cpu_vec_isa.pick_vec_isa()
+
+    def configure(self, device: Device, code: str) -> dict[str, str]:
+        # The graph caches are keyed on the forward graph, in which a custom operator is only a
+        # name. Compiled kernels are keyed on their source, so versions still share those.
+        import torch.compiler.config as settings
+
+        settings.cache_key_tag += code
+        return {}
+
+    def threads(self) -> int:
+        return torch.get_num_threads()
+
+    def gpu_name(self) -> str:
+        if not torch.version.cuda:
+            raise NoGpu(f"torch {torch.__version__} is a CPU-only wheel")
+        try:
+            return torch.cuda.get_device_name()
+        except RuntimeError as error:
+            raise NoGpu(f"torch cannot start CUDA ({first_line(error)})") from None
+
+    def compilations(self) -> int:
+        counts = _dynamo_counts()
+        return counts["frames"] + counts["graphs"]
+
+    def watch_compiler(self) -> Callable[[], int]:
+        before = _dynamo_counts()
+
+        def graph_breaks() -> int:
+            new = {key: count - before[key] for key, count in _dynamo_counts().items()}
+            if not new["graphs"]:
+                raise NotCompiled(
+                    "torch.compile fell back to eager and compiled no graph: look for "
+                    "torch.compiler.disable, set_stance or TORCHDYNAMO_DISABLE"
+                )
+            # Dynamo meets one break once for each function around it, so places are counted.
+            reasons = torch._dynamo.utils.graph_break_reasons[before["breaks"] :]
+            places = {(f.filename, f.lineno) for reason in reasons for f in reason.user_stack[-1:]}
+            return len(places) + new["frames"] - new["compiled"]
+
+        return graph_breaks
+
+    def peak_memory(self, step: Step, device: Device) -> dict[str, int]:
+        if not device.is_gpu:
+            return {"memory": _host_peak(step)}
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        host = _host_peak(step)
+        return {"memory": torch.cuda.max_memory_allocated() - before, "host_memory": host}
+
+    def stalls(self, case: Case, prepare: Prepare) -> list[Stall]:
+        return syncs.audit(case, prepare)
+
+    def matrix_product(self, device: Device, dtype: str, size: int) -> Callable[[], Any]:
+        torch.backends.cuda.matmul.allow_tf32 = dtype == "tf32"
+        matrix = torch.rand(size, size, device=device.kind, dtype=getattr(torch, DTYPES[dtype]))
+        wait = torch.cuda.synchronize if device.is_gpu else lambda: None
+        return lambda: (matrix @ matrix, wait())
+
+
+def _dynamo_counts() -> dict[str, int]:
+    dynamo = sys.modules.get("torch._dynamo.utils")
+    if dynamo is None:
+        return dict.fromkeys(["graphs", "frames", "compiled", "breaks"], 0)
+    return {
+        "graphs": dynamo.counters["stats"]["unique_graphs"],
+        "frames": dynamo.counters["frames"]["total"],
+        "compiled": dynamo.counters["frames"]["ok"],
+        "breaks": len(dynamo.graph_break_reasons),
+    }
+
+
+def _host_peak(step: Step) -> int:
+    with profiler.profile(profile_memory=True, use_kineto=True) as profile:
+        step()
+    events = [
+        event
+        for event in profile.kineto_results.events()
+        if event.name() == "[memory]" and event.device_type() == DeviceType.CPU
+    ]
+    events.sort(key=lambda event: event.start_ns())
+    return max(accumulate((event.nbytes() for event in events), initial=0))
+
+
+RUNTIME = _Torch()

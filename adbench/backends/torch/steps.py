@@ -1,0 +1,116 @@
+"""The torch backends."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import torch
+
+from ...workloads import Case, Custom
+from .. import passes
+from ..step import Options, Skip, Step
+from .model import Pure, TorchModel
+
+
+def eager(case: Case, options: Options) -> Step:
+    model = TorchModel(case, options)
+    return by_autograd(model, model.module, model.loss)
+
+
+def compiled(case: Case, options: Options, mode: str | None = None) -> Step:
+    model = TorchModel(case, options)
+    # Both would otherwise turn a failure to compile into eager code and a line in a log.
+    torch._dynamo.config.suppress_errors = False
+    torch._dynamo.config.fail_on_recompile_limit_hit = True
+    compile_ = partial(torch.compile, dynamic=False, mode=mode)
+    module, loss = model.module, model.loss
+    if isinstance(case.workload.model, Custom):
+        # The loss stays outside, so that any compiled graph proves that the model compiled.
+        step = by_autograd(model, compile_(module), loss)
+    elif case.training:
+        step = by_autograd(model, compile_(lambda x: loss(module(x)), fullgraph=True), lambda x: x)
+    else:
+        step = by_autograd(model, compile_(module, fullgraph=True), loss)
+    return replace(step, close=torch.compiler.reset)
+
+
+def graphed(case: Case, options: Options) -> Step:
+    from torch._inductor import config
+
+    config.triton.cudagraph_or_error = True  # graphs are otherwise skipped in silence
+    step = compiled(case, options, mode="reduce-overhead")
+    begin, replay = torch.compiler.cudagraph_mark_step_begin, step.call
+
+    def call() -> Any:
+        begin()
+        return replay()
+
+    return replace(step, call=call)
+
+
+def func(case: Case, options: Options) -> Step:
+    model = TorchModel(case, options)
+    apply = partial(torch.func.functional_call, model.module)
+    pure = Pure(
+        lambda parameters, state, args, keywords: apply((parameters, state), args, keywords),
+        {name: p.detach() for name, p in model.trained.items()},
+        _untrained(model),
+        named=dict,
+    )
+    return by_transform(model, pure)
+
+
+def flat(case: Case, options: Options) -> Step:
+    """All parameters are views of one vector, and so are their gradients."""
+    model = TorchModel(case, options)
+    if not model.trained:
+        raise Skip("the model has no parameters to flatten")
+    shapes = {name: p.shape for name, p in model.trained.items()}
+    sizes = [shape.numel() for shape in shapes.values()]
+
+    def views(vector: Any) -> dict[str, Any]:
+        pieces = zip(shapes.items(), vector.split(sizes), strict=True)
+        return {name: piece.view(shape) for (name, shape), piece in pieces}
+
+    apply = partial(torch.func.functional_call, model.module)
+    pure = Pure(
+        lambda vector, state, args, keywords: apply((views(vector), state), args, keywords),
+        torch.nn.utils.parameters_to_vector(model.trained.values()).detach(),
+        _untrained(model),
+        named=views,
+    )
+    return by_transform(model, pure)
+
+
+def functorch(case: Case, options: Options) -> Step:
+    try:
+        from functorch import make_functional_with_buffers
+    except ImportError:
+        raise Skip(f"torch {torch.__version__} no longer ships functorch") from None
+    model = TorchModel(case, options)
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):
+        apply, parameters, buffers = make_functional_with_buffers(model.module)
+    names = [name for name, _ in model.module.named_parameters()]
+    pure = Pure(
+        lambda parameters, state, args, keywords: apply(parameters, state, *args, **keywords),
+        tuple(p.detach() for p in parameters),
+        buffers,
+        named=lambda gradients: dict(zip(names, gradients, strict=True)),
+    )
+    return by_transform(model, pure)
+
+
+def by_autograd(model: TorchModel, forward: Callable[..., Any], loss: Callable[[Any], Any]) -> Step:
+    """The step for a callable that holds its own parameters."""
+    return model.step(passes.way(model.case, "with_autograd")(torch, model, forward, loss))
+
+
+def by_transform(model: TorchModel, pure: Pure) -> Step:
+    return model.step(passes.way(model.case, "with_torch_func")(torch, model, pure))
+
+
+def _untrained(model: TorchModel) -> dict[str, Any]:
+    frozen = {name: p for name, p in model.module.named_parameters() if not p.requires_grad}
+    return frozen | dict(model.module.named_buffers())

@@ -1,0 +1,197 @@
+"""Measures two versions together, for `compare`, `bisect` and the nightly run."""
+
+import hashlib
+import math
+import shlex
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+
+from adbench import console
+from adbench.config import Config
+from adbench.engine import devices, resuming
+from adbench.engine import journal as journals
+from adbench.engine.assembly import assemble
+from adbench.engine.schedule import Goal
+from adbench.engine.selection import Chosen, Selection, choose, discover
+from adbench.engine.session import Session
+from adbench.errors import UserError
+from adbench.model.arms import Arm, Contrast, Setup
+from adbench.model.cases import Discovery
+from adbench.model.failure import Failure
+from adbench.model.observations import Observation
+from adbench.model.results import NOT_REACHED, Comparison, new_id
+from adbench.model.thresholds import Thresholds
+from adbench.report.numbers import counted
+from adbench.results.store import Store
+from adbench.versions import coverage
+from adbench.versions.workspace import Version, Workspace
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How to compare, whatever the two versions are."""
+
+    selection: Selection
+    thresholds: Thresholds
+    deadline: float = math.inf
+    resume: bool = False
+    cold_pairs: int = 0
+    label: str = ""  # tells apart comparisons that are otherwise alike, such as two nights'
+    suites: Version | None = None  # whose suites to use, in place of the head's
+    jobs: int | None = None
+
+
+class Interrupted(KeyboardInterrupt):
+    def __init__(self, partial: Comparison) -> None:
+        self.partial = partial
+
+
+def deadline(budget: float | None) -> float:
+    """A few seconds are kept back for writing the report."""
+    return time.monotonic() + budget - min(5, budget / 10) if budget else math.inf
+
+
+def suites_for(space: Workspace, head: Version, plan: Plan) -> Version | None:
+    """The version whose suites both sides run, or None for the working tree's."""
+    return next((v for v in [plan.suites or head] if space.has_suites(v)), None)
+
+
+def measure(
+    space: Workspace,
+    session: Session,
+    versions: tuple[Version, Version],
+    plan: Plan,
+    chosen: Chosen | None = None,
+) -> Comparison:
+    """Stores the comparison too. `chosen` is the head's cases, if they are known already."""
+    (base, head), store = versions, Store(space.config.results)
+    suites = suites_for(space, head, plan)
+    if suites is None and not plan.suites:
+        console.say(f"{head.commit.hash[:8]} has no suites, so the working tree's are used.")
+    changed = space.changed(base, head)
+    was, now = (replace(space.setup(v, suites), changed=tuple(changed)) for v in versions)
+    chosen = chosen or choose(now, plan.selection)
+    if any(case.device.is_gpu for case in chosen.cases) and devices.gpu_is_exclusive():
+        raise UserError(
+            "the GPU is in exclusive mode, so two workers cannot share it: "
+            "run `nvidia-smi -c DEFAULT`, or use --device cpu or `adbench run`"
+        )
+    console.say(f"Comparing {head} with {base}: {counted(len(chosen.cases), 'case')}.")
+    own = space.with_own_suites(base, was)
+    theirs = _discovered(own, plan) if own else None
+    contrasts = _contrasts(chosen, was, now, own, theirs)
+    elsewhere = _discovered(was, plan) if was.python != now.python else None
+    packages = [(elsewhere or chosen.found).packages, chosen.found.packages]
+    blank = _blank(versions, (was, now), chosen, plan, space.config)
+
+    key = _digest(blank.selection, blank.shard, blank.head.machine, base.python, head.python)
+    resume = partial(_resumed, _digest(packages), packages, now) if plan.resume else None
+    with journals.on_disk(store.journals, key, _digest(packages), resume) as journal:
+        if plan.resume:
+            console.say(f"Resuming after {counted(len(journal.observations), 'saved pair')}.")
+        goal = Goal("time", blank, session.deadline < math.inf, plan.cold_pairs)
+        try:
+            with console.progress() as advance:
+                session.measure(contrasts, goal, journal, advance)
+        except KeyboardInterrupt:
+            stopped = replace(blank, notes=("This run was interrupted.",))
+            raise Interrupted(assemble(stopped, contrasts, journal.observations)) from None
+        measured = assemble(blank, contrasts, journal.observations)
+        notes = [
+            *measured.notes,
+            *coverage.notes(was.tree, now.tree, changed, journal.files),
+            *_notes(measured, journal.observations, plan),
+            *chosen.found.notes,
+        ]
+        if theirs and (gone := sorted({*theirs.declared} - {*chosen.found.declared})):
+            notes.append(f"Only the base's suites have {console.listed(gone, 3)}.")
+        contents = space.working.contents(journal.files, head.dirty)
+        measured = replace(measured, id=new_id(), notes=tuple(notes), contents=contents)
+        store.save_comparison(measured)
+    return measured
+
+
+def _discovered(setup: Setup, plan: Plan) -> Discovery | None:
+    with suppress(Failure):  # its cases meet the same fault, and report it
+        return discover(setup, replace(plan.selection, matrix="full"))
+    return None
+
+
+def _contrasts(
+    chosen: Chosen, was: Setup, now: Setup, own: Setup | None, theirs: Discovery | None
+) -> list[Contrast]:
+    """`own` is the base with its own suites, where they differ, and `theirs` is what those hold."""
+    fallbacks = {case.name: Arm(case, own) for case in theirs.cases} if own and theirs else {}
+    return [
+        Contrast(
+            Arm(case, now),
+            Arm(case, was, fallback=fallbacks.get(case.name)),
+            is_new=theirs is not None and case.name not in fallbacks,
+        )
+        for case in chosen.cases
+    ]
+
+
+def _blank(
+    versions: Sequence[Version], setups: Sequence[Setup], chosen: Chosen, plan: Plan, config: Config
+) -> Comparison:
+    base, head = versions
+    declared, environments = frozenset(chosen.found.declared), base.python != head.python
+    contents = [*(setup.tree.digest for setup in setups), chosen.key]
+    return Comparison(
+        id=new_id(),
+        base=replace(base.blank_run(), declared=declared),
+        head=replace(head.blank_run(), declared=declared),
+        thresholds=plan.thresholds,
+        family=chosen.family,
+        shard=plan.selection.shard,
+        selection=plan.label + _digest(*contents, environments and (base.python, head.python)),
+        command=_command(base, head, plan, config),
+        environments=environments,
+        left_out=chosen.left_out,
+    )
+
+
+def _resumed(
+    digest: str, packages: list[dict[str, str]], head: Setup, saved: list[Observation]
+) -> list[Observation]:
+    kept = resuming.still_valid(saved, digest, packages, head.tree)
+    if dropped := len(saved) - len(kept):
+        console.say(
+            f"{counted(dropped, 'saved pair')} will be measured again, since the libraries, the "
+            "data or the timing method have changed."
+        )
+    return kept
+
+
+def _command(base: Version, head: Version, plan: Plan, config: Config) -> str:
+    words = ["adbench", "compare"]
+    words += [version.commit.hash[:8] for version in (base, head) if not version.dirty]
+    if base.python != head.python:
+        words += ["--base-python", base.python, "--head-python", head.python]
+    if plan.thresholds.default != config.thresholds.default:
+        words += ["--threshold", f"{100 * plan.thresholds.default:g}%"]
+    return f"{shlex.join(words)} {plan.selection.flags}".strip()
+
+
+def _notes(measured: Comparison, observations: Sequence[Observation], plan: Plan) -> list[str]:
+    notes = []
+    shared = {seen.name.partition("/")[0] for seen in observations if seen.shared}
+    if shared and not measured.environments:
+        notes.append(
+            f"Both sides share the definition of {', '.join(sorted(shared))}, since it is in the "
+            "suites or outside the project. Only changes to project code that it calls can be seen."
+        )
+    if unreached := sum(f.reason == NOT_REACHED for f in measured.head.figures.values()):
+        notes.append(f"The budget ran out before {counted(unreached, 'case')}: raise --budget.")
+    started = {seen.name for seen in observations if seen.task == "cold"}
+    if plan.cold_pairs and (short := len(measured.pairs.keys() - started)):
+        notes.append(f"The budget left no time for the cold start of {counted(short, 'case')}.")
+    return notes
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]

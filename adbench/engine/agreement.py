@@ -1,0 +1,52 @@
+"""Whether a pair of workers gave the same answer, asking them for more where that is in doubt."""
+
+import os
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+from adbench.checks import answers, distance
+from adbench.model.api import WorkerApi
+from adbench.model.failure import Failure
+from adbench.model.sketches import Sketch, Tolerance
+
+# Looser than float64 needs, since many models compute a norm or a softmax in float32 regardless.
+_IN_FLOAT64 = Tolerance(1e-5, 5e-4)
+
+
+def compare(
+    workers: tuple[WorkerApi, WorkerApi], base: Sketch, head: Sketch, scratch: Path
+) -> tuple[str, bool]:
+    """ "same" or how the answers differ, and whether they only agree once given equal weights."""
+    gap = first = answers.difference(base, head)
+    if gap is None:
+        return "same", False
+    moved, saved = answers.other_weights(base, head, parameters=True), ""
+    with tempfile.TemporaryDirectory(dir=scratch) as folder, suppress(Failure):
+        if moved:
+            workers[0].save_weights(path := os.path.join(folder, "weights.npz"))
+            head, saved = workers[1].answer(False, path), path
+            gap = answers.difference(base, head)
+        if gap and _is_rounding(workers, base, head, saved):
+            gap = None
+    if gap is None:
+        return "same", bool(moved) and "had a gradient" not in str(first)
+    if moved:
+        tried = "also on the base's weights, as far as they could be matched" if saved else "so"
+        return f"the initial weights differ ({moved[0]}); {tried}, {gap}", False
+    buffers = answers.other_weights(base, head, parameters=False)
+    return gap + (f", and the weights differ in the buffer {buffers[0]}" if buffers else ""), False
+
+
+def _is_rounding(
+    workers: tuple[WorkerApi, WorkerApi], base: Sketch, head: Sketch, saved: str
+) -> bool:
+    """True if the two agree in float64, and the head rounds no worse than the base itself does."""
+    exact = [worker.answer(True, saved) for worker in workers]
+    allowed = distance.forgivable(head.tolerance, answers.rounding(base, exact[0]))
+    if head.tolerance == exact[1].tolerance:  # the case is in float64 already
+        return False
+    return not (
+        answers.difference(exact[0], exact[1], _IN_FLOAT64)
+        or answers.difference(base, head, allowed)
+    )

@@ -1,0 +1,51 @@
+"""The variables that hold a worker's threads, allocator and compile caches steady."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from adbench.model.api import Recipe
+from adbench.model.arms import Setup
+from adbench.model.devices import Device
+from adbench.versions import cache
+
+
+def of_server(recipe: Recipe, inherited: Mapping[str, str] = os.environ) -> dict[str, str]:
+    device = Device(recipe.device)
+    count = str(device.threads)
+    defaults = cache.compile_variables(cache.root()) | {
+        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+        "TORCHINDUCTOR_COMPILE_THREADS": "1",  # a pool would go on starting up during samples
+        "KINETO_LOG_LEVEL": "5",
+    }
+    fixed = {
+        **dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"], count),
+        "VECLIB_MAXIMUM_THREADS": count,
+        "PJRT_NPROC": count,  # the only cap that XLA obeys
+        # JAX would otherwise fall back in silence. Its host callbacks need the CPU as well.
+        "JAX_PLATFORMS": "cuda,cpu" if device.is_gpu else "cpu",
+        "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+        # ninja and other build tools live beside an interpreter that may not be activated.
+        "PATH": os.pathsep.join(
+            [os.path.dirname(recipe.python), inherited.get("PATH", os.defpath)]
+        ),
+    }
+    if recipe.tune_malloc:
+        # glibc moves both thresholds with a process's history, which biases each in its own way.
+        # Any lower, and a buffer near the threshold is mapped afresh on each call in some
+        # processes but not in others: 20% on Conv reverse. Old glibcs heed only the count.
+        fixed |= dict.fromkeys(["MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_"], str(2**31 - 1))
+        fixed["MALLOC_MMAP_MAX_"] = "0"
+        # Other threads' arenas ignore all that, and XLA allocates there: 70% on Conv 16 reverse.
+        fixed["MALLOC_ARENA_MAX"] = "1"
+    if recipe.cold:  # Inductor keeps its precompiled headers in the temporary folder
+        fixed |= cache.compile_variables(Path(recipe.cold)) | {"TMPDIR": recipe.cold}
+    if recipe.owner:
+        fixed |= of_worker(recipe, recipe.owner)
+    binding = ("OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY")
+    return defaults | {key: value for key, value in inherited.items() if key not in binding} | fixed
+
+
+def of_worker(recipe: Recipe, setup: Setup) -> dict[str, str]:
+    folder = Path(recipe.cold) if recipe.cold else cache.root()
+    return cache.extension_variables(folder, setup.tree.digest + setup.python)

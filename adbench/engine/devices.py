@@ -1,0 +1,46 @@
+"""Which devices can be used, found out before any process starts for their cases."""
+
+import ctypes
+import subprocess
+from collections.abc import Iterable
+from contextlib import suppress
+
+from adbench.engine.launcher import lone_worker
+from adbench.model.arms import Setup
+from adbench.model.devices import GPU
+from adbench.model.failure import Failure
+
+NO_DRIVER = "there is no NVIDIA driver"
+
+
+def has_driver() -> bool:
+    try:
+        ctypes.CDLL("libcuda.so.1")  # loading it does not start it
+    except OSError:
+        return False
+    return True
+
+
+def gpu_problems(setup: Setup, frameworks: Iterable[str], thorough: bool = False) -> dict[str, str]:
+    """Why each framework cannot use a GPU. `thorough` asks them even if there is no driver."""
+    driver, problems = has_driver(), {}
+    for framework in frameworks:
+        causes = [] if driver else [NO_DRIVER]
+        if driver or thorough:
+            try:
+                with lone_worker(setup, GPU) as worker:
+                    worker.gpu(framework)
+            except Failure as failure:
+                causes.append(str(failure))
+        if causes:
+            problems[framework] = ", and ".join(causes)
+    return problems
+
+
+def gpu_is_exclusive() -> bool:
+    """In exclusive mode the second worker of a pair cannot start."""
+    query = ["nvidia-smi", "--query-gpu=compute_mode", "--format=csv,noheader"]
+    with suppress(OSError, subprocess.SubprocessError):
+        modes = subprocess.check_output(query, text=True, timeout=30).split()
+        return bool(modes) and all("Exclusive" in mode for mode in modes)
+    return False

@@ -1,0 +1,50 @@
+"""Turns what a worker says about a case into the figure that is stored."""
+
+import statistics
+from collections.abc import Sequence
+
+from adbench import machine
+from adbench.engine import cores
+from adbench.model import method
+from adbench.model.api import Prepared
+from adbench.model.arms import Arm
+from adbench.model.cases import CaseSpec
+from adbench.model.failure import Failure
+from adbench.model.results import Figure
+
+
+def measured(arm: Arm, prepared: Prepared, samples: Sequence[float], number: int) -> Figure:
+    case = arm.case
+    context = {
+        **prepared.context,
+        "cpu": machine.cpu(),
+        "cores": str(case.device.threads),
+        "pinned": "yes" if cores.CAN_PIN else "no",
+        "precision": case.dtype,
+        "method": method.name(arm.setup.tune_malloc),
+    }
+    return Figure(
+        value=statistics.median(samples) if samples else None,
+        samples=tuple(samples),
+        number=number,
+        version=case.version,
+        benchmark=case.benchmark,
+        context=context,
+    )
+
+
+def absent(case: CaseSpec, failure: Failure) -> Figure:
+    return Figure(
+        status=failure.status, reason=str(failure), version=case.version, benchmark=case.benchmark
+    )
+
+
+def rates(case: CaseSpec, seconds: float, peak: float | None) -> dict[str, Figure]:
+    """A described model's speed, and its share of the machine's matrix-multiply peak."""
+    if not case.flops:
+        return {}
+    rate = case.flops / seconds
+    found = {"gflops": Figure(rate / 1e9, "GFLOP/s", higher_is_better=True, derived=True)}
+    if peak:
+        found["peak_share"] = Figure(rate / peak, "share", higher_is_better=True, derived=True)
+    return found

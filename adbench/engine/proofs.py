@@ -1,0 +1,34 @@
+"""Holds each of several implementations against the first."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from adbench import names
+from adbench.checks import answers
+from adbench.model.cases import CaseSpec
+from adbench.model.observations import Proof
+
+
+def against_first(case: CaseSpec, cases: Sequence[CaseSpec], proofs: Mapping[str, Proof]) -> Proof:
+    """The case's proof, once it has been compared with the first on a backend that has that."""
+    name, proof = names.parse(case.name), proofs[case.name]
+    if not name or case.first in ("", name.model) or not proof.sketch:
+        return proof
+    wanted = name._replace(model=case.first, backend="")
+    firsts = {
+        other.framework: sketch
+        for other in reversed(cases)
+        if (parsed := names.parse(other.name)) and parsed._replace(backend="") == wanted
+        if (sketch := proofs[other.name].sketch)
+    }
+    status, has_weights = proof.status, any(w.is_parameter for w in proof.sketch.weights.values())
+    if not firsts:
+        remark = f"not checked against {case.first}, which gave no answer here"
+    elif case.framework not in firsts and has_weights:
+        remark = f"not checked against {case.first}: frameworks draw different weights"
+    else:
+        first = firsts.get(case.framework) or next(iter(firsts.values()))
+        if not (gap := answers.difference(first, proof.sketch, same_model=False)):
+            return proof
+        status, remark = "wrong", f"against {case.first}, {gap}"
+    return replace(proof, status=status, remarks=(*proof.remarks, remark))

@@ -1,0 +1,36 @@
+"""Which saved observations still describe what would be measured now."""
+
+from collections.abc import Mapping, Sequence
+
+from adbench.model.arms import Tree
+from adbench.model.observations import Observation
+from adbench.model.results import Figure
+from adbench.versions.coverage import digest_in
+
+
+def is_current(figure: Figure, packages: Mapping[str, str]) -> bool:
+    """False for a figure taken under other libraries, or in a way that has changed since."""
+    context = figure.context
+    if "jax" in context and context.get("cores") == "1" and "dispatch" not in context:
+        return False
+    return all(
+        context[name].partition("+")[0] == packages[name].partition("+")[0]
+        for name in context.keys() & packages.keys()
+    )
+
+
+def still_valid(
+    saved: Sequence[Observation], digest: str, packages: Sequence[Mapping[str, str]], head: Tree
+) -> list[Observation]:
+    """`packages` are the base's and the head's, and `digest` stands for both."""
+    for seen in saved:
+        files = (digest_in(head, name) not in ("", then) for name, then in seen.files.items())
+        if seen.packages not in ("", digest) or any(files):
+            return []
+    stale = {
+        seen.name
+        for seen in saved
+        for figure, installed in zip((seen.base, seen.head), packages, strict=True)
+        if figure and not seen.packages and not is_current(figure, installed)
+    }
+    return [seen for seen in saved if seen.name not in stale]

@@ -1,0 +1,196 @@
+"""Does one job, and says what it found."""
+
+import random
+import tempfile
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from adbench.backends.framework import FRAMEWORKS
+from adbench.engine import agreement, figures, turns
+from adbench.engine.cores import Lane
+from adbench.engine.pairing import PairTimer, quiet
+from adbench.engine.schedule import Job
+from adbench.engine.starter import Started, Starter
+from adbench.engine.workers import WorkerFailed, blaming
+from adbench.model import sampling
+from adbench.model.api import Inspection, Preparation
+from adbench.model.arms import Arm, Contrast, Preload
+from adbench.model.failure import Failure
+from adbench.model.observations import Observation, Proof
+from adbench.model.results import Figure, Pair
+from adbench.versions.coverage import digest_in
+
+
+class Sampler:
+    """Safe from several threads, so long as no two have a job of the same contrast."""
+
+    def __init__(
+        self, starter: Starter, scratch: Path, memos: dict[object, dict[str, Any]]
+    ) -> None:
+        self._starter, self._scratch, self._memos = starter, scratch, memos
+        self._timers: dict[str, PairTimer] = {}
+        self._files: set[str] = set()
+
+    def observe(self, job: Job, lane: Lane) -> Observation:
+        contrast = job.contrast
+        if job.task == "cold":
+            return self._cold(contrast, lane)
+        # A resumed contrast has its figures, but what its arms need must be found out again.
+        first = contrast.name not in self._timers
+        timer = self._timers.setdefault(contrast.name, PairTimer(contrast.head.case.device.threads))
+        how = Preparation(first, warm=job.task == "time" and not timer.steady)
+        with ExitStack() as workers:
+            started = self._starter.start(contrast, job.index, how, lane, workers)
+            if job.task == "prove":
+                seen = Observation(contrast.name, proof=self._prove(started[0]))
+            elif failure := started[-1].failure:
+                seen = Observation(contrast.name, head=figures.absent(contrast.head.case, failure))
+            elif job.task == "trace":
+                seen = Observation(contrast.name)
+            elif contrast.base:
+                seen = self._paired(job, started, timer)
+            else:
+                seen = Observation(contrast.name, head=self._alone(started[0]))
+        if not first:
+            return seen
+        new = {name for each in started for name in each.loaded.files} - self._files
+        self._files |= new
+        files = {name: digest_in(contrast.head.setup.tree, name) for name in sorted(new)}
+        notes = (*self._starter.notes[contrast.name], *seen.notes)
+        return replace(seen, task=job.task, files=files, notes=notes)
+
+    def forget(self, job: Job) -> None:
+        """For a job whose observation was thrown away."""
+        if job.index == 0:
+            self._timers.pop(job.contrast.name, None)
+            self._files.clear()
+
+    def _paired(self, job: Job, started: Sequence[Started], timer: PairTimer) -> Observation:
+        (base, head), name = started, job.contrast.name
+        if base.failure:
+            return self._without_base(job, base.failure, head)
+        assert base.worker and base.prepared and head.worker and head.prepared
+        workers, prepared = (base.worker, head.worker), (base.prepared, head.prepared)
+        number = sampling.calls_per_sample(max(each.seconds for each in prepared))
+        try:
+            pair = timer.time(workers, prepared, number, job.effort)
+            for worker in reversed(workers) if job.index == 0 else ():
+                with blaming(worker):
+                    worker.verify()
+        except WorkerFailed as failed:
+            if failed.worker is base.worker:
+                return self._without_base(job, failed.failure, head)
+            return Observation(name, head=figures.absent(head.arm.case, failed.failure))
+        server = head.worker.server if base.worker.server == head.worker.server else ""
+        seen = Observation(name, pair=pair, server=server)
+        if job.index:
+            return seen
+
+        with quiet(base.worker, timer.threads):
+            now = self._inspect(head)
+        was = self._inspect(base)
+        seen = replace(
+            seen,
+            base=replace(figures.measured(base.arm, prepared[0], (), number), metrics=was.metrics),
+            head=replace(figures.measured(head.arm, prepared[1], (), number), metrics=now.metrics),
+            shared=head.prepared.shared,
+            peak=now.peak,
+        )
+        if not (base.prepared.sketch and head.prepared.sketch):
+            return seen
+        sketches = base.prepared.sketch, head.prepared.sketch
+        answer, equalised = agreement.compare(workers, *sketches, self._scratch)
+        note = (
+            f"The initial weights of {name.partition('/')[0]} differ between the versions, so the "
+            "answers were compared on the base's."
+        )
+        return replace(seen, answer=answer, notes=(note,) * equalised)
+
+    def _without_base(self, job: Job, failure: Failure, head: Started) -> Observation:
+        """A base that cannot have the case is skipped. One that should have run it has failed."""
+        if failure.cause == "lacking" or (failure.cause == "error" and job.contrast.is_new):
+            failure = Failure(str(failure), "skip")
+        base = figures.absent(head.arm.case, failure)
+        return Observation(job.contrast.name, base, None if job.index else self._alone(head))
+
+    def _alone(self, started: Started) -> Figure:
+        worker, prepared, case = started.worker, started.prepared, started.arm.case
+        assert worker and prepared
+        number = sampling.calls_per_sample(prepared.seconds, turns.LONE_SAMPLE_SECONDS)
+        taken = [sampling.rounded(prepared.seconds)] if prepared.steady else []
+        try:
+            samples = turns.take_samples(lambda: worker.sample(number), number, taken)
+            worker.verify()
+        except Failure as failure:
+            return figures.absent(case, failure)
+        figure, found = (
+            figures.measured(started.arm, prepared, samples, number),
+            self._inspect(started),
+        )
+        rates = figures.rates(case, figure.value, found.peak) if figure.value else {}
+        return replace(figure, metrics={**found.metrics, **rates})
+
+    def _inspect(self, started: Started) -> Inspection:
+        assert started.worker
+        memo = self._memo(started.arm)
+        try:
+            found = started.worker.inspect(dict(memo))
+        except Failure as failure:  # the case keeps its time
+            return Inspection(
+                {"memory": Figure(unit="bytes", status="skipped", reason=str(failure))}
+            )
+        memo.update(found.memo)
+        with suppress(Failure):  # later calls may have opened more
+            started.loaded = started.worker.loaded()
+        return found
+
+    def _prove(self, started: Started) -> Proof:
+        memo = self._memo(started.arm)
+        try:
+            if started.failure:
+                raise started.failure
+            assert started.worker and started.prepared
+            checked = started.worker.check(dict(memo))
+        except Failure as failure:
+            return Proof(failure.status, remarks=(str(failure),))
+        memo.update(checked.inspection.memo)
+        status = "wrong" if checked.wrong else "unchecked" if checked.worst is None else "ok"
+        remarks = (*(f"not checked: {reason}" for reason in checked.unchecked), *checked.wrong)
+        return Proof(
+            status, checked.worst, remarks, checked.inspection.metrics, started.prepared.sketch
+        )
+
+    def _cold(self, contrast: Contrast, lane: Lane) -> Observation:
+        """One arm straight after the other, in random order."""
+        arms = self._starter.arms(contrast)
+        seconds: dict[int, tuple[float, ...]] = {}
+        for side in random.sample(range(len(arms)), len(arms)):
+            try:
+                seconds[side - len(arms)] = (self._first_result(arms[side], lane),)
+            except Failure as failure:
+                failed = Figure(status="failed", reason=str(failure))
+                base, head = (None, failed) if side == len(arms) - 1 else (failed, None)
+                return Observation(contrast.name, base, head, task="cold")
+        return Observation(contrast.name, pair=Pair(seconds.get(-2, ()), seconds[-1]), task="cold")
+
+    def _first_result(self, arm: Arm, lane: Lane) -> float:
+        """In a fresh process that has imported only the framework, with empty compile caches."""
+        with tempfile.TemporaryDirectory(dir=self._scratch) as folder, ExitStack() as stack:
+            recipe = replace(
+                self._starter.recipe(arm),
+                modules=FRAMEWORKS[arm.case.framework].modules,
+                preload=replace(arm.preload or Preload(), after=()),
+                owner=arm.setup,
+                fork=False,
+                cold=folder,
+            )
+            worker = self._starter.launcher.start(recipe, 0, arm.setup, lane.timing)
+            stack.callback(worker.stop)
+            how = Preparation(warm=False, adjustments=arm.adjustments)
+            return worker.prepare(arm.case, how).first_result
+
+    def _memo(self, arm: Arm) -> dict[str, Any]:
+        return self._memos.setdefault((arm.setup.tree.root, arm.setup.python), {})

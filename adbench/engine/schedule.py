@@ -1,0 +1,117 @@
+"""Which jobs come next. A pure function of what has been observed."""
+
+import random
+from collections import Counter
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field
+
+from adbench import judge
+from adbench.backends import BACKENDS
+from adbench.engine.assembly import assemble
+from adbench.engine.turns import SCRUTINY, SURVEY, Effort
+from adbench.judge import paired
+from adbench.model.arms import Contrast
+from adbench.model.cases import CaseSpec
+from adbench.model.observations import Observation, Task
+from adbench.model.results import Comparison, Figure, Pair, Run
+
+_MOST_PAIRS = 20  # without a budget, a row that so many leave undecided stays unsure
+_MOST_PAIRS_IN_A_BUDGET = 60
+# While a row's ratio is inside the threshold, more pairs can do little but turn it into `same`.
+_MOST_SECONDS_ON_A_QUIET_ROW = 15  # of slow calls, without a budget
+_MOST_BASE_FAILURES = 2  # after its first pair, for a row to go on
+_PAIRS_OF_A_GENERATION = 6  # shared between two servers, after which two new ones take over
+
+
+@dataclass(frozen=True)
+class Goal:
+    task: Task = "time"
+    blank: Comparison = field(default_factory=lambda: Comparison("", Run(), Run()))
+    budgeted: bool = False
+    cold_starts: int = 0  # of each case, once all timing is over
+    until: Callable[[Observation], bool] | None = None  # ends the work as soon as it holds
+
+
+@dataclass(frozen=True)
+class Job:
+    contrast: Contrast
+    task: Task
+    index: int = 0  # how many such jobs the contrast has had
+    effort: Effort = SURVEY
+
+
+def next_jobs(
+    contrasts: Sequence[Contrast],
+    observations: Sequence[Observation],
+    goal: Goal,
+    running: Collection[str] = (),
+) -> list[Job]:
+    """The jobs that can start now, in order. No contrast has two at once."""
+    done = Counter((seen.name, seen.task) for seen in observations)
+    idle = [contrast for contrast in contrasts if contrast.name not in running]
+    fresh = [Job(contrast, goal.task) for contrast in idle if not done[contrast.name, goal.task]]
+    if goal.until:
+        cheapest = sorted(fresh, key=lambda job: cost(job.contrast.head.case))[:1]
+        return [] if any(map(goal.until, observations)) else cheapest
+    if fresh or goal.task != "time":
+        return _in_order(fresh, len(observations))
+
+    so_far = assemble(goal.blank, contrasts, observations)
+    changes = {change.name: change for change in judge.comparison(so_far)} if so_far.pairs else {}
+    jobs = []
+    for contrast in idle:
+        pairs, tried = so_far.pairs.get(contrast.name), done[contrast.name, "time"]
+        sound = pairs and tried - len(pairs) <= _MOST_BASE_FAILURES
+        if pairs and sound and _needs_another(changes[contrast.name], pairs, goal.budgeted):
+            effort = SURVEY if len(pairs) < paired.FEWEST_PAIRS else SCRUTINY
+            jobs.append(Job(contrast, "time", tried, effort))
+    jobs = jobs or [
+        Job(contrast, "cold", done[contrast.name, "cold"])
+        for contrast in idle
+        if _needs_cold_start(contrast, so_far, done[contrast.name, "cold"], goal.cold_starts)
+    ]
+    fewest = min((job.index for job in jobs), default=0)
+    return _in_order([job for job in jobs if job.index == fewest], len(observations))
+
+
+def generation(index: int, shared: bool) -> int:
+    """Which server of its recipe a job's workers come from.
+
+    A server's memory layout biases all its forks by some percent. Where both arms share the server
+    that cancels, and servers only alternate because a real change can depend on the layout. Arms
+    that cannot share one need new servers for every pair.
+    """
+    return 2 * (index // _PAIRS_OF_A_GENERATION) + index % 2 if shared else index
+
+
+def cost(case: CaseSpec) -> float:
+    """Rough seconds for one job. It depends on the case alone, never on the host."""
+    compiling = 2 if case.framework == "torch" and BACKENDS[case.backend].compiles else 0
+    return 0.5 + compiling + case.flops / (1e12 if case.device.is_gpu else 5e9)
+
+
+def _needs_another(change: judge.Change, pairs: Sequence[Pair], budgeted: bool) -> bool:
+    if change.provisional:
+        return True
+    if change.verdict != "unsure":
+        return False
+    if budgeted or len(pairs) < paired.FEWEST_PAIRS:
+        return len(pairs) < _MOST_PAIRS_IN_A_BUDGET
+    seconds = sum(sum(pair.base) + sum(pair.head) for pair in pairs)
+    worth_it = change.beyond_threshold or seconds < _MOST_SECONDS_ON_A_QUIET_ROW
+    return worth_it and len(pairs) < _MOST_PAIRS
+
+
+def _needs_cold_start(contrast: Contrast, so_far: Comparison, done: int, wanted: int) -> bool:
+    figure = so_far.head.figures.get(contrast.name, Figure())
+    if contrast.base:
+        return figure.usable and contrast.name in so_far.pairs and done < wanted
+    return figure.usable and bool(wanted) and "first_result" not in figure.metrics
+
+
+def _in_order(jobs: list[Job], seed: int) -> list[Job]:
+    """At random, so that no case always follows the same other one, but model by model, since a
+    model may have servers of its own."""
+    shuffled = random.Random(seed).sample(jobs, len(jobs))
+    models = {job.contrast.head.case.model: place for place, job in enumerate(shuffled)}
+    return sorted(shuffled, key=lambda job: models[job.contrast.head.case.model])

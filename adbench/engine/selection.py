@@ -1,0 +1,141 @@
+"""From the suites and the flags to the cases that this command will handle."""
+
+import hashlib
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from adbench import names
+from adbench.console import say
+from adbench.engine import cores, devices
+from adbench.engine.launcher import lone_worker
+from adbench.engine.schedule import cost
+from adbench.errors import UserError
+from adbench.model.arms import Setup
+from adbench.model.cases import Axes, CaseSpec, Discovery
+from adbench.model.failure import Failure
+
+
+class NoCases(UserError):
+    """The suites load, but declare nothing that fits."""
+
+
+@dataclass(frozen=True)
+class Selection:
+    patterns: Sequence[str] = ()
+    matrix: str = "core"
+    kinds: Sequence[str] = ()  # "cpu" and "cuda"
+    threads: Sequence[int] = ()
+    backends: Sequence[str] = ()
+    dtypes: Sequence[str] = ()
+    shard: tuple[int, int] = (1, 1)
+
+    @property
+    def flags(self) -> str:
+        """The flags with which `-k` can reach these cases again."""
+        words = [] if self.matrix != "full" else ["--matrix", "full"]
+        axes = {"--threads": self.threads, "--backend": self.backends, "--dtype": self.dtypes}
+        for flag, values in axes.items():
+            words += [flag, ",".join(map(str, values))] if values else []
+        return shlex.join(words)
+
+
+@dataclass(frozen=True)
+class Chosen:
+    cases: list[CaseSpec]  # this shard's
+    family: int  # how many there are in all shards together
+    key: str  # the same for all shards of one selection, on any host
+    left_out: int  # for want of their framework
+    found: Discovery
+
+
+def discover(setup: Setup, selection: Selection) -> Discovery:
+    cpus = [f"cpu{count}" if count > 1 else "cpu" for count in selection.threads]
+    axes = Axes([*cpus, "cuda"] if cpus else [], list(selection.backends), list(selection.dtypes))
+    with lone_worker(setup) as worker:
+        return worker.discover(selection.matrix, axes)
+
+
+def choose(setup: Setup, selection: Selection) -> Chosen:
+    if not any(Path(setup.suites).rglob("*.py")):
+        raise UserError(
+            f"there are no suites in {setup.package}/: run `adbench init` for an example"
+        )
+    try:
+        found = discover(setup, selection)
+    except Failure as failure:
+        raise UserError(f"the suites cannot be loaded: {setup.tree.broken or failure}") from None
+    for note in found.notes:
+        say(note)
+    cases = [c for c in found.cases if not selection.kinds or c.device.kind in selection.kinds]
+    if not cases:
+        fix = "add a Suite with workloads" if not found.declared else "try other flags"
+        raise NoCases(f"the suites have no such case in the {selection.matrix} matrix: {fix}")
+
+    wanted = set(names.select(selection.patterns, [case.name for case in cases]))
+    cases = [case for case in cases if case.name in wanted]
+    usable, reasons = runnable(setup, cases, found.missing, "cuda" in selection.kinds)
+    if not usable:
+        raise UserError(f"no selected case can run here. {' '.join(reasons)}")
+    for reason in reasons:
+        say(reason)
+    whole = sorted((case.name, case.version) for case in usable), selection.shard[1]
+    key = hashlib.sha256(repr(whole).encode()).hexdigest()[:16]
+    left_out = sum(not case.device.is_gpu for case in cases if case.framework in found.missing)
+    return Chosen(shard(usable, *selection.shard), len(usable), key, left_out, found)
+
+
+def with_first_implementations(
+    setup: Setup, selection: Selection, cases: list[CaseSpec]
+) -> list[CaseSpec]:
+    """Adds the cases against which these implementations are checked, where -k left them out."""
+
+    def key(case: CaseSpec, model: str) -> names.Name | None:
+        name = names.parse(case.name)
+        return name and name._replace(model=model or name.model, backend="")
+
+    wanted = {key(e, e.first) for e in cases if e.first} - {key(e, "") for e in cases}
+    if not wanted:
+        return cases
+    everything = choose(setup, replace(selection, patterns=(), backends=(), shard=(1, 1))).cases
+    firsts = {key(case, ""): case for case in reversed(everything) if key(case, "") in wanted}
+    return [*firsts.values(), *cases]
+
+
+def runnable(
+    setup: Setup, cases: Sequence[CaseSpec], missing: dict[str, str], need_gpu: bool = False
+) -> tuple[list[CaseSpec], list[str]]:
+    """The cases that this machine can run, and a line for each reason why others cannot."""
+    reasons = [
+        f"The {framework} cases are left out: {missing[framework]} is not installed."
+        for framework in sorted({case.framework for case in cases} & missing.keys())
+    ]
+    cases = [case for case in cases if case.framework not in missing]
+    on_gpu = sorted({case.framework for case in cases if case.device.is_gpu})
+    problems = devices.gpu_problems(setup, on_gpu, thorough=need_gpu)
+    if problems and need_gpu:
+        causes = "; ".join(f"for {framework}, {cause}" for framework, cause in problems.items())
+        raise UserError(
+            f"--device cuda needs a usable GPU: {causes}. Fix that, or use --device cpu"
+        )
+    for cause in dict.fromkeys(problems.values()):
+        affected = " and ".join(name for name, why in problems.items() if why == cause)
+        reasons.append(f"The CUDA cases of {affected} are left out: {cause}.")
+    cases = [e for e in cases if not e.device.is_gpu or e.framework not in problems]
+    most = cores.usable()
+    fitting = [case for case in cases if case.device.is_gpu or case.device.threads <= most]
+    if len(fitting) < len(cases):
+        reasons.append(f"The cases for more cores are left out: {most} can be used here.")
+    return fitting, reasons
+
+
+def shard(cases: Sequence[CaseSpec], index: int, count: int) -> list[CaseSpec]:
+    """Deals the dearest cases first, each to the lightest shard. `index` counts from 1."""
+    loads, mine = [0.0] * min(count, len(cases)), set()
+    for case in sorted(cases, key=lambda case: (-cost(case), case.name)):
+        lightest = loads.index(min(loads))
+        loads[lightest] += cost(case)
+        if lightest == index - 1:
+            mine.add(case.name)
+    return [case for case in cases if case.name in mine]

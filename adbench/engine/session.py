@@ -1,0 +1,158 @@
+"""Runs jobs in lanes until the schedule has no more, or the budget has ended."""
+
+import math
+from collections.abc import Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from adbench import machine
+from adbench.console import Advance
+from adbench.engine import cores, schedule
+from adbench.engine.cores import Lane
+from adbench.engine.journal import Journal
+from adbench.engine.launcher import ProcessLauncher
+from adbench.engine.sampler import Sampler
+from adbench.engine.schedule import Goal, Job
+from adbench.engine.starter import Starter
+from adbench.engine.workers import Launcher
+from adbench.judge.paired import FEWEST_PAIRS
+from adbench.model.arms import Contrast
+from adbench.model.failure import KILLED, OutOfTime
+from adbench.model.observations import Observation
+
+_MOST_LANES = 16  # by default: one driver can pass on the samples of about so many
+_BYTES_OF_A_LANE = 6 * 2**30  # two workers of VGG16, or one float64 reference with room to spare
+
+
+class Session:
+    """One set of servers, and one deadline. `jobs` is the most lanes to use."""
+
+    def __init__(
+        self, launcher: Launcher, scratch: Path, jobs: int | None = None, deadline: float = math.inf
+    ) -> None:
+        self._launcher, self._scratch, self._jobs, self.deadline = launcher, scratch, jobs, deadline
+        self._memos: dict[object, dict[str, Any]] = {}
+
+    def measure(
+        self,
+        contrasts: Sequence[Contrast],
+        goal: Goal,
+        journal: Journal,
+        advance: Advance = lambda text, done: None,
+    ) -> None:
+        """Adds observations to the journal. After the deadline, the session is of no more use."""
+        starter = Starter(self._launcher, contrasts)
+        sampler, progress = (
+            Sampler(starter, self._scratch, self._memos),
+            _Progress(contrasts, advance),
+        )
+        with suppress(OutOfTime):
+            for device in dict.fromkeys(contrast.head.case.device for contrast in contrasts):
+                own = [contrast for contrast in contrasts if contrast.head.case.device == device]
+                if not (jobs := schedule.next_jobs(own, journal.observations, goal)):
+                    continue
+                # Two workers that autotune on one GPU at once would mislead each other.
+                spare = bool(own[0].base) and not device.is_gpu
+                count = 1 if device.is_gpu else min(len(own), self._lanes(own, goal))
+                with cores.lease(device.threads, count, spare, self.deadline) as lanes:
+                    progress.say("starting workers")
+                    self._preload(starter, jobs, lanes)
+                    self._run(sampler, own, goal, journal, lanes, progress)
+
+    def cancel(self) -> None:
+        """Safe from another thread."""
+        self._launcher.kill()
+
+    def _lanes(self, contrasts: Sequence[Contrast], goal: Goal) -> int:
+        """A time with no partner has nothing to cancel the other lanes' load against."""
+        if self._jobs:
+            return self._jobs
+        if goal.task == "time" and not (contrasts[0].base and cores.CAN_PIN):
+            return 1
+        return max(1, min(_MOST_LANES, machine.free_memory() // _BYTES_OF_A_LANE))
+
+    def _preload(self, starter: Starter, jobs: Sequence[Job], lanes: Sequence[Lane]) -> None:
+        """The first two pairs' servers start together, before anything is timed beside them."""
+        servers = {
+            server: None
+            for job in jobs
+            if job.task != "cold"
+            for index in range(job.index, job.index + len(job.contrast.arms))
+            for server in starter.servers(starter.arms(job.contrast), index)
+        }
+        everything = [core for lane in lanes for core in (*lane.timing, *lane.spare)]
+        self._launcher.preload(list(servers), everything)
+
+    def _run(
+        self,
+        sampler: Sampler,
+        contrasts: Sequence[Contrast],
+        goal: Goal,
+        journal: Journal,
+        lanes: list[Lane],
+        progress: "_Progress",
+    ) -> None:
+        def work(job: Job, lane: Lane) -> Observation:
+            cores.pin_thread([*lane.timing, *lane.spare])  # or it would wake on another lane's core
+            return sampler.observe(job, lane)
+
+        free, queue, most = lanes[::-1], list[Job](), len(lanes)
+        running: dict[Future[Observation], tuple[Job, Lane, bool]] = {}
+        with ThreadPoolExecutor(len(lanes)) as pool:
+            try:
+                while True:
+                    while len(running) < most:
+                        busy = {job.contrast.name for job, _, _ in running.values()}
+                        queue = queue or schedule.next_jobs(
+                            contrasts, journal.observations, goal, busy
+                        )
+                        if not queue:
+                            break
+                        job, lane = queue.pop(0), free.pop()
+                        progress.begin(job)
+                        running[pool.submit(work, job, lane)] = job, lane, most > 1
+                    if not running:
+                        return
+                    for future in wait(running, return_when=FIRST_COMPLETED).done:
+                        job, lane, in_company = running.pop(future)
+                        seen = future.result()
+                        free.append(lane)
+                        if in_company and KILLED in (
+                            f and f.reason for f in (seen.base, seen.head)
+                        ):
+                            most = 1  # the lanes together took too much memory; the job comes again
+                            sampler.forget(job)
+                        else:
+                            journal.add(seen)
+            except BaseException:
+                self.cancel()
+                raise
+
+
+class _Progress:
+    def __init__(self, contrasts: Sequence[Contrast], advance: Advance) -> None:
+        self._advance, self._spent = advance, 0.0
+        self._expected = sum(
+            schedule.cost(c.head.case) * (FEWEST_PAIRS if c.base else 1) for c in contrasts
+        )
+
+    def say(self, text: str) -> None:
+        self._advance(text, self._spent / self._expected)
+
+    def begin(self, job: Job) -> None:
+        cost, paired = schedule.cost(job.contrast.head.case), job.contrast.base is not None
+        if job.task == "cold" or job.index >= FEWEST_PAIRS:
+            self._expected += cost
+        stage = "cold start: " if job.task == "cold" else f"pair {job.index + 1}: " * paired
+        self.say(stage + job.contrast.name)
+        self._spent += cost
+
+
+@contextmanager
+def session(
+    scratch: Path, jobs: int | None = None, deadline: float = math.inf
+) -> Iterator[Session]:
+    with ProcessLauncher(deadline) as launcher:
+        yield Session(launcher, scratch, jobs, deadline)

@@ -1,0 +1,117 @@
+"""What the driver can ask of a server and a worker, and what they reply.
+
+Requests and replies are pickled, so they hold only built-in values and the types of this package.
+A request that cannot be met raises `Failure`.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
+
+from adbench.model.arms import Preload, Setup
+from adbench.model.cases import Axes, CaseSpec, Discovery
+from adbench.model.results import Figure
+from adbench.model.sketches import Sketch
+
+Memo = Mapping[str, Any]
+"""What earlier workers of the same version found that holds for several cases."""
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What a server imports before it forks. Arms with equal recipes can share a server."""
+
+    python: str
+    device: str
+    tune_malloc: bool
+    origin: str  # the working tree, which is kept off the path
+    framework: str = ""
+    modules: tuple[str, ...] = ()
+    owner: Setup | None = None  # set for a server that holds one version's code
+    preload: Preload = field(default_factory=Preload)
+    fork: bool = True
+    cold: str = ""  # an empty folder for all compile caches
+
+
+@dataclass(frozen=True)
+class Preparation:
+    first: bool = False  # also sketch the answer, and watch which files are used
+    warm: bool = True
+    adjustments: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True)
+class Prepared:
+    seconds: float  # about how long a call takes; unwarmed, an upper bound
+    first_result: float  # seconds from an imported framework to the first result
+    steady: bool = False  # the call that warmed it was already as good as a sample
+    context: Mapping[str, str] = field(default_factory=dict)
+    sketch: Sketch | None = None
+    shared: bool = False  # the model is not the project's own
+    adjustments: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """What a worker has imported and opened so far, whether or not its case could be prepared."""
+
+    files: tuple[str, ...] = ()  # of the project, relative to its root
+    needed: Preload | None = None  # without this, the framework is not as the project sets it up
+    useful: Preload | None = None  # with this, the next worker is spared slow imports
+
+
+class Clocked(NamedTuple):
+    """One call, for a driver that pauses it often. Times are on the shared monotonic clock."""
+
+    start: float
+    end: float
+    computing: float
+    faults: int
+
+
+@dataclass(frozen=True)
+class Inspection:
+    metrics: Mapping[str, Figure] = field(default_factory=dict)
+    peak: float | None = None  # the best rate of a large matrix product, in operations a second
+    memo: Memo = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Checked:
+    wrong: tuple[str, ...]  # how the case departs from what it was held against
+    unchecked: tuple[str, ...]  # why a comparison could not be made
+    worst: float | None  # the largest relative error, if there was any comparison
+    inspection: Inspection
+
+
+class WorkerApi(Protocol):
+    """A worker serves one case of one version."""
+
+    def discover(self, matrix: str, axes: Axes) -> Discovery: ...
+
+    def gpu(self, framework: str) -> str:
+        """The GPU's name."""
+
+    def prepare(self, case: CaseSpec, how: Preparation) -> Prepared:
+        """Builds, compiles, checks and warms a case."""
+
+    def loaded(self) -> Loaded: ...
+
+    def sample(self, number: int) -> float:
+        """Seconds per call, over so many calls."""
+
+    def clocked(self) -> Clocked: ...
+
+    def verify(self) -> None:
+        """After the timing, checks that the case still gives a sound result from its own code."""
+
+    def inspect(self, memo: Memo) -> Inspection:
+        """Runs the probes."""
+
+    def save_weights(self, path: str) -> None: ...
+
+    def answer(self, exact: bool, weights: str) -> Sketch:
+        """Of a new step: in float64 if `exact`, and on the saved `weights` if there are any."""
+
+    def check(self, memo: Memo) -> Checked:
+        """Proves the prepared case right."""

@@ -1,0 +1,70 @@
+"""What is to be measured: a case in a version and an environment, alone or against another."""
+
+from dataclasses import dataclass, field
+
+from adbench.model.cases import CaseSpec
+
+
+@dataclass(frozen=True)
+class Tree:
+    """One version of the project, ready to import. The default is whatever is installed."""
+
+    root: str = ""  # the checkout
+    origin: str = ""  # the user's working tree, from which nothing may be imported
+    paths: tuple[str, ...] = ()  # go first on sys.path
+    packages: tuple[str, ...] = ()  # top-level names that belong to the project
+    digest: str = ""  # identifies the code
+    data: str = ""  # the folder into which untracked data is copied when a case first opens it
+    build: str = ""  # the folder in which this version was built, if it was
+    is_adbench: bool = False
+    broken: str = ""  # why this version could not be built
+
+
+@dataclass(frozen=True)
+class Setup:
+    """Everything that a worker needs, whatever its case."""
+
+    python: str
+    suites: str  # the folder
+    tree: Tree = field(default_factory=Tree)
+    package: str = "suites"  # the name under which the suites are imported
+    changed: tuple[str, ...] = ()  # files in which the other arm's version differs
+    timeout: float = 600
+    memory_gb: float | None = None
+    tune_malloc: bool = True
+    fork: bool = True
+
+
+@dataclass(frozen=True)
+class Preload:
+    """What an arm's own server does before it forks. Such a server holds one version's code."""
+
+    variables: tuple[tuple[str, str], ...] = ()  # set before the framework is imported
+    before: tuple[str, ...] = ()  # modules that are imported before the framework
+    after: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Arm:
+    case: CaseSpec
+    setup: Setup
+    preload: Preload | None = None  # without one, a server that has only the framework will do
+    adjustments: frozenset[str] = frozenset()  # options of the step that the model proved to need
+    fallback: "Arm | None" = None  # the same case, as this version's own suites declare it
+
+
+@dataclass(frozen=True)
+class Contrast:
+    """One row of a report: an arm alone, or a base and a head that are timed in pairs."""
+
+    head: Arm
+    base: Arm | None = None
+    is_new: bool = False  # the base has suites of its own, and this case is not in them
+
+    @property
+    def name(self) -> str:
+        return self.head.case.name
+
+    @property
+    def arms(self) -> tuple[Arm, ...]:
+        return (self.base, self.head) if self.base else (self.head,)

@@ -1,0 +1,45 @@
+"""Cases as the driver knows them, without importing the code that declares them."""
+
+from dataclasses import dataclass, field
+
+from adbench.model.devices import Device
+
+
+@dataclass(frozen=True)
+class CaseSpec:
+    name: str
+    module: str  # within the suites package
+    suite: str
+    index: int  # among the suite's workloads
+    device: Device
+    pass_: str
+    backend: str
+    dtype: str
+    framework: str
+    benchmark: str  # asv's name for the workload
+    version: str
+    flops: int = 0
+    first: str = ""  # the model's first implementation, where it has several
+
+    @property
+    def model(self) -> tuple[str, str, str]:
+        """The same for all cases that one factory builds."""
+        return self.module, self.name.partition("/")[0], self.framework
+
+
+@dataclass(frozen=True)
+class Axes:
+    """The values that flags ask for. An empty list leaves an axis to the suites."""
+
+    devices: list[str] = field(default_factory=list)
+    backends: list[str] = field(default_factory=list)
+    dtypes: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Discovery:
+    cases: list[CaseSpec]  # in the matrix that was asked for
+    declared: list[str]  # the names of all cases, in any matrix
+    missing: dict[str, str]  # for each framework that cannot be used, a package that it lacks
+    notes: list[str]  # about suites that were left out
+    packages: dict[str, str]  # the version of everything installed

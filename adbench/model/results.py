@@ -1,0 +1,132 @@
+"""What was measured."""
+
+import os
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from adbench.model.thresholds import Thresholds
+
+HARDWARE = ("cpu", "gpu")
+NOT_REACHED = "not measured before the run was stopped or its budget ran out"
+
+
+def plausible(value: float) -> bool:
+    """Positive, and so far inside a float's range that no ratio or plot can overflow."""
+    return 1e-30 < value < 1e30
+
+
+@dataclass(frozen=True, slots=True)
+class Figure:
+    """One case in one run: its value and samples, or why it has none."""
+
+    value: float | None = None
+    unit: str = "seconds"
+    status: str = "ok"  # or "failed" or "skipped"
+    reason: str = ""
+    samples: tuple[float, ...] = ()
+    number: int = 1  # calls in each sample
+    error: float | None = None  # relative standard error, from a tool that kept no samples
+    mean: float | None = None  # likewise
+    maximum: float | None = None  # likewise
+    exact: bool = False  # a count, the same in every run
+    derived: bool = False  # computed from the time
+    higher_is_better: bool = False
+    quick: bool = False  # from `asv run --quick`: one sample, never a baseline
+    version: str = ""
+    benchmark: str = ""  # asv's name for the workload
+    comparison: str = ""  # the id of the comparison that measured it
+    sites: Mapping[str, int] = field(default_factory=dict)  # of syncs: where, and how often
+    context: Mapping[str, str] = field(default_factory=dict)  # libraries, hardware, method
+    metrics: "Mapping[str, Figure]" = field(default_factory=dict)
+
+    @property
+    def usable(self) -> bool:
+        if self.status != "ok" or self.value is None:
+            return False
+        return plausible(self.value) or (self.exact and self.value == 0)
+
+    @property
+    def why_unusable(self) -> str:
+        if self.status == "ok":
+            return f"{self.value} is not a usable figure"
+        return self.reason or f"recorded as {self.status}, with no reason"
+
+
+@dataclass(frozen=True)
+class Run:
+    """One commit on one machine in one environment."""
+
+    commit: str = ""
+    dirty: bool = False  # uncommitted work on top of the commit
+    date: int = 0  # of the commit, in milliseconds since 1970
+    subject: str = ""
+    machine: Mapping[str, str] = field(default_factory=dict)  # asv's record of it
+    environment: str = ""
+    figures: Mapping[str, Figure] = field(default_factory=dict)
+    declared: frozenset[str] = frozenset()  # cases that exist, whether measured or not
+    source: str = ""  # the file, for results that name no commit
+    notes: tuple[str, ...] = ()
+
+    @property
+    def context(self) -> dict[str, str]:
+        """Library versions, hardware and method. Where cases differ, all their values."""
+        found: dict[str, dict[str, None]] = {}
+        for figure in self.figures.values():
+            for key, value in figure.context.items():
+                found.setdefault(key, {})[value] = None
+        recorded = {key: ", ".join(sorted(values)) for key, values in found.items()}
+        return {k: v for k, v in self.machine.items() if k in (*HARDWARE, "python")} | recorded
+
+    def only(self, names: Iterable[str]) -> "Run":
+        return replace(self, figures={n: self.figures[n] for n in names if n in self.figures})
+
+    def hardware_differs(self, other: "Run") -> bool:
+        ours, theirs = self.context, other.context
+        return any(ours[key] != theirs[key] for key in HARDWARE if key in ours and key in theirs)
+
+
+class Pair(NamedTuple):
+    """Seconds per call in each turn of one pair of workers."""
+
+    base: tuple[float, ...]
+    head: tuple[float, ...]
+
+
+def new_id() -> str:
+    """Unique, and in order of age."""
+    seconds, nanoseconds = divmod(time.time_ns(), 10**9)
+    stamp = time.strftime("%Y%m%dT%H%M%S", time.gmtime(seconds))
+    return f"{stamp}.{nanoseconds // 1000:06}{os.urandom(2).hex()}"
+
+
+@dataclass(frozen=True)
+class Contents:
+    """What the head was made of, by which a later report can tell whether it has changed since."""
+
+    uncommitted: Mapping[str, str]  # a digest of each file that differed from the commit
+    used: tuple[str, ...]  # the files that cases loaded or opened
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Two sides measured together. One shard of a lone run is kept as one with an empty base."""
+
+    id: str
+    base: Run
+    head: Run
+    thresholds: Thresholds = field(default_factory=Thresholds)
+    family: int = 1  # rows in the whole selection, all shards together
+    pairs: Mapping[str, Sequence[Pair]] = field(default_factory=dict)
+    cold_pairs: Mapping[str, Sequence[Pair]] = field(default_factory=dict)  # of first results
+    answers: Mapping[str, str] = field(default_factory=dict)  # "same", or how it differs
+    shard: tuple[int, int] = (1, 1)
+    selection: str = ""  # the same for all shards of one comparison
+    command: str = ""  # with `-k NAME`, measures one row again
+    environments: bool = False  # the sides differ in their Python, not (only) in their commit
+    notes: tuple[str, ...] = ()
+    # For each of a case's pairs, the server that both workers were forked from, or "" for none.
+    servers: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    left_out: int = 0  # cases that the suites have, but that could not run in this environment
+    contents: Contents | None = None

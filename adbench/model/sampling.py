@@ -1,0 +1,15 @@
+"""What a sample is, as both the driver and the workers must know it."""
+
+import math
+
+SAMPLE_SECONDS = 0.002  # short enough that a core's speed barely drifts within a turn
+HARMLESS_FAULTS_A_SECOND = 2000  # a fault takes up to 5 us, so these cost 1%
+
+
+def rounded(seconds: float) -> float:
+    """More digits would be noise, stored for ever."""
+    return float(f"{seconds:.6g}")
+
+
+def calls_per_sample(seconds_per_call: float, span: float = SAMPLE_SECONDS) -> int:
+    return math.ceil(span / max(seconds_per_call, 1e-7))

@@ -1,0 +1,116 @@
+"""The cache folder: compiled code, built commits, and the checkouts of commands in progress."""
+
+import hashlib
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from filelock import BaseFileLock, FileLock, Timeout
+
+from adbench.errors import UserError
+from adbench.files import explained
+
+_COMPILERS = {
+    "TORCHINDUCTOR_CACHE_DIR": "inductor",
+    "JAX_COMPILATION_CACHE_DIR": "jax",
+}
+
+
+def root() -> Path:
+    home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+    return Path(os.environ.get("ADBENCH_CACHE") or Path(home, "adbench")).resolve()
+
+
+def compile_variables(folder: Path) -> dict[str, str]:
+    return {variable: str(folder / name) for variable, name in _COMPILERS.items()}
+
+
+def extension_variables(folder: Path, side: str) -> dict[str, str]:
+    """torch files an extension under its name alone, so two sides would load the same one."""
+    name = hashlib.sha256(side.encode()).hexdigest()[:16]
+    return {"TORCH_EXTENSIONS_DIR": str(folder / "builds" / f"extensions-{name}")}
+
+
+@contextmanager
+def scratch(limit_gb: float) -> Iterator[Path]:
+    """A folder for one command. Those of killed commands are removed, and the cache is trimmed."""
+    with _guarded():
+        if _is_idle():
+            for baton in root().glob("builds/extensions-*/*/lock"):  # torch would wait for ever
+                baton.unlink()
+        with explained(root()):
+            folder = Path(tempfile.mkdtemp(dir=root() / "scratch"))
+            claim = _claim(folder)
+            claim.acquire()
+    try:
+        yield folder
+    finally:
+        with _guarded():
+            claim.release()
+            if _is_idle():
+                _trim(limit_gb * 2**30)
+
+
+def size() -> int:
+    return sum(bytes_ for _, bytes_, _ in _items())
+
+
+def clear() -> None:
+    with _guarded():
+        if not _is_idle():
+            raise UserError("another adbench is using the cache: clear it when that one ends")
+        _trim(-1)
+
+
+@contextmanager
+def _guarded() -> Iterator[None]:
+    """While this is held, no other command starts or ends."""
+    with explained(root()):
+        (root() / "scratch").mkdir(parents=True, exist_ok=True)
+        held = FileLock(root() / "lock").acquire()
+    with held:
+        yield
+
+
+def _claim(folder: Path) -> BaseFileLock:
+    """Held by the command that works in this folder, until it ends or dies."""
+    return FileLock(folder / "lock", blocking=False, thread_local=False)
+
+
+def _is_idle() -> bool:
+    """Removes the folders of commands that have ended, and says whether that was all of them."""
+    idle = True
+    for folder in (root() / "scratch").iterdir():
+        try:
+            with suppress(PermissionError, NotADirectoryError), _claim(folder):
+                pass
+        except Timeout:
+            idle = False
+        else:
+            shutil.rmtree(folder, ignore_errors=True)
+    return idle
+
+
+def _trim(limit: float) -> None:
+    """Removes whole items, those written longest ago first."""
+    items = sorted(_items())
+    excess = sum(bytes_ for _, bytes_, _ in items) - limit
+    for _, bytes_, path in items:
+        if excess > 0:
+            shutil.rmtree(path, ignore_errors=True)
+            excess -= bytes_
+
+
+def _items() -> Iterator[tuple[float, int, Path]]:
+    """Each build, and each compiler's whole cache, since its files refer to each other."""
+    whole = [root() / name for name in _COMPILERS.values()]
+    for item in [*whole, *root().glob("builds/*"), *root().glob("scratch/*")]:
+        stats = []
+        for folder, _, files in os.walk(item):
+            for name in files:
+                with suppress(OSError):
+                    stats.append(os.lstat(os.path.join(folder, name)))
+        yield max((s.st_mtime for s in stats), default=0), sum(s.st_size for s in stats), item

@@ -1,0 +1,4 @@
+"""The processes that import a framework and the project: a server, and the workers that it forks.
+
+They need only NumPy and a framework, so they run in environments that lack adbench.
+"""

@@ -1,0 +1,44 @@
+"""The figures that are taken apart from the timing: one module each.
+
+A probe is `measure(subject, memo)`, which returns figures by name. What it keeps in `memo` is
+given to the later workers of the same version. A probe that fails costs only its own figure.
+"""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from importlib import import_module
+from typing import Any
+
+from adbench.backends.step import first_line
+from adbench.model.results import Figure
+from adbench.worker import timing
+from adbench.worker.subject import Subject
+
+PROBES = {  # each with the unit of its figure
+    "memory": "bytes",
+    "graph_breaks": "count",
+    "syncs": "count",
+}
+
+
+def run(subject: Subject, memo: dict[str, Any], only: Sequence[str] = ()) -> dict[str, Figure]:
+    found: dict[str, Figure] = {}
+    for name in only or PROBES:
+        try:
+            found |= import_module(f"{__name__}.{name}").measure(subject, memo)
+        except Exception as error:
+            reason = f"{type(error).__name__}: {first_line(error)}"
+            found[name] = Figure(unit=PROBES[name], status="skipped", reason=reason)
+    return found
+
+
+def peak_rate(subject: Subject, memo: dict[str, Any]) -> float | None:
+    """The best rate of a large matrix product, for a case whose own rate is known."""
+    case = subject.case
+    key = f"peak of {subject.backend.framework.name} {case.device} {case.dtype}"
+    if case.flops and key not in memo:
+        with suppress(Exception):
+            size = 8192 if case.hardware.is_gpu else 1024
+            product = subject.runtime.matrix_product(case.hardware, case.dtype, size)
+            memo[key] = 2 * size**3 / min(timing.sample(product, 1) for _ in range(8))
+    return memo.get(key)

@@ -1,0 +1,139 @@
+"""One version of the project, as a worker imports it and accounts for what it used."""
+
+import importlib
+import importlib.util
+import os
+import sys
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import adbench
+from adbench.model.arms import Setup
+from adbench.model.failure import Cause, Failure
+from adbench.worker.files import OpenedFiles
+from adbench.worker.imports import Redirect, file_of, inside
+
+_UNDER_TEST = "adbench_under_test"
+
+
+class Project:
+    def __init__(self, setup: Setup) -> None:
+        self.setup, self.tree = setup, setup.tree
+        self.imports, self.opened = Redirect(setup), OpenedFiles(setup.tree)
+        if os.path.isdir(self.tree.root):
+            os.chdir(self.tree.root)
+        self.imports.install()
+
+    def suite_module(self, name: str) -> ModuleType:
+        package, folder = self.setup.package, Path(self.setup.suites)
+        # The suites may be the user's own folder, which must stay as it is.
+        theirs = self.tree.root in ("", self.tree.origin) or not inside(str(folder), self.tree.root)
+        sys.dont_write_bytecode, before = theirs, sys.dont_write_bytecode
+        try:
+            if package not in sys.modules:
+                _load_package(package, folder, run=(folder / "__init__.py").is_file())
+            return importlib.import_module(f"{package}.{name}" if name else package)
+        finally:
+            sys.dont_write_bytecode = before
+
+    def is_suite(self, module: str) -> bool:
+        return module.partition(".")[0] == self.setup.package
+
+    def entry_point(self) -> Callable[[Any, Any], Any]:
+        """`prepare_plain`: the running adbench's, or this version's if the project is adbench."""
+        if not self.tree.is_adbench:
+            return importlib.import_module("adbench.backends.entry").prepare_plain
+        package = Path(self.tree.root, "adbench")
+        if not (package / "backends" / "entry.py").is_file():
+            raise Failure("this commit has no adbench/backends/entry.py", "lacking")
+        if _UNDER_TEST not in sys.modules:
+            _load_package(_UNDER_TEST, package, run=False)
+        return importlib.import_module(f"{_UNDER_TEST}.backends.entry").prepare_plain
+
+    def files(self) -> list[str]:
+        """Those of this version's files that have been imported or opened."""
+        used = {*map(file_of, list(sys.modules)), *self.opened.paths}
+        owned = (path for path in used if self.imports.owns(path) and "__pycache__" not in path)
+        return sorted({self.relative(path) for path in owned if os.path.isfile(path)})
+
+    def in_use(self) -> bool:
+        """Whether any module has come from the checkout, apart from the suites."""
+        files = filter(self.imports.owns, map(file_of, list(sys.modules)))
+        return any(not inside(file, self.setup.suites) for file in files)
+
+    def prove_origin(self) -> None:
+        with self.opened.unwatched():
+            self.imports.prove()
+        changed = {os.path.join(self.tree.origin, name) for name in self.setup.changed}
+        for path in sorted(changed & self.opened.paths):
+            if self.imports.is_foreign(path):
+                raise Failure(
+                    f"{path} was read from the working tree, not from the version being measured: "
+                    "find it from __file__, or by a relative path"
+                )
+
+    def relative(self, file: str) -> str:
+        """A file's name, the same on both sides of a comparison."""
+        if inside(file, self.setup.suites):
+            named = Path(self.setup.suites).with_name(self.setup.package)
+            file = os.path.join(named, os.path.relpath(file, self.setup.suites))
+        file = file.rpartition(f"site-packages{os.sep}")[2]
+        built = self.tree.build and os.path.join(self.tree.build, "checkout")
+        for folder in (self.tree.root, self.tree.data, built, os.path.dirname(self.setup.suites)):
+            if inside(file, folder):
+                return os.path.relpath(file, folder)
+        return file
+
+    def place(self, file: str, line: int | None) -> str:
+        return f"{self.relative(file)}:{line}"
+
+    def failure(self, error: BaseException) -> Failure:
+        """The error in one line, with the innermost line of the user's own code."""
+        places = [(f.filename, f.lineno) for f in traceback.extract_tb(error.__traceback__)]
+        lines = [line.strip() for line in str(error).splitlines() if line.strip()]
+        if isinstance(error, SyntaxError):
+            places.append((error.filename or "", error.lineno))
+            lines = [error.msg]
+        harness = os.path.dirname(adbench.__file__)
+        own = [(f, line) for f, line in places if self.imports.owns(f) and not inside(f, harness)]
+        text = ": ".join([type(error).__name__, *lines[:1]])[:400]
+        if "RecompileLimit" in type(error).__name__:
+            text = "torch.compile recompiled until it hit its limit, and would fall back to eager"
+        for path in sorted(filter(_is_lfs_pointer, list(self.opened.paths))):
+            text += (
+                f", and {self.relative(path)} is only a Git LFS pointer: install git-lfs and pull"
+            )
+        in_suites = bool(own) and inside(own[-1][0], self.setup.suites)
+        cause: Cause = "lacking" if in_suites and self._is_lack(error) else "error"
+        return Failure(f"{text} (at {self.place(*own[-1])})" if own else text, cause)
+
+    def _is_lack(self, error: BaseException) -> bool:
+        """Whether a suite that met this error asked for something that the project lacks."""
+        if isinstance(error, ImportError):
+            name = (error.name or "").partition(".")[0]
+            return name in self.tree.packages or self.imports.owns(error.path or "")
+        return isinstance(error, AttributeError) or "unexpected keyword argument" in str(error)
+
+
+def _is_lfs_pointer(path: str) -> bool:
+    if not os.path.isfile(path):
+        return False
+    with suppress(OSError), open(path, "rb") as file:
+        return file.read(23) == b"version https://git-lfs"
+    return False
+
+
+def _load_package(name: str, folder: Path, run: bool) -> None:
+    spec = importlib.util.spec_from_file_location(name, folder / "__init__.py")
+    assert spec and spec.loader
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    try:
+        if run:
+            spec.loader.exec_module(module)
+    except BaseException:
+        del sys.modules[name]
+        raise

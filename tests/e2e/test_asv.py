@@ -1,0 +1,140 @@
+"""The real asv, with no terminal and no machine file."""
+
+import json
+
+import psutil
+from support import OTHER, SMALL, alive, eager, torch_suite, wait_until
+
+FORWARD = ("-b", "forward")
+
+
+def test_asv_run_measures_each_commits_code_and_the_report_reads_it(project):
+    project.write("suites/mine.py", torch_suite("model"))
+    base = project.write("mylib.py", "def model(x): return x + 1").commit()
+    head = project.write(
+        "mylib.py", "def model(x): return x + 1 + 0 * sum(range(100_000))"
+    ).commit()
+    project.write("mylib.py", "raise ImportError('uncommitted')")
+    assert [project.asv("run").status, project.asv("run", f"{base}^!").status] == [0, 0]
+
+    result = project.json("report")
+    assert (result.verdicts, result.report["paired"]) == ({eager("model"): "slower"}, False)
+    assert (result.report["previous"]["commit"], result.report["previous"]["commits_back"]) == (
+        base,
+        1,
+    )
+    assert result.report["current"]["context"]["torch"]
+    (path,) = project.root.glob(f"results/*/{head[:8]}-*.json")
+    stored = json.loads(path.read_text())
+    (row,) = (
+        dict(zip(stored["result_columns"], row, strict=True)) for row in stored["results"].values()
+    )
+    assert len(row["samples"][0]) >= 3
+    assert row["result"] == [result.rows[eager("model")]["current"]]
+    assert not (project.root / ".asv" / "env").exists()
+
+
+def test_ranges_continuous_compare_check_and_publish(layers):
+    layers.commit()
+    layers.slow_down().commit()
+    assert layers.asv("run", "HEAD~2..HEAD", "-b", r"\(2 => 2\)/cpu/forward").status == 0
+    assert layers.json("report").verdicts == {SMALL: "slower"}
+    assert any(
+        "+" in line and SMALL in line
+        for line in layers.asv("compare", "HEAD~1", "HEAD").out.splitlines()
+    )
+    continuous = layers.asv("continuous", "HEAD~1", "HEAD", "-b", r"\(2 => 2\)/cpu/forward")
+    assert (continuous.status, "PERFORMANCE DECREASED" in continuous.out) == (1, True)
+    assert "No problems found" in layers.asv("check").out
+    assert layers.asv("publish").status == 0
+    assert list(layers.root.glob(".asv/html/graphs/**/layers.Layers.time_dense_2_2_8_2.json"))
+
+
+def test_a_quick_run_is_never_a_baseline(layers):
+    assert layers.asv("run", "--quick", *FORWARD).status == 0
+    layers.commit()
+    assert layers.asv("run", *FORWARD).status == 0
+    assert layers.json("report").verdicts == {SMALL: "new", OTHER: "new"}
+
+
+def test_a_crashed_case_keeps_its_reason_and_the_rest_still_run(layers):
+    layers.plant("__import__('ctypes').string_at(0)").commit()
+    assert "SIGSEGV" in layers.asv("run", *FORWARD).out
+    result = layers.json("report")
+    assert result.verdicts == {SMALL: "failed", OTHER: "new"}
+    assert "SIGSEGV" in result.rows[SMALL]["reason"]
+
+
+def log_workers(layers, log):
+    """Has every forward call note its server, in a file named after that process."""
+    log.mkdir()
+    note = f"import os; open({str(log)!r} + '/%d' % os.getppid(), 'a').close()"
+    return layers.plant(note, 2).plant(note, 3)
+
+
+def test_one_server_serves_all_cases_of_a_commit_and_ends_with_asv(layers, tmp_path):
+    log_workers(layers, tmp_path / "log").commit()
+    layers.write("notes.txt", "another commit").commit()
+    assert layers.asv("run", "HEAD~2..HEAD", *FORWARD).status == 0
+    workers = [int(path.name) for path in (tmp_path / "log").iterdir()]
+    assert 1 <= len(workers) <= 2
+    wait_until(lambda: not alive(p for p in psutil.process_iter() if p.pid in workers))
+
+
+def test_a_case_whose_asv_process_dies_does_not_hold_up_the_next(layers, tmp_path):
+    layers.plant(
+        "import psutil, time; me = psutil.Process(); "
+        "[p.kill() for p in me.parent().parent().children() if 'run' in p.cmdline()]; "
+        f"time.sleep(30); open({str(tmp_path / 'survived')!r}, 'w').close(); me.kill()"
+    ).commit()
+    layers.asv("run", *FORWARD)
+    assert not (tmp_path / "survived").exists()
+    assert layers.json("report").verdicts == {SMALL: "failed", OTHER: "new"}
+
+
+def test_workers_get_the_variables_of_asvs_matrix_even_under_a_long_temporary_folder(
+    layers, tmp_path, monkeypatch
+):
+    (folder := tmp_path / ("long" * 30)).mkdir()
+    monkeypatch.setenv("TMPDIR", str(folder))
+    layers.configure(matrix={"env_nobuild": {"COLOUR": ["red", "blue"]}})
+    layers.plant(
+        f"import os; open({str(tmp_path)!r} + '/saw-' + os.environ['COLOUR'], 'a').close()"
+    )
+    layers.commit()
+    assert layers.asv("run", "-b", r"2\)/cpu/forward").status == 0
+    assert {path.name for path in tmp_path.glob("saw-*")} == {"saw-red", "saw-blue"}
+
+
+def test_a_skipped_case_keeps_its_reason(layers):
+    skip = "    from ..step import Skip; raise Skip('not today')\n    weights = data"
+    layers.edit("adbench/backends/numpy/steps.py", "    weights = data", skip).commit()
+    assert layers.asv("run", "-b", r"2\)/cpu/forward").status == 0
+    row = layers.json("report").rows[SMALL]
+    assert (row["verdict"], row["reason"]) == ("skipped", "not today")
+
+
+def test_plain_asv_benchmarks_live_beside_suites(layers):
+    layers.write("suites/plain.py", "def track_answer(): return 42").commit()
+    assert layers.asv("run", "-b", "track", "-b", r"2\)/cpu/forward").status == 0
+    layers.adbench("run", "-k", OTHER)
+    rows = layers.json("report").rows
+    assert (rows["plain.track_answer"]["current"], rows.keys() - {"plain.track_answer"}) == (
+        42,
+        {SMALL, OTHER},
+    )
+
+
+def test_the_matrix_is_chosen_by_a_variable(layers, monkeypatch):
+    layers.edit(
+        "suites/layers.py", "    backends", f"    smoke = [{OTHER!r}]\n    backends"
+    ).commit()
+    monkeypatch.setenv("ADBENCH_MATRIX", "smoke")
+    assert layers.asv("run").status == 0
+    assert list(layers.json("report").rows) == [OTHER]
+
+
+def test_a_bad_setting_stops_asv_in_one_line(layers):
+    result = layers.configure({"threshold": "lots"}).asv("run")
+    assert (result.status, "Traceback" in result.err) == (2, False), result.err
+    assert '"threshold" must be' in result.out

@@ -1,0 +1,115 @@
+"""Workers and drivers that die in every way, and what is left afterwards."""
+
+import os
+import signal
+
+import psutil
+import pytest
+from support import OTHER, SMALL, alive, wait_until
+
+from adbench.versions import cache
+
+FORWARD = ("-k", "forward")
+
+
+@pytest.mark.parametrize("command", ["run", pytest.param("compare", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    ("statement", "reason"),
+    [
+        ("raise ValueError('no good')", "ValueError: no good (at adbench/backends/numpy/steps.py:"),
+        ("__import__('ctypes').string_at(0)", "crashed (SIGSEGV)"),
+        ("raise SystemExit('enough')", "SystemExit: enough"),
+        ("__import__('os')._exit(7)", "exited with status 7"),
+        ("__import__('time').sleep(3600)", "timed out after 3 s"),
+        (
+            "hoard = [b'x' * 2**20 for _ in range(600)]; __import__('time').sleep(60)",
+            "out of memory",
+        ),
+        ("while True: print('x' * 9999)", "timed out after 3 s"),
+    ],
+)
+def test_a_bad_case_is_one_failed_row_and_the_rest_still_run(layers, command, statement, reason):
+    layers.configure({"timeout": 3 if "timed out" in reason else 60, "memory_gb": 0.4}).plant(
+        statement
+    ).commit()
+    result = layers.json(command, *FORWARD)
+    assert (result.status, result.verdicts[SMALL]) == (3, "failed")
+    assert reason in result.rows[SMALL]["reason"]
+    assert result.rows[OTHER]["current"] > 0
+
+
+def test_printing_cannot_corrupt_a_result(layers):
+    layers.plant("""print('{"result": 99}\\n' * 9999, flush=True)""").commit()
+    assert 0 < layers.json("run", "-k", SMALL).rows[SMALL]["current"] < 99
+
+
+def test_a_base_that_crashes_midway_gives_a_new_row(layers):
+    callers = "(call.name for call in __import__('traceback').extract_stack())"
+    layers.plant(f"assert 'prepare' in {callers}")  # so it gets through warming, but no further
+    layers.git("revert", "--no-edit", layers.commit())
+    result = layers.json("compare", "-k", SMALL)
+    assert (result.status, result.verdicts) == (0, {SMALL: "new"})
+
+
+@pytest.mark.parametrize(
+    "number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda n: n.name
+)
+@pytest.mark.parametrize("command", ["run", "compare"])
+def test_a_stopped_driver_leaves_nothing_behind_and_resumes(layers, tmp_path, command, number):
+    # The last case to start hangs for as long as the flag is there, and says when it has begun.
+    flag, seen = tmp_path / "hang", tmp_path / "seen"
+    flag.touch()
+    hang = (
+        f"import os, time; os.makedirs({str(seen)!r} + '/%d' % len(bias), exist_ok=True); "
+        f"os.path.exists({str(flag)!r}) and len(os.listdir({str(seen)!r})) == 2 and "
+        f"(os.mkdir({str(flag)!r} + '-begun'), time.sleep(3600))"
+    )
+    layers.plant(hang, 2).plant(hang, 3).commit()
+    driver = layers.start(command, *FORWARD, "--jobs", "1", "--format", "json")
+    wait_until((tmp_path / "hang-begun").exists)
+    workers = psutil.Process(driver.pid).children(recursive=True)
+    driver.send_signal(number)
+    _, messages = driver.communicate()
+    wait_until(lambda: not alive(workers))
+    assert workers
+    if number != signal.SIGKILL:
+        assert (driver.returncode, "--resume" in messages) == (130, True)
+        assert "Dense" in (layers.root / "reports" / "report.md").read_text()
+        assert list((cache.root() / "scratch").iterdir()) == []
+
+    flag.unlink()
+    result = layers.json(command, *FORWARD, "--resume")
+    assert ("1 of 2 cases" if command == "run" else "after 1 saved pair") in result.err
+    assert (result.status, [row["current"] > 0 for row in result.rows.values()]) == (
+        0,
+        [True, True],
+    )
+    assert (
+        list((cache.root() / "scratch").iterdir())
+        == list(layers.root.glob("results/unfinished/*"))
+        == []
+    )
+
+
+def test_two_comparisons_at_once_both_finish(layers):
+    drivers = [
+        layers.start("compare", "HEAD", "HEAD", *FORWARD, "--format", "csv") for _ in range(2)
+    ]
+    assert [(driver.communicate()[0].count("Dense"), driver.returncode) for driver in drivers] == [
+        (2, 0)
+    ] * 2
+    assert len(list(layers.root.glob("results/comparisons/*"))) == 2
+    assert layers.json("report", "HEAD", "HEAD").report["warnings"] == []
+
+
+def test_the_cache_is_bounded_and_can_be_cleared(layers, tmp_path, monkeypatch):
+    monkeypatch.setenv("ADBENCH_CACHE", str(tmp_path / "cache"))
+    for name in ("builds/old", "builds/new", "mine"):
+        (cache.root() / name).mkdir(parents=True)
+        (cache.root() / name / "file").write_bytes(bytes(1000))
+    os.utime(cache.root() / "builds/old/file", (1, 1))
+    with cache.scratch(limit_gb=1500 / 2**30):
+        assert layers.adbench("cache", "--clear").refused("another adbench is using the cache")
+    assert [path.name for path in cache.root().glob("builds/*")] == ["new"]
+    assert layers.adbench("cache", "--clear").out.endswith(": 0 B\n")
+    assert (cache.root() / "mine" / "file").exists()

@@ -1,0 +1,110 @@
+"""What can be shown of the CUDA path on any machine."""
+
+import sys
+
+import jax
+import pytest
+import torch
+from support import NUMPY_SUITE
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from adbench import Conv, Dense, Workload
+from adbench.backends import Options, prepare
+from adbench.backends.jax import steps as jax_steps
+from adbench.backends.jax.model import JaxModel
+from adbench.backends.step import Program, leaves
+from adbench.backends.torch.model import TorchModel
+from adbench.engine import conditions, devices
+from adbench.model.api import Recipe
+from adbench.worker import timing
+from adbench.workloads import Case, models
+
+DENSE = Workload(Dense(2, 2), (128, 2))
+CORE = [
+    *(Workload(Dense(n, n), (128, n)) for n in (2, 20, 200, 2000)),
+    *(Workload(Conv((3, 3), c, c), (128, c, 64, 64)) for c in (1, 3, 16, 64)),
+    *(Workload(models.vgg16(), (batch, 3, 32, 32)) for batch in (1, 16, 64)),
+]
+WIDER = [
+    Workload(models.lenet(), (2, 1, 28, 28)),
+    Workload(models.transformer_block(8, 2), (2, 3, 8)),
+]
+
+
+def test_torch_waits_for_the_gpu_before_the_clock_stops(monkeypatch):
+    events = []
+    monkeypatch.setattr(torch.cuda, "synchronize", lambda device: events.append("wait"))
+    model = TorchModel(Case(DENSE, "cpu", "forward", "torch.eager"), Options())
+    model.device = torch.device("cuda")
+    step = model.step(Program(lambda: events.append("launch"), None))
+    timing.sample(step.call, 1, clock=lambda: events.append("clock") or 0)
+    assert events == ["clock", "launch", "wait", "clock"]
+
+
+@pytest.mark.parametrize("backend", ["jax.jit", "jax.flat", "jax.nnx"])
+@pytest.mark.parametrize("pass_", ["forward", "reverse"])
+def test_jax_returns_only_when_every_result_is_ready(backend, pass_):
+    step = prepare(Case(Workload(Dense(1000, 1000), (512, 1000)), "cpu", pass_, backend))
+    step()
+    assert all(array.is_ready() for array in jax.tree.leaves(step()))
+
+
+@pytest.mark.parametrize("workload", CORE + WIDER, ids=str)
+def test_every_jax_case_lowers_for_cuda_without_tf32(workload):
+    for pass_ in ("forward", "reverse"):
+        model = JaxModel(Case(workload, "cpu", pass_, "jax.jit"), Options())
+        function, _, arguments, _ = jax_steps.program(model, model.parameters, lambda tree: tree)
+        with model.mode():
+            text = jax.export.export(jax.jit(function), platforms=["cuda"])(
+                *arguments
+            ).mlir_module()
+        products = [
+            line
+            for line in text.splitlines()
+            if "hlo.dot_general" in line or "hlo.convolution" in line
+        ]
+        assert products
+        assert all("HIGHEST" in line for line in products)
+
+
+@pytest.mark.parametrize("backend", ["torch.eager", "torch.func", "torch.flat", "functorch"])
+@pytest.mark.parametrize("workload", [CORE[0], CORE[4], CORE[8], *WIDER], ids=str)
+def test_every_tensor_of_a_torch_case_follows_the_requested_device(workload, backend):
+    seen = set()
+
+    class Watch(TorchDispatchMode):
+        def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+            result = func(*args, **kwargs or {})
+            seen.update(x.device.type for _, x in leaves((args, kwargs, result)) if x.numel())
+            return result
+
+    step = prepare(Case(workload, "cpu", "reverse", backend), Options(device="meta"))
+    with Watch():
+        step()
+    assert seen == {"meta"}
+
+
+def test_tf32_is_off_unless_asked_for():
+    for dtype, allowed in [("tf32", True), ("fp32", False)]:
+        prepare(Case(DENSE, "cpu", "forward", "torch.eager", dtype))
+        assert torch.backends.cuda.matmul.allow_tf32 is torch.backends.cudnn.allow_tf32 is allowed
+
+
+def test_a_gpu_worker_neither_preallocates_nor_falls_back(monkeypatch):
+    monkeypatch.setenv("JAX_PLATFORMS", "cpu")
+    variables = conditions.of_server(Recipe(sys.executable, "cuda", True, ""))
+    assert (variables["JAX_PLATFORMS"], variables["XLA_PYTHON_CLIENT_PREALLOCATE"]) == (
+        "cuda,cpu",
+        "false",
+    )
+
+
+def test_two_workers_are_not_started_on_an_exclusive_gpu(layers, tmp_path, monkeypatch):
+    fake = tmp_path / "bin" / "nvidia-smi"
+    fake.parent.mkdir()
+    fake.write_text("#!/bin/sh\necho Exclusive_Process\n")
+    fake.chmod(0o755)
+    monkeypatch.setenv("PATH", str(fake.parent), prepend=":")
+    monkeypatch.setattr(devices, "gpu_problems", lambda *arguments, **options: {})
+    layers.write("suites/layers.py", NUMPY_SUITE.replace("numpy", "torch.eager"))
+    assert layers.adbench("compare").refused("exclusive mode")

@@ -1,0 +1,253 @@
+"""The schedule, the lanes and the remedies, on fake workers."""
+
+import threading
+from dataclasses import replace
+
+import fake
+import pytest
+
+from adbench import judge
+from adbench.engine import cores, schedule
+from adbench.engine.journal import Journal
+from adbench.model.api import Loaded
+from adbench.model.arms import Arm, Preload
+from adbench.model.failure import KILLED, Failure
+from adbench.model.observations import Observation
+from adbench.model.results import NOT_REACHED, Figure, Pair
+
+
+@pytest.fixture(autouse=True)
+def machine(monkeypatch):
+    """64 cores, each with two hyperthreads."""
+    monkeypatch.setattr(cores, "CAN_PIN", True)
+    monkeypatch.setattr(cores, "allowed", lambda: list(range(128)))
+    monkeypatch.setattr(cores, "usable", lambda: 128)
+    monkeypatch.setattr(cores, "physical", lambda core: core % 64)
+    monkeypatch.setattr(cores, "pin_thread", lambda on: None)
+
+
+@pytest.fixture
+def measure(tmp_path):
+    def run(launcher, *contrasts, **options):
+        contrasts = [fake.contrast(c) if isinstance(c, str) else c for c in contrasts]
+        found = fake.measured(launcher, contrasts, tmp_path, **options)
+        assert not any(worker.running for worker in launcher.workers)
+        return found, {change.name: change for change in judge.comparison(found)}
+
+    return run
+
+
+def ratios(**by_case):
+    """The head of each case is slower by each of these factors in turn, a pair at a time."""
+
+    def behave(worker):
+        own = by_case.get(worker.name, [1])
+        return 1e-3 * (own[(worker.count - 1) % len(own)] if worker.side == "head" else 1)
+
+    return behave
+
+
+def test_a_decided_row_stops_at_three_pairs_and_an_open_one_goes_on(measure):
+    launcher = fake.Launcher(ratios(slow=[2], noisy=[0.8, 1, 1.25]))
+    _, changes = measure(launcher, "quiet", "slow", "noisy")
+    assert {name: (change.verdict, change.pairs) for name, change in changes.items()} == {
+        "quiet": ("same", 3),
+        "slow": ("slower", 3),
+        "noisy": ("unsure", 20),
+    }
+
+
+def test_every_case_has_a_pair_before_any_has_another(measure):
+    launcher = fake.Launcher()
+    measure(launcher, *"abcde")
+    assert [w.count for w in launcher.workers if w.side == "head"] == [1] * 5 + [2] * 5 + [3] * 5
+
+
+def test_both_workers_of_a_pair_come_from_one_server_and_a_row_meets_two(measure):
+    launcher = fake.Launcher()
+    found, _ = measure(launcher, "a")
+    base, head = ([w.server for w in launcher.of("a", side)] for side in ("base", "head"))
+    assert base == head == found.servers["a"]
+    assert (len(set(head)), len(launcher.preloaded)) == (2, 2)
+
+
+def test_two_environments_get_new_servers_for_every_pair(measure):
+    launcher = fake.Launcher()
+    found, _ = measure(launcher, fake.contrast("a", replace(fake.BASE, python="other")))
+    assert (len({worker.server for worker in launcher.workers}), found.servers) == (6, {})
+
+
+def test_64_lanes_each_have_a_physical_core_and_no_case_is_in_two(measure):
+    together, seen = threading.Barrier(64, timeout=60), []
+
+    def behave(worker):
+        if (worker.side, worker.count) == ("head", 1):
+            together.wait()  # which it can only pass while 63 other cases are at work
+            seen.append(worker)
+        earlier = worker.launcher.of(worker.name, worker.side)[:-1]
+        assert not any(other.running for other in earlier)
+        return 1e-3
+
+    launcher = fake.Launcher(behave)
+    _, changes = measure(launcher, *map(str, range(64)), jobs=200)
+    assert sorted(worker.cores[0] % 64 for worker in seen) == list(range(64))
+    assert all(launcher.of(w.name, "base")[0].cores == w.cores for w in seen)
+    assert {(change.verdict, change.pairs) for change in changes.values()} == {("same", 3)}
+
+
+@pytest.mark.parametrize(
+    ("device", "jobs", "lanes"), [("cpu", 3, 3), ("cpu32", 9, 2), ("cuda", 9, 1)]
+)
+def test_lanes_are_bounded_by_the_flag_the_cores_and_the_gpu(measure, device, jobs, lanes):
+    launcher = fake.Launcher()
+    measure(launcher, *(fake.contrast(name, device=device) for name in "abcdef"), jobs=jobs)
+    assert len({tuple(worker.cores) for worker in launcher.workers}) == lanes
+
+
+def test_times_with_no_partner_are_taken_one_at_a_time(measure):
+    launcher = fake.Launcher()
+    found, _ = measure(launcher, *(fake.contrast(name, base=None) for name in "abc"), jobs=None)
+    assert ({tuple(worker.cores) for worker in launcher.workers}, found.pairs) == ({(127,)}, {})
+    assert [figure.value for figure in found.head.figures.values()] == [1e-3] * 3
+
+
+def test_a_worker_that_the_kernel_kills_beside_others_is_tried_again_alone(measure):
+    def behave(worker):
+        if (worker.name, worker.side, worker.count) == ("big", "head", 1):
+            raise Failure(KILLED, "crash")
+        return 1e-3
+
+    assert measure(fake.Launcher(behave), "big", "b", jobs=2)[1]["big"].verdict == "same"
+    assert measure(fake.Launcher(behave), "big", "b", jobs=1)[1]["big"].verdict == "failed"
+
+
+def test_the_budget_ends_the_work_and_every_open_row_counts_as_missed(measure):
+    launcher = fake.Launcher(budget=0.06)  # a pair takes 0.04
+    _, changes = measure(launcher, "a", "b")
+    assert launcher.killed
+    assert sorted((c.verdict, c.missed) for c in changes.values()) == [
+        ("skipped", True),
+        ("unsure", True),
+    ]
+    assert NOT_REACHED in [change.reason for change in changes.values()]
+
+
+def failing(side, counts, cause="error", otherwise=ratios(a=[2])):  # noqa: B008
+    def behave(worker):
+        if worker.side == side and worker.count in counts:
+            raise Failure("the port was busy", cause)
+        return otherwise(worker)
+
+    return fake.Launcher(behave)
+
+
+def test_a_late_failure_of_the_base_costs_one_pair(measure):
+    found, changes = measure(failing("base", [3]), "a")
+    assert (changes["a"].verdict, changes["a"].pairs) == ("slower", 3)
+    assert "the port was busy" in found.notes[0]
+
+
+def test_a_base_that_goes_on_failing_leaves_its_row_missed(measure):
+    launcher = failing("base", range(2, 99))
+    _, changes = measure(launcher, "a")
+    assert (changes["a"].missed, len(launcher.of("a", "base"))) == (True, 4)
+
+
+def test_a_late_failure_of_the_head_fails_its_row(measure):
+    assert measure(failing("head", [3]), "a")[1]["a"].verdict == "failed"
+
+
+@pytest.mark.parametrize(
+    ("cause", "is_new", "missed"),
+    [
+        ("lacking", False, False),
+        ("skip", False, False),
+        ("error", True, False),
+        ("error", False, True),
+        ("crash", True, True),
+        ("check", True, True),
+    ],
+)
+def test_a_base_that_cannot_have_a_case_is_told_from_one_that_failed(
+    measure, cause, is_new, missed
+):
+    _, changes = measure(failing("base", [1], cause), fake.contrast("a", is_new=is_new))
+    assert (changes["a"].verdict, changes["a"].missed, changes["a"].current) == (
+        "new",
+        missed,
+        2e-3,
+    )
+
+
+def test_a_base_that_cannot_run_the_heads_suite_runs_its_own_from_then_on(measure):
+    def behave(worker):
+        if (worker.side, worker.setup.suites) == ("base", "suites"):
+            raise Failure("ImportError: Added", "lacking")
+        return 1e-3
+
+    plain = fake.contrast("a")
+    own = Arm(plain.base.case, replace(fake.BASE, suites="own"))
+    launcher = fake.Launcher(behave)
+    found, changes = measure(launcher, replace(plain, base=replace(plain.base, fallback=own)))
+    assert [w.setup.suites for w in launcher.of("a", "base")] == ["suites", "own", "own", "own"]
+    assert (changes["a"].verdict, "ran its own" in found.notes[0]) == ("same", True)
+
+
+def test_a_project_that_must_come_first_gets_servers_of_its_own(measure):
+    needed = Preload(variables=(("JAX_X", "1"),))
+
+    def loaded(worker):
+        return Loaded(
+            needed=needed if (worker.side, worker.recipe.owner) == ("head", None) else None
+        )
+
+    launcher = fake.Launcher(loaded=loaded)
+    found, _ = measure(launcher, "a")
+    assert [w.recipe.preload for w in launcher.of("a", "head")[1:]] == [needed] * 3
+    assert [w.recipe.owner for w in launcher.of("a", "base")[1:]] == [fake.BASE] * 3
+    assert (len({w.server for w in launcher.of("a", "head")[1:]}), found.servers) == (3, {})
+
+
+def test_slow_imports_are_made_once_a_round_and_never_shared_between_versions(measure):
+    launcher = fake.Launcher(loaded=lambda w: Loaded(useful=Preload(after=(w.side,) * 900)))
+    measure(launcher, *(f"m/{index}" for index in range(4)))
+    later = launcher.workers[2:]
+    assert all(w.recipe.preload.after[0] == w.side and w.recipe.owner == w.setup for w in later)
+    assert len({worker.server for worker in later}) == 2 * 3
+
+
+def test_a_huge_and_erratic_change_is_called_and_then_confirmed(measure):
+    _, changes = measure(fake.Launcher(ratios(a=[6, 200, 20, 61])), "a")
+    change = changes["a"]
+    assert (change.verdict, change.pairs <= 6) == ("slower", True)
+    assert (change.low, change.high) == pytest.approx((6, 200))
+
+
+def test_cold_starts_follow_the_timing_in_fresh_processes(measure):
+    launcher = fake.Launcher()
+    found, _ = measure(launcher, "a", cold_starts=2)
+    kinds = [(worker.recipe.fork, bool(worker.recipe.cold)) for worker in launcher.workers]
+    assert kinds == [(True, False)] * 6 + [(False, True)] * 4
+    assert found.cold_pairs == {"a": [Pair((2.0,), (2.0,))] * 2}
+
+
+def test_resumed_work_repeats_nothing(measure):
+    measure(fake.Launcher(), "a", "b", journal=(whole := Journal()))
+    launcher = fake.Launcher()
+    _, changes = measure(launcher, "a", "b", journal=Journal(whole.observations[:4]))
+    assert (len(launcher.workers), [change.pairs for change in changes.values()]) == (4, [3, 3])
+
+
+@pytest.mark.parametrize(
+    ("seconds", "ratio", "budgeted", "another"),
+    [(0.002, 1, False, True), (5, 1, False, False), (5, 1.1, False, True), (5, 1, True, True)],
+)
+def test_a_slow_unsure_row_goes_on_only_as_a_suspect_or_in_a_budget(
+    seconds, ratio, budgeted, another
+):
+    pairs = [Pair((seconds,) * 2, (seconds * ratio * noise,) * 2) for noise in (0.9, 1, 1.1)]
+    seen = [Observation("x", Figure(), Figure(), pair) for pair in pairs]
+    assert (
+        bool(schedule.next_jobs([fake.contrast("x")], seen, schedule.Goal(budgeted=budgeted)))
+        == another
+    )

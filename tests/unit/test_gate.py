@@ -1,0 +1,91 @@
+"""What `--gate` vouches for, and what the headline owns up to."""
+
+import json
+import math
+from dataclasses import replace
+
+import pytest
+from support import adbench, case, comparison_of
+
+from adbench.model.results import NOT_REACHED, Figure
+from adbench.results.formats import comparison
+
+SKIPPED, FAILED = Figure(status="skipped", reason="not here"), Figure(status="failed", reason="no")
+
+
+def gated(ratios, base=None, head=None, pairs=4, settings=None, **fields):
+    """The case "x" has these figures in place of its own, or only so many pairs."""
+    found = comparison_of(ratios, **fields)
+    runs = {
+        side: replace(run, figures={**run.figures, **({"x": figure} if figure else {})})
+        for side, run, figure in [("base", found.base, base), ("head", found.head, head)]
+    }
+    kept = {name: own[:pairs] if name == "x" else own for name, own in found.pairs.items()}
+    return report(comparison.dumps(replace(found, pairs=kept, **runs)), settings)
+
+
+def report(text, settings=None):
+    with open("asv.conf.json", "w") as config, open("a.comparison", "w") as file:
+        config.write(json.dumps({"adbench": settings or {}}))
+        file.write(text)
+    return adbench("report", "a.comparison", "--gate", "--format", "json")
+
+
+@pytest.mark.parametrize(
+    ("changes", "status"),
+    [
+        ({"base": FAILED}, 4),
+        ({"head": replace(SKIPPED, reason=NOT_REACHED)}, 4),
+        ({"pairs": 2}, 4),
+        ({"base": Figure(1e-3, version="other")}, 4),
+        ({"base": SKIPPED}, 0),
+        ({"head": SKIPPED}, 0),
+        ({"head": FAILED}, 3),
+    ],
+)
+def test_a_row_without_a_verdict(changes, status):
+    result = gated({"x": 1, "y": 1}, **changes)
+    assert (result.status, result.report["not_compared"]) == (status, 1)
+    assert "1 case was not compared" in result.report["conclusion"]
+    assert [row["compared"] for row in result.rows.values()] == [False, True]
+
+
+def test_a_slowdown_outranks_what_was_not_compared():
+    assert gated({"x": 1, "y": 2}, base=FAILED).status == 1
+
+
+@pytest.mark.parametrize("side", ["base", "head"])
+def test_nothing_compared_never_passes(side):
+    result = gated({"x": 1}, **{side: SKIPPED})
+    assert (result.status, result.report["conclusion"][:21]) == (4, "Nothing was compared.")
+
+
+def test_cases_that_could_not_run_here_are_counted_too():
+    result = gated({"x": 1}, left_out=2)
+    assert (result.status, "2 cases were not compared" in result.report["conclusion"]) == (0, True)
+
+
+def test_a_gated_figure_that_could_not_be_taken_is_no_pass():
+    head = replace(comparison_of({"x": 1}).head.figures["x"], metrics={"memory": SKIPPED})
+    assert gated({"x": 1}, head=head).status == 0
+    assert gated({"x": 1}, head=head, settings={"gate": ["memory"]}).status == 4
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ({"pairs": {}}, "no pairs"),
+        ({"threshold": math.inf}, "finite"),
+        ({"thresholds": {"x": math.nan}}, "finite"),
+        ({"servers": {"x": ["a"]}}, "differ in number"),
+    ],
+)
+def test_a_damaged_comparison_is_refused_in_one_line(change, words):
+    document = json.loads(comparison.dumps(comparison_of({"x": 1}))) | change
+    assert report(json.dumps(document)).refused("a.comparison", words)
+
+
+def test_a_case_name_in_a_sentence_stays_one_code_span():
+    name = case("Dense(2 => 2)")
+    report(comparison.dumps(comparison_of({name: 1}, answers={name: "output differs"})))
+    assert f"differs, in `{name}`." in adbench("report", "a.comparison", "--format", "markdown").out

@@ -1,0 +1,76 @@
+"""Files that release 0135c4e wrote open whole."""
+
+import json
+import shutil
+from dataclasses import replace
+
+import pytest
+from support import RELEASED, adbench, run_of
+
+from adbench import judge
+from adbench.engine import journal, resuming
+from adbench.model.arms import Tree
+from adbench.model.thresholds import Thresholds
+from adbench.results import formats
+from adbench.results.formats import comparison
+from adbench.results.store import Store
+
+STORED = RELEASED / "stored"
+(COMPARISON,) = STORED.glob("comparisons/*")
+
+
+def holds(found, written):
+    """Whether everything that was written is there, among whatever has been added."""
+    if isinstance(written, dict):
+        return all(key in found and holds(found[key], value) for key, value in written.items())
+    return found == written
+
+
+def test_a_comparison_loses_nothing_on_being_read():
+    again = comparison.dumps(formats.read(COMPARISON))
+    assert holds(json.loads(again), json.loads(COMPARISON.read_text()))
+
+
+def test_a_comparison_gives_the_report_that_it_gave():
+    then = json.loads((RELEASED / "report.json").read_text())
+    now = adbench("report", COMPARISON, "--format", "json").report
+    assert now.keys() >= then.keys()
+    for before, after in zip(then["rows"], now["rows"], strict=True):
+        assert after.keys() >= before.keys()
+        for key in ("name", "current", "previous", "ratio", "answer", "pairs", "metrics"):
+            assert after[key] == before[key]
+    assert now["rows"][0]["verdict"] == then["rows"][0]["verdict"] == "slower"
+
+
+def test_a_run_and_its_details_lose_nothing_when_another_figure_is_added(tmp_path):
+    store = Store(shutil.copytree(STORED, tmp_path / "results"))
+    for path in sorted(store.folder.glob("box/*-adbench-*.json")):
+        written = json.loads(path.with_suffix(".details").read_text())
+        run = store.run(path)
+        store.save_run(replace(run, figures={}))
+        assert holds(json.loads(path.with_suffix(".details").read_text()), written)
+        assert (store.run(path), len(run.figures), store.warnings) == (run, 5, [])
+
+
+def test_a_journal_resumes_but_for_the_cases_whose_figures_would_move():
+    path = RELEASED / "interrupted.journal"
+    saved, lines = list(journal.read(path)), path.read_text().split("\n")[1:]
+    assert [list(map(list, seen.pair)) for seen in saved] == [json.loads(x)["pair"] for x in lines]
+    now = {"torch": "2.13.0", "jax": "0.10.2"}
+
+    def backends(packages):
+        kept = resuming.still_valid(saved, "digest", [packages] * 2, Tree())
+        return {seen.name.split("/")[3] for seen in kept}
+
+    assert backends(now) == {"torch.eager", "numpy"}
+    assert backends(now | {"torch": "2.14.0"}) == {"numpy"}
+
+
+@pytest.mark.parametrize(("scale", "comparable"), [(1, False), (1000, True)])
+def test_only_short_jax_calls_lose_their_history(scale, comparable):
+    old = formats.read(COMPARISON).head.figures
+    old = {name: replace(f, value=f.value * scale) for name, f in old.items()}
+    inline = {"dispatch": "inline"}
+    new = {n: replace(f, context=f.context | inline) if "jax" in n else f for n, f in old.items()}
+    for change in judge.runs(run_of("a", old), run_of("b", new), Thresholds()):
+        assert (change.verdict != "incomparable") == (comparable or "jax" not in change.name)

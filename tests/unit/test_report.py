@@ -1,0 +1,248 @@
+import csv
+import io
+import json
+import re
+from dataclasses import replace
+from html.parser import HTMLParser
+
+import pytest
+from markdown_it import MarkdownIt
+from support import adbench, case, comparison_of, run_of, timed
+
+from adbench.model.results import Figure
+from adbench.model.thresholds import Thresholds
+from adbench.report import evidence, numbers
+from adbench.report.build import build
+from adbench.report.render import FORMATS, markdown, render
+
+HOSTILE = [
+    "<script>alert(1)</script>",
+    "a|b",
+    "`x` ``y",
+    "$x$ $\\frac$",
+    "@octocat #12",
+    "[red]x[/red]",
+    "=1+1",
+    "\x1b[2Jx\ny",
+    "![a](b) *c* _d_ &amp; :tada: www.example.com",
+]
+
+
+def report_of(comparison, layout="ratio"):
+    return build(evidence.from_comparisons([comparison]), layout)
+
+
+@pytest.fixture
+def hostile():
+    comparison = comparison_of(
+        dict.fromkeys(HOSTILE, 2)
+        | {case(name.replace("/", ""), b): 1 for name in HOSTILE for b in ("torch.eager", "@b")}
+    )
+    context = {"torch": HOSTILE[0]}
+    failures = {
+        f"failure {i}": Figure(status="failed", reason=t, context=context)
+        for i, t in enumerate(HOSTILE)
+    }
+    head = replace(
+        comparison.head, subject=" ".join(HOSTILE), figures={**comparison.head.figures, **failures}
+    )
+    return report_of(replace(comparison, head=head, notes=tuple(HOSTILE)))
+
+
+class Page(HTMLParser):
+    def __init__(self, html):
+        super().__init__()
+        self.tags, self.code, self.prose, self._depth = [], [], [], 0
+        self.feed(html)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append(tag)
+        self._depth += tag == "code"
+
+    def handle_endtag(self, tag):
+        self._depth -= tag == "code"
+
+    def handle_data(self, data):
+        (self.code if self._depth else self.prose).append(data)
+
+
+def test_markdown_leads_with_what_changed_worst_first_and_folds_the_rest():
+    ratios = {
+        case("quiet"): 1,
+        case("bad"): 1.2,
+        case("good"): 0.5,
+        case("worst"): 3,
+        case("gpu", device="cuda"): 1,
+    }
+    text = render(report_of(comparison_of(ratios)), "markdown")
+    assert text.startswith("### 2 cases got slower.")
+    assert "**cpu**: Total: 4. Improved: 1. Worsened: 2. Unsure: 0." in text
+    assert "**cuda**: Total: 1. Improved: 0. Worsened: 0. Unsure: 0." in text
+    assert "| Benchmark suite | Current: bbbbbbbb | Previous: aaaaaaaa | Ratio | Verdict |" in text
+    places = [text.index(word) for word in ("worst/", "bad/", "good/", "<details>", "quiet/")]
+    assert places == sorted(places)
+    assert f"adbench compare -k '{case('bad')}'" in text
+    assert "could have seen a slowdown of 5" in text
+
+
+def test_a_shared_cause_is_said_once():
+    ratios = {
+        case(f"m{index}", backend, pass_): 1.18
+        if (backend, pass_) == ("torch.compile", "reverse")
+        else 1
+        for index in range(11)
+        for backend in ("torch.eager", "torch.compile")
+        for pass_ in ("forward", "reverse")
+    }
+    assert report_of(comparison_of(ratios)).sections[0].causes == [
+        "Slower: all 11 torch.compile reverse cases: 1.18x"
+    ]
+
+
+def test_faster_with_another_answer_leads():
+    comparison = comparison_of(
+        {"slow": 9, "cheat": 0.5}, answers={"cheat": "output differs", "slow": "same"}
+    )
+    report = report_of(comparison)
+    assert report.conclusion.startswith("Faster, but the answer differs in 1 case.")
+    assert report.sections[0].changed[0].cells[::4] == ["cheat", "faster, answer differs"]
+
+
+def test_library_differences_stand_above_the_table():
+    runs = [run_of("a", {"x": timed(1, context={"torch": v})}) for v in ("2.12", "2.13")]
+    for form in ("markdown", "terminal"):
+        text = render(build(evidence.from_runs(*runs, Thresholds())), form)
+        assert text.index("torch: 2.12 before, 2.13 now") < text.index("Benchmark suite")
+        assert "Unpaired" in text
+
+
+def test_the_ops_layout():
+    report = report_of(comparison_of({"x": 2}), "ops")
+    assert report.columns[:6] == ["Name", "Max", "Mean", "Ops", "Ops on base", "Change"]
+    assert report.rows[0].cells[1:5] == ["2.02 ms", "2.00 ms", "500 Ops/s", "1.00 KOps/s"]
+    assert float(report.rows[0].cells[5].rstrip("%")) == pytest.approx(-50, abs=0.2)
+
+
+def test_one_run_is_enough_to_compare_backends():
+    times = {
+        ("torch.eager", "forward"): 2,
+        ("jax.jit", "forward"): 1,
+        ("torch.eager", "reverse"): 6,
+    }
+    run = run_of("a", {case("m", *key): timed(seconds) for key, seconds in times.items()})
+    text = re.sub(" +", " ", render(build(evidence.from_runs(None, run, Thresholds())), "terminal"))
+    assert "m (8, 2) | 2.00 s | 0.50x | jax.jit" in text
+    assert "m (8, 2) | 3.00x" in text
+
+
+@pytest.mark.parametrize("ratio", [1, 2])
+def test_markdown_fits_githubs_limit_and_says_what_it_left_out(ratio):
+    ratios = {case(f"\u6a21\u578b {index}"): ratio for index in range(1500)} | {case("worst"): 9}
+    text = render(report_of(comparison_of(ratios)), "markdown")
+    assert len(text.encode()) <= markdown.LIMIT
+    assert text.count("<details>") == text.count("</details>")
+    assert "worst/" in text
+    left_out = int(re.search(r"Left out.* (\d+) (changed|other) rows", text)[1])
+    assert left_out + len(re.findall(r"^\| `.*(same|slower\*\*) \|$", text, re.MULTILINE)) == 1501
+
+
+def test_text_stays_text_in_markdown(hostile):
+    page = Page(MarkdownIt("commonmark").enable("table").render(render(hostile, "markdown")))
+    assert set(page.tags) <= {
+        *("h3", "p", "ul", "li", "code", "strong", "details", "summary"),
+        *("table", "thead", "tbody", "tr", "th", "td"),
+    }
+    assert all(name in page.code for name in HOSTILE if name.isprintable())
+    assert not re.search(r"[@$#`|]|:tada:|www\.", "".join(page.prose))
+
+
+def test_text_stays_text_in_html_and_its_plots(hostile):
+    page = Page(render(hostile, "html"))
+    assert (page.tags.count("script"), page.tags.count("img")) == (1, 0)
+    assert all(name in page.code for name in HOSTILE)
+    assert HOSTILE[3] in page.prose  # in a plot, where matplotlib would take it for a formula
+
+
+def test_text_stays_text_in_a_terminal(hostile, monkeypatch):
+    assert "\x1b" not in render(hostile, "terminal")
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    text = render(hostile, "terminal")
+    assert "\x1b[1" in text
+    assert "\x1b[2J" not in text
+    assert "[red]x[/red]" in text
+
+
+def test_text_stays_text_in_csv(hostile):
+    rows = list(csv.DictReader(io.StringIO(render(hostile, "csv"))))
+    assert [row["name"] for row in rows[4:7]] == ["'@octocat #12", "[red]x[/red]", "'=1+1"]
+    assert float(rows[0]["ratio"]) == pytest.approx(2, rel=0.01)
+
+
+def test_entries_for_the_action_read_back_the_same(tmp_path):
+    (tmp_path / "a.json").write_text(
+        render(report_of(comparison_of({"x": 2})), "github-action-benchmark")
+    )
+    assert adbench("report", "a.json", "--format", "json").rows["x"]["current"] == 2e-3
+    assert not (tmp_path / "reports").exists()
+
+
+def test_json_has_the_promised_fields():
+    document = json.loads(render(report_of(comparison_of({"x": 2}, answers={"x": "same"})), "json"))
+    assert (document["schema"], document["current"]["commit"], document["previous"]["commit"]) == (
+        1,
+        "b" * 40,
+        "a" * 40,
+    )
+    (row,) = document["rows"]
+    assert row["low"] < row["ratio"] < row["high"]
+    expected = {
+        "name": "x",
+        "unit": "seconds",
+        "current": 2e-3,
+        "previous": 1e-3,
+        "verdict": "slower",
+        "answer": "same",
+    }
+    assert row.items() >= expected.items()
+
+
+@pytest.mark.parametrize(
+    ("value", "unit", "text"),
+    [
+        (0.9997, "seconds", "1.00 s"),
+        (1.234e-5, "seconds", "12.3 \u00b5s"),
+        (512, "bytes", "512 B"),
+        (2.5e6, "bytes", "2.50 MB"),
+        (None, "seconds", "-"),
+    ],
+)
+def test_figures_have_three_significant_digits(value, unit, text):
+    assert numbers.quantity(value, unit) == text
+
+
+def test_a_rise_in_graph_breaks_is_reported():
+    def run(breaks):
+        metrics = {"graph_breaks": Figure(breaks, "count", exact=True)}
+        return run_of("a", {"x": timed(1, metrics=metrics)})
+
+    report = build(evidence.from_runs(run(40), run(41), Thresholds()))
+    assert (report.findings, report.rows[0].note) == (
+        ["1 new graph break, in x."],
+        "41 graph breaks",
+    )
+
+
+@pytest.mark.parametrize("extreme", [5e-324, 1e-300, 1e300, 1.7e308])
+def test_absurd_figures_do_not_break_the_page(extreme):
+    def run(first):
+        sizes = {2: first, 3: 1.0}
+        figures = {
+            case(f"Dense({n} => {n})", backend): Figure(value, samples=(value, 1.0, value))
+            for n, seconds in sizes.items()
+            for backend, value in [("torch.eager", seconds), ("jax.jit", 1.0)]
+        }
+        return run_of("a", figures)
+
+    found = evidence.from_runs(run(1.0), run(extreme), Thresholds())
+    report = build(replace(found, history=lambda: [run(1.0)] * 4 + [run(extreme)] * 4))
+    assert all(render(report, form) for form in FORMATS)

@@ -1,0 +1,146 @@
+"""The timing loop and the schedule, on a fake clock."""
+
+import gc
+import platform
+import random
+import subprocess
+import sys
+
+import pytest
+
+from adbench.engine import conditions, cores, turns
+from adbench.engine.cold import break_even
+from adbench.model import sampling
+from adbench.model.api import Recipe
+from adbench.model.failure import OutOfTime
+from adbench.model.results import Figure
+from adbench.worker import timing
+
+
+class Clock:
+    def __init__(self, *durations):
+        self.now, self.calls, self._durations = 0.0, 0, durations
+
+    def __call__(self):
+        return self.now
+
+    def step(self):
+        self.now += self._durations[min(self.calls, len(self._durations) - 1)]
+        self.calls += 1
+
+
+def test_a_sample_is_seconds_per_call_without_the_cold_first_call():
+    clock = Clock(1.0, 2e-6)
+    assert timing.sample(clock.step, 1000, clock) == pytest.approx(2e-6)
+
+
+def test_a_slow_call_is_made_only_once_a_sample():
+    clock = Clock(5.0)
+    assert (timing.sample(clock.step, 1, clock), clock.calls) == (5.0, 1)
+
+
+def test_the_collector_is_off_only_during_a_sample():
+    seen = []
+    timing.sample(lambda: seen.append(gc.isenabled()), 1)
+    assert (seen, gc.isenabled()) == ([False], True)
+
+
+def test_a_gpu_is_warmed_past_autotuning_and_graph_recording(monkeypatch):
+    monkeypatch.setattr(timing, "page_faults", lambda: 0)
+    clock = Clock(*[3.0] * 5, 0.5)
+    assert timing.warm(clock.step, gpu=True, clock=clock) == (0.5, False)
+
+
+@pytest.mark.parametrize(
+    ("seconds", "faults", "steady"), [(2.0, 100, True), (2.0, 100_000, False), (0.05, 0, False)]
+)
+def test_only_a_slow_call_on_a_grown_heap_stands_for_a_sample(monkeypatch, seconds, faults, steady):
+    clock = Clock(seconds)
+    monkeypatch.setattr(timing, "page_faults", lambda: faults * clock.calls)
+    assert timing.warm(clock.step, gpu=False, clock=clock) == (pytest.approx(seconds), steady)
+
+
+def test_samples_last_about_two_milliseconds():
+    assert [sampling.calls_per_sample(seconds) for seconds in (1e-5, 1e-3, 7)] == [200, 2, 1]
+
+
+def test_each_side_goes_first_equally_often_in_an_order_that_varies():
+    order, noise = [], random.Random(0)
+
+    def sample(side):
+        order.append(side)
+        return 0.002 * noise.uniform(1, 2)
+
+    pair = turns.take_turns(sample, 1, turns.SURVEY, random.Random(1))
+    firsts = order[::2]
+    assert len(pair.base) == len(pair.head) >= turns.SURVEY.turns
+    assert all({first, second} == {0, 1} for first, second in zip(firsts, order[1::2], strict=True))
+    assert sum(firsts) == len(firsts) / 2
+    assert set(firsts[::2]) == {0, 1}
+
+
+@pytest.mark.parametrize(("seconds", "expected"), [(0.002, 10), (0.1, 4), (7.0, 2)])
+def test_quiet_and_slow_cases_take_few_turns(seconds, expected):
+    assert (
+        len(turns.take_turns(lambda side: seconds, 1, turns.SURVEY, random.Random(0)).base)
+        == expected
+    )
+
+
+@pytest.mark.parametrize(
+    ("files", "expected"),
+    [
+        ({}, 8),
+        ({"cpu.max": "max 100000\n"}, 8),
+        ({"cpu.max": "250000 100000\n"}, 2),
+        ({"cpu.max": "50000 100000\n"}, 1),
+        ({"cpu/cpu.cfs_quota_us": "300000\n", "cpu/cpu.cfs_period_us": "100000\n"}, 3),
+        ({"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, 8),
+    ],
+)
+def test_container_quotas_bound_the_usable_cores(tmp_path, monkeypatch, files, expected):
+    monkeypatch.setattr(cores, "allowed", lambda: list(range(8)))
+    (tmp_path / "cpu").mkdir()
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    assert cores.usable(tmp_path) == expected
+
+
+def test_two_runs_never_hold_one_core(monkeypatch):
+    monkeypatch.setattr(cores, "allowed", lambda: [4, 5])
+    monkeypatch.setattr(cores, "physical", str)
+    with cores.lease(1) as (first,), cores.lease(1) as (second,):
+        assert (first.timing, second.timing) == ([5], [4])
+        with pytest.raises(OutOfTime), cores.lease(1, deadline=0):
+            pass
+    with cores.lease(2) as (both,):
+        assert both.timing == [5, 4]
+
+
+REALLOCATE = """
+import resource
+from concurrent.futures import ThreadPoolExecutor
+
+with ThreadPoolExecutor(1) as thread:
+    for _ in range(3):
+        before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+        thread.submit(lambda: len(b"x" * 2**28)).result()
+print(resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before)
+"""
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="the settings are glibc's")
+@pytest.mark.parametrize("tuned", [True, False])
+def test_a_large_buffer_is_kept_for_reuse_even_by_another_thread(tuned):
+    variables = conditions.of_server(Recipe(sys.executable, "cpu", tuned, ""))
+    faults = int(subprocess.check_output([sys.executable, "-c", REALLOCATE], env=variables))
+    assert (faults < 64) == tuned  # mapped afresh, it takes 128 even with huge pages
+
+
+def test_compiling_pays_once_its_savings_cover_its_cost():
+    def figure(seconds, first):
+        return Figure(seconds, metrics={"first_result": Figure(first)})
+
+    assert break_even(figure(0.25, 11), figure(0.5, 1)).value == 41
+    assert break_even(figure(0.5, 11), figure(0.5, 1)).reason.startswith("never")
+    assert break_even(Figure(0.25), figure(0.5, 1)) is None
