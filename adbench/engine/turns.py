@@ -9,6 +9,7 @@ from typing import NamedTuple
 from adbench.model.results import Pair
 
 BASE, HEAD = 0, 1
+_LONG_SAMPLE_SECONDS = 0.05  # beside which refilling the caches costs little
 _SLICING_TRIES = 2  # a case that waits fails every time, and one that was disturbed seldom twice
 
 
@@ -20,8 +21,8 @@ class Effort(NamedTuple):
     seconds: float
 
 
-SURVEY = Effort(0.007, 40, 0.4)
-SCRUTINY = Effort(0.005, 60, 0.6)  # for a row that its first pairs have left open
+SURVEY = Effort(0.007, 60, 0.3)
+SCRUTINY = Effort(0.005, 120, 0.6)  # for a row that its first pairs have left open
 # With no other side to keep pace with, fewer and longer samples keep the files small.
 LONE_SAMPLE_SECONDS = 0.01
 FEWEST_ALONE, MOST_ALONE, SECONDS_ALONE = 3, 20, 0.5
@@ -40,12 +41,21 @@ def take_samples(sample: Callable[[], float], number: int, taken: list[float]) -
 def take_turns(
     sample: Callable[[int], float], number: int, effort: Effort, rng: random.Random
 ) -> Pair:
-    """`sample(side)` times one side. Each goes first once in every two turns, in random order."""
+    """`sample(side)` times one side.
+
+    A short sample runs faster straight after its own side's than after the other's, so short ones
+    alternate strictly. Long ones drift, so each side goes first once in every two turns.
+    """
     times: tuple[list[float], list[float]] = ([], [])
+    first = rng.randrange(2)
     while not _enough(*times, number, effort):
-        first = rng.randrange(2)
-        for side in (first, 1 - first, 1 - first, first):
+        order = [first, 1 - first, first, 1 - first]
+        if not times[BASE] or number * times[BASE][-1] > _LONG_SAMPLE_SECONDS:
+            first = rng.randrange(2)
+            order = [first, 1 - first, 1 - first, first]
+        for side in order:
             times[side].append(sample(side))
+        first = 1 - side
     return Pair(tuple(times[BASE]), tuple(times[HEAD]))
 
 

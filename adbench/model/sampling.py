@@ -2,7 +2,7 @@
 
 import math
 
-SAMPLE_SECONDS = 0.002  # short enough that a core's speed barely drifts within a turn
+SAMPLE_SECONDS = 0.001  # short enough that a core's speed barely drifts within a turn
 HARMLESS_FAULTS_A_SECOND = 2000  # a fault takes up to 5 us, so these cost 1%
 
 
@@ -12,4 +12,5 @@ def rounded(seconds: float) -> float:
 
 
 def calls_per_sample(seconds_per_call: float, span: float = SAMPLE_SECONDS) -> int:
-    return math.ceil(span / max(seconds_per_call, 1e-7))
+    """Two at least of a short call, since a sample of several begins with an untimed one."""
+    return max(math.ceil(span / max(seconds_per_call, 1e-7)), 1 + (seconds_per_call < 0.002))

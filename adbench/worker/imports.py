@@ -13,6 +13,17 @@ from adbench.model.failure import Failure
 
 _MARKERS = ("pyproject.toml", "setup.py", "setup.cfg")
 _FILES_COMPARED = 40  # of a package, to tell whether an installed one is a copy of it
+_HARMLESS: set[str] = set()  # modules that a server has found to be no project's
+
+
+def note_harmless(origin: str) -> None:
+    """Spares each worker a look at the thousands of modules that its server has imported."""
+    files = {name: file_of(name) for name in list(sys.modules)}
+    _HARMLESS.update(n for n, f in files.items() if "/site-packages/" in f or not inside(f, origin))
+
+
+def own_modules() -> list[str]:
+    return list(sys.modules.keys() - _HARMLESS)
 
 
 class Redirect:
@@ -21,7 +32,7 @@ class Redirect:
     def __init__(self, setup: Setup) -> None:
         self._setup, self._tree = setup, setup.tree
         self._paths: list[str] = []
-        self._proved: set[str] = set()
+        self._proved = set(_HARMLESS)
         self.asked: list[str] = []  # the modules that were looked for, in order
 
     def install(self) -> None:

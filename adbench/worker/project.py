@@ -15,7 +15,7 @@ import adbench
 from adbench.model.arms import Setup
 from adbench.model.failure import Cause, Failure
 from adbench.worker.files import OpenedFiles
-from adbench.worker.imports import Redirect, file_of, inside
+from adbench.worker.imports import Redirect, file_of, inside, own_modules
 
 _UNDER_TEST = "adbench_under_test"
 
@@ -26,6 +26,8 @@ class Project:
         self.imports, self.opened = Redirect(setup), OpenedFiles(setup.tree)
         if os.path.isdir(self.tree.root):
             os.chdir(self.tree.root)
+        if self.tree.root != self.tree.origin:  # or every worker would compile the copy again
+            sys.dont_write_bytecode = False
         self.imports.install()
 
     def suite_module(self, name: str) -> ModuleType:
@@ -56,13 +58,13 @@ class Project:
 
     def files(self) -> list[str]:
         """Those of this version's files that have been imported or opened."""
-        used = {*map(file_of, list(sys.modules)), *self.opened.paths}
+        used = {*map(file_of, own_modules()), *self.opened.paths}
         owned = (path for path in used if self.imports.owns(path) and "__pycache__" not in path)
         return sorted({self.relative(path) for path in owned if os.path.isfile(path)})
 
     def in_use(self) -> bool:
         """Whether any module has come from the checkout, apart from the suites."""
-        files = filter(self.imports.owns, map(file_of, list(sys.modules)))
+        files = filter(self.imports.owns, map(file_of, own_modules()))
         return any(not inside(file, self.setup.suites) for file in files)
 
     def prove_origin(self) -> None:

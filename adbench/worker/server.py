@@ -18,7 +18,7 @@ from typing import NoReturn
 
 from adbench.model.api import Recipe
 from adbench.model.arms import Setup
-from adbench.worker.imports import inside
+from adbench.worker.imports import inside, note_harmless
 from adbench.worker.project import Project
 
 _PR_SET_PDEATHSIG = 1
@@ -74,7 +74,14 @@ def _preload(recipe: Recipe) -> Project | None:
         sys.path[:] = [
             entry for entry in path if not inside(entry, recipe.origin) or _is_env(entry)
         ]
-    _import([*recipe.preload.before, *recipe.modules, "adbench.worker.runner"])
+    _import(
+        [
+            *recipe.preload.before,
+            *recipe.modules,
+            "adbench.worker.runner",
+            "adbench.asv_bridge.suite",
+        ]
+    )
     if recipe.framework:
         from adbench.backends.framework import FRAMEWORKS
 
@@ -85,6 +92,7 @@ def _preload(recipe: Recipe) -> Project | None:
     if project:
         _import([name for name in recipe.preload.after if not project.is_suite(name)])
     else:
+        note_harmless(recipe.origin)
         sys.path[:] = [*path, *(entry for entry in sys.path if entry not in path)]
     gc.freeze()
     gc.enable()

@@ -5,6 +5,7 @@ import platform
 import random
 import subprocess
 import sys
+from itertools import pairwise
 
 import pytest
 
@@ -60,23 +61,40 @@ def test_only_a_slow_call_on_a_grown_heap_stands_for_a_sample(monkeypatch, secon
     assert timing.warm(clock.step, gpu=False, clock=clock) == (pytest.approx(seconds), steady)
 
 
-def test_samples_last_about_two_milliseconds():
-    assert [sampling.calls_per_sample(seconds) for seconds in (1e-5, 1e-3, 7)] == [200, 2, 1]
+def test_samples_last_about_a_millisecond():
+    assert [sampling.calls_per_sample(seconds) for seconds in (1e-5, 1.5e-3, 7)] == [100, 2, 1]
 
 
-def test_each_side_goes_first_equally_often_in_an_order_that_varies():
+def order_of_turns(seconds):
     order, noise = [], random.Random(0)
 
     def sample(side):
         order.append(side)
-        return 0.002 * noise.uniform(1, 2)
+        return seconds * noise.uniform(1, 2)
 
-    pair = turns.take_turns(sample, 1, turns.SURVEY, random.Random(1))
-    firsts = order[::2]
-    assert len(pair.base) == len(pair.head) >= turns.SURVEY.turns
-    assert all({first, second} == {0, 1} for first, second in zip(firsts, order[1::2], strict=True))
+    pair = turns.take_turns(sample, 1, turns.Effort(0, 40, 99), random.Random(1))
+    assert len(pair.base) == len(pair.head) >= 40
+    assert all(
+        {first, second} == {0, 1} for first, second in zip(order[::2], order[1::2], strict=True)
+    )
+    return order
+
+
+def test_with_long_samples_each_side_goes_first_equally_often_in_an_order_that_varies():
+    firsts = order_of_turns(0.1)[::2]
     assert sum(firsts) == len(firsts) / 2
     assert set(firsts[::2]) == {0, 1}
+
+
+def test_a_short_sample_always_follows_the_other_sides():
+    order = order_of_turns(0.001)[3:]
+    assert all(before != after for before, after in pairwise(order))
+
+
+@pytest.mark.parametrize(("waits", "seconds"), [(0, 0.6), (1, 1.0)])
+def test_time_that_others_took_is_left_out_unless_the_call_itself_waited(waits, seconds):
+    before, after = timing.Usage(5.0, 7), timing.Usage(5.6, 7 + waits)
+    assert timing.own_share(1.0, before, after) == pytest.approx(seconds)
 
 
 @pytest.mark.parametrize(("seconds", "expected"), [(0.002, 10), (0.1, 4), (7.0, 2)])

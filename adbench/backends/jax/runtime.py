@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,11 @@ class _Jax(Runtime):
     def __init__(self) -> None:
         self._compilations = 0
         jax.monitoring.register_event_duration_secs_listener(self._count)
+
+    def settle_server(self) -> None:
+        for name in ("jaxlib.mlir.dialects.mhlo", "jaxlib.mlir.dialects.builtin"):  # for lowering
+            with suppress(ImportError):
+                import_module(name)
 
     def configure(self, device: Device, code: str) -> dict[str, str]:
         if device.threads > 1:
