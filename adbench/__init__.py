@@ -9,13 +9,25 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .asv_bridge.suite import Suite
-    from .workloads import Chain, Conv, Custom, Dense, Input, Workload
+    from .notebook import bench
+    from .workloads import Call, Chain, Conv, Custom, Data, Dense, Input, Workload
 
-__all__ = ["Chain", "Conv", "Custom", "Dense", "Input", "Suite", "Workload"]
+__all__ = [
+    "Call",
+    "Chain",
+    "Conv",
+    "Custom",
+    "Data",
+    "Dense",
+    "Input",
+    "Suite",
+    "Workload",
+    "bench",
+]
+_HOMES = {"Suite": ".asv_bridge.suite", "bench": ".notebook"}
 
 
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'adbench' has no attribute {name!r}")
-    home = ".asv_bridge.suite" if name == "Suite" else ".workloads"
-    return getattr(import_module(home, __name__), name)
+    return getattr(import_module(_HOMES.get(name, ".workloads"), __name__), name)

@@ -23,6 +23,7 @@ class Config:
     repo: str = "."
     repo_subdir: str = ""
     suites: Path = Path("benchmarks")
+    benchmarks: Path = Path("benchmarks")  # asv's own, which may be the same folder
     results: Path = Path("results")
     reports: Path = Path("reports")
     site: Path = Path("html")
@@ -67,6 +68,23 @@ def load(path: Path | None = None) -> Config:
     return from_settings(read(path), path.resolve().parent, path.name)
 
 
+def default(root: Path) -> Config:
+    """For a project with no settings. A folder of the user's own is never written to."""
+
+    def folder(name: str, *signs: str) -> Path:
+        is_free = not (root / name).exists() or any((root / name / sign).exists() for sign in signs)
+        return root / (name if is_free else f"adbench_{name}")
+
+    results = folder("results", "comparisons", "unfinished", "benchmarks.json")
+    return Config(
+        root,
+        root.name,
+        suites=root / "suites",
+        results=results,
+        reports=folder("reports", "report.json"),
+    )
+
+
 def read(path: Path) -> dict[str, Any]:
     try:
         text = path.read_text(encoding="utf-8-sig")
@@ -104,6 +122,7 @@ def from_settings(settings: Mapping[str, Any], root: Path, source: str = FILE_NA
         repo=get(settings, "repo", _text, "."),
         repo_subdir=get(settings, "repo_subdir", _text, ""),
         suites=root / suites,
+        benchmarks=root / get(settings, "benchmark_dir", _text, "benchmarks"),
         results=root / get(settings, "results_dir", _text, "results"),
         reports=root / values.pop("reports", "reports"),
         site=root / get(settings, "html_dir", _text, "html"),

@@ -139,6 +139,9 @@ class Repo:
         venvs = tuple(n.removesuffix("pyvenv.cfg") for n in names if n.endswith("/pyvenv.cfg"))
         return [name for name in names if not name.startswith(venvs)]
 
+    def ignored(self, *patterns: str) -> list[str]:
+        return self._names("ls-files", "-oiz", "--exclude-standard", "--", *patterns)
+
     def differing(self, first: Commit, second: Commit) -> list[str]:
         return self._names(
             "diff-tree", "-r", "-z", "--name-only", "--no-renames", first.hash, second.hash
@@ -163,3 +166,8 @@ class Repo:
 
 def _readable(text: str) -> str:
     return os.fsencode(text).decode(errors="replace")
+
+
+def enclosing(folder: Path) -> Path:
+    """The top of the repository around a folder, or the folder itself."""
+    return next((each for each in [folder, *folder.parents] if (each / ".git").exists()), folder)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from adbench.errors import UserError
-from adbench.model.passes import PASSES
+from adbench.model.passes import CALL, PASSES
 
 
 class Name(NamedTuple):
@@ -23,7 +23,7 @@ class Name(NamedTuple):
 def parse(name: str) -> Name | None:
     """The parts of a case name, or None for a name of any other form."""
     parts = name.split("/")
-    if len(parts) == 5 and all(parts) and parts[2] in PASSES:
+    if len(parts) == 5 and all(parts) and parts[2] in (*PASSES, CALL):
         return Name(*parts)
     return None
 

@@ -44,7 +44,7 @@ def benchmark(suite: Any, name: str) -> Any:
         timer=lambda: clock,
         params=[list(cases)],
         param_names=["case"],
-        pretty_name=str(declaration.workloads(suite)[first.index][0]),
+        pretty_name=str(declaration.members(suite)[first.index]),
         version=first.version,
         number=1,
         rounds=1,

@@ -31,7 +31,7 @@ def setup(suite: type) -> Setup:
     if SETUP in os.environ and os.environ.get("ASV_ENV_TYPE", "adbench") == "adbench":
         return encoding.structured(json.loads(os.environ[SETUP]), Setup)
     package = sys.modules[suite.__module__.partition(".")[0]]
-    return Setup(sys.executable, next(iter(package.__path__)), package=package.__name__)
+    return Setup(sys.executable, next(iter(package.__path__)))
 
 
 def post(name: str, figure: Figure) -> None:

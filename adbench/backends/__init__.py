@@ -5,6 +5,7 @@ from importlib import import_module
 
 from ..model.passes import CORE_PASSES, PASSES
 from ..workloads import Case, Conv, Custom, Dense
+from ..workloads.case import DTYPES
 from .framework import JAX, NUMPY, TORCH, Framework
 from .step import Options, Step
 
@@ -16,16 +17,18 @@ class Backend:
     function: str  # "module:function" in the framework's folder, from a Case and Options to a Step
     compiles: bool = False
     devices: tuple[str, ...] = ("cpu", "cuda")
-    dtypes: tuple[str, ...] = ("fp32", "tf32", "bf16", "fp64")
+    dtypes: tuple[str, ...] = tuple(DTYPES)
     models: tuple[type, ...] = (object,)
     passes: tuple[str, ...] = tuple(PASSES)
     modules: tuple[str, ...] = ()  # slow imports beyond the framework's own
+    may_recompile: bool = False  # compiling on every call is part of what it times
     transforms: bool = False  # differentiates with torch.func, which imports torch's compiler
 
     def imports(self, pass_: str) -> tuple[str, ...]:
         """The slow imports that a case would make on first use."""
         transforming = self.transforms and PASSES[pass_].training
-        return (*self.framework.modules, *self.modules, *["torch._dynamo"] * transforming)
+        of_pass = PASSES[pass_].torch_modules if self.framework is TORCH else ()
+        return (*self.framework.modules, *self.modules, *of_pass, *["torch._dynamo"] * transforming)
 
     def supports(self, case: Case) -> bool:
         model, device = case.workload.model, case.hardware
@@ -37,6 +40,7 @@ class Backend:
         return known and case.pass_ in self.passes and isinstance(model, self.models)
 
 
+_UNMIXED = ("fp32", "tf32", "bf16", "fp64")
 _INDUCTOR = ("torch._dynamo", "torch._inductor.compile_fx")
 _ALL = [
     Backend("torch.eager", TORCH, "steps:eager"),
@@ -47,7 +51,16 @@ _ALL = [
     Backend("functorch", TORCH, "steps:functorch", transforms=True),
     Backend("torch.flat", TORCH, "steps:flat", transforms=True),
     Backend("jax.flat", JAX, "steps:flat", compiles=True),
-    Backend("jax.nnx", JAX, "nnx:stateful", True, passes=CORE_PASSES, modules=("flax.nnx",)),
+    Backend(
+        "jax.nnx",
+        JAX,
+        "nnx:stateful",
+        True,
+        dtypes=_UNMIXED,
+        passes=CORE_PASSES,
+        modules=("flax.nnx",),
+    ),
+    Backend("jax.eager", JAX, "steps:eager", may_recompile=True),
     Backend(
         "numpy",
         NUMPY,

@@ -1,5 +1,6 @@
 """The frameworks, as values that exist without their framework."""
 
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import import_module
@@ -7,7 +8,7 @@ from typing import Any, NamedTuple
 
 from ..model.devices import Device
 from ..workloads import Case
-from .step import Prepare, Step
+from .step import Prepare, Step, Value
 
 
 class Stall(NamedTuple):
@@ -36,6 +37,17 @@ class Runtime:
         `code` identifies whatever a compile cache could otherwise mistake for another version's.
         """
         return {}
+
+    def seed(self) -> None:
+        """Seeds the framework's global generator, if it has one."""
+
+    def value(self, result: Any) -> Value | None:
+        """The result on the host, if it is one of the framework's arrays."""
+        return None
+
+    def waiter(self, result: Any) -> Callable[[Any], Any] | None:
+        """What waits for results like this one, if they may be returned before they are ready."""
+        return None
 
     def threads(self) -> int | None:
         """The size of the thread pool, where that can be seen."""
@@ -86,12 +98,19 @@ class Framework:
     @property
     def runtime(self) -> Runtime:
         """Imports the framework."""
-        return import_module(f".{self.name}.runtime", __package__).RUNTIME
+        return (
+            import_module(f".{self.name}.runtime", __package__).RUNTIME if self.eager else Runtime()
+        )
 
 
 TORCH = Framework("torch", "torch.eager", ("torch",), ("torch",), ("torch",), ("TORCH", "PYTORCH"))
 JAX = Framework(
-    "jax", "jax.jit", ("jax", "flax"), ("flax.linen",), ("jax", "jaxlib", "flax"), ("JAX_", "FLAX_")
+    "jax", "jax.jit", ("jax",), ("jax", "flax.linen"), ("jax", "jaxlib", "flax"), ("JAX_", "FLAX_")
 )
 NUMPY = Framework("numpy", "numpy", (), ("numpy",), ())
-FRAMEWORKS = {framework.name: framework for framework in (TORCH, JAX, NUMPY)}
+PYTHON = Framework("python", "", (), (), (), (*TORCH.variables, *JAX.variables))  # any, or none
+FRAMEWORKS = {framework.name: framework for framework in (TORCH, JAX, NUMPY, PYTHON)}
+
+
+def imported_runtimes() -> list[Runtime]:
+    return [framework.runtime for name, framework in FRAMEWORKS.items() if sys.modules.get(name)]

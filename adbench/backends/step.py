@@ -5,12 +5,11 @@ The running adbench times steps that older commits prepare, so these fields are 
 
 import dataclasses
 import inspect
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from ..workloads import Workload
 from ..workloads.custom import Factory
 from ..workloads.layer import Array
 
@@ -63,6 +62,9 @@ class Step:
         close: Forgets compiled code, which would otherwise leak into the next step.
         weights: The model's parameters and buffers, by the names that their gradients have.
         wrote_inputs: Whether the calls so far have written to the model's inputs.
+        before: Runs untimed before every call, to undo what the last one did.
+        caveats: What a reader of the figure should know, a sentence each.
+        context: What sets its figures apart from those of earlier releases.
     """
 
     call: Callable[[], Any]
@@ -75,14 +77,20 @@ class Step:
     close: Callable[[], None] = lambda: None
     weights: Callable[[], dict[str, Weight]] = dict
     wrote_inputs: Callable[[], bool] = lambda: False
+    before: Callable[[], None] | None = None
+    caveats: Callable[[], list[str]] = list
+    context: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
     def __call__(self) -> Any:
+        if self.before:
+            self.before()
         with self.mode():
             return self.call()
 
     def answer(self) -> dict[str, Value]:
+        result = self()
         with self.mode():
-            return self.read(self.call())
+            return self.read(result)
 
 
 class Program(NamedTuple):
@@ -92,21 +100,26 @@ class Program(NamedTuple):
     read: Callable[[Any], dict[str, Value]]
     arguments: tuple[Any, ...] = ()  # of a JAX call, which the backend has yet to jit
     records_graph: bool = False  # a torch call runs with gradients enabled
+    before: Callable[[], None] | None = None
 
 
 Prepare = Callable[..., Step]
 """`prepare(case, **options)`, for the commit under test."""
 
+UNREACHED = "weights that its function closes over could not be reached, so they"
 NO_ARRAY = "the model returned no array: give Custom a loss="
 NO_GRADIENT = "the output holds no floating-point array, so it has no gradient"
 
 
-def build(factory: Factory, device: Any) -> Any:
-    """Calls a user's factory, with the device if it asks for one."""
+def wants_device(factory: Factory) -> bool:
     wanted = inspect.signature(factory).parameters.get("device")
-    asks = wanted is not None and wanted.default is wanted.empty
+    return wanted is not None and wanted.default is wanted.empty
+
+
+def build(factory: Factory, device: Any, /, **parameters: Any) -> Any:
+    """Calls a user's factory, with the device if it asks for one."""
     try:
-        model = factory(device=device) if asks else factory()
+        model = factory(**({"device": device} if wants_device(factory) else {}) | parameters)
     except NotImplementedError as error:  # asv's way to skip
         raise Skip(str(error) or "the factory raised NotImplementedError") from error
     if not callable(model):
@@ -114,27 +127,24 @@ def build(factory: Factory, device: Any) -> Any:
     return model
 
 
-def arguments(
-    workload: Workload, arrays: Mapping[int | str, Any]
-) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    """The positional and keyword arguments of a model, with these arrays as its inputs."""
-    positional = tuple(arrays[index] for index in range(len(workload.inputs)))
-    return positional, {key: arrays.get(key, constant) for key, constant in workload.keywords}
+def leaves(
+    output: Any, path: str = "output", inner: Callable[[Any], Sequence[Any]] = lambda other: ()
+) -> Iterator[tuple[str, Any]]:
+    """The arrays in nested tuples, lists, mappings and dataclasses.
 
-
-def leaves(output: Any, path: str = "output") -> Iterator[tuple[str, Any]]:
-    """The arrays in nested tuples, lists, dicts and dataclasses. Anything else is passed over."""
-    if hasattr(output, "dtype") and hasattr(output, "shape"):
-        yield path, output
-    elif isinstance(output, Mapping):
-        for key in sorted(output, key=str):
-            yield from leaves(output[key], f"{path}.{key}")
-    elif isinstance(output, tuple | list):
-        for index, item in enumerate(output):
-            yield from leaves(item, f"{path}.{index}")
+    Anything else is passed over, unless `inner` knows what it holds.
+    """
+    if isinstance(output, Mapping):  # a TensorDict has a dtype and a shape too
+        for key in sorted(output.keys(), key=str):
+            yield from leaves(output[key], f"{path}.{key}", inner)
     elif dataclasses.is_dataclass(output):
         for field in dataclasses.fields(output):
-            yield from leaves(getattr(output, field.name), f"{path}.{field.name}")
+            yield from leaves(getattr(output, field.name, None), f"{path}.{field.name}", inner)
+    elif hasattr(output, "dtype") and hasattr(output, "shape"):
+        yield path, output
+    else:
+        for index, item in enumerate(output if isinstance(output, tuple | list) else inner(output)):
+            yield from leaves(item, f"{path}.{index}", inner)
 
 
 def first_line(error: BaseException) -> str:

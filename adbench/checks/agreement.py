@@ -17,7 +17,7 @@ from adbench.workloads.layer import Array
 Answer = Mapping[str, Array]
 _SLOPE_TOLERANCE = 1e-3  # a backward pass that is 1% off shows as about 1e-2
 # The typical error of one layer's sums, as a share of its output.
-_ROUNDING = {"fp32": 4e-7, "tf32": 3e-4, "bf16": 3e-3}
+_ROUNDING = {"fp32": 4e-7, "tf32": 3e-4, "bf16": 3e-3, "amp": 3e-3}
 _MOST_SLOPES = 48  # a model with more gradients than this has them tested in groups
 # Small steps avoid kinks; large ones rise above the noise of models that round to float32 inside.
 _STEPS = (1e-6, 1e-4, 1e-8, 1e-3, 1e-2)
@@ -62,7 +62,7 @@ class Prover:
                 self._memo[key] = tuple(found)
             yield Finding(*self._memo[key])
         elif case.training and not model.surrogate:
-            exact = replace(_eager(case), dtype="fp64")
+            exact = replace(_eager(case), pass_="reverse", dtype="fp64")
             if (key := f"slopes of {exact.name}") not in self._memo:
                 self._memo[key] = tuple(self._against_slopes(exact))
             yield Finding(*self._memo[key])
@@ -77,7 +77,7 @@ class Prover:
     def _trusted(self, case: Case) -> Answer:
         if isinstance(case.workload.model, Custom):
             return self._answer(_eager(case), compile=False)
-        return reference.answer(case.workload, case.training)
+        return reference.answer(case.workload, case.pass_)
 
     def _against(
         self, case: Case, answer: Answer, trusted: Answer, bounds: Tolerance | None = None
@@ -102,7 +102,7 @@ class Prover:
             return finding
         rounded = trusted
         if not isinstance(case.workload.model, Custom):
-            rounded = reference.answer(case.workload, case.training, _ROUNDING[case.dtype])
+            rounded = reference.answer(case.workload, case.pass_, _ROUNDING[case.dtype])
         bounds = forgivable(tolerance(case), worst(errors(rounded, right)))
         if self._against(case, answer, trusted, bounds).wrong:
             return finding

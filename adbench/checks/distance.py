@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from adbench.model.sketches import Tolerance
+from adbench.model.sketches import Tolerance, is_gradient
 from adbench.workloads import Case, Custom
 from adbench.workloads.layer import Array
 
@@ -16,7 +16,7 @@ _NEAR_MISS, _NEVER_ROUNDING = 10, 0.05
 def tolerance(case: Case) -> Tolerance:
     if case.dtype == "fp64":
         return Tolerance(1e-6, 1e-6)  # flax takes some softmaxes in float32 whatever the dtype
-    unit = {"fp32": 2e-5, "tf32": 2e-3, "bf16": 1e-2}[case.dtype]
+    unit = {"fp32": 2e-5, "tf32": 2e-3, "bf16": 1e-2, "amp": 1e-2}[case.dtype]
     if isinstance(case.workload.model, Custom):
         return Tolerance(5 * unit, max(5e-3, 10 * unit))
     layers = [layer for _, layer, _ in case.workload.layers]
@@ -43,8 +43,8 @@ def forgivable(bounds: Tolerance, noise: Tolerance) -> Tolerance:
 def worst(gaps: Mapping[str, float]) -> Tolerance:
     """The tightest tolerance that these errors meet."""
     return Tolerance(
-        max((gap for name, gap in gaps.items() if not name.startswith("grad ")), default=0),
-        max((gap for name, gap in gaps.items() if name.startswith("grad ")), default=0),
+        max((gap for name, gap in gaps.items() if not is_gradient(name)), default=0),
+        max((gap for name, gap in gaps.items() if is_gradient(name)), default=0),
     )
 
 

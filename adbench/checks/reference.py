@@ -2,22 +2,34 @@
 
 import numpy as np
 
+from adbench.backends.passes import train
+from adbench.model.passes import PASSES
+from adbench.model.sketches import DESCENT
 from adbench.workloads import Workload, data
 from adbench.workloads.chain import Described
 from adbench.workloads.custom import Custom
 from adbench.workloads.layer import Array, Layer, Pullback, Weights
 
 
-def answer(workload: Workload, training: bool, rounding: float = 0) -> dict[str, Array]:
+def answer(workload: Workload, pass_: str, rounding: float = 0) -> dict[str, Array]:
     """With `rounding`, each layer's output is disturbed by that share of its typical size."""
     assert not isinstance(workload.model, Custom)
+    training, weights = PASSES[pass_].training, data.weights(workload)
     x = data.inputs(workload)[0].astype(np.float64)
-    y, pullback = _forward(workload.model, data.weights(workload), x, training, "", rounding)
+    y, pullback = _forward(workload.model, weights, x, training, "", rounding)
     if not training:
         return {"output": y}
     dx, gradients = pullback(2 * y)
     named = {f"grad {name}": gradient for name, gradient in gradients.items()}
-    return {"loss": np.asarray((y * y).sum()), **named, "grad input 0": dx}
+    found = {"loss": np.asarray((y * y).sum()), **named}
+    if PASSES[pass_].of_inputs:
+        return found | {"grad input 0": dx}
+    # AdamW's first step moves each weight by its rate, against the sign of its gradient.
+    steps = (
+        train.RATE * np.vdot(g, g / (np.abs(g) + train.EPSILON) + train.DECAY * weights[name])
+        for name, g in gradients.items()
+    )
+    return found | {DESCENT: np.asarray(sum(steps))}
 
 
 def _forward(

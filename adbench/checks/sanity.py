@@ -19,6 +19,8 @@ def check_values(case: Case, values: Mapping[str, Value]) -> None:
     if name := unsound(values):
         raise Failure(f"{name} holds NaN or infinity")
 
+    if case.dtype == "amp" or case.workload.has_data:  # these mix precisions on purpose
+        return
     dtype = DTYPES[case.dtype]
     floats = {name: value.dtype for name, value in values.items() if "float" in value.dtype}
     wrong = [name for name, found in floats.items() if found != dtype]

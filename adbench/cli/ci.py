@@ -46,7 +46,7 @@ def push(path: Path | None, remote: str, branch: str) -> int:
 
 @ci.command()
 @night
-@options.selecting()
+@options.selecting(existing=True)
 @options.budget
 @options.resume
 @options.jobs

@@ -24,7 +24,7 @@ adbench.add_command(ci)
 
 
 @adbench.command("list")
-@options.selecting()
+@options.selecting(existing=True)
 def list_(settings: config.Config, selection: Any) -> int:
     """Print the selected case names."""
     from adbench.commands.listing import list_cases
@@ -48,7 +48,7 @@ def run(settings: config.Config, selection: Any, output: Any, **given: Any) -> i
 @adbench.command()
 @click.argument("base", required=False)
 @click.argument("head", required=False)
-@options.selecting()
+@options.selecting(existing=True)
 @options.threshold
 @options.budget
 @options.gate
@@ -125,7 +125,7 @@ def init(core: bool, ci: bool) -> int:
 @adbench.command()
 @click.argument("good")
 @click.argument("bad")
-@options.selecting(shards=False)
+@options.selecting(shards=False, existing=True)
 @options.threshold
 def bisect(
     settings: config.Config, selection: Any, good: str, bad: str, threshold: float | None

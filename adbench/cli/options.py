@@ -1,6 +1,7 @@
 """Options that several commands share."""
 
 import re
+import shlex
 from collections.abc import Callable
 from functools import wraps
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any
 import click
 
 from adbench import config
+from adbench.model.passes import PASSES
 from adbench.report.render import FORMATS
 
 Command = Callable[..., Any]
@@ -42,6 +44,13 @@ def _threads(text: str) -> list[int]:
     if not all(re.fullmatch("[0-9]{1,6}", word) and 1 <= int(word) <= most for word in words):
         raise ValueError(f"must list `all` or numbers up to the {most} usable here, not {text!r}")
     return list(map(int, words))
+
+
+def _options(text: str) -> list[str]:
+    try:
+        return shlex.split(text)
+    except ValueError:
+        raise ValueError(f"must close its quotes: {text}") from None
 
 
 def _words(text: str) -> list[str]:
@@ -111,19 +120,56 @@ gate = click.option(
     is_flag=True,
     help="Exit 1 on a confirmed slowdown or a changed answer, and 4 if a case was not compared.",
 )
+_EXISTING = [
+    click.option(
+        "--pytest",
+        "tests",
+        multiple=True,
+        metavar="PATH",
+        help="A pytest-benchmark path or node id, in place of the suites. May be repeated.",
+    ),
+    click.option(
+        "--pytest-args",
+        type=Parsed("options", _options),
+        multiple=True,
+        help="Options for pytest, in quotes.",
+    ),
+    click.option("--asv", is_flag=True, help="Add the plain asv benchmarks of asv.conf.json."),
+]
 
 
-def selecting(shards: bool = True) -> Callable[[Command], Command]:
+def selecting(shards: bool = True, existing: bool = False) -> Callable[[Command], Command]:
     """Adds the options that choose cases, and passes `settings` and `selection` in their place."""
 
     def decorate(command: Command) -> Command:
         @wraps(command)
         def collect(path: Path | None, **values: Any) -> Any:
             from adbench.engine.selection import Selection
+            from adbench.git import enclosing
+            from adbench.model.arms import Existing
 
-            keys = ("patterns", "matrix", "kinds", "threads", "backends", "dtypes", "shard")
-            selection = Selection(**{key: values.pop(key) for key in keys if key in values})
-            return command(settings=config.load(path), selection=selection, **values)
+            tests, words = values.pop("tests", ()), values.pop("pytest_args", ())
+            others = Existing(
+                tests, tuple(word for each in words for word in each), asv=values.pop("asv", False)
+            )
+            if words and not tests:
+                raise click.UsageError("--pytest-args needs --pytest PATH")
+            keys = (
+                "patterns",
+                "matrix",
+                "kinds",
+                "threads",
+                "backends",
+                "dtypes",
+                "passes",
+                "shard",
+            )
+            selection = Selection(
+                **{key: values.pop(key) for key in keys if key in values}, existing=others
+            )
+            unset = tests and not (others.asv or path or config.locate(Path.cwd()))
+            settings = config.default(enclosing(Path.cwd())) if unset else config.load(path)
+            return command(settings=settings, selection=selection, **values)
 
         shard = click.option(
             "--shard",
@@ -160,9 +206,11 @@ def selecting(shards: bool = True) -> Callable[[Command], Command]:
             _listed(
                 "--dtype",
                 "dtypes",
-                _some_of(lambda: ("fp32", "bf16", "fp64", "tf32")),
-                "fp32, bf16, fp64 or, on CUDA, tf32.",
+                _some_of(lambda: ("fp32", "bf16", "amp", "fp64", "tf32")),
+                "fp32, bf16, amp, fp64 or, on CUDA, tf32.",
             ),
+            _listed("--pass", "passes", _some_of(lambda: PASSES), f"Some of {', '.join(PASSES)}."),
+            *(_EXISTING if existing else []),
             *([shard] if shards else []),
             config_file,
         )

@@ -18,7 +18,10 @@ from adbench.versions.workspace import Version, workspace
 
 
 def bisect(config: Config, good: str, bad: str, plan: Plan) -> int:
-    with workspace(config) as space, session(space.scratch, plan.jobs) as running:
+    with (
+        workspace(config, plan.selection.existing) as space,
+        session(space.scratch, plan.jobs) as running,
+    ):
         first, last = space.repo.commit(good), space.repo.commit(bad)
         if first == last or space.repo.merge_base(good, bad) != first:
             raise UserError(

@@ -69,6 +69,8 @@ def _details(proofs: Mapping[str, Proof]) -> Iterator[str]:
             elif figure.value and not figure.sites:
                 lines.append(counted(figure.value, COUNTED[key]))
             lines += [f"{counted(n, COUNTED[key])} at {site}" for site, n in figure.sites.items()]
+        if proof.gradients and proof.gradients[1]:
+            lines.append("{} of {} parameters got a gradient".format(*proof.gradients))
         if lines:
             yield name
             yield from (f"    {line}" for line in lines)

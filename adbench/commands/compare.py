@@ -31,7 +31,10 @@ def compare(
     output: Output,
 ) -> int:
     store, interrupted = Store(config.results), False
-    with workspace(config) as space, session(space.scratch, plan.jobs, plan.deadline) as running:
+    with (
+        workspace(config, plan.selection.existing) as space,
+        session(space.scratch, plan.jobs, plan.deadline) as running,
+    ):
         base, head = _versions(space, *revisions, same_by_default=any(pythons))
         base, head = (
             replace(version, python=_interpreter(python)) if python else version
@@ -76,7 +79,7 @@ def _base_of_edits(space: Workspace, running: Session, head: Version, chosen: Ch
     """HEAD, unless no case uses anything uncommitted. Then HEAD would be the same code, so the
     last commit is taken to be the change in question."""
     working, parents = space.working, space.repo.log(head.commit.hash, 2)[1:]
-    edits = [name for name in working.edits if not space.is_suite(name)]
+    edits = [name for name in working.edits if not space.benchmarks.holds(name)]
 
     def uses_an_edit(seen: Observation) -> bool:
         failed = seen.head is not None and seen.head.status == "failed"

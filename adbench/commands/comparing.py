@@ -18,7 +18,7 @@ from adbench.engine.schedule import Goal
 from adbench.engine.selection import Chosen, Selection, choose, discover
 from adbench.engine.session import Session
 from adbench.errors import UserError
-from adbench.model.arms import Arm, Contrast, Setup
+from adbench.model.arms import Arm, Contrast, Existing, Setup
 from adbench.model.cases import Discovery
 from adbench.model.failure import Failure
 from adbench.model.observations import Observation
@@ -56,7 +56,7 @@ def deadline(budget: float | None) -> float:
 
 def suites_for(space: Workspace, head: Version, plan: Plan) -> Version | None:
     """The version whose suites both sides run, or None for the working tree's."""
-    return next((v for v in [plan.suites or head] if space.has_suites(v)), None)
+    return next((v for v in [plan.suites or head] if space.has_benchmarks(v)), None)
 
 
 def measure(
@@ -70,7 +70,9 @@ def measure(
     (base, head), store = versions, Store(space.config.results)
     suites = suites_for(space, head, plan)
     if suites is None and not plan.suites:
-        console.say(f"{head.commit.hash[:8]} has no suites, so the working tree's are used.")
+        console.say(
+            f"{head.commit.hash[:8]} has no such benchmarks, so the working tree's are used."
+        )
     changed = space.changed(base, head)
     was, now = (replace(space.setup(v, suites), changed=tuple(changed)) for v in versions)
     chosen = chosen or choose(now, plan.selection)
@@ -80,10 +82,17 @@ def measure(
             "run `nvidia-smi -c DEFAULT`, or use --device cpu or `adbench run`"
         )
     console.say(f"Comparing {head} with {base}: {counted(len(chosen.cases), 'case')}.")
-    own = space.with_own_suites(base, was)
-    theirs = _discovered(own, plan) if own else None
+    own = None
+    if (not suites or space.benchmarks_differ(base, suites)) and space.has_benchmarks(base):
+        own = replace(space.setup(base, base), changed=tuple(changed))
+    # Another tool's cases are found by name when they are run, so only suites need listing.
+    listed = own and replace(own, existing=Existing())
+    has_suites = not all(case.is_existing for case in chosen.cases)
+    theirs = _discovered(listed, plan) if listed and has_suites else None
     contrasts = _contrasts(chosen, was, now, own, theirs)
-    elsewhere = _discovered(was, plan) if was.python != now.python else None
+    elsewhere = (
+        _discovered(replace(was, existing=Existing()), plan) if was.python != now.python else None
+    )
     packages = [(elsewhere or chosen.found).packages, chosen.found.packages]
     blank = _blank(versions, (was, now), chosen, plan, space.config)
 
@@ -125,6 +134,7 @@ def _contrasts(
 ) -> list[Contrast]:
     """`own` is the base with its own suites, where they differ, and `theirs` is what those hold."""
     fallbacks = {case.name: Arm(case, own) for case in theirs.cases} if own and theirs else {}
+    fallbacks |= {case.name: Arm(case, own) for case in chosen.cases if own and case.is_existing}
     return [
         Contrast(
             Arm(case, now),

@@ -8,6 +8,7 @@ from adbench.versions.workspace import in_place
 
 
 def list_cases(config: Config, selection: Selection) -> int:
-    for case in choose(in_place(config, Repo.of(config)), selection).cases:
-        print(case.name)
+    for case in choose(in_place(config, Repo.of(config), selection.existing), selection).cases:
+        if case.suite:  # the others stand for files that could not be collected
+            print(case.name)
     return DONE

@@ -48,7 +48,7 @@ def nightly(
     # Tonight's other shards may have saved already, and must not change what this one does.
     nights = [c for c in store.comparisons() if c.selection.startswith("night ")]
     earlier = [c for c in nights if not c.selection.startswith(f"night {night} ")]
-    with workspace(config) as space:
+    with workspace(config, selection.existing) as space:
         head = Version(space.repo.commit("HEAD"))
         pinned = config.baseline and Version(space.repo.commit(config.baseline))
 

@@ -6,9 +6,8 @@ from pathlib import Path
 
 from adbench import config as configuration
 from adbench.commands.output import Output, present
-from adbench.config import Config
 from adbench.errors import UserError
-from adbench.git import NoRepository, Repo
+from adbench.git import NoRepository, Repo, enclosing
 from adbench.report.sources import Sources
 from adbench.results.archive import Archive
 from adbench.results.store import Store
@@ -27,7 +26,7 @@ def report(
 ) -> int:
     """Result files need neither a configuration nor a repository."""
     path = path or configuration.locate(Path.cwd())
-    config = configuration.load(path) if path else Config(Path.cwd())
+    config = configuration.load(path) if path else configuration.default(enclosing(Path.cwd()))
     if results and not results.is_dir():
         raise UserError(f"--results {results} is not a folder: check the path")
     repo = None

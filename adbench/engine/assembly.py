@@ -31,6 +31,8 @@ def assemble(
         if seen.name in pairs and seen.base and seen.base.status != "ok":
             notes.append(f"The base of {seen.name} failed in a later pair: {seen.base.reason}.")
             continue  # the pairs that it has given stand
+        if seen.name in pairs and seen.head and seen.head.exact:
+            continue  # a figure that is zero only now and then
         base |= {seen.name: seen.base} if seen.base else {}
         head |= {seen.name: seen.head} if seen.head else {}
         if seen.pair:

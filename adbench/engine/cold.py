@@ -55,7 +55,7 @@ def _with_break_even(figures: Mapping[str, Figure]) -> dict[str, Figure]:
     found = {}
     for text, figure in figures.items():
         name = names.parse(text)
-        if name and BACKENDS[name.backend].compiles:
+        if name and name.backend in BACKENDS and BACKENDS[name.backend].compiles:
             eager = figures.get(str(name._replace(backend="torch.eager")))
             if eager and (calls := break_even(figure, eager)):
                 found[text] = _with(figure, break_even=calls)

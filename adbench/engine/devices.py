@@ -26,7 +26,7 @@ def gpu_problems(setup: Setup, frameworks: Iterable[str], thorough: bool = False
     driver, problems = has_driver(), {}
     for framework in frameworks:
         causes = [] if driver else [NO_DRIVER]
-        if driver or thorough:
+        if (driver or thorough) and framework != "python":  # a plain call may use any
             try:
                 with lone_worker(setup, GPU) as worker:
                     worker.gpu(framework)

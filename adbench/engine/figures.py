@@ -2,6 +2,7 @@
 
 import statistics
 from collections.abc import Sequence
+from dataclasses import replace
 
 from adbench import machine
 from adbench.engine import cores
@@ -11,6 +12,7 @@ from adbench.model.arms import Arm
 from adbench.model.cases import CaseSpec
 from adbench.model.failure import Failure
 from adbench.model.results import Figure
+from adbench.results import units
 
 
 def measured(arm: Arm, prepared: Prepared, samples: Sequence[float], number: int) -> Figure:
@@ -20,10 +22,12 @@ def measured(arm: Arm, prepared: Prepared, samples: Sequence[float], number: int
         "cpu": machine.cpu(),
         "cores": str(case.device.threads),
         "pinned": "yes" if cores.CAN_PIN else "no",
-        "precision": case.dtype,
+        **({"precision": case.dtype} if case.dtype else {}),
         "method": method.name(arm.setup.tune_malloc),
     }
+    own = units.normalised(1, prepared.unit or "seconds")
     return Figure(
+        unit=own.unit,
         value=statistics.median(samples) if samples else None,
         samples=tuple(samples),
         number=number,
@@ -31,6 +35,17 @@ def measured(arm: Arm, prepared: Prepared, samples: Sequence[float], number: int
         benchmark=case.benchmark,
         context=context,
     )
+
+
+def stated(arm: Arm, prepared: Prepared) -> Figure:
+    """The figure of a benchmark that gives its own, once."""
+    value = in_its_unit(prepared)
+    figure = replace(measured(arm, prepared, [value], 1), exact=value == 0)
+    return figure if figure.usable else absent(arm.case, Failure(f"{value:g} has no ratio", "skip"))
+
+
+def in_its_unit(prepared: Prepared) -> float:
+    return units.normalised(prepared.seconds, prepared.unit).value or 0
 
 
 def absent(case: CaseSpec, failure: Failure) -> Figure:

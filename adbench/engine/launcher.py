@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Self
 
@@ -72,6 +73,7 @@ class ProcessLauncher:
     ) -> None:
         self.deadline, self._inherited = deadline, inherited
         self._servers: dict[tuple[Recipe, int], Server] = {}  # the one used last comes last
+        self._kept: dict[tuple[Recipe, int], list[Channel]] = {}
         self._channels: set[Channel] = set()
         self._lock, self._killed = threading.RLock(), False
         # A server ends with the thread that started it, so one thread starts them all.
@@ -87,12 +89,20 @@ class ProcessLauncher:
         self._parent.shutdown()
 
     def preload(self, servers: Sequence[tuple[Recipe, int]], cores: Sequence[int]) -> None:
-        for server in [self._server(*key, cores) for key in servers]:
+        with self._lock:
+            new = [self._server(*key, cores) for key in servers if not self._has(key)]
+        for server in new:
             with server.lock, suppress(Failure):  # its first case meets the fault, and reports it
                 server.forks()
 
     def start(self, recipe: Recipe, generation: int, setup: Setup, cores: Sequence[int]) -> Process:
         key, token = (recipe, generation), object()
+        with self._lock:
+            kept = self._kept.get(key) and self._kept[key].pop()
+        if kept:
+            process = Process(kept, "", partial(self._release, key, kept))
+            process.move(cores)
+            return process
         while True:
             with self._lock:
                 server = self._server(*key, cores)
@@ -110,19 +120,41 @@ class ProcessLauncher:
         channel.limits, channel.deadline = setup, self.deadline
         self._channels.add(channel)
 
-        def forget() -> None:
-            self._channels.discard(channel)
+        def stop(finished: bool) -> None:
+            self._release(key, channel, finished and not forked)
             server.workers.discard(token)
 
         channel.receive()
         channel.send((setup, conditions.of_worker(recipe, setup), cores if CAN_PIN else ()))
-        return Process(channel, server.name if forked else "", forget)
+        return Process(channel, server.name if forked else "", stop)
 
     def kill(self) -> None:
         with self._lock:
             self._killed = True
             for channel in list(self._channels):
                 channel.signal(signal.SIGKILL)
+
+    def _release(self, key: tuple[Recipe, int], channel: Channel, finished: bool) -> None:
+        """A process that has collected benchmarks and cannot fork runs the round's next one too, as
+        their own tool would. Collecting them again for every case would take too long."""
+        recipe = key[0]
+        if finished and recipe.source and not (recipe.alone or recipe.cold):
+            with self._lock:
+                stale = [
+                    c for k in self._kept if k[0] == recipe and k[1] < key[1] for c in self._kept[k]
+                ]
+                self._kept = {
+                    k: kept for k, kept in self._kept.items() if k[0] != recipe or k[1] >= key[1]
+                }
+                self._kept.setdefault(key, []).append(channel)
+        else:
+            stale = [channel]
+        for each in stale:
+            each.close()
+            self._channels.discard(each)
+
+    def _has(self, key: tuple[Recipe, int]) -> bool:
+        return key in self._servers or bool(self._kept.get(key))
 
     def _withdraw(self, key: tuple[Recipe, int], server: Server) -> Channel:
         with self._lock:
@@ -170,8 +202,10 @@ class ProcessLauncher:
 
 
 @contextmanager
-def lone_worker(setup: Setup, device: Device = CPU) -> Iterator[Process]:
+def lone_worker(setup: Setup, device: Device = CPU, source: str = "") -> Iterator[Process]:
     """A fresh process, with no framework, for a question that times nothing."""
-    recipe = Recipe(setup.python, device.name, False, setup.tree.origin, owner=setup, fork=False)
+    recipe = Recipe(
+        setup.python, device.name, False, setup.tree.origin, owner=setup, fork=False, source=source
+    )
     with ProcessLauncher() as launcher:
         yield launcher.start(recipe, 0, setup, ())

@@ -36,7 +36,10 @@ class PairTimer:
 
         self._note(each.seconds for each in prepared)
         rng = random.Random()
-        pair = self._in_slices(workers, effort, rng) or take_turns(sample, number, effort, rng)
+        overhead = max(each.overhead for each in prepared)
+        one_call = not prepared[1].unit and overhead < min(self._quickest) / 2
+        sliced = self._in_slices(workers, effort, rng) if one_call else None
+        pair = sliced or take_turns(sample, number, effort, rng, overhead)
         medians = list(map(statistics.median, pair))
         self._note(medians)
         self.steady |= all(

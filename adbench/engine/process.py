@@ -14,10 +14,13 @@ from adbench.model.sketches import Sketch
 
 
 class Process:
-    def __init__(self, channel: Channel, server: str, on_stop: Callable[[], None]) -> None:
+    """`on_stop` ends the process, or keeps it if it is told that the case has finished."""
+
+    def __init__(self, channel: Channel, server: str, on_stop: Callable[[bool], None]) -> None:
         self.server, self.pid = server, channel.pid
         self._channel, self._on_stop = channel, on_stop
         self._paused_at: float | None = None
+        self._finished = self._stopped = False
 
     def __enter__(self) -> Self:
         return self
@@ -45,6 +48,10 @@ class Process:
 
     def verify(self) -> None:
         self._ask("verify")
+
+    def finish(self) -> None:
+        self._ask("finish")
+        self._finished = True
 
     def inspect(self, memo: Memo) -> Inspection:
         return self._ask("inspect", memo)
@@ -78,8 +85,9 @@ class Process:
         self._channel.signal(signal.SIGCONT)
 
     def stop(self) -> None:
-        self._channel.close()
-        self._on_stop()
+        if not self._stopped:
+            self._stopped = True
+            self._on_stop(self._finished)
 
     def _ask(self, request: str, *arguments: Any) -> Any:
         self._channel.send((request, arguments))

@@ -1,6 +1,7 @@
 """Does one job, and says what it found."""
 
 import random
+import statistics
 import tempfile
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
@@ -41,7 +42,8 @@ class Sampler:
         # A resumed contrast has its figures, but what its arms need must be found out again.
         first = contrast.name not in self._timers
         timer = self._timers.setdefault(contrast.name, PairTimer(contrast.head.case.device.threads))
-        how = Preparation(first, warm=job.task == "time" and not timer.steady)
+        environments = len({arm.setup.python for arm in contrast.arms}) > 1
+        how = Preparation(first, job.task == "time" and not timer.steady, first and environments)
         with ExitStack() as workers:
             started = self._starter.start(contrast, job.index, how, lane, workers)
             if job.task == "prove":
@@ -54,12 +56,16 @@ class Sampler:
                 seen = self._paired(job, started, timer)
             else:
                 seen = Observation(contrast.name, head=self._alone(started[0]))
+            seen = self._finished(seen, started)
         if not first:
             return seen
         new = {name for each in started for name in each.loaded.files} - self._files
         self._files |= new
         files = {name: digest_in(contrast.head.setup.tree, name) for name in sorted(new)}
-        notes = (*self._starter.notes[contrast.name], *seen.notes)
+        caveats = (
+            f"{contrast.name}: {c}." for s in started if s.prepared for c in s.prepared.caveats
+        )
+        notes = (*self._starter.notes[contrast.name], *dict.fromkeys(caveats), *seen.notes)
         return replace(seen, task=job.task, files=files, notes=notes)
 
     def forget(self, job: Job) -> None:
@@ -74,7 +80,11 @@ class Sampler:
             return self._without_base(job, base.failure, head)
         assert base.worker and base.prepared and head.worker and head.prepared
         workers, prepared = (base.worker, head.worker), (base.prepared, head.prepared)
-        number = sampling.calls_per_sample(max(each.seconds for each in prepared))
+        if not head.prepared.repeats:
+            return _stated(
+                name, figures.stated(base.arm, prepared[0]), figures.stated(head.arm, prepared[1])
+            )
+        number = sampling.calls_per_sample(max(each.seconds + each.overhead for each in prepared))
         try:
             pair = timer.time(workers, prepared, number, job.effort)
             for worker in reversed(workers) if job.index == 0 else ():
@@ -92,12 +102,17 @@ class Sampler:
         with quiet(base.worker, timer.threads):
             now = self._inspect(head)
         was = self._inspect(base)
+        versions = [each.packages for each in prepared]
+        differing = [
+            key for key, version in versions[1].items() if versions[0].get(key, version) != version
+        ]
+        sides = []
+        for each, reply, found in zip(started, prepared, (was, now), strict=True):
+            figure = figures.measured(each.arm, reply, (), number)
+            context = {key: reply.packages[key] for key in differing} | {**figure.context}
+            sides.append(replace(figure, metrics=found.metrics, context=context))
         seen = replace(
-            seen,
-            base=replace(figures.measured(base.arm, prepared[0], (), number), metrics=was.metrics),
-            head=replace(figures.measured(head.arm, prepared[1], (), number), metrics=now.metrics),
-            shared=head.prepared.shared,
-            peak=now.peak,
+            seen, base=sides[0], head=sides[1], shared=head.prepared.shared, peak=now.peak
         )
         if not (base.prepared.sketch and head.prepared.sketch):
             return seen
@@ -109,6 +124,23 @@ class Sampler:
         )
         return replace(seen, answer=answer, notes=(note,) * equalised)
 
+    def _finished(self, seen: Observation, started: Sequence[Started]) -> Observation:
+        """A benchmark's own assertions come after its timing, and still fail its row."""
+        for each, figure in zip(reversed(started), (seen.head, seen.base), strict=False):
+            running = each.prepared and not (figure and figure.status != "ok")
+            try:
+                if each.worker and running and each.arm.case.is_existing:
+                    each.worker.finish()
+            except Failure as failure:
+                absent = figures.absent(each.arm.case, failure)
+                if each is started[-1]:
+                    return Observation(seen.name, head=absent)
+                head, times = seen.head, seen.pair.head if seen.pair else ()
+                if head and times:
+                    head = replace(head, value=statistics.median(times), samples=times)
+                return Observation(seen.name, absent, head)
+        return seen
+
     def _without_base(self, job: Job, failure: Failure, head: Started) -> Observation:
         """A base that cannot have the case is skipped. One that should have run it has failed."""
         if failure.cause == "lacking" or (failure.cause == "error" and job.contrast.is_new):
@@ -119,10 +151,16 @@ class Sampler:
     def _alone(self, started: Started) -> Figure:
         worker, prepared, case = started.worker, started.prepared, started.arm.case
         assert worker and prepared
-        number = sampling.calls_per_sample(prepared.seconds, turns.LONE_SAMPLE_SECONDS)
+        if not prepared.repeats:
+            return figures.stated(started.arm, prepared)
+        number = sampling.calls_per_sample(
+            prepared.seconds + prepared.overhead, turns.LONE_SAMPLE_SECONDS
+        )
         taken = [sampling.rounded(prepared.seconds)] if prepared.steady else []
         try:
-            samples = turns.take_samples(lambda: worker.sample(number), number, taken)
+            samples = turns.take_samples(
+                lambda: worker.sample(number), number, taken, prepared.overhead
+            )
             worker.verify()
         except Failure as failure:
             return figures.absent(case, failure)
@@ -158,9 +196,18 @@ class Sampler:
             return Proof(failure.status, remarks=(str(failure),))
         memo.update(checked.inspection.memo)
         status = "wrong" if checked.wrong else "unchecked" if checked.worst is None else "ok"
-        remarks = (*(f"not checked: {reason}" for reason in checked.unchecked), *checked.wrong)
+        remarks = (
+            *(f"not checked: {reason}" for reason in checked.unchecked),
+            *checked.wrong,
+            *started.prepared.caveats,
+        )
         return Proof(
-            status, checked.worst, remarks, checked.inspection.metrics, started.prepared.sketch
+            status,
+            checked.worst,
+            remarks,
+            checked.inspection.metrics,
+            checked.gradients,
+            started.prepared.sketch,
         )
 
     def _cold(self, contrast: Contrast, lane: Lane) -> Observation:
@@ -183,7 +230,7 @@ class Sampler:
                 self._starter.recipe(arm),
                 modules=FRAMEWORKS[arm.case.framework].modules,
                 preload=replace(arm.preload or Preload(), after=()),
-                owner=arm.setup,
+                owner=self._starter.recipe(arm).owner or arm.setup,
                 fork=False,
                 cold=folder,
             )
@@ -194,3 +241,10 @@ class Sampler:
 
     def _memo(self, arm: Arm) -> dict[str, Any]:
         return self._memos.setdefault((arm.setup.tree.root, arm.setup.python), {})
+
+
+def _stated(name: str, base: Figure, head: Figure) -> Observation:
+    """Figures that benchmarks give themselves are paired like times, unless one is zero."""
+    if not (base.value and head.value and base.unit == head.unit):
+        return Observation(name, replace(base, exact=True), replace(head, exact=True))
+    return Observation(name, base, head, Pair((base.value,), (head.value,)))

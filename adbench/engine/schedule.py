@@ -16,6 +16,7 @@ from adbench.model.observations import Observation, Task
 from adbench.model.results import Comparison, Figure, Pair, Run
 
 _MOST_PAIRS = 20  # without a budget, a row that so many leave undecided stays unsure
+_MOST_UNSHARED_PAIRS = 12  # likewise, where every round costs new servers
 _MOST_PAIRS_IN_A_BUDGET = 60
 # While a row's ratio is inside the threshold, more pairs can do little but turn it into `same`.
 _MOST_SECONDS_ON_A_QUIET_ROW = 15  # of slow calls, without a budget
@@ -62,7 +63,8 @@ def next_jobs(
     for contrast in idle:
         pairs, tried = so_far.pairs.get(contrast.name), done[contrast.name, "time"]
         sound = pairs and tried - len(pairs) <= _MOST_BASE_FAILURES
-        if pairs and sound and _needs_another(changes[contrast.name], pairs, goal.budgeted):
+        most = _MOST_PAIRS if contrast.name in so_far.servers else _MOST_UNSHARED_PAIRS
+        if pairs and sound and _needs_another(changes[contrast.name], pairs, goal.budgeted, most):
             effort = SURVEY if len(pairs) < paired.FEWEST_PAIRS else SCRUTINY
             jobs.append(Job(contrast, "time", tried, effort))
     jobs = jobs or [
@@ -90,16 +92,16 @@ def cost(case: CaseSpec) -> float:
     return 0.5 + compiling + case.flops / (1e12 if case.device.is_gpu else 5e9)
 
 
-def _needs_another(change: judge.Change, pairs: Sequence[Pair], budgeted: bool) -> bool:
+def _needs_another(change: judge.Change, pairs: Sequence[Pair], budgeted: bool, most: int) -> bool:
     if change.provisional:
         return True
     if change.verdict != "unsure":
         return False
     if budgeted or len(pairs) < paired.FEWEST_PAIRS:
         return len(pairs) < _MOST_PAIRS_IN_A_BUDGET
-    seconds = sum(sum(pair.base) + sum(pair.head) for pair in pairs)
+    seconds = sum(sum(pair.base) + sum(pair.head) for pair in pairs) * (change.unit == "seconds")
     worth_it = change.beyond_threshold or seconds < _MOST_SECONDS_ON_A_QUIET_ROW
-    return worth_it and len(pairs) < _MOST_PAIRS
+    return worth_it and len(pairs) < most
 
 
 def _needs_cold_start(contrast: Contrast, so_far: Comparison, done: int, wanted: int) -> bool:

@@ -3,7 +3,7 @@
 import hashlib
 import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from adbench import names
@@ -12,7 +12,7 @@ from adbench.engine import cores, devices
 from adbench.engine.launcher import lone_worker
 from adbench.engine.schedule import cost
 from adbench.errors import UserError
-from adbench.model.arms import Setup
+from adbench.model.arms import Existing, Setup
 from adbench.model.cases import Axes, CaseSpec, Discovery
 from adbench.model.failure import Failure
 
@@ -30,15 +30,20 @@ class Selection:
     backends: Sequence[str] = ()
     dtypes: Sequence[str] = ()
     shard: tuple[int, int] = (1, 1)
+    passes: Sequence[str] = ()
+    existing: Existing = field(default_factory=Existing)
 
     @property
     def flags(self) -> str:
         """The flags with which `-k` can reach these cases again."""
         words = [] if self.matrix != "full" else ["--matrix", "full"]
         axes = {"--threads": self.threads, "--backend": self.backends, "--dtype": self.dtypes}
-        for flag, values in axes.items():
+        for flag, values in (axes | {"--pass": self.passes}).items():
             words += [flag, ",".join(map(str, values))] if values else []
-        return shlex.join(words)
+        words += [word for path in self.existing.pytest for word in ("--pytest", path)]
+        if self.existing.pytest_args:
+            words.append(f"--pytest-args={shlex.join(self.existing.pytest_args)}")
+        return shlex.join(words + ["--asv"] * self.existing.asv)
 
 
 @dataclass(frozen=True)
@@ -52,20 +57,52 @@ class Chosen:
 
 def discover(setup: Setup, selection: Selection) -> Discovery:
     cpus = [f"cpu{count}" if count > 1 else "cpu" for count in selection.threads]
-    axes = Axes([*cpus, "cuda"] if cpus else [], list(selection.backends), list(selection.dtypes))
-    with lone_worker(setup) as worker:
-        return worker.discover(selection.matrix, axes)
+    axes = Axes(
+        [*cpus, "cuda"] if cpus else [],
+        *map(list, (selection.backends, selection.dtypes, selection.passes)),
+    )
+    existing, parts = setup.existing, []
+    wanted = {"": _has_suites(setup), "pytest": existing.pytest, "asv": existing.asv}
+    for source in filter(wanted.get, wanted):
+        with lone_worker(setup, source=source) as worker:
+            parts.append(worker.discover(selection.matrix, axes))
+    return Discovery(
+        cases=[case for part in parts for case in part.cases],
+        declared=[name for part in parts for name in part.declared],
+        missing=parts[0].missing if parts else {},
+        notes=[note for part in parts for note in part.notes],
+        packages=parts[0].packages if parts else {},
+    )
+
+
+def _has_suites(setup: Setup) -> bool:
+    """Beside plain asv benchmarks, only a folder that speaks of adbench is searched for suites."""
+    files = Path(setup.suites).rglob("*.py")
+    if setup.existing.asv:
+        return any(b"adbench" in file.read_bytes() for file in files)
+    return not setup.existing.pytest and any(files)
 
 
 def choose(setup: Setup, selection: Selection) -> Chosen:
-    if not any(Path(setup.suites).rglob("*.py")):
-        raise UserError(
-            f"there are no suites in {setup.package}/: run `adbench init` for an example"
-        )
+    existing = " ".join(
+        [*setup.existing.pytest, *[Path(setup.existing.asv_folder).name] * setup.existing.asv]
+    )
+    if existing and setup.tree.broken:
+        raise UserError(setup.tree.broken)
+    if not (existing or _has_suites(setup)):
+        folder = Path(setup.suites).name
+        raise UserError(f"there are no suites in {folder}/: run `adbench init` for an example")
     try:
         found = discover(setup, selection)
     except Failure as failure:
-        raise UserError(f"the suites cannot be loaded: {setup.tree.broken or failure}") from None
+        what = "benchmarks" if existing else "suites"
+        raise UserError(f"the {what} cannot be loaded: {setup.tree.broken or failure}") from None
+    if existing and not any(case.suite for case in found.cases):
+        cause = (
+            " ".join(found.notes[:1])
+            or "Name a path whose tests use the `benchmark` fixture, or that holds asv benchmarks."
+        )
+        raise NoCases(f"there are no benchmarks in {existing}. {cause}")
     for note in found.notes:
         say(note)
     cases = [c for c in found.cases if not selection.kinds or c.device.kind in selection.kinds]

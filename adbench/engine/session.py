@@ -18,6 +18,7 @@ from adbench.engine.schedule import Goal, Job
 from adbench.engine.starter import Starter
 from adbench.engine.workers import Launcher
 from adbench.judge.paired import FEWEST_PAIRS
+from adbench.model.api import Recipe
 from adbench.model.arms import Contrast
 from adbench.model.failure import KILLED, OutOfTime
 from adbench.model.observations import Observation
@@ -74,13 +75,13 @@ class Session:
         return max(1, min(_MOST_LANES, machine.free_memory() // _BYTES_OF_A_LANE))
 
     def _preload(self, starter: Starter, jobs: Sequence[Job], lanes: Sequence[Lane]) -> None:
-        """The first two pairs' servers start together, before anything is timed beside them."""
+        """The first servers start together, before anything is timed beside them."""
         servers = {
             server: None
             for job in jobs
             if job.task != "cold"
-            for index in range(job.index, job.index + len(job.contrast.arms))
-            for server in starter.servers(starter.arms(job.contrast), index)
+            if not job.contrast.head.case.alone
+            for server in _first_servers(starter, job)
         }
         everything = [core for lane in lanes for core in (*lane.timing, *lane.spare)]
         self._launcher.preload(list(servers), everything)
@@ -129,6 +130,13 @@ class Session:
             except BaseException:
                 self.cancel()
                 raise
+
+
+def _first_servers(starter: Starter, job: Job) -> list[tuple[Recipe, int]]:
+    """Two for a pair: one for each arm, or the two that the arms will share in turn."""
+    arms = starter.arms(job.contrast)
+    own = [*starter.servers(arms, job.index), *starter.servers(arms, job.index + 1)]
+    return list(dict.fromkeys(own))[: len(arms)]
 
 
 class _Progress:

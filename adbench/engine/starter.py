@@ -47,8 +47,12 @@ class Starter:
             str, dict[str, None]
         ] = {}  # one server suits all of a framework's cases
         for case in cases:
-            imports = BACKENDS[case.backend].imports(case.pass_)
+            imports = BACKENDS[case.backend].imports(case.pass_) if case.backend in BACKENDS else ()
             self._modules.setdefault(case.framework, {}).update(dict.fromkeys(imports))
+        self._frameworks: dict[str, tuple[str, ...]] = {}  # that each suite's plain calls import
+        self._files: dict[str, dict[str, None]] = {}  # that each other tool has to collect
+        for case in cases:
+            self._files.setdefault(case.source, {})[case.module] = None
 
     def arms(self, contrast: Contrast) -> list[Arm]:
         arms = list(self._arms[contrast.name])
@@ -58,13 +62,23 @@ class Starter:
 
     def recipe(self, arm: Arm) -> Recipe:
         case, setup = arm.case, arm.setup
-        return Recipe(
+        common = Recipe(
             *(setup.python, case.device.name, setup.tune_malloc, setup.tree.origin),
-            framework=case.framework,
-            modules=tuple(self._modules[case.framework]),
-            owner=setup if arm.preload else None,
             preload=arm.preload or Preload(),
-            fork=setup.fork,
+            fork=setup.fork and not case.alone,
+        )
+        if case.is_existing:  # collecting imports the project, so each version has its own servers
+            wanted = (case.module,) if case.alone else tuple(self._files[case.source])
+            owner = replace(setup, existing=replace(setup.existing, modules=wanted))
+            return replace(common, owner=owner, source=case.source, alone=case.alone)
+        learnt = (
+            self._frameworks.get(case.module, ())
+            if case.source == "call" and not arm.preload
+            else ()
+        )
+        modules = (*self._modules[case.framework], *learnt)
+        return replace(
+            common, framework=case.framework, modules=modules, owner=setup if arm.preload else None
         )
 
     def servers(self, arms: Sequence[Arm], index: int) -> list[tuple[Recipe, int]]:
@@ -111,6 +125,9 @@ class Starter:
                     found.loaded = found.worker.loaded()
             return found
 
+        # Where another lane is starting one of the servers, this one starts the other meanwhile.
+        for server in [] if lane.spare or not servers[0][0].fork else servers:
+            self.launcher.preload([server], lane.timing)
         started = side_by_side(prepare, len(arms), lane)
         for each in started:
             if each.worker and lane.spare:
@@ -148,6 +165,10 @@ class Starter:
         """A model whose imports are slow gets servers that have made them, if it has enough cases
         to repay a new server for every pair."""
         case = contrast.head.case
+        if imported := {name for each in started for name in each.loaded.frameworks}:
+            known = self._frameworks.get(case.module, ())
+            self._frameworks[case.module] = tuple(sorted({*known, *imported}))
+            return
         others = self._neighbours[case.module, case.framework] - 1
         most = max(len(s.loaded.useful.after) if s.loaded.useful else 0 for s in started)
         if others * most > _MODULES_OF_A_FRAMEWORK and not started[-1].arm.preload:

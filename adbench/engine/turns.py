@@ -28,18 +28,25 @@ LONE_SAMPLE_SECONDS = 0.01
 FEWEST_ALONE, MOST_ALONE, SECONDS_ALONE = 3, 20, 0.5
 
 
-def take_samples(sample: Callable[[], float], number: int, taken: list[float]) -> list[float]:
+def take_samples(
+    sample: Callable[[], float], number: int, taken: list[float], overhead: float = 0
+) -> list[float]:
     """For an arm with no partner. `taken` holds any samples that there are already."""
     samples = list(taken)
     while len(samples) < FEWEST_ALONE or (
-        len(samples) < MOST_ALONE and sum(samples) * number < SECONDS_ALONE
+        len(samples) < MOST_ALONE
+        and (sum(samples) + len(samples) * overhead) * number < SECONDS_ALONE
     ):
         samples.append(sample())
     return samples
 
 
 def take_turns(
-    sample: Callable[[int], float], number: int, effort: Effort, rng: random.Random
+    sample: Callable[[int], float],
+    number: int,
+    effort: Effort,
+    rng: random.Random,
+    overhead: float = 0,
 ) -> Pair:
     """`sample(side)` times one side.
 
@@ -48,7 +55,7 @@ def take_turns(
     """
     times: tuple[list[float], list[float]] = ([], [])
     first = rng.randrange(2)
-    while not _enough(*times, number, effort):
+    while not _enough(*times, number, effort, overhead):
         order = [first, 1 - first, first, 1 - first]
         if not times[BASE] or number * times[BASE][-1] > _LONG_SAMPLE_SECONDS:
             first = rng.randrange(2)
@@ -73,8 +80,10 @@ def take_sliced_turns(turn: Callable[[], list[float] | None], effort: Effort) ->
     return Pair(tuple(base), tuple(head)) if base else None
 
 
-def _enough(base: list[float], head: list[float], number: int, effort: Effort) -> bool:
-    turns, seconds = len(base), (sum(base) + sum(head)) * number
+def _enough(
+    base: list[float], head: list[float], number: int, effort: Effort, overhead: float = 0
+) -> bool:
+    turns, seconds = len(base), (sum(base) + sum(head) + 2 * len(base) * overhead) * number
     if turns < 4:  # a median of two has no defence against an outlier, so only slow calls stop here
         return seconds >= 4 * effort.seconds
     low, _, high = statistics.quantiles([math.log(h / b) for b, h in zip(base, head, strict=True)])

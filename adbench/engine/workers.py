@@ -31,7 +31,7 @@ class Launcher(Protocol):
     """Workers of one recipe and generation come from one server, and share its memory layout."""
 
     def preload(self, servers: Sequence[tuple[Recipe, int]], cores: Sequence[int]) -> None:
-        """Starts these servers side by side, and waits for them."""
+        """Starts those of these servers that nobody has, side by side, and waits for them."""
 
     def start(self, recipe: Recipe, generation: int, setup: Setup, cores: Sequence[int]) -> Worker:
         """Safe from any thread."""

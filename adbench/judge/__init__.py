@@ -24,7 +24,7 @@ def comparison(measured: Comparison) -> list[Change]:
     for name in head.figures:
         estimates = {key: found[name] for key, found in by_figure.items() if name in found}
         found = change(name, base, head, estimates, measured.thresholds.of(name))
-        if found.ratio is not None:
+        if found.ratio is not None and name in measured.pairs:
             found = replace(found, pairs=len(measured.pairs[name]))
         if (answer := measured.answers.get(name)) and head.figures[name].usable:
             differs = answer != "same"

@@ -30,6 +30,8 @@ class Recipe:
     owner: Setup | None = None  # set for a server that holds one version's code
     preload: Preload = field(default_factory=Preload)
     fork: bool = True
+    source: str = ""  # "pytest" or "asv", for a server that collects the owner's benchmarks
+    alone: bool = False  # it serves one case, and has collected no other
     cold: str = ""  # an empty folder for all compile caches
 
 
@@ -37,6 +39,7 @@ class Recipe:
 class Preparation:
     first: bool = False  # also sketch the answer, and watch which files are used
     warm: bool = True
+    packages: bool = False  # also say which packages the case has loaded
     adjustments: frozenset[str] = frozenset()
 
 
@@ -49,6 +52,11 @@ class Prepared:
     sketch: Sketch | None = None
     shared: bool = False  # the model is not the project's own
     adjustments: frozenset[str] = frozenset()
+    caveats: tuple[str, ...] = ()
+    packages: Mapping[str, str] = field(default_factory=dict)  # with their versions
+    overhead: float = 0  # untimed seconds that go with each call
+    unit: str = ""  # set if a sample is the case's own figure, and not a time taken of it
+    repeats: bool = True  # if not, `seconds` is that figure, and there are no more samples
 
 
 @dataclass(frozen=True)
@@ -58,6 +66,7 @@ class Loaded:
     files: tuple[str, ...] = ()  # of the project, relative to its root
     needed: Preload | None = None  # without this, the framework is not as the project sets it up
     useful: Preload | None = None  # with this, the next worker is spared slow imports
+    frameworks: tuple[str, ...] = ()  # their modules, where a plain call has imported them
 
 
 class Clocked(NamedTuple):
@@ -82,6 +91,7 @@ class Checked:
     unchecked: tuple[str, ...]  # why a comparison could not be made
     worst: float | None  # the largest relative error, if there was any comparison
     inspection: Inspection
+    gradients: tuple[int, int] | None = None  # parameters that got one, and all parameters
 
 
 class WorkerApi(Protocol):
@@ -104,6 +114,9 @@ class WorkerApi(Protocol):
 
     def verify(self) -> None:
         """After the timing, checks that the case still gives a sound result from its own code."""
+
+    def finish(self) -> None:
+        """Lets a benchmark run on to its assertions and its teardown. Nothing may follow."""
 
     def inspect(self, memo: Memo) -> Inspection:
         """Runs the probes."""

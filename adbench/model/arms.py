@@ -1,5 +1,7 @@
 """What is to be measured: a case in a version and an environment, alone or against another."""
 
+import os
+import re
 from dataclasses import dataclass, field
 
 from adbench.model.cases import CaseSpec
@@ -21,13 +23,25 @@ class Tree:
 
 
 @dataclass(frozen=True)
+class Existing:
+    """Benchmarks that the project already has, written for other tools."""
+
+    pytest: tuple[str, ...] = ()  # paths and node ids
+    pytest_args: tuple[str, ...] = ()
+    folder: str = ""  # from which pytest is run, within the repository
+    asv: bool = False
+    asv_folder: str = ""
+    modules: tuple[str, ...] = ()  # the only files that need collecting, once those are known
+
+
+@dataclass(frozen=True)
 class Setup:
     """Everything that a worker needs, whatever its case."""
 
     python: str
     suites: str  # the folder
     tree: Tree = field(default_factory=Tree)
-    package: str = "suites"  # the name under which the suites are imported
+    existing: Existing = field(default_factory=Existing)
     changed: tuple[str, ...] = ()  # files in which the other arm's version differs
     timeout: float = 600
     memory_gb: float | None = None
@@ -68,3 +82,8 @@ class Contrast:
     @property
     def arms(self) -> tuple[Arm, ...]:
         return (self.base, self.head) if self.base else (self.head,)
+
+
+def is_test_file(path: str) -> bool:
+    name = os.path.basename(path)
+    return name.endswith(".py") and bool(re.match(r"conftest\.py|(test|bench)_|.*_test\.py", name))

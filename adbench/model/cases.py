@@ -20,11 +20,19 @@ class CaseSpec:
     version: str
     flops: int = 0
     first: str = ""  # the model's first implementation, where it has several
+    source: str = "suite"  # or "call", "pytest" or "asv"
+    alone: bool = False  # it needs a fresh process, which has loaded no other case
 
     @property
     def model(self) -> tuple[str, str, str]:
         """The same for all cases that one factory builds."""
-        return self.module, self.name.partition("/")[0], self.framework
+        name = "" if self.is_existing else self.name.partition("/")[0]
+        return self.module, name, self.framework
+
+    @property
+    def is_existing(self) -> bool:
+        """True for a benchmark that was written for another tool."""
+        return self.source in ("pytest", "asv")
 
 
 @dataclass(frozen=True)
@@ -34,6 +42,7 @@ class Axes:
     devices: list[str] = field(default_factory=list)
     backends: list[str] = field(default_factory=list)
     dtypes: list[str] = field(default_factory=list)
+    passes: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ class Proof:
     worst: float | None = None  # the largest relative error
     remarks: tuple[str, ...] = ()
     metrics: Mapping[str, Figure] = field(default_factory=dict)
+    gradients: tuple[int, int] | None = None  # parameters that got one, and all parameters
     sketch: Sketch | None = None  # of one of several implementations
 
 

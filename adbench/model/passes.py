@@ -8,11 +8,15 @@ class Pass:
     name: str
     training: bool  # the model is in training mode, and the call differentiates its loss
     products: int  # matrix products for each one in the forward pass
+    of_inputs: bool = False  # it gives the gradients of floating-point inputs too
+    torch_modules: tuple[str, ...] = ()  # slow imports that it causes
 
 
 _ALL = [
     Pass("forward", training=False, products=1),
-    Pass("reverse", training=True, products=3),
+    Pass("reverse", training=True, products=3, of_inputs=True),
+    Pass("train", training=True, products=3, torch_modules=("torch._dynamo",)),
 ]
 PASSES = {each.name: each for each in _ALL}
 CORE_PASSES = ("forward", "reverse")
+CALL = "call"  # stands in the name of a `Call`, which has no pass

@@ -4,6 +4,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+DESCENT = "descent"  # the fall in the loss that an optimiser's update gives, to first order
+
+
+def is_gradient(name: str) -> bool:
+    """True for what rounding moves as much as it moves a gradient."""
+    return name.startswith("grad ") or name == DESCENT
+
 
 class Tolerance(NamedTuple):
     """Bounds on the error's norm, relative to the right value's."""
@@ -12,7 +19,7 @@ class Tolerance(NamedTuple):
     gradient: float
 
     def of(self, name: str) -> float:
-        return self.gradient if name.startswith("grad ") else self.output
+        return self.gradient if is_gradient(name) else self.output
 
 
 class Projection(NamedTuple):

@@ -24,7 +24,7 @@ class Row:
     order: Sequence[float | None]  # what each cell sorts by, where that is not its text
     note: str
     paired: bool
-    command: str | None  # reproduces a slowdown
+    command: str | None  # reproduces a change
     samples: tuple[Sequence[float], Sequence[float]]  # previous, current
 
     @property

@@ -29,7 +29,7 @@ def row(change: Change, evidence: Evidence, layout: str) -> Row:
     middle = _ops(change, before, now) if layout == "ops" else _ratio(change)
     verdict = change.verdict + (", answer differs" if change.answer == "differs" else "")
     cells = [(name, None), *middle, (verdict, None)]
-    reproducible = change.verdict == "slower" or change.answer == "differs"
+    reproducible = change.verdict in ("slower", "faster") or change.answer == "differs"
     command = evidence.commands.get(name) or _compare_command(evidence, now)
     return Row(
         change,

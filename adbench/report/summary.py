@@ -160,7 +160,7 @@ def differences(evidence: Evidence) -> list[str]:
         for run in (evidence.previous, evidence.current)
     )
     # Cores and precision vary with the selection, and are in the names anyway.
-    keys = [key for key in now if key not in ("cores", "precision", "inputs", "loss")]
+    keys = [key for key in now if key not in ("cores", "precision", "inputs", "loss", "weights")]
     return [
         f"{k}: {before[k]} before, {now[k]} now"
         for k in keys

@@ -82,6 +82,7 @@ class Store:
                 figures = {
                     name: replace(figure, comparison=measured.id)
                     for name, figure in side.figures.items()
+                    if asv.case_name(repr(name))  # other tools' benchmarks keep their own history
                     if figure.usable or (side is measured.head and figure.status == "failed")
                 }
                 if figures:

@@ -2,15 +2,18 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 from adbench import names
 from adbench.backends import BACKENDS, CORE
+from adbench.backends.step import wants_device
 from adbench.model.cases import Axes, CaseSpec
 from adbench.model.devices import Device, is_device
-from adbench.model.passes import CORE_PASSES, PASSES
-from adbench.workloads import Case, Custom, Workload, plain
+from adbench.model.passes import CALL, CORE_PASSES, PASSES
+from adbench.sources.timed import spec
+from adbench.workloads import Call, Case, Custom, Workload, plain
 from adbench.workloads.case import DTYPES
 
 MATRICES = ("smoke", "core", "full")
@@ -20,16 +23,16 @@ class Declaration:
     """The attributes of a `Suite`. An axis left at None has its default, which flags may replace.
 
     Attributes:
-        workloads: What to measure.
+        workloads: What to measure: `Workload`s and `Call`s.
         backends: By default, the core backends for whose framework a workload has a model.
-        passes: "forward", "reverse" or both.
+        passes: By default, "forward" and "reverse".
         devices: "cpu", "cpu2" and so on, or "cuda". By default, one core and the GPU if present.
-        dtypes: "fp32" (the default), "bf16", "fp64" or "tf32".
+        dtypes: "fp32" (the default), "bf16", "amp", "fp64" or "tf32".
         matrix: The smallest matrix that holds these cases: "smoke", "core" or "full".
         smoke: Patterns for those of the cases that belong to the "smoke" matrix too.
     """
 
-    workloads: Sequence[Workload] = ()
+    workloads: Sequence[Workload | Call] = ()
     backends: Sequence[str] | None = None
     passes: Sequence[str] = CORE_PASSES
     devices: Sequence[str] | None = None
@@ -40,8 +43,10 @@ class Declaration:
     def __init_subclass__(cls) -> None:
         if isinstance(cls.workloads, Iterator):
             cls.workloads = list(cls.workloads)
-        if not _is_list_of(cls.workloads, Workload):
-            raise ValueError(f"{cls.__name__}.workloads must be a list of Workload(model, shape)")
+        if not _is_list_of(cls.workloads, Workload | Call):
+            raise ValueError(
+                f"{cls.__name__}.workloads must be a list of Workload(...) or Call(...)"
+            )
         if not _is_list_of(cls.smoke, str):
             raise ValueError(f"{cls.__name__}.smoke must be a list of patterns")
         if cls.matrix not in MATRICES:
@@ -58,21 +63,35 @@ class Declaration:
                 )
 
 
-def workloads(suite: type[Declaration]) -> list[tuple[Workload, str]]:
-    """One workload for each implementation, with the name of the first where there are several."""
-    found = []
+class Member(NamedTuple):
+    """A workload with one implementation, or a call."""
+
+    workload: Workload | Call
+    first: str = ""  # the name of the first implementation, where there are several
+    constants: tuple[str, ...] = ()  # that tell it from a workload with the same name
+
+    def __str__(self) -> str:
+        return ", ".join([str(self.workload), *self.constants])
+
+
+def members(suite: type[Declaration]) -> list[Member]:
+    found, others = [], [each for each in suite.workloads if isinstance(each, Workload)]
     for workload in suite.workloads:
-        model = workload.model
+        if isinstance(workload, Call):
+            found.append(Member(workload))
+            continue
+        model, constants = workload.model, tuple(workload.constants_unlike(others))
         models = model.implementations() if isinstance(model, Custom) else [model]
-        found += [(workload.with_model(m), str(models[0]) if models[1:] else "") for m in models]
+        first = str(models[0]) if models[1:] else ""
+        found += [Member(workload.with_model(each), first, constants) for each in models]
     return found
 
 
 def method_names(suite: type[Declaration]) -> list[str]:
     """The asv benchmark of each workload. asv has one version a benchmark, hence one each."""
     found: list[str] = []
-    for workload, _ in workloads(suite):
-        name = "time_" + "_".join(re.findall(r"[a-z0-9]+", str(workload).lower()))
+    for member in members(suite):
+        name = "time_" + "_".join(re.findall(r"[a-z0-9]+", str(member).lower()))
         while name in found:
             name += "_"
         found.append(name)
@@ -81,43 +100,68 @@ def method_names(suite: type[Declaration]) -> list[str]:
 
 def cases(suite: type[Declaration], matrix: str, axes: Axes, method: str) -> Iterator[CaseSpec]:
     whole = MATRICES.index(suite.matrix) <= MATRICES.index(matrix)
-    module = suite.__module__.partition(".")[2]
-    combinations = list(
-        product(
-            _axis(suite.devices, axes.devices, ("cpu", "cuda")),
-            _axis(suite.dtypes, axes.dtypes, ("fp32",)),
-            suite.passes,
-            _axis(suite.backends, axes.backends, CORE),
-        )
-    )
-    methods = method_names(suite)
-    for index, (workload, first) in enumerate(workloads(suite)):
-        version = plain.version(workload, method)
+    module, methods = suite.__module__.partition(".")[2], method_names(suite)
+    for index, member in enumerate(members(suite)):
         benchmark = ".".join(filter(None, [module, suite.__name__, methods[index]]))
-        for device, dtype, pass_, backend in combinations:
-            case = Case(workload, device, pass_, backend, dtype)
-            wanted = whole or any(names.matches(pattern, case.name) for pattern in suite.smoke)
-            if wanted and BACKENDS[backend].supports(case):
-                yield CaseSpec(
-                    name=case.name,
-                    module=module,
-                    suite=suite.__name__,
-                    index=index,
-                    device=Device(device),
-                    pass_=pass_,
-                    backend=backend,
-                    dtype=dtype,
-                    framework=BACKENDS[backend].framework.name,
-                    benchmark=benchmark,
-                    version=version,
-                    flops=case.flops,
-                    first=first,
-                )
+        place = spec("suite", "", module, suite.__name__, index=index, benchmark=benchmark)
+        if isinstance(member.workload, Call):
+            found = _of_call(member.workload, place, suite, axes, method)
+        else:
+            found = _of_workload(member.workload, member, place, suite, axes, method)
+        for case in found:
+            if whole or any(names.matches(pattern, case.name) for pattern in suite.smoke):
+                yield case
 
 
-def case_of(suite: type[Declaration], spec: CaseSpec) -> Case:
-    workload, _ = workloads(suite)[spec.index]
-    return Case(workload, spec.device.name, spec.pass_, spec.backend, spec.dtype)
+def case_of(suite: type[Declaration], case: CaseSpec) -> Case | Call:
+    workload, _, constants = members(suite)[case.index]
+    if isinstance(workload, Call):
+        return workload
+    return Case(workload, case.device.name, case.pass_, case.backend, case.dtype, constants)
+
+
+def _of_workload(
+    workload: Workload,
+    member: Member,
+    place: CaseSpec,
+    suite: type[Declaration],
+    axes: Axes,
+    method: str,
+) -> Iterator[CaseSpec]:
+    version = plain.version(workload, method)
+    for device, dtype, pass_, backend in product(
+        _axis(suite.devices, axes.devices, ("cpu", "cuda")),
+        _axis(suite.dtypes, axes.dtypes, ("fp32",)),
+        _axis(None if suite.passes is CORE_PASSES else suite.passes, axes.passes, CORE_PASSES),
+        _axis(suite.backends, axes.backends, CORE),
+    ):
+        if BACKENDS[backend].supports(
+            case := Case(workload, device, pass_, backend, dtype, member.constants)
+        ):
+            yield replace(
+                place,
+                name=case.name,
+                device=Device(device),
+                pass_=pass_,
+                backend=backend,
+                dtype=dtype,
+                framework=BACKENDS[backend].framework.name,
+                version=version,
+                flops=case.flops,
+                first=member.first,
+            )
+
+
+def _of_call(
+    call: Call, place: CaseSpec, suite: type[Declaration], axes: Axes, method: str
+) -> Iterator[CaseSpec]:
+    """A call that is not told its device runs on the GPU only if its suite says so."""
+    version = plain.digest([call.name, call.label, call.fresh, call.version], method)
+    told = wants_device(call.setup) and "device" not in call.parameters
+    for device in _axis(suite.devices, axes.devices, ("cpu", "cuda")):
+        if told or device != "cuda" or suite.devices:
+            name = "/".join([call.name, device, CALL, "python", call.label])
+            yield replace(place, name=name, device=Device(device), version=version, source="call")
 
 
 def _axis(declared: Sequence[str] | None, asked: list[str], default: Sequence[str]) -> list[str]:
@@ -127,5 +171,5 @@ def _axis(declared: Sequence[str] | None, asked: list[str], default: Sequence[st
     return [value for value in declared if not asked or value in asked]
 
 
-def _is_list_of(values: Any, kind: type) -> bool:
+def _is_list_of(values: Any, kind: Any) -> bool:
     return isinstance(values, list | tuple) and all(isinstance(value, kind) for value in values)

@@ -23,6 +23,10 @@ def is_code(name: str) -> bool:
     return PurePath(name).suffix.lower() in _CODE
 
 
+def is_native(name: str) -> bool:
+    return is_code(name) and not name.endswith((".py", ".toml"))
+
+
 def is_inert(name: str) -> bool:
     """True for what no build reads, and no case unless it is seen to."""
     path = PurePath(name)
@@ -84,6 +88,19 @@ class WorkingTree:
     @cached_property
     def tracked(self) -> frozenset[str]:
         return frozenset(self.repo.tracked())
+
+    @cached_property
+    def built_in_place(self) -> list[str]:
+        """What installing the project has left in its packages: extensions and a version file.
+
+        An extension that was compiled from a Python file beside it would hide changes to that.
+        """
+        return [
+            str(path)
+            for path in map(PurePath, self.repo.ignored("*.so", "*version.py"))
+            if str(path.with_name("__init__.py")) in self.tracked
+            if str(path.with_name(path.name.partition(".")[0] + ".py")) not in self.tracked
+        ]
 
     @cached_property
     def edits(self) -> dict[str, str]:

@@ -55,14 +55,15 @@ def snapshot(working: WorkingTree, target: Path, store: Path) -> None:
     _copy(working.repo.root, tracked, untracked, target, store)
 
 
-def copy_folder(origin: Path, folder: Path, target: Path, store: Path) -> None:
-    """One folder of the working tree, ignored files too, to the same place under `target`."""
-    _copy(origin, [], data.files_under(origin, folder), target, store)
+def copy_files(origin: Path, names: list[str], target: Path, store: Path) -> None:
+    """Files of the working tree, tracked or not, to the same places under `target`."""
+    _copy(origin, [], names, target, store)
+    own_links(origin, target, store, names)
 
 
-def own_links(origin: Path, root: Path, store: Path, folder: Path) -> None:
+def own_links(origin: Path, root: Path, store: Path, names: Iterable[str]) -> None:
     """Has every link in a copy lead where it does in the working tree, but never back into that."""
-    for name in data.files_under(root, folder):
+    for name in names:
         link = root / name
         if not link.is_symlink() or store in link.readlink().parents:
             continue

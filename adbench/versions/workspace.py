@@ -17,12 +17,11 @@ from adbench.config import Config
 from adbench.console import say
 from adbench.files import explained
 from adbench.git import Commit, Repo
-from adbench.model.arms import Setup, Tree
+from adbench.model.arms import Existing, Setup, Tree
 from adbench.model.results import Run
-from adbench.versions import build, cache, checkout, data
-from adbench.versions.changes import WorkingTree, digests
-
-_OWN_SUITES = ".adbench-own-suites"
+from adbench.versions import benchmarks, build, cache, checkout, data
+from adbench.versions.benchmarks import Benchmarks
+from adbench.versions.changes import WorkingTree, is_native
 
 
 @dataclass(frozen=True)
@@ -43,78 +42,65 @@ class Version:
 
 
 class Workspace:
-    def __init__(self, config: Config, repo: Repo, scratch: Path) -> None:
+    def __init__(self, config: Config, repo: Repo, scratch: Path, existing: Existing) -> None:
         self.config, self.repo, self.scratch = config, repo, scratch
         self.working = WorkingTree(config, repo)
-        self._made: dict[Version, Tree] = {}
-        self._suites_from: dict[Version, Version | None] = {}
-        suites = config.suites.resolve()
-        self._suites = suites.relative_to(repo.root) if repo.root in suites.parents else None
+        self._in_place = in_place(config, repo, existing)
+        self.benchmarks = Benchmarks(repo.root, self._in_place)
+        borrows = (existing.pytest or existing.asv) and not config.builds
+        self.lent = self.working.built_in_place if borrows else []
+        self._made: dict[tuple[Version, Version | None], Tree] = {}
 
     def setup(self, version: Version, suites_from: Version | None = None) -> Setup:
-        """With another version's suites, or by default the working tree's.
+        """With another version's suites and benchmarks, or by default the working tree's.
 
         They take the place of the version's own, so that paths built from their `__file__` lead to
         this version.
         """
-        setup, tree = in_place(self.config, self.repo), self.tree(version)
-        if self._suites is not None:
-            if self._suites_from[version] != suites_from:
-                with explained(self.scratch):
-                    self._replace_suites(version, suites_from)
-            setup = replace(setup, suites=str(tree.root / self._suites))
-        return replace(setup, python=version.python, tree=tree)
+        if suites_from and not self.benchmarks_differ(version, suites_from):
+            suites_from = version
+        tree, setup = self._tree(version, suites_from), self._in_place
 
-    def with_own_suites(self, version: Version, setup: Setup) -> Setup | None:
-        """The same setup with the version's own suites, if it has any and they are others."""
-        own, given = (
-            digests(folder, (str(path.relative_to(folder)) for path in folder.rglob("*.py")))
-            for folder in (self._own_suites(version), Path(setup.suites))
-        )
-        return (
-            replace(setup, suites=str(self._own_suites(version))) if own and own != given else None
+        def moved(folder: str) -> str:
+            is_inside = self.repo.root in Path(folder).parents
+            return (
+                os.path.join(tree.root, os.path.relpath(folder, self.repo.root))
+                if is_inside
+                else folder
+            )
+
+        existing = replace(setup.existing, asv_folder=moved(setup.existing.asv_folder))
+        return replace(
+            setup, python=version.python, tree=tree, suites=moved(setup.suites), existing=existing
         )
 
-    def has_suites(self, version: Version) -> bool:
-        return any(self._own_suites(version).rglob("*.py"))
+    def has_benchmarks(self, version: Version) -> bool:
+        names = self.benchmarks.files(Path(self._tree(version, version).root))
+        return not self.benchmarks.places or any(name.endswith(".py") for name in names)
+
+    def benchmarks_differ(self, first: Version, second: Version) -> bool:
+        return any(map(self.benchmarks.holds, self._differing(first, second)))
 
     def changed(self, base: Version, head: Version) -> list[str]:
-        """The files in which two versions differ, apart from the suites, which they share."""
-        names = {*self.repo.differing(base.commit, head.commit)}
-        names |= {*self.working.edits} if base.dirty != head.dirty else set()
-        return sorted(name for name in names if not self.is_suite(name))
+        """The files in which two versions differ, apart from the benchmarks, which they share."""
+        return [name for name in self._differing(base, head) if not self.benchmarks.holds(name)]
 
-    def is_suite(self, name: str) -> bool:
-        return self._suites is not None and name.startswith(f"{self._suites}/")
+    def _differing(self, first: Version, second: Version) -> list[str]:
+        names = {*self.repo.differing(first.commit, second.commit)}
+        if first.dirty != second.dirty:
+            names |= {*self.working.edits, *filter(self.benchmarks.holds, self.working.untracked)}
+        return sorted(names)
 
-    def tree(self, version: Version) -> Tree:
-        if version not in self._made:
+    def _tree(self, version: Version, suites_from: Version | None) -> Tree:
+        if (key := (version, suites_from)) not in self._made:
+            source = None
+            if suites_from and suites_from != version:
+                source = Path(self._tree(suites_from, suites_from).root)
             with explained(self.scratch):
-                self._made[version] = self._check_out(version)
-            self._suites_from[version] = version
-        return self._made[version]
-
-    def _own_suites(self, version: Version) -> Path:
-        if self._suites is None:
-            return self.config.suites.resolve()
-        folder = self.tree(version).root / self._suites
-        return folder if self._suites_from[version] == version else folder.with_name(_OWN_SUITES)
-
-    def _replace_suites(self, version: Version, source: Version | None) -> None:
-        assert self._suites is not None
-        root, origin, store = Path(self.tree(version).root), self.repo.root, self.scratch / "data"
-        folder = root / self._suites
-        if self._suites_from[version] == version and folder.exists():
-            folder.rename(folder.with_name(_OWN_SUITES))
-        shutil.rmtree(folder, ignore_errors=True)
-        if source is None:
-            checkout.copy_folder(origin, origin / self._suites, root, store)
-            checkout.own_links(origin, root, store, folder)
-        elif source == version:
-            folder.with_name(_OWN_SUITES).rename(folder)
-        else:
-            shutil.copytree(self._own_suites(source), folder, symlinks=True)
-        self._suites_from[version] = source
+                tree = self._made[key] = self._check_out(version)
+                if suites_from != version:
+                    self.benchmarks.lay(source, Path(tree.root), Path(tree.data))
+        return self._made[key]
 
     def _check_out(self, version: Version) -> Tree:
         root, store = self.scratch / f"{len(self._made):03}", self.scratch / "data"
@@ -124,9 +110,28 @@ class Workspace:
             checkout.snapshot(self.working, root, store)
         else:
             checkout.export(self.repo.root, digest, root)
-        checkout.own_links(self.repo.root, root, store, root)
+        checkout.own_links(self.repo.root, root, store, data.files_under(root, root))
         tree = replace(_tree(self.config, self.repo, root), digest=digest, data=str(store))
-        return self._built(version, tree) if self.config.builds else tree
+        return (
+            self._built(version, tree) if self.config.builds else self._as_installed(version, tree)
+        )
+
+    def _as_installed(self, version: Version, tree: Tree) -> Tree:
+        """Existing benchmarks run with no set-up, so they get the working tree's own extensions,
+        as long as this version has the sources that those were built from."""
+        if not self.lent:
+            return tree
+        present = Version(self.repo.commit("HEAD"), dirty=True)
+        native = [name for name in self._differing(version, present) if is_native(name)]
+        if native and any(map(is_native, self.lent)):
+            fix = 'give asv.conf.json a "build_command"'
+            return replace(
+                tree, broken=f"{version} needs building, since {native[0]} differs: {fix}"
+            )
+        for name in self.lent:
+            if (copy := Path(tree.root, name)).parent.is_dir() and not copy.exists():
+                shutil.copy(self.repo.root / name, copy)
+        return tree
 
     def _built(self, version: Version, tree: Tree) -> Tree:
         config, root = self.config, Path(tree.root)
@@ -159,19 +164,19 @@ class Workspace:
 
 
 @contextmanager
-def workspace(config: Config) -> Iterator[Workspace]:
+def workspace(config: Config, existing: Existing | None = None) -> Iterator[Workspace]:
     repo = Repo.of(config)
     with cache.scratch(config.cache_gb) as scratch:
-        yield Workspace(config, repo, scratch)
+        yield Workspace(config, repo, scratch, existing or Existing())
 
 
-def in_place(config: Config, repo: Repo) -> Setup:
+def in_place(config: Config, repo: Repo, existing: Existing | None = None) -> Setup:
     """The working tree where it is, unbuilt."""
     return Setup(
         python=sys.executable,
         suites=str(config.suites.resolve()),
         tree=_tree(config, repo, repo.root),
-        package=config.suites.resolve().name,
+        existing=benchmarks.located(existing or Existing(), config, repo),
         timeout=config.timeout,
         memory_gb=config.memory_gb,
         tune_malloc=config.tune_malloc,

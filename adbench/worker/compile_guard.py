@@ -1,8 +1,6 @@
 """Catches compiling that would be timed as running."""
 
-import sys
-
-from adbench.backends.framework import FRAMEWORKS
+from adbench.backends.framework import Runtime, imported_runtimes
 from adbench.model.failure import Failure
 
 
@@ -11,11 +9,11 @@ class CompileGuard:
 
     def __init__(self) -> None:
         self._counts: dict[str, int] = {}
+        self._runtimes: dict[str, Runtime] = {}  # none, until it has settled
 
     def settle(self) -> bool:
         """From here on, nothing may compile. Returns whether nothing has since the last time."""
-        loaded = [f.runtime for name, f in FRAMEWORKS.items() if name in sys.modules]
-        self._runtimes = {runtime.name_of_compiler: runtime for runtime in loaded}
+        self._runtimes = {runtime.name_of_compiler: runtime for runtime in imported_runtimes()}
         before = self._counts
         self._counts = {name: runtime.compilations() for name, runtime in self._runtimes.items()}
         return before == self._counts

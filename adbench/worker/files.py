@@ -16,11 +16,13 @@ class OpenedFiles:
 
     def __init__(self, tree: Tree) -> None:
         self.paths: set[str] = set()
-        self._tree, self._busy = tree, False
+        self._tree, self._busy, self._watching = tree, False, False
 
     def watch(self) -> None:
         """Cannot be undone, and costs every audited call some 0.1 us, so few workers do it."""
-        see, stat = self._see, os.stat
+        if self._watching:
+            return
+        see, stat, self._watching = self._see, os.stat, True
 
         def hook(event: str, arguments: tuple[Any, ...]) -> None:
             if event == "open":

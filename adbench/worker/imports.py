@@ -3,6 +3,7 @@
 import os
 import site
 import sys
+from collections.abc import Callable
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from typing import Any
@@ -33,6 +34,7 @@ class Redirect:
         self._setup, self._tree = setup, setup.tree
         self._paths: list[str] = []
         self._proved = set(_HARMLESS)
+        self.after_import: dict[str, Callable[[], Any]] = {}  # by top-level module
         self.asked: list[str] = []  # the modules that were looked for, in order
 
     def install(self) -> None:
@@ -53,9 +55,12 @@ class Redirect:
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         self.asked.append(name)
+        if name in self.after_import and name not in self._tree.packages:
+            return self._hooked(PathFinder.find_spec(name), self.after_import[name])
         if not self._paths or "." in name:
             return None
-        folders = self._paths if name in self._tree.packages else self._editable(name)
+        own = filter(self.owns, map(os.path.abspath, sys.path))
+        folders = [*own, *self._paths] if name in self._tree.packages else self._editable(name)
         spec = PathFinder.find_spec(name, folders)
         if folders and spec is None:
             raise ModuleNotFoundError(f"No module named {name!r} in this version", name=name)
@@ -112,6 +117,12 @@ class Redirect:
         folders = [*ours, os.path.dirname(adbench.__file__), *pythons]
         allowed = [os.path.realpath(folder) for folder in folders if folder]
         return not any(inside(path, folder) and inside(folder, origin) for folder in allowed)
+
+    def _hooked(self, spec: Any, after: Callable[[], Any]) -> ModuleSpec | None:
+        if spec and spec.loader:
+            execute = spec.loader.exec_module
+            spec.loader.exec_module = lambda module: (execute(module), after())
+        return spec
 
     def _own(self, path: str) -> str:
         if not self.is_foreign(path):

@@ -7,12 +7,14 @@ import sys
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 import adbench
-from adbench.model.arms import Setup
+from adbench.model.arms import Setup, is_test_file
+from adbench.model.devices import Device
 from adbench.model.failure import Cause, Failure
 from adbench.worker.files import OpenedFiles
 from adbench.worker.imports import Redirect, file_of, inside, own_modules
@@ -28,22 +30,44 @@ class Project:
             os.chdir(self.tree.root)
         if self.tree.root != self.tree.origin:  # or every worker would compile the copy again
             sys.dont_write_bytecode = False
+        self.context: dict[str, str] = {}  # of frameworks that were configured on import
+        sys.dont_write_bytecode |= bool(self.tree.root) and self.tree.root == self.tree.origin
         self.imports.install()
 
+    def configure_on_import(self, device: Device) -> None:
+        """For plain calls, whose frameworks are not known until they import them."""
+        from adbench.backends.framework import FRAMEWORKS, Framework
+
+        def configure(framework: Framework) -> None:
+            self.context |= framework.runtime.configure(device, self.tree.digest)
+
+        for name, framework in FRAMEWORKS.items():
+            if sys.modules.get(name):
+                configure(framework)
+            elif framework.packages:
+                self.imports.after_import[name] = partial(configure, framework)
+
     def suite_module(self, name: str) -> ModuleType:
-        package, folder = self.setup.package, Path(self.setup.suites)
-        # The suites may be the user's own folder, which must stay as it is.
-        theirs = self.tree.root in ("", self.tree.origin) or not inside(str(folder), self.tree.root)
-        sys.dont_write_bytecode, before = theirs, sys.dont_write_bytecode
+        return self.package_module(self.setup.suites, name)
+
+    def package_module(self, folder: str, name: str) -> ModuleType:
+        """A module of the package in this folder, or for "" the package itself."""
+        package = os.path.basename(folder)
+        # The package may be in the user's own folder, which must stay as it is.
+        sys.dont_write_bytecode, before = (
+            not inside(folder, self.tree.root),
+            sys.dont_write_bytecode,
+        )
+        sys.dont_write_bytecode |= before
         try:
             if package not in sys.modules:
-                _load_package(package, folder, run=(folder / "__init__.py").is_file())
+                _load_package(package, Path(folder), run=Path(folder, "__init__.py").is_file())
             return importlib.import_module(f"{package}.{name}" if name else package)
         finally:
             sys.dont_write_bytecode = before
 
     def is_suite(self, module: str) -> bool:
-        return module.partition(".")[0] == self.setup.package
+        return module.partition(".")[0] == os.path.basename(self.setup.suites)
 
     def entry_point(self) -> Callable[[Any, Any], Any]:
         """`prepare_plain`: the running adbench's, or this version's if the project is adbench."""
@@ -80,9 +104,6 @@ class Project:
 
     def relative(self, file: str) -> str:
         """A file's name, the same on both sides of a comparison."""
-        if inside(file, self.setup.suites):
-            named = Path(self.setup.suites).with_name(self.setup.package)
-            file = os.path.join(named, os.path.relpath(file, self.setup.suites))
         file = file.rpartition(f"site-packages{os.sep}")[2]
         built = self.tree.build and os.path.join(self.tree.build, "checkout")
         for folder in (self.tree.root, self.tree.data, built, os.path.dirname(self.setup.suites)):
@@ -95,6 +116,10 @@ class Project:
 
     def failure(self, error: BaseException) -> Failure:
         """The error in one line, with the innermost line of the user's own code."""
+        if isinstance(error, Failure):
+            return error
+        if type(error).__name__ in ("Skip", "NoGpu"):  # or their twins, of the adbench under test
+            return Failure(str(error), "skip" if type(error).__name__ == "Skip" else "check")
         places = [(f.filename, f.lineno) for f in traceback.extract_tb(error.__traceback__)]
         lines = [line.strip() for line in str(error).splitlines() if line.strip()]
         if isinstance(error, SyntaxError):
@@ -109,7 +134,9 @@ class Project:
             text += (
                 f", and {self.relative(path)} is only a Git LFS pointer: install git-lfs and pull"
             )
-        in_suites = bool(own) and inside(own[-1][0], self.setup.suites)
+        folders = (self.setup.suites, self.setup.existing.asv_folder)
+        in_suites = bool(own) and any(inside(own[-1][0], folder) for folder in folders)
+        in_suites |= bool(own) and is_test_file(own[-1][0])
         cause: Cause = "lacking" if in_suites and self._is_lack(error) else "error"
         return Failure(f"{text} (at {self.place(*own[-1])})" if own else text, cause)
 

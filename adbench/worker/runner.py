@@ -1,17 +1,12 @@
 """What a worker does when it is asked. It serves one case, and then ends."""
 
-import importlib
-import os
-import platform
-import re
-import sys
 import time
-import traceback
-from contextlib import suppress
-from multiprocessing.connection import Connection
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
-from adbench.backends.framework import FRAMEWORKS, Framework, NoGpu
+from adbench.backends.framework import FRAMEWORKS
+from adbench.checks import answers
 from adbench.checks.agreement import Prover
 from adbench.model import method, sampling
 from adbench.model.api import Checked, Clocked, Inspection, Loaded, Memo, Preparation, Prepared
@@ -19,83 +14,72 @@ from adbench.model.cases import Axes, CaseSpec, Discovery
 from adbench.model.failure import Failure
 from adbench.model.sketches import Sketch
 from adbench.sources import declaration, suites
-from adbench.worker import probes, timing
+from adbench.sources.timed import Collection, Timed
+from adbench.worker import calls, context, probes, timing
 from adbench.worker.compile_guard import CompileGuard
+from adbench.worker.conversation import Conversation
 from adbench.worker.project import Project
 from adbench.worker.startup import Startup
 from adbench.worker.subject import Subject
-
-
-def answer_requests(channel: Connection, runner: "Runner") -> None:
-    with suppress(EOFError, OSError):
-        while True:
-            name, arguments = channel.recv()
-            reply: tuple[Any, tuple[str, str] | None]
-            try:
-                reply = getattr(runner, name)(*arguments), None
-            except (Exception, SystemExit) as error:
-                traceback.print_exc()
-                failure = runner.failure(error)
-                reply = None, (str(failure), failure.cause)
-            channel.send(reply)
+from adbench.workloads import Call, Case
 
 
 class Runner:
     """The `WorkerApi`, in the process that does the work."""
 
-    def __init__(self, project: Project) -> None:
-        self._project, self._guard = project, CompileGuard()
+    def __init__(
+        self,
+        project: Project,
+        collection: Collection | None = None,
+        conversation: Conversation | None = None,
+    ) -> None:
+        self._project, self._collection, self._conversation = project, collection, conversation
+        self._guard = CompileGuard()
         self._startup: Startup | None = None
+        self._subject: Subject | calls.CallSubject | None = None
 
     def discover(self, matrix: str, axes: Axes) -> Discovery:
         project, notes = self._project, list[str]()
-        project.opened.watch()
+        if self._collection:
+            cases, notes = self._collection.cases(), self._collection.problems()
+            return Discovery(cases, [case.name for case in cases], {}, notes, context.installed())
         found = suites.find(project.suite_module, notes)
         owners = suites.declared(found, project.place)
         cases = suites.selected(found, owners, matrix, axes, method.name(project.setup.tune_malloc))
-        return Discovery(cases, list(owners), suites.missing_packages(), notes, _installed())
+        return Discovery(cases, list(owners), suites.missing_packages(), notes, context.installed())
 
     def gpu(self, framework: str) -> str:
         return FRAMEWORKS[framework].runtime.gpu_name()
 
     def prepare(self, case: CaseSpec, how: Preparation) -> Prepared:
-        project, framework = self._project, FRAMEWORKS[case.framework]
+        project = self._project
         if project.tree.broken:
             raise Failure(project.tree.broken)
-        startup = self._startup = Startup(project, framework)
+        startup = self._startup = Startup(project, FRAMEWORKS[case.framework])
         if how.first:
             project.opened.watch()
+        if case.is_existing:
+            return self._run_existing(case, how)
         try:
-            suite = getattr(project.suite_module(case.module), case.suite)
-            subject = Subject(project, declaration.case_of(suite, case), how.adjustments)
-            code = project.tree.digest if subject.custom else ""
-            context = subject.runtime.configure(case.device, code)
-            sketch = subject.start(startup.built, how.first)
+            if case.source == "call":
+                project.configure_on_import(case.device)
+            wanted = declaration.case_of(
+                getattr(project.suite_module(case.module), case.suite), case
+            )
+            if isinstance(wanted, Call):
+                return self._prepare_call(wanted, case, how, startup.built)
+            return self._prepare_workload(wanted, case, how, startup.built)
         except BaseException as error:
             startup.error = error
             raise
-        self._subject = subject
-        if not case.device.is_gpu and subject.runtime.threads() not in (None, case.device.threads):
-            raise Failure(
-                f"{case.framework} computes on {subject.runtime.threads()} threads, "
-                f"in a case labelled {case.device.threads}"
-            )
-        self._guard.settle()
-        seconds, steady = subject.first_result, False
-        if how.warm:
-            with subject.step.mode():
-                seconds, steady = timing.warm(subject.step.call, case.device.is_gpu)
-            steady = self._guard.settle() and steady
-        context |= _context(framework, case) | subject.context
-        shared = how.first and subject.is_shared
-        return Prepared(
-            seconds, subject.first_result, steady, context, sketch, shared, subject.adjustments
-        )
 
     def loaded(self) -> Loaded:
-        if self._startup is None:
-            return Loaded()
-        return Loaded(tuple(self._project.files()), self._startup.needed(), self._startup.useful())
+        files = tuple(self._project.files())
+        if self._startup is None or self._collection:
+            return Loaded(files)
+        return Loaded(
+            files, self._startup.needed(), self._startup.useful(), self._startup.frameworks()
+        )
 
     def sample(self, number: int) -> float:
         return sampling.rounded(self._time(number, time.perf_counter))
@@ -112,26 +96,35 @@ class Runner:
         return Clocked(start, end, cpu - cpu_before, faults - faults_before)
 
     def verify(self) -> None:
-        self._subject.verify()
+        if isinstance(self._subject, Subject):
+            self._subject.verify()
         self._project.prove_origin()
 
+    def finish(self) -> None:
+        """Only another tool's benchmark has anything left to do, and it answers this itself."""
+
     def inspect(self, memo: Memo) -> Inspection:
+        if not isinstance(self._subject, Subject):
+            return Inspection()
         known = dict(memo)
         metrics = probes.run(self._subject, known)
         return Inspection(metrics, probes.peak_rate(self._subject, known), known)
 
     def save_weights(self, path: str) -> None:
-        self._subject.save_weights(path)
+        self._workload().save_weights(path)
 
     def answer(self, exact: bool, weights: str) -> Sketch:
-        return self._subject.answer(exact, weights)
+        return self._workload().answer(exact, weights)
 
     def check(self, memo: Memo) -> Checked:
+        if not isinstance(self._subject, Subject):
+            return Checked((), ("a plain call has nothing to be held against",), None, Inspection())
         subject, known = self._subject, dict(memo)
         subject.step()
-        self._guard.settle()
-        subject.runtime.call_without_transfers(subject.step)
-        self._guard.check()
+        if not subject.backend.may_recompile:
+            self._guard.settle()
+            subject.runtime.call_without_transfers(subject.step)
+            self._guard.check()
         subject.verify()
         metrics = probes.run(subject, known, only=("graph_breaks", "syncs"))
         subject.step.close()
@@ -143,39 +136,112 @@ class Runner:
             unchecked=tuple(finding.against for finding in findings if finding.error is None),
             worst=max((float(f.largest) for f in findings if f.error is not None), default=None),
             inspection=Inspection(metrics, memo=known),
+            gradients=subject.count_gradients(arrays),
         )
 
-    def failure(self, error: BaseException) -> Failure:
-        if isinstance(error, Failure):
-            return error
-        if type(error).__name__ == "Skip":  # or its twin, of the adbench under test
-            return Failure(str(error), "skip")
-        return Failure(str(error)) if isinstance(error, NoGpu) else self._project.failure(error)
+    def _prepare_workload(
+        self, wanted: Case, case: CaseSpec, how: Preparation, on_built: Callable[[], None]
+    ) -> Prepared:
+        subject = Subject(self._project, wanted, how.adjustments)
+        code = self._project.tree.digest if subject.custom else ""
+        configured = subject.runtime.configure(case.device, code)
+        sketch = subject.start(on_built, how.first)
+        self._subject, threads = subject, subject.runtime.threads()
+        if not case.device.is_gpu and threads not in (None, case.device.threads):
+            raise Failure(
+                f"{case.framework} computes on {threads} threads, "
+                f"in a case labelled {case.device.threads}"
+            )
+        caveats = subject.caveats if how.first else ()
+        guard = CompileGuard() if subject.backend.may_recompile else self._guard
+        guard.settle()
+        seconds, steady = subject.first_result, False
+        if how.warm:
+            seconds, steady = timing.warm(lambda: subject.time(1), case.device.is_gpu)
+            steady = guard.settle() and steady
+        found = self._prepared(case, how, seconds, steady, configured | subject.context)
+        shared = how.first and subject.is_shared
+        return replace(
+            found, sketch=sketch, shared=shared, adjustments=subject.adjustments, caveats=caveats
+        )
+
+    def _prepare_call(
+        self, call: Call, case: CaseSpec, how: Preparation, on_built: Callable[[], None]
+    ) -> Prepared:
+        started = time.perf_counter()
+        timed = calls.timed(call, case.device)
+        on_built()
+        subject = calls.CallSubject(timed, time.perf_counter() - started)
+        sketch = calls.sketch(subject.result) if how.first and not call.random else None
+        caveats: tuple[str, ...] = ()
+        if sketch:
+            again = calls.sketch(calls.CallSubject(calls.timed(call, case.device)).result)
+            if not again or answers.difference(sketch, again):
+                sketch, caveats = (
+                    None,
+                    ("its result differs from one set-up to the next, so it is not compared",),
+                )
+        return replace(self._prepared_call(subject, case, how), sketch=sketch, caveats=caveats)
+
+    def _run_existing(self, case: CaseSpec, how: Preparation) -> Any:
+        """The benchmark answers `prepare` from inside itself, and returning answers `finish`."""
+        collection, conversation, self._subject = self._collection, self._conversation, None
+        assert collection and conversation
+        served = False
+
+        def serve(timed: Timed) -> tuple[Any, float]:
+            nonlocal served
+            subject, served = self._subject, True
+            if isinstance(subject, calls.CallSubject):
+                subject.take(timed)
+            else:
+                subject = calls.CallSubject(timed, time.perf_counter() - started)
+                conversation.reply(self._prepared_call(subject, case, how))
+            # It is only run again once a sample is wanted, or that would fall in the other's turn.
+            while (request := conversation.next_request()) != "finish":
+                if request in ("sample", "clocked") and not subject.left:
+                    break
+                conversation.answer(self, self._project.failure)
+            subject.finish()
+            return subject.result, subject.seconds
+
+        while True:
+            started, served = time.perf_counter(), False
+            collection.run(case, serve)
+            if not served:
+                raise Failure("the test never used its benchmark", "skip")
+            if conversation.next_request() == "finish":
+                return None
+
+    def _prepared_call(
+        self, subject: calls.CallSubject, case: CaseSpec, how: Preparation
+    ) -> Prepared:
+        self._project.prove_origin()
+        self._subject, timed = subject, subject.timed
+        steady = how.warm and subject.warm(case.device.is_gpu)
+        found = self._prepared(case, how, subject.seconds, steady, self._project.context)
+        return replace(found, overhead=subject.overhead, unit=timed.unit, repeats=timed.repeats)
+
+    def _prepared(
+        self, case: CaseSpec, how: Preparation, seconds: float, steady: bool, own: dict[str, str]
+    ) -> Prepared:
+        assert self._subject
+        loaded = context.loaded() if how.packages else {}
+        return Prepared(
+            seconds,
+            self._subject.first_result,
+            steady,
+            own | context.of_case(case),
+            packages=loaded,
+        )
+
+    def _workload(self) -> Subject:
+        if not isinstance(self._subject, Subject):
+            raise Failure("a plain call has no other form")
+        return self._subject
 
     def _time(self, number: int, clock: timing.Clock) -> float:
-        step = self._subject.step
-        with step.mode():
-            seconds = timing.sample(step.call, number, clock)
+        assert self._subject
+        seconds = self._subject.time(number, clock)
         self._guard.check()
         return seconds
-
-
-def _context(framework: Framework, case: CaseSpec) -> dict[str, str]:
-    context = {"python": platform.python_version()}
-    for name in [*framework.libraries, "numpy"]:
-        context[name] = str(importlib.import_module(name).__version__)
-    if case.device.is_gpu:
-        context |= {"gpu": framework.runtime.gpu_name(), "autotuning": "on"}
-    if "OPENBLAS_CORETYPE" in os.environ:
-        context["OPENBLAS_CORETYPE"] = os.environ["OPENBLAS_CORETYPE"]
-    return context
-
-
-def _installed() -> dict[str, str]:
-    """From the names of the metadata folders, since reading their contents takes far longer."""
-    found: dict[str, str] = {}
-    for folder in filter(os.path.isdir, sys.path):
-        for entry in os.listdir(folder):
-            if named := re.fullmatch(r"([^-]+)-([^-]+)(-py.*)?\.(dist|egg)-info", entry):
-                found.setdefault(named[1].lower(), named[2])
-    return found | {"python": platform.python_version()}

@@ -12,27 +12,51 @@ import socket
 import sys
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 from adbench.model.api import Recipe
 from adbench.model.arms import Setup
+from adbench.model.devices import Device
+from adbench.worker.conversation import Conversation
 from adbench.worker.imports import inside, note_harmless
 from adbench.worker.project import Project
 
+if TYPE_CHECKING:
+    from adbench.sources.timed import Collection
+
 _PR_SET_PDEATHSIG = 1
+_SOURCES = {"pytest": "pytest_benchmark", "asv": "asv_benchmarks"}
 
 
 def serve(descriptor: int, driver: int) -> NoReturn:
     _end_with(driver, signal.SIGKILL)
     os.set_inheritable(descriptor, False)
-    channel, workers = Connection(descriptor), set[int]()
+    channel = Connection(descriptor)
     recipe: Recipe = channel.recv()
     project = _preload(recipe)
+    if project and recipe.source:
+        project.configure_on_import(Device(recipe.device))
+        source = importlib.import_module(f"adbench.sources.{_SOURCES[recipe.source]}")
+        source.collect(project, partial(_fork_workers, channel, driver, recipe, project))
+    _fork_workers(channel, driver, recipe, project)
+
+
+def _fork_workers(
+    channel: Connection,
+    driver: int,
+    recipe: Recipe,
+    project: Project | None,
+    collection: "Collection | None" = None,
+) -> NoReturn:
+    gc.freeze()  # the collector's walks would copy every shared page
+    gc.enable()
+    sys.stderr, workers = sys.__stderr__, set[int]()
     if not (recipe.fork and _can_fork()):
         channel.send(False)
-        _work(channel, project)
+        _work(channel, project, collection)
 
     def leave(*details: object) -> NoReturn:
         for worker in workers:  # with its compilers, which would outlive a killed driver
@@ -43,7 +67,7 @@ def serve(descriptor: int, driver: int) -> NoReturn:
     signal.signal(signal.SIGTERM, leave)
     _end_with(driver, signal.SIGTERM)
     channel.send(True)
-    with suppress(EOFError, OSError), socket.socket(fileno=os.dup(descriptor)) as carrier:
+    with suppress(EOFError, OSError), socket.socket(fileno=os.dup(channel.fileno())) as carrier:
         while True:
             if (ended := channel.recv()) is not None:
                 channel.send(os.waitstatus_to_exitcode(os.waitpid(ended, 0)[1]))
@@ -55,7 +79,7 @@ def serve(descriptor: int, driver: int) -> NoReturn:
                     carrier.close()
                     channel.close()
                     _leave_server(server, own, output)
-                    _work(Connection(own), project)
+                    _work(Connection(own), project, collection)
                 finally:
                     os._exit(1)
             workers.add(worker)
@@ -66,10 +90,11 @@ def serve(descriptor: int, driver: int) -> NoReturn:
 
 
 def _preload(recipe: Recipe) -> Project | None:
-    """Hides all that it imports from the collector, whose walks would copy every shared page."""
     gc.disable()
     os.environ.update(recipe.preload.variables)
     project, path = Project(recipe.owner) if recipe.owner else None, sys.path[:]
+    if project and os.path.isdir(project.tree.data):  # imports may want postponed data
+        project.opened.watch()
     if not project:
         sys.path[:] = [
             entry for entry in path if not inside(entry, recipe.origin) or _is_env(entry)
@@ -94,8 +119,6 @@ def _preload(recipe: Recipe) -> Project | None:
     else:
         note_harmless(recipe.origin)
         sys.path[:] = [*path, *(entry for entry in sys.path if entry not in path)]
-    gc.freeze()
-    gc.enable()
     return project
 
 
@@ -130,7 +153,9 @@ def _leave_server(server: int, own: int, output: int) -> None:
     os.close(output)
 
 
-def _work(channel: Connection, project: Project | None) -> NoReturn:
+def _work(
+    channel: Connection, project: Project | None, collection: "Collection | None"
+) -> NoReturn:
     with suppress(OSError):  # if memory runs out, the kernel should pick this process
         Path("/proc/self/oom_score_adj").write_text("1000")
     channel.send(os.getpid())  # from here on, the driver may pause or kill this process's group
@@ -140,9 +165,13 @@ def _work(channel: Connection, project: Project | None) -> NoReturn:
     if cores:
         os.sched_setaffinity(0, cores)
     os.environ.update(variables)
-    from adbench.worker.runner import Runner, answer_requests
+    from adbench.worker.runner import Runner
 
-    answer_requests(channel, Runner(project or Project(setup)))
+    project, conversation = project or Project(setup), Conversation(channel)
+    runner = Runner(project, collection, conversation)
+    with suppress(EOFError, OSError):
+        while True:
+            conversation.answer(runner, project.failure)
     os._exit(0)  # frameworks take seconds to shut down
 
 

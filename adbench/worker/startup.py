@@ -4,7 +4,7 @@ import os
 import re
 import sys
 
-from adbench.backends.framework import Framework
+from adbench.backends.framework import FRAMEWORKS, Framework
 from adbench.model.arms import Preload
 from adbench.worker.imports import file_of
 from adbench.worker.project import Project
@@ -33,7 +33,7 @@ class Startup:
         ours = (name.partition(".")[0] for name in self._modules(failed=True))
         first = next((name for name in ours if name in self._project.tree.packages), None)
         if first and re.search(
-            rf"{self._framework.name}.*\b(before|after|already)\b|\bbefore\b.*{self._framework.name}",
+            r"(torch|jax).*\b(before|after|already)\b|\bbefore\b.*(torch|jax)",
             str(self.error or ""),
             re.IGNORECASE,
         ):
@@ -47,6 +47,10 @@ class Startup:
         if len(modules) < _MANY_MODULES or sys.path[: len(self._path)] != self._path:
             return None
         return Preload(self._changed_variables(), after=tuple(modules))
+
+    def frameworks(self) -> tuple[str, ...]:
+        """Those that the case has had to import for itself."""
+        return tuple(name for name in self._modules(failed=False) if name in FRAMEWORKS)
 
     def _changed_variables(self) -> tuple[tuple[str, str], ...]:
         changed = os.environ.items() - self._variables.items()

@@ -15,6 +15,7 @@ from adbench.backends.step import Skip, Step, Value, Weight
 from adbench.checks import answers, distance, sanity, transplant
 from adbench.model.failure import Failure
 from adbench.model.sketches import Sketch
+from adbench.worker import timing
 from adbench.worker.project import Project
 from adbench.workloads import Case, Custom
 from adbench.workloads.plain import to_plain
@@ -60,6 +61,12 @@ class Subject:
             return None
         return answers.sketch(self.without_dropout(values), distance.tolerance(self.case), weights)
 
+    def time(self, number: int, clock: timing.Clock = time.perf_counter) -> float:
+        with self.step.mode():
+            if before := getattr(self.step, "before", None):
+                return timing.sample_rounds(self.step.call, before, None, 1, number, clock)
+            return timing.sample(self.step.call, number, clock)
+
     def prepare(self, case: Case, **options: Any) -> Step:
         options = dict.fromkeys(self.adjustments, True) | options
         step = self.project.entry_point()(to_plain(case), options)
@@ -75,6 +82,15 @@ class Subject:
         spoilt = [name for name in sanity.not_finite(values) if name not in self._masked]
         if name := sanity.unsound(values) or next(iter(spoilt), ""):
             raise Failure(f"{name} holds NaN or infinity after many calls, but not after the first")
+
+    def count_gradients(self, answer: dict[str, Any]) -> tuple[int, int] | None:
+        """How many of a user's parameters got a gradient other than zero, and of how many."""
+        if not (self.custom and self.case.training):
+            return None
+        parameters = self._parameters(self.step)
+        return sum(bool(np.any(answer.get(f"grad {name}", 0))) for name in parameters), len(
+            parameters
+        )
 
     def save_weights(self, path: str) -> None:
         parameters = self._parameters(self.prepare(self.case))
@@ -101,7 +117,11 @@ class Subject:
 
     @property
     def context(self) -> dict[str, str]:
-        return dict(_CONTEXT[name] for name in self.adjustments)
+        return dict(_CONTEXT[name] for name in self.adjustments) | getattr(self.step, "context", {})
+
+    @property
+    def caveats(self) -> tuple[str, ...]:
+        return tuple(getattr(self.step, "caveats", list)())
 
     @property
     def is_shared(self) -> bool:

@@ -1,10 +1,13 @@
 """The one timing loop."""
 
 import gc
+import os
 import resource
 import time
-from collections.abc import Callable
-from itertools import repeat
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from itertools import pairwise, repeat
 from typing import Any, NamedTuple
 
 from adbench.model.sampling import HARMLESS_FAULTS_A_SECOND
@@ -24,8 +27,13 @@ class Warmed(NamedTuple):
     steady: bool  # warming took one slow call, which was already as good as a sample
 
 
-def warm(call: Callable[[], Any], gpu: bool, clock: Clock = time.perf_counter) -> Warmed:
-    """Calls a step that has run once until it is steady."""
+class Usage(NamedTuple):
+    computing: float  # seconds, in all threads
+    waits: int  # times that a thread has given up its core
+
+
+def warm(once: Callable[[], float], gpu: bool, clock: Clock = time.perf_counter) -> Warmed:
+    """Calls something that has run once until it is steady. `once` times one call."""
     seconds, calls = (_GPU_WARM_SECONDS, _GPU_WARM_CALLS) if gpu else (_WARM_SECONDS, _WARM_CALLS)
     times: list[float] = []
     start, faults = clock(), 0
@@ -33,7 +41,7 @@ def warm(call: Callable[[], Any], gpu: bool, clock: Clock = time.perf_counter) -
         _GROWING_SECONDS if faults > _FEW_FAULTS else seconds
     ):
         before = page_faults()
-        times.append(sample(call, 1, clock))
+        times.append(once())
         faults = page_faults() - before
     slow = len(times) == 1 and times[0] >= _SLOW_SECONDS
     return Warmed(min(times), slow and faults < times[0] * HARMLESS_FAULTS_A_SECOND)
@@ -45,17 +53,69 @@ def page_faults() -> int:
 
 def sample(call: Callable[[], Any], number: int, clock: Clock = time.perf_counter) -> float:
     """Seconds per call, over `number` calls."""
-    collecting = gc.isenabled()
-    gc.disable()
-    try:
+    with _uncollected():
         # The other side's turn has emptied the caches, which a short call would feel.
         for _ in range(min(number - 1, 1 + number // 8)):
             call()
-        calls = repeat(None, number)
+        calls, before = repeat(None, number), _usage(clock)
         start = clock()
         for _ in calls:
             call()
-        return (clock() - start) / number
+        return own_share(clock() - start, before, _usage(clock)) / number
+
+
+def own_share(seconds: float, before: Usage | None, after: Usage | None) -> float:
+    """A process that never waited has lost whatever it did not compute to others: to another
+    process on its core, or to the host of its virtual machine."""
+    if before and after and before.waits == after.waits:
+        return min(seconds, after.computing - before.computing)
+    return seconds
+
+
+def sample_rounds(
+    call: Callable[[], Any],
+    before: Callable[[], None],
+    after: Callable[[], None] | None,
+    iterations: int,
+    rounds: int,
+    clock: Clock = time.perf_counter,
+) -> float:
+    """Seconds per call, for calls that have untimed work around every so many of them."""
+    total = 0.0
+    for _ in range(rounds):
+        before()
+        with _uncollected():
+            calls = repeat(None, iterations)
+            start = clock()
+            for _ in calls:
+                call()
+            total += clock() - start
+        if after:
+            after()
+    return total / (rounds * iterations)
+
+
+@contextmanager
+def _uncollected() -> Iterator[None]:
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
     finally:
         if collecting:
             gc.enable()
+
+
+def _usage(clock: Clock) -> Usage | None:
+    """Only on one core, where computing and waiting add up to the whole."""
+    pinned = hasattr(os, "sched_getaffinity") and len(os.sched_getaffinity(0)) == 1
+    if clock is not time.perf_counter or not (pinned and _counts_finely()):
+        return None
+    return Usage(time.process_time(), resource.getrusage(resource.RUSAGE_SELF).ru_nvcsw)
+
+
+@cache
+def _counts_finely() -> bool:
+    """Some sandboxes count a process's time in ticks of many milliseconds."""
+    readings = [time.process_time() for _ in range(9)]
+    return all(before < after for before, after in pairwise(readings))

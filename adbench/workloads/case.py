@@ -6,8 +6,14 @@ from ..model.devices import Device
 from ..model.passes import PASSES
 from .workload import Workload
 
-DTYPES = {"fp32": "float32", "tf32": "float32", "bf16": "bfloat16", "fp64": "float64"}
-"""Each precision, and the dtype that holds its values."""
+DTYPES = {
+    "fp32": "float32",
+    "tf32": "float32",
+    "bf16": "bfloat16",
+    "fp64": "float64",
+    "amp": "float32",
+}
+"""Each precision, and the dtype that holds its weights. "amp" computes in bfloat16 where it can."""
 
 
 @dataclass(frozen=True)
@@ -19,10 +25,14 @@ class Case:
     pass_: str
     backend: str
     dtype: str = "fp32"
+    constants: tuple[str, ...] = ()  # such as "causal=True", where the name needs them
 
     @property
     def name(self) -> str:
-        shape = self.workload.shapes + ("" if self.dtype == "fp32" else f" {self.dtype}")
+        shapes = [self.workload.shapes] * (self.workload.shapes != "()" or not self.constants)
+        shape = ", ".join([*shapes, *self.constants]) + (
+            "" if self.dtype == "fp32" else f" {self.dtype}"
+        )
         return "/".join([str(self.workload.model), self.device, self.pass_, self.backend, shape])
 
     @property

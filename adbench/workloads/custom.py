@@ -18,6 +18,8 @@ class Custom:
             several implementations, named `name[key]` and checked against the first.
         loss: `loss(output, *loss_inputs)` gives the scalar that is differentiated, in place of the
             sum of squared outputs. A dict gives one for "torch" and one for "jax".
+        optimizer: For the "train" pass, in place of AdamW: for torch a function of the parameters,
+            for JAX an optax transformation or a function that returns one, or a dict of the two.
         version: Change it when old figures should no longer be compared with new ones.
         random: The answer varies by nature, so it is never compared.
         surrogate: The gradients are not the loss's true ones, so no finite difference is taken.
@@ -28,6 +30,7 @@ class Custom:
     torch: Factory | Mapping[str, Factory] | None = None
     jax: Factory | Mapping[str, Factory] | None = None
     loss: Loss | Mapping[str, Loss] | None = None
+    optimizer: Any = None
     version: str | int | None = None
     random: bool = False
     surrogate: bool = False
@@ -56,6 +59,10 @@ class Custom:
 
     def loss_for(self, framework: str) -> Loss | None:
         return self.loss.get(framework) if isinstance(self.loss, Mapping) else self.loss
+
+    def optimizer_for(self, framework: str) -> Any:
+        own = self.optimizer
+        return own.get(framework) if isinstance(own, Mapping) else own
 
     def implementations(self) -> list["Custom"]:
         """One model for each implementation, in the order declared."""

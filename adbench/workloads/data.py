@@ -4,6 +4,7 @@ from functools import lru_cache
 
 import numpy as np
 
+from .inputs import Input
 from .layer import Array, Weights
 from .workload import Workload
 
@@ -27,8 +28,9 @@ def inputs(workload: Workload) -> dict[int | str, Array]:
     }
 
 
-def loss_inputs(workload: Workload) -> list[Array]:
-    return [
-        array.draw(np.random.default_rng([SEED, 2, index]))
+def loss_inputs(workload: Workload) -> dict[int | str, Array]:
+    return {
+        index: array.draw(np.random.default_rng([SEED, 2, index]))
         for index, array in enumerate(workload.loss_inputs)
-    ]
+        if isinstance(array, Input)
+    }

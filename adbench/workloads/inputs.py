@@ -1,9 +1,12 @@
-"""The description of one input, and its seeded values."""
+"""The description of one input: seeded values of some shape, or the user's own data."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
 
 import numpy as np
 
+from .call import require_label
 from .layer import Array, Shape, require_sizes, uniform
 
 _INTEGERS = ("int64", "int32")
@@ -37,6 +40,9 @@ class Input:
         if self.high is not None and self.high <= self.low:
             raise ValueError(f"an Input's high ({self.high}) must be above its low ({self.low})")
 
+    def __str__(self) -> str:
+        return str(self.shape)
+
     def draw(self, rng: np.random.Generator) -> Array:
         if self.dtype == "bool":
             return np.asarray(rng.random(self.shape) < 0.5)
@@ -45,3 +51,30 @@ class Input:
         if self.dtype == "float":
             return uniform(rng, self.shape, self.low, self.high)
         return rng.integers(int(self.low), int(self.high), self.shape).astype(self.dtype)
+
+
+@dataclass(frozen=True)
+class Data:
+    """Real input, which stands wherever a shape can.
+
+    Attributes:
+        factory: Runs in the worker, seeded, and returns any nest of arrays and constants.
+        label: Takes the shape's place in the case's name. Change it when the data changes.
+        unpack: Spreads a mapping as keywords, and a sequence as arguments.
+    """
+
+    factory: Callable[[], Any]
+    label: str
+    _: KW_ONLY
+    unpack: bool = False
+
+    def __post_init__(self) -> None:
+        require_label("the label", self.label)
+        if not callable(self.factory):
+            raise ValueError(
+                f"Data({self.label!r}) takes a function that makes the data, "
+                f"not a {type(self.factory).__name__}: write `lambda: ...`"
+            )
+
+    def __str__(self) -> str:
+        return self.label

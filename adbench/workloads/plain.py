@@ -12,10 +12,10 @@ from . import layers
 from .case import Case
 from .chain import Chain
 from .custom import Custom
-from .inputs import Input
+from .inputs import Data, Input
 from .workload import Workload
 
-_TYPES = vars(layers) | {kind.__name__: kind for kind in (Case, Chain, Custom, Input)}
+_TYPES = vars(layers) | {kind.__name__: kind for kind in (Case, Chain, Custom, Data, Input)}
 
 
 def to_plain(value: Any) -> Any:
@@ -53,4 +53,10 @@ def version(workload: Workload, method: str) -> str:
     plain = to_plain(workload)
     if isinstance(workload.model, Custom):
         plain["model"] = [workload.model.name, workload.model.version]
-    return hashlib.sha256(json.dumps([plain, method], sort_keys=True).encode()).hexdigest()[:16]
+    return digest(plain, method)
+
+
+def digest(description: Any, method: str) -> str:
+    """Functions are left out, since their code is what is being measured."""
+    text = json.dumps([description, method], sort_keys=True, default=lambda function: None)
+    return hashlib.sha256(text.encode()).hexdigest()[:16]

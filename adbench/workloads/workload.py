@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from .call import assignment, require_label
 from .chain import Chain, Described, walk
 from .custom import Custom
-from .inputs import Input
+from .inputs import Data, Input
 from .layer import Layer, Shape
 
 Constant = bool | int | float | str | None
@@ -16,22 +17,22 @@ Constant = bool | int | float | str | None
 class Workload:
     """A model and its inputs: `Workload(model, (8, 16), mask=Input((8,), "bool"))`.
 
-    Each input is a shape or an `Input`. A keyword may also be a constant, which is passed as it
-    stands. `loss_inputs` go to a `Custom` model's loss, and not to the model.
+    Each input is a shape, an `Input` or `Data`. A keyword may also be a constant, which is passed
+    as it stands. `loss_inputs` go to a `Custom` model's loss, and not to the model.
     """
 
     model: Described | Custom
-    inputs: tuple[Input, ...]
-    keywords: tuple[tuple[str, Input | Constant], ...] = ()
-    loss_inputs: tuple[Input, ...] = ()
+    inputs: tuple[Input | Data, ...]
+    keywords: tuple[tuple[str, Input | Data | Constant], ...] = ()
+    loss_inputs: tuple[Input | Data, ...] = ()
 
     def __init__(
         self,
         model: Described | Custom,
         /,
-        *inputs: Shape | Input,
-        loss_inputs: Sequence[Shape | Input] = (),
-        **keywords: Shape | Input | Constant,
+        *inputs: Shape | Input | Data,
+        loss_inputs: Sequence[Shape | Input | Data] = (),
+        **keywords: Shape | Input | Data | Constant,
     ) -> None:
         named = [(k, v if isinstance(v, Constant) else _input(v)) for k, v in keywords.items()]
         object.__setattr__(self, "model", model)
@@ -48,14 +49,12 @@ class Workload:
                 ': write Custom("name", torch=build)'
             )
         name = str(model)
-        if not name or "/" in name or not name.isprintable():
-            raise ValueError(f"the model name {name!r} must be printable text without '/'")
-        if not self.arrays:
-            raise ValueError(f"the workload {name} has no input: give a shape such as (32, 64)")
+        require_label("the model name", name)
         if not isinstance(model, Custom):
+            first = next(iter(self.inputs), None)
             extra = self.inputs[1:] or self.keywords or self.loss_inputs
-            if extra or self.inputs[0].dtype != "float":
-                raise ValueError(f"{name} takes exactly one floating-point input")
+            if extra or not isinstance(first, Input) or first.dtype != "float":
+                raise ValueError(f"{name} takes exactly one floating-point input, given as a shape")
             model.output_shape(self.shape)
 
     def __str__(self) -> str:
@@ -63,18 +62,35 @@ class Workload:
 
     @property
     def arrays(self) -> dict[int | str, Input]:
-        """The model's array inputs, by position or by keyword."""
-        named = [(key, value) for key, value in self.keywords if isinstance(value, Input)]
-        return dict([*enumerate(self.inputs), *named])
+        """The model's inputs that are drawn at random, by position or by keyword."""
+        return {key: value for key, value in self.arguments if isinstance(value, Input)}
+
+    @property
+    def arguments(self) -> list[tuple[int | str, Input | Data | Constant]]:
+        return [*enumerate(self.inputs), *self.keywords]
+
+    @property
+    def has_data(self) -> bool:
+        return any(isinstance(x, Data) for _, x in self.arguments)
 
     @property
     def shape(self) -> Shape:
         """The shape of a described model's one input."""
-        return self.inputs[0].shape
+        return self.arrays[0].shape
 
     @property
     def shapes(self) -> str:
-        return ", ".join(str(array.shape) for array in self.arrays.values())
+        given = [x for _, x in self.arguments if isinstance(x, Input | Data)]
+        return ", ".join(map(str, given)) or "()"
+
+    def constants_unlike(self, others: Sequence["Workload"]) -> list[str]:
+        """The constant keywords that tell this workload from those with the same name."""
+        twins = [dict(other.keywords) for other in others if str(other) == str(self)]
+        return [
+            assignment(key, value)
+            for key, value in self.keywords
+            if isinstance(value, Constant) and any(twin.get(key, ...) != value for twin in twins)
+        ]
 
     @property
     def layers(self) -> list[tuple[str, Layer, Shape]]:
@@ -91,5 +107,5 @@ class Workload:
         return Workload(self.model, (4, *self.shape[1:]))
 
 
-def _input(value: Any) -> Input:
-    return value if isinstance(value, Input) else Input(value)
+def _input(value: Any) -> Input | Data:
+    return value if isinstance(value, Input | Data) else Input(value)

@@ -91,7 +91,7 @@ def test_the_heads_suites_serve_both_sides(layers):
 
 def test_a_change_to_the_timing_loop_alone_is_not_seen(layers):
     layers.edit(
-        "adbench/worker/timing.py", "return (clock() - start) / number", "return 99.0"
+        "adbench/worker/timing.py", "return own_share(", "return 99.0 + own_share("
     ).commit()
     result = layers.json("compare", "-k", SMALL)
     assert result.rows[SMALL]["current"] < 1

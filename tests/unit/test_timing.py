@@ -49,7 +49,10 @@ def test_the_collector_is_off_only_during_a_sample():
 def test_a_gpu_is_warmed_past_autotuning_and_graph_recording(monkeypatch):
     monkeypatch.setattr(timing, "page_faults", lambda: 0)
     clock = Clock(*[3.0] * 5, 0.5)
-    assert timing.warm(clock.step, gpu=True, clock=clock) == (0.5, False)
+    assert timing.warm(lambda: timing.sample(clock.step, 1, clock), gpu=True, clock=clock) == (
+        0.5,
+        False,
+    )
 
 
 @pytest.mark.parametrize(
@@ -58,7 +61,10 @@ def test_a_gpu_is_warmed_past_autotuning_and_graph_recording(monkeypatch):
 def test_only_a_slow_call_on_a_grown_heap_stands_for_a_sample(monkeypatch, seconds, faults, steady):
     clock = Clock(seconds)
     monkeypatch.setattr(timing, "page_faults", lambda: faults * clock.calls)
-    assert timing.warm(clock.step, gpu=False, clock=clock) == (pytest.approx(seconds), steady)
+    assert timing.warm(lambda: timing.sample(clock.step, 1, clock), gpu=False, clock=clock) == (
+        pytest.approx(seconds),
+        steady,
+    )
 
 
 def test_samples_last_about_a_millisecond():

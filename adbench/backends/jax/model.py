@@ -1,24 +1,20 @@
 """A workload as a pure JAX function with its data in place: what the JAX backends start from."""
 
-import inspect
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import linen
 
-from ...workloads import Case, Custom, data
+from ...workloads import Case, Custom
 from ...workloads.case import DTYPES
-from ...workloads.chain import Described
-from ...workloads.layer import Array, Layer
-from ..step import NO_ARRAY, NO_GRADIENT, Options, Skip, Value, Weight, arguments, build, leaves
-
-Apply = Callable[[Any, Any, tuple[Any, ...], dict[str, Any]], Any]
-"""From parameters, other state, arguments and keywords to the output."""
+from ...workloads.layer import Array
+from .. import nests
+from ..step import NO_ARRAY, NO_GRADIENT, Options, Skip, Value, Weight, build, leaves
+from . import pytrees
+from .form import Form, is_float, path_name
 
 
 class Pure(NamedTuple):
@@ -31,48 +27,42 @@ class Pure(NamedTuple):
     named: Callable[[Any], Any]  # gives anything shaped like `parameters` the model's own structure
 
 
-_TRAINING_FLAGS = {
-    "train": True,
-    "training": True,
-    "is_training": True,
-    "deterministic": False,
-    "use_running_average": False,
-}
-"""Arguments by which flax models are conventionally told their mode, and their training values."""
-
-
 class JaxModel:
     """`apply`, `parameters`, `state`, `inputs` and `loss_inputs`, on the case's device."""
 
-    def __init__(self, case: Case, options: Options) -> None:
+    def __init__(self, case: Case, options: Options, jitted: bool = True) -> None:
         self.case, self.options = case, options
         self.device = jax.devices(case.hardware.kind)[0]
-        self.has_dropout = False
-        self.graph: Any = None  # of an NNX module
-        workload, model = case.workload, case.workload.model
+        model = case.workload.model
         self.described = not isinstance(model, Custom)
         self._own_loss = model.loss_for("jax") if isinstance(model, Custom) else None
-        self._gradient_layouts: dict[str, tuple[str, tuple[int, ...] | None]] = {}
-        inputs = {key: self._native(x) for key, x in data.inputs(workload).items()}
         # Built without 64-bit mode, so that every precision starts from the same weights.
         with jax.enable_x64(False), jax.default_device(self.device):
-            if isinstance(model, Custom):
-                assert callable(model.jax)
-                built = self._custom(build(model.jax, self.device), inputs)
-            else:
-                built = self._from_description(model)
-        self.apply, parameters, state = built
+            self._given = nests.Arguments(case.workload, _flatten, nests.seed_python)
+            # Keys are text, since JAX sorts them and cannot compare positions with keywords.
+            inputs = {str(key): self._native(x) for key, x in self._given.arrays.items()}
+            self.form = self._form(inputs, jitted)
+        parameters = self.form.parameters
         if given := options.weights:
             parameters = jax.tree.map_with_path(
-                lambda path, x: given.get(path_name(path), x), parameters
+                lambda at, x: given.get(path_name(at), x), parameters
             )
         with self.mode():
-            self.parameters, self.state = self.place(parameters), self.place(state)
-            self.loss_inputs = self.place(data.loss_inputs(workload))
-            # Keys are text, since JAX sorts them and cannot compare positions with keywords.
-            placed = {str(key): self.place(x) for key, x in inputs.items()}
-        self.float_inputs = {key: x for key, x in placed.items() if _is_float(x)}
-        self.other_inputs = {key: x for key, x in placed.items() if not _is_float(x)}
+            self.parameters, self.state = self.place(parameters), self.place(self.form.state)
+            self.loss_inputs = self.place({str(k): x for k, x in self._given.loss_arrays.items()})
+            placed = self.place(inputs)
+        self.float_inputs = {key: placed[key] for key in inputs if is_float(placed[key])}
+        self.other_inputs = {key: placed[key] for key in inputs if not is_float(placed[key])}
+
+    def apply(self, parameters: Any, state: Any, inputs: Mapping[str, Any]) -> Any:
+        parameters, inputs = self.in_precision(parameters), self.in_precision(inputs)
+        return self.form.apply(parameters, state, *self.arguments(inputs))
+
+    def in_precision(self, tree: Any) -> Any:
+        """JAX has no autocast, so mixed precision is a cast of what goes into the model."""
+        if self.case.dtype != "amp":
+            return tree
+        return jax.tree.map(lambda x: x.astype(jnp.bfloat16) if is_float(x) else x, tree)
 
     @contextmanager
     def mode(self) -> Iterator[None]:
@@ -86,19 +76,30 @@ class JaxModel:
 
     def place(self, tree: Any) -> Any:
         dtype = jnp.dtype(DTYPES[self.case.dtype])
-        cast = jax.tree.map(lambda x: x.astype(dtype, copy=False) if _is_float(x) else x, tree)
+        # An array that the user made in a narrower precision keeps it.
+        wide = 0 if self.case.dtype == "fp64" else 4
+        cast = jax.tree.map(
+            lambda x: (
+                x.astype(dtype, copy=False) if is_float(x) and x.dtype.itemsize >= wide else x
+            ),
+            tree,
+        )
         return jax.block_until_ready(jax.device_put(cast, self.device))
 
     def arguments(self, inputs: Mapping[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        workload = self.case.workload
-        return arguments(workload, {key: inputs[str(key)] for key in workload.arrays})
+        return self._given.of_model({key: inputs[str(key)] for key in self._given.arrays})
 
     def loss(self, output: Any, loss_inputs: Any) -> Any:
         if self._own_loss:
-            return self._own_loss(output, *loss_inputs)
-        floats = [x for _, x in leaves(output) if _is_float(x)]
+            extra, named = self._given.of_loss(
+                {k: loss_inputs[str(k)] for k in self._given.loss_arrays}
+            )
+            return self._own_loss(output, *extra, **named)
+        arrays = [x for _, x in leaves(output, inner=children)]
+        floats = [x for x in arrays if is_float(x)]
+        floats += [part for x in arrays if jnp.iscomplexobj(x) for part in (x.real, x.imag)]
         if not floats:
-            raise Skip(NO_GRADIENT) if any(leaves(output)) else TypeError(NO_ARRAY)
+            raise Skip(NO_GRADIENT) if arrays else TypeError(NO_ARRAY)
         if self.options.finite_loss:
             floats = [jnp.where(jnp.isinf(x), 0, x) for x in floats]
         terms = [jnp.square(x).sum() for x in floats]
@@ -107,10 +108,10 @@ class JaxModel:
     def weights(self) -> dict[str, Weight]:
         groups = [("", self.parameters, True), ("state.", self.state, False)]
         return {
-            prefix + path_name(path): Weight(_value(x).array, is_parameter)
+            prefix + path_name(path): Weight(value(x).array, is_parameter)
             for prefix, tree, is_parameter in groups
             for path, x in jax.tree.leaves_with_path(tree)
-            if _is_float(x)
+            if is_float(x)
         }
 
     def memory(self, jitted: Any, args: Any) -> int:
@@ -120,18 +121,18 @@ class JaxModel:
 
     def jittable(self, output: Any) -> Any:
         """A plain dataclass cannot leave jit, but its arrays can."""
-        return output if isinstance(output, jax.Array) else dict(leaves(output))
+        return output if isinstance(output, jax.Array) else dict(leaves(output, inner=children))
 
     def read_output(self, output: Any) -> dict[str, Value]:
         """Names what `jittable` returned."""
         named = output if isinstance(output, dict) else {"output": output}
-        return {name: self._shared(x) for name, x in named.items()}
+        return {name: self._shared(jnp.asarray(x)) for name, x in named.items()}
 
     def read_gradients(self, loss: Any, of_parameters: Any, of_inputs: Any) -> dict[str, Value]:
-        values = {"loss": _value(loss)}
+        values = {"loss": value(loss)}
         for path, gradient in jax.tree.leaves_with_path(of_parameters):
-            name, axes = self._gradient_layouts.get(path_name(path), (path_name(path), None))
-            values[f"grad {name}"] = _value(gradient, tuple(np.argsort(axes)) if axes else None)
+            name, axes = self.form.layouts.get(path_name(path), (path_name(path), None))
+            values[f"grad {name}"] = value(gradient, tuple(np.argsort(axes)) if axes else None)
         return values | {f"grad input {key}": self._shared(x) for key, x in of_inputs.items()}
 
     def _native(self, x: Array) -> Array:
@@ -139,115 +140,45 @@ class JaxModel:
         return np.ascontiguousarray(x.transpose(0, 2, 3, 1)) if is_image else x
 
     def _shared(self, x: Any) -> Value:
-        return _value(x, (0, 3, 1, 2) if self.described and x.ndim == 4 else None)
+        return value(x, (0, 3, 1, 2) if self.described and x.ndim == 4 else None)
 
-    def _from_description(self, model: Described) -> tuple[Apply, Any, Any]:
-        workload, training = self.case.workload, self.case.training
-        weights = data.weights(workload)
-        variables: dict[str, Any] = {"params": {}}
-        for path, layer, _ in workload.layers:
-            for name, slot in layer.flax_slots.items():
-                weight = weights[path + name]
-                scope = variables.setdefault(slot.collection, {}).setdefault(scope_name(path), {})
-                scope[slot.name] = weight.transpose(slot.axes) if slot.axes else weight
-                self._gradient_layouts[f"{scope_name(path)}.{slot.name}"] = path + name, slot.axes
-
-        class Network(linen.Module):
-            @linen.compact
-            def __call__(self, x: Any) -> Any:
-                return run(model, x, lambda p, layer: layer.linen(linen, scope_name(p), training))
-
-        def apply(parameters: Any, state: Any, args: Any, keywords: Any) -> Any:
-            mutable = ["batch_stats"] if training else []
-            return Network().apply({"params": parameters, **state}, *args, mutable=mutable)[0]
-
-        return apply, variables.pop("params"), variables
-
-    def _custom(self, built: Any, inputs: Mapping[int | str, Array]) -> tuple[Apply, Any, Any]:
-        if isinstance(built, linen.Module):
-            return self._from_linen(built, inputs)
-        if any(kind.__module__.startswith("flax.nnx") for kind in type(built).__mro__):
-            return self._from_nnx(built)
-        return lambda parameters, state, args, keywords: built(*args, **keywords), {}, {}
-
-    def _from_linen(self, module: Any, inputs: Mapping[int | str, Array]) -> tuple[Apply, Any, Any]:
-        def dropout(proceed: Any, args: Any, keywords: Any, context: Any) -> Any:
-            if isinstance(context.module, linen.Dropout) and context.method_name == "__call__":
-                self.has_dropout = self.case.training
-                if not self.options.dropout:
-                    return args[0]
-            return proceed(*args, **keywords)
-
-        flags = self.flags(module)
-
-        def apply(parameters: Any, state: Any, args: Any, keywords: Any) -> Any:
-            variables, key = state
-            with linen.intercept_methods(dropout):
-                return module.apply(
-                    {"params": parameters, **variables},
-                    *args,
-                    rngs={"dropout": key, "params": key},  # other streams fall back on "params"
-                    mutable=list(variables),
-                    **flags | keywords,
-                )[0]
-
-        def initialise(key: Any, arrays: list[Any]) -> Any:
-            args, keywords = arguments(self.case.workload, dict(zip(inputs, arrays, strict=True)))
-            return module.init({"params": key, "dropout": key}, *args, **flags | keywords)
-
-        key = jax.random.key(data.SEED)
-        variables = dict(jax.jit(initialise)(key, list(inputs.values())))
-        return apply, variables.pop("params", {}), (variables, key)
-
-    def _from_nnx(self, module: Any) -> tuple[Apply, Any, Any]:
-        from flax import nnx
-
-        (module.train if self.case.training else module.eval)()
-        for _, part in nnx.iter_graph(module):
-            if isinstance(part, nnx.Dropout):
-                self.has_dropout = self.case.training
-                part.rate = part.rate if self.options.dropout else 0.0
-        self.graph, parameters, state = nnx.split(module, nnx.Param, ...)
-        flags = self.flags(module)
-
-        def apply(parameters: Any, state: Any, args: Any, keywords: Any) -> Any:
-            return nnx.merge(self.graph, parameters, state, copy=True)(*args, **flags | keywords)
-
-        return apply, parameters, state
-
-    def flags(self, module: Any) -> dict[str, bool]:
-        """The keywords that put a module in the case's mode."""
-        names = list(inspect.signature(module.__call__).parameters)
-        return {
-            name: value == self.case.training
-            for name, value in _TRAINING_FLAGS.items()
-            if name in names[len(self.case.workload.inputs) :]
-        }
+    def _form(self, inputs: Mapping[str, Any], jitted: bool) -> Form:
+        model = self.case.workload.model
+        if not isinstance(model, Custom):
+            return _flax().described(self.case, model)
+        assert callable(model.jax)
+        nests.seed_python()
+        built = build(model.jax, self.device)
+        homes = {".".join(kind.__module__.split(".")[:2]) for kind in type(built).__mro__}
+        if "flax.linen" in homes:
+            return _flax().from_linen(built, self.case, self.options, self.arguments, inputs)
+        if "flax.nnx" in homes:
+            return _flax().from_nnx(built, self.case, self.options, self.arguments(inputs)[0])
+        return pytrees.from_callable(
+            built, self.case, self.options, self.arguments(inputs)[0], jitted
+        )
 
 
-def run(model: Described, x: Any, find: Callable[[str, Layer], Any], path: str = "") -> Any:
-    """Applies a described model, with `find` giving the callable for the layer at each path."""
-    if isinstance(model, Layer):
-        return find(path, model)(x)
-    y = x
-    for index, part in enumerate(model.layers):
-        y = run(part, y, find, f"{path}{index}.")
-    return x + y if model.residual else y
+def _flax() -> Any:
+    try:
+        from . import flax_modules
+    except ModuleNotFoundError:
+        raise Skip("described layers run on JAX through flax, which is not installed") from None
+    return flax_modules
 
 
-def scope_name(path: str) -> str:
-    return "layer_" + path.replace(".", "_")
+def _flatten(nest: Any) -> Any:
+    found, structure = jax.tree.flatten_with_path(nest)
+    return [(path_name(path), x) for path, x in found], structure.unflatten
 
 
-path_name = partial(jax.tree_util.keystr, simple=True, separator=".")
+def children(other: Any) -> list[Any]:
+    """What a registered pytree holds."""
+    return [x for x in jax.tree.leaves(other) if x is not other]
 
 
-def _is_float(x: Any) -> bool:
-    return hasattr(x, "dtype") and jnp.issubdtype(x.dtype, jnp.floating)
-
-
-def _value(x: Any, axes: tuple[int, ...] | None = None) -> Value:
+def value(x: Any, axes: tuple[int, ...] | None = None) -> Value:
     array = np.asarray(x)
     array = array.astype(np.float32) if x.dtype == jnp.bfloat16 else array
-    device = {"gpu": "cuda"}.get(x.device.platform, x.device.platform)
+    device = {"gpu": "cuda"}.get(platform := next(iter(x.devices())).platform, platform)
     return Value(array.transpose(axes) if axes else array, device, str(x.dtype))

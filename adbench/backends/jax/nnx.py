@@ -7,14 +7,22 @@ from flax import nnx
 
 from ...workloads import Case, Custom
 from ..step import Options, Skip, Step
-from .model import JaxModel, run, scope_name
+from .flax_modules import run, scope_name
+from .form import training_flags
+from .model import JaxModel
 
 
 def stateful(case: Case, options: Options) -> Step:
     model = JaxModel(case, options)
     with model.mode():
         module = _module(model)
-    flags = {} if model.described else model.flags(module)
+    flags = (
+        {}
+        if model.described
+        else training_flags(
+            module, case, model.arguments(model.float_inputs | model.other_inputs)[0]
+        )
+    )
 
     def output(module: Any, floats: Any, others: Any) -> Any:
         args, keywords = model.arguments(floats | others)
@@ -41,7 +49,7 @@ def stateful(case: Case, options: Options) -> Step:
         call=lambda: jax.block_until_ready(function(*args)),
         read=read,
         mode=model.mode,
-        is_random=lambda: model.has_dropout,
+        is_random=model.form.is_random,
         memory=lambda: model.memory(function, args),
         weights=model.weights,
     )
@@ -50,9 +58,9 @@ def stateful(case: Case, options: Options) -> Step:
 def _module(model: JaxModel) -> Any:
     workload = model.case.workload
     if isinstance(workload.model, Custom):
-        if model.graph is None:
+        if model.form.graph is None:
             raise Skip("the model is not an NNX module")
-        return nnx.merge(model.graph, model.parameters, model.state)
+        return nnx.merge(model.form.graph, model.parameters, model.state)
     described = workload.model
     variables = {"params": model.parameters, **model.state}
 

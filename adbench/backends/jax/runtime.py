@@ -13,8 +13,8 @@ import numpy as np
 from ...model.devices import Device
 from ...workloads.case import DTYPES
 from ..framework import NoGpu, NotCompiled, Runtime
-from ..step import Step, first_line
-from . import steps  # noqa: F401 (so that a server has imported it)
+from ..step import Step, Value, first_line, leaves
+from . import model, steps  # noqa: F401 (so that a server has imported it)
 
 
 class _Jax(Runtime):
@@ -22,7 +22,7 @@ class _Jax(Runtime):
     memory_note = "estimated by XLA"
 
     def __init__(self) -> None:
-        self._compilations = 0
+        self._compilations, self._inline = 0, False
         jax.monitoring.register_event_duration_secs_listener(self._count)
 
     def settle_server(self) -> None:
@@ -36,7 +36,25 @@ class _Jax(Runtime):
         # XLA hands all but the tiniest programs to another thread. On one core that thread must
         # first be switched to, which costs some 20 us that an unpinned loop does not pay.
         jax.config.update("jax_cpu_enable_async_dispatch", False)
+        self._inline = True
         return {"dispatch": "inline"}
+
+    def value(self, result: Any) -> Value | None:
+        is_data = isinstance(result, jax.Array) and not jax.dtypes.issubdtype(
+            result.dtype, jax.dtypes.extended
+        )
+        return model.value(result) if is_data else None
+
+    def waiter(self, result: Any) -> Callable[[Any], Any] | None:
+        arrays = [x for _, x in leaves(result, inner=model.children) if isinstance(x, jax.Array)]
+        if isinstance(result, jax.Array) or (
+            arrays and len(arrays) == len(jax.tree.leaves(result))
+        ):
+            return jax.block_until_ready
+        if not jax.live_arrays() or (self._inline and jax.default_backend() == "cpu"):
+            return None  # each program has finished when its call returns
+        # A benchmark may drop its result, or hide it in an object, while the device works on.
+        return lambda result: jax.block_until_ready(jax.live_arrays())
 
     def threads(self) -> int | None:
         count = 0

@@ -1,6 +1,7 @@
-"""The JAX backends that jit a pure function. Every array is an argument, so none is folded in."""
+"""The JAX backends that run a pure function. Every array is an argument, so none is folded in."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -10,13 +11,22 @@ from jax.flatten_util import ravel_pytree
 from ...workloads import Case
 from ...workloads.layer import Array
 from .. import passes
-from ..step import Options, Program, Skip, Step
-from .model import JaxModel, Pure, path_name
+from ..step import UNREACHED, Options, Program, Skip, Step
+from . import pytrees
+from .form import path_name
+from .model import JaxModel, Pure
 
 
 def jit(case: Case, options: Options) -> Step:
     model = JaxModel(case, options)
     return _step(model, model.parameters, lambda tree: tree)
+
+
+def eager(case: Case, options: Options) -> Step:
+    """No jit is put around the model, so its own jit, dispatch and retracing are timed."""
+    model = JaxModel(case, options, jitted=False)
+    function, read, args, *_ = program(model, model.parameters, lambda tree: tree)
+    return _common(model, lambda: jax.block_until_ready(function(*args)), read)
 
 
 def flat(case: Case, options: Options) -> Step:
@@ -31,7 +41,7 @@ def flat(case: Case, options: Options) -> Step:
 def program(model: JaxModel, parameters: Any, unravel: Callable[[Any], Any]) -> Program:
     def output(parameters: Any, floats: Any, rest: Any) -> Any:
         others, state, _ = rest
-        return model.apply(unravel(parameters), state, *model.arguments(floats | others))
+        return model.apply(unravel(parameters), state, floats | others)
 
     def loss(parameters: Any, floats: Any, rest: Any) -> Any:
         return model.loss(output(parameters, floats, rest), rest[-1])
@@ -42,7 +52,7 @@ def program(model: JaxModel, parameters: Any, unravel: Callable[[Any], Any]) -> 
 
 
 def _step(model: JaxModel, parameters: Any, unravel: Callable[[Any], Any]) -> Step:
-    plain, read, args, _ = program(model, parameters, unravel)
+    plain, read, args, *_ = program(model, parameters, unravel)
     function = jax.jit(plain)
     run, wait = partial(function, *args), jax.block_until_ready
 
@@ -51,16 +61,30 @@ def _step(model: JaxModel, parameters: Any, unravel: Callable[[Any], Any]) -> St
         # The method saves the microseconds that `wait` spends walking a tree.
         return wait(result) if type(result) in (tuple, dict) else result.block_until_ready()
 
+    def caveats() -> list[str]:
+        with model.mode():
+            count = 0 if model.described else pytrees.constants_in(function.trace(*args).jaxpr)
+        text = f"{count} {UNREACHED} get no gradient, and work on them alone may be folded away"
+        return [text] * bool(count)
+
+    return replace(
+        _common(model, call, read),
+        memory=lambda: model.memory(function, args),
+        close=function.clear_cache,
+        caveats=caveats,
+    )
+
+
+def _common(model: JaxModel, call: Callable[[], Any], read: Callable[[Any], Any]) -> Step:
     return Step(
         call=call,
         read=read,
         mode=model.mode,
-        is_random=lambda: model.has_dropout,
+        is_random=model.form.is_random,
         loss_at=partial(_loss_at, model),
-        memory=lambda: model.memory(function, args),
-        has_weights=bool(jax.tree.leaves(parameters)),
-        close=function.clear_cache,
+        has_weights=bool(jax.tree.leaves(model.parameters)),
         weights=model.weights,
+        context=model.form.context,
     )
 
 
@@ -70,5 +94,5 @@ def _loss_at(model: JaxModel, shifts: Mapping[str, Array]) -> float:
             lambda path, x: x + shifts.get(f"grad {path_name(path)}", 0), model.parameters
         )
         inputs = {k: x + shifts.get(f"grad input {k}", 0) for k, x in model.float_inputs.items()}
-        output = model.apply(parameters, model.state, *model.arguments(inputs | model.other_inputs))
+        output = model.apply(parameters, model.state, inputs | model.other_inputs)
         return float(model.loss(output, model.loss_inputs))

@@ -1,6 +1,6 @@
 """A workload as a torch module with its data in place: what every torch backend starts from."""
 
-import random
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -9,25 +9,27 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import nn
+from torch.utils import _pytree as pytree
 
 from ...workloads import Case, Custom, data
 from ...workloads.case import DTYPES
 from ...workloads.chain import Described
 from ...workloads.layer import Array, Layer, Shape
+from .. import nests
 from ..step import (
     NO_ARRAY,
     NO_GRADIENT,
+    UNREACHED,
     Options,
     Program,
     Skip,
     Step,
     Value,
     Weight,
-    arguments,
     build,
     leaves,
 )
-from . import dropout
+from . import dropout, function
 
 
 class Pure(NamedTuple):
@@ -51,7 +53,7 @@ class TorchModel:
         if isinstance(model, Custom):
             assert callable(model.torch)
             built = build(model.torch, self.device)
-            self.module = built if isinstance(built, nn.Module) else _Function(built)
+            self.module = built if isinstance(built, nn.Module) else function.Function(built)
         else:
             with torch.device("meta"):  # skips initialising weights that are replaced anyway
                 self.module = _module(model, case.workload.shape)
@@ -62,13 +64,16 @@ class TorchModel:
             self.module.get_parameter(name).data.copy_(self.place(array))
         if not options.dropout:
             dropout.zero_rates(self.module)
-        self.inputs = {key: self.place(x) for key, x in data.inputs(case.workload).items()}
+        self._given = nests.Arguments(case.workload, _flatten, _seed)
+        self.inputs = {key: self.place(x) for key, x in self._given.arrays.items()}
         self.float_inputs = {key: x for key, x in self.inputs.items() if x.is_floating_point()}
         self.trained = {n: p for n, p in self.module.named_parameters() if p.requires_grad}
         self.loss = _finite_sum_of_squares if options.finite_loss else _sum_of_squares
         if isinstance(model, Custom) and (own := model.loss_for("torch")):
-            extra = [self.place(x) for x in data.loss_inputs(case.workload)]
-            self.loss = lambda output: own(output, *extra)
+            placed = {key: self.place(x) for key, x in self._given.loss_arrays.items()}
+            extra, named = self._given.of_loss(placed)
+            self.loss = lambda output: own(output, *extra, **named)
+        self.loss = self.in_precision(self.loss)
         _set_precision(case.dtype)
         _seed()
         self._seeded = self._random_state()
@@ -77,7 +82,19 @@ class TorchModel:
         inputs = {**self.inputs, **changed}
         if self.options.copy_inputs:
             inputs = {key: x.clone() for key, x in inputs.items()}
-        return arguments(self.case.workload, inputs)
+        return self._given.of_model(inputs)
+
+    def in_precision(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """Under autocast if the case asks for it, which backward passes must stay outside of."""
+        if self.case.dtype != "amp":
+            return function
+        autocast = torch.autocast(self.device.type, torch.bfloat16)
+
+        def cast(*args: Any, **keywords: Any) -> Any:
+            with autocast:
+                return function(*args, **keywords)
+
+        return cast
 
     def run(self, forward: Callable[..., Any]) -> Callable[[], Any]:
         """A call of the module, or of something that stands for it, on the model's inputs."""
@@ -93,7 +110,7 @@ class TorchModel:
         self, loss: Any, of_parameters: Mapping[str, Any], of_inputs: Mapping[int | str, Any]
     ) -> dict[str, Value]:
         found = _by_gradient_name(of_parameters, of_inputs)
-        wanted = _by_gradient_name(self.trained, self.float_inputs)
+        wanted = _by_gradient_name(self.trained, {k: self.float_inputs[k] for k in of_inputs})
         return {"loss": value(loss)} | {
             name: value(torch.zeros_like(x) if found[name] is None else found[name])
             for name, x in wanted.items()
@@ -111,7 +128,27 @@ class TorchModel:
             has_weights=bool(list(self.module.parameters())),
             weights=self._weights,
             wrote_inputs=lambda: versions != [x._version for x in self.inputs.values()],
+            before=program.before,
+            caveats=self._caveats,
+            context={"weights": "closed over"} if self._closes_over() else {},
         )
+
+    def wait(self) -> None:
+        if self.device.type == "cuda":
+            torch.cuda.synchronize(self.device)
+
+    def _closes_over(self) -> bool:
+        return isinstance(self.module, function.Function) and any(
+            True for _ in self.module.parameters()
+        )
+
+    def _caveats(self) -> list[str]:
+        if not (self.case.training and isinstance(self.module, function.Function)):
+            return []
+        known = {id(x) for x in [*self.module.parameters(), *self.inputs.values()]}
+        with self._mode(grad=True):
+            missed = function.unreached(self.loss(self.run(self.module)()), known)
+        return [f"{missed} {UNREACHED} get no gradient"] * bool(missed)
 
     def _weights(self) -> dict[str, Weight]:
         groups = [(self.module.named_parameters(), True), (self.module.named_buffers(), False)]
@@ -143,22 +180,22 @@ class TorchModel:
             for name, values in before.items():
                 tensors[name].data = values
 
-    def place(self, array: Array) -> Any:
-        # torch.tensor copies into torch's own, 64-byte aligned memory.
-        dtype = self.dtype if array.dtype.kind == "f" else None
-        return torch.tensor(array, dtype=dtype, device=self.device)
+    def place(self, array: Any) -> Any:
+        """A copy in torch's own, 64-byte aligned memory, and in the case's precision.
+
+        A tensor that the user made in another precision than the default keeps it.
+        """
+        if not isinstance(array, torch.Tensor):
+            array = np.asarray(array)
+            dtype = self.dtype if array.dtype.kind == "f" else None
+            return torch.tensor(array, dtype=dtype, device=self.device)
+        follows = array.dtype == torch.float32 or (
+            array.is_floating_point() and self.case.dtype == "fp64"
+        )
+        return array.detach().to(self.device, self.dtype if follows else None, copy=True)
 
     def _random_state(self) -> Any:
         return torch.cuda.get_rng_state() if self.device.type == "cuda" else torch.get_rng_state()
-
-
-class _Function(nn.Module):
-    def __init__(self, function: Callable[..., Any]) -> None:
-        super().__init__()
-        self.function = function
-
-    def forward(self, *args: Any, **keywords: Any) -> Any:
-        return self.function(*args, **keywords)
 
 
 class _Residual(nn.Sequential):
@@ -176,7 +213,12 @@ def _module(model: Described, shape: Shape) -> Any:
 def _sum_of_squares(output: Any) -> Any:
     if isinstance(output, torch.Tensor) and output.is_floating_point():
         return output.square().sum()
-    terms = [x.square().sum() for _, x in leaves(output) if x.is_floating_point()]
+    arrays = [
+        torch.view_as_real(x.resolve_conj()) if x.is_complex() else x
+        for _, x in leaves(output)
+        if isinstance(x, torch.Tensor)
+    ]
+    terms = [x.square().sum() for x in arrays if x.is_floating_point()]
     if not terms:
         raise Skip(NO_GRADIENT) if any(leaves(output)) else TypeError(NO_ARRAY)
     return sum(terms[1:], terms[0])
@@ -184,6 +226,17 @@ def _sum_of_squares(output: Any) -> Any:
 
 def _finite_sum_of_squares(output: Any) -> Any:
     return _sum_of_squares([x.masked_fill(x.isinf(), 0) for _, x in leaves(output)])
+
+
+def _flatten(nest: Any) -> Any:
+    leaves, spec = pytree.tree_flatten(nest)
+    try:
+        paths = [pytree.keystr(path) for path, _ in pytree.tree_flatten_with_path(nest)[0]]
+    except (ValueError, NotImplementedError):  # a container was registered without its keys
+        paths = list(map(str, range(len(leaves))))
+    names = [".".join(re.findall(r"\w+", path)) for path in paths]
+    names = names if len(set(names)) == len(names) else list(map(str, range(len(leaves))))
+    return list(zip(names, leaves, strict=True)), partial(pytree.tree_unflatten, treespec=spec)
 
 
 def _called(function: Callable[..., Any], args: Any, keywords: Any) -> Any:
@@ -196,9 +249,11 @@ def _by_gradient_name(parameters: Mapping[str, Any], inputs: Mapping[int | str, 
 
 
 def value(tensor: Any) -> Value:
-    host = tensor.detach().to("cpu", copy=tensor.is_cuda)
+    host = torch.as_tensor(tensor).detach().resolve_conj().to_dense().to("cpu", copy=True)
     array = (host.float() if host.dtype == torch.bfloat16 else host).numpy()
-    return Value(array, tensor.device.type, str(tensor.dtype).removeprefix("torch."))
+    return Value(
+        array, torch.as_tensor(tensor).device.type, str(tensor.dtype).removeprefix("torch.")
+    )
 
 
 def _waiting(call: Callable[[], Any], device: Any) -> Callable[[], Any]:
@@ -220,6 +275,5 @@ def _set_precision(dtype: str) -> None:
 
 
 def _seed() -> None:
-    random.seed(data.SEED)
-    np.random.seed(data.SEED)
+    nests.seed_python()
     torch.manual_seed(data.SEED)

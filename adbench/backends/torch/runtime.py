@@ -10,11 +10,11 @@ import torch
 from torch.autograd import DeviceType, profiler
 
 from ...model.devices import Device
-from ...workloads import Case
+from ...workloads import Case, data
 from ...workloads.case import DTYPES
 from ..framework import NoGpu, NotCompiled, Runtime, Stall
-from ..step import Prepare, Step, first_line
-from . import steps, syncs  # noqa: F401 (so that a server has imported them)
+from ..step import Prepare, Step, Value, first_line
+from . import model, steps, syncs  # noqa: F401 (so that a server has imported them)
 
 
 class _Torch(Runtime):
@@ -36,6 +36,15 @@ class _Torch(Runtime):
 
         settings.cache_key_tag += code
         return {}
+
+    def seed(self) -> None:
+        torch.manual_seed(data.SEED)
+
+    def value(self, result: Any) -> Value | None:
+        return model.value(result) if isinstance(result, torch.Tensor) else None
+
+    def waiter(self, result: Any) -> Callable[[Any], Any] | None:
+        return (lambda result: torch.cuda.synchronize()) if torch.cuda.is_initialized() else None
 
     def threads(self) -> int:
         return torch.get_num_threads()

@@ -11,6 +11,7 @@ import torch
 from ...workloads import Case, Custom
 from .. import passes
 from ..step import Options, Skip, Step
+from .function import Function
 from .model import Pure, TorchModel
 
 
@@ -90,6 +91,8 @@ def functorch(case: Case, options: Options) -> Step:
     except ImportError:
         raise Skip(f"torch {torch.__version__} no longer ships functorch") from None
     model = TorchModel(case, options)
+    if isinstance(model.module, Function) and model.trained:
+        raise Skip("functorch copies its module, which the weights in a closure would not follow")
     with warnings.catch_warnings(action="ignore", category=FutureWarning):
         apply, parameters, buffers = make_functional_with_buffers(model.module)
     names = [name for name, _ in model.module.named_parameters()]
@@ -104,10 +107,12 @@ def functorch(case: Case, options: Options) -> Step:
 
 def by_autograd(model: TorchModel, forward: Callable[..., Any], loss: Callable[[Any], Any]) -> Step:
     """The step for a callable that holds its own parameters."""
-    return model.step(passes.way(model.case, "with_autograd")(torch, model, forward, loss))
+    way = passes.way(model.case, "with_autograd")
+    return model.step(way(torch, model, model.in_precision(forward), loss))
 
 
 def by_transform(model: TorchModel, pure: Pure) -> Step:
+    pure = pure._replace(apply=model.in_precision(pure.apply))
     return model.step(passes.way(model.case, "with_torch_func")(torch, model, pure))
 
 

@@ -63,7 +63,13 @@ def _validate(found: Comparison) -> None:
             raise ValueError(f"the pairs of {name} and their servers differ in number")
     for name, figure in found.head.figures.items():
         before = found.base.figures.get(name)
-        if figure.usable and before and before.usable and name not in found.pairs:
+        if (
+            figure.usable
+            and before
+            and before.usable
+            and not figure.exact
+            and name not in found.pairs
+        ):
             raise ValueError(f"{name} has a figure on both sides, but no pairs")
 
 

@@ -1,0 +1,51 @@
+"""What every kind of JAX model is brought to: arrays, and a pure function of them."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from ...workloads import Case
+
+_TRAINING_FLAGS = {
+    "train": True,
+    "training": True,
+    "is_training": True,
+    "deterministic": False,
+    "use_running_average": False,
+}
+"""Arguments by which models are conventionally told their mode, and their training values."""
+
+
+@dataclass(frozen=True)
+class Form:
+    apply: Callable[[Any, Any, Any, Any], Any]  # of parameters, state, arguments and keywords
+    parameters: Any
+    state: Any
+    is_random: Callable[[], bool] = lambda: False  # known once the model has been called
+    graph: Any = None  # of an NNX module
+    # For a described model's parameters: torch's name for each, and the order of its axes here.
+    layouts: Mapping[str, tuple[str, tuple[int, ...] | None]] = field(default_factory=dict)
+    context: Mapping[str, str] = field(default_factory=dict)
+
+
+def unfilled(module: Any, args: Sequence[Any]) -> list[str]:
+    """The arguments of a module's `__call__` that these leave open."""
+    return list(inspect.signature(module.__call__).parameters)[len(args) :]
+
+
+def training_flags(module: Any, case: Case, args: Sequence[Any]) -> dict[str, bool]:
+    """The keywords that put a module in the case's mode."""
+    names = unfilled(module, args)
+    return {name: on == case.training for name, on in _TRAINING_FLAGS.items() if name in names}
+
+
+def is_float(x: Any) -> bool:
+    return hasattr(x, "dtype") and hasattr(x, "shape") and jnp.issubdtype(x.dtype, jnp.floating)
+
+
+path_name = partial(jax.tree_util.keystr, simple=True, separator=".")

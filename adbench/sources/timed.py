@@ -1,0 +1,58 @@
+"""What a source of plain calls hands to the worker, and what it needs of one."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any, Protocol
+
+from adbench.model.arms import Setup
+from adbench.model.cases import CaseSpec
+from adbench.model.devices import CPU
+from adbench.model.failure import Failure
+from adbench.model.passes import CALL
+
+
+@dataclass
+class Timed:
+    """A round is `before`, so many timed `iterations` of the call, and `after`."""
+
+    call: Callable[[], Any]
+    before: Callable[[], None] | None = None
+    after: Callable[[], None] | None = None
+    iterations: int = 1
+    rounds: float = math.inf  # if more are wanted, the benchmark is run again from its start
+    unit: str = ""  # set if the call is not timed, but returns its own figure
+    repeats: bool = True  # False for such a figure that one process can give only once
+
+
+Serve = Callable[[Timed], tuple[Any, float]]
+"""Lets the driver time a call. Returns the call's last result, and its seconds."""
+
+
+class Host(Protocol):
+    """The version of the project that a source is collected in."""
+
+    setup: Setup
+
+    def package_module(self, folder: str, name: str) -> ModuleType: ...
+
+    def failure(self, error: BaseException) -> Failure: ...
+
+
+class Collection(Protocol):
+    """Another tool's benchmarks, as that tool finds them."""
+
+    def cases(self) -> list[CaseSpec]:
+        """A file that cannot be collected is one case, with no `suite`, which fails."""
+
+    def problems(self) -> list[str]: ...
+
+    def run(self, case: CaseSpec, serve: Serve) -> None:
+        """Runs one benchmark from its set-up to its last assertion. Raises Failure."""
+
+
+def spec(source: str, name: str, module: str, suite: str = "", **fields: Any) -> CaseSpec:
+    plain: dict[str, Any] = {"index": 0, "device": CPU, "benchmark": "", "version": "", "dtype": ""}
+    plain |= {"pass_": CALL, "backend": "python", "framework": "python", "source": source} | fields
+    return CaseSpec(name, module, suite, **plain)

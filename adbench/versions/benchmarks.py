@@ -1,0 +1,77 @@
+"""The files that say what to measure, which both sides of a comparison take from the head."""
+
+import os
+import re
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+from adbench.config import Config
+from adbench.errors import UserError
+from adbench.git import Repo
+from adbench.model.arms import Existing, Setup, is_test_file
+from adbench.versions import checkout, data
+
+_FOR_BENCHMARKS = re.compile(r"(asv_)?bench(mark)?s?|tests?|perf(ormance)?(_tests?)?")
+
+
+def located(existing: Existing, config: Config, repo: Repo) -> Existing:
+    """With the folders filled in, and pytest's paths made relative to where it is run."""
+    here = Path.cwd().resolve()
+    here = here if here.is_relative_to(repo.root) else repo.root
+    targets = []
+    for target in existing.pytest:
+        path, colons, node = target.partition("::")
+        if not (whole := Path(path).resolve()).is_relative_to(repo.root) or not whole.exists():
+            raise UserError(f"--pytest {path} is not in this repository: check the path")
+        targets.append(os.path.relpath(whole, here) + colons + node)
+    if existing.asv and not config.benchmarks.is_dir():
+        raise UserError(f'there is no folder {config.benchmarks}: correct "benchmark_dir"')
+    asv_folder = str(config.benchmarks.resolve()) if existing.asv else ""
+    folder = str(here.relative_to(repo.root))
+    return replace(existing, pytest=tuple(targets), folder=folder, asv_folder=asv_folder)
+
+
+class Benchmarks:
+    """Folders that are named for benchmarks or tests count whole. Elsewhere tests may lie among the
+    project's own code, which must stay each version's, so only the tests themselves count."""
+
+    def __init__(self, origin: Path, setup: Setup) -> None:
+        self._origin, existing = origin, setup.existing
+        own = [setup.suites] * (existing.asv or not existing.pytest) + [existing.asv_folder]
+        self._whole = [Path(f).relative_to(origin) for f in own if origin in Path(f).parents]
+        self._tests = [
+            Path(os.path.normpath(Path(existing.folder, target.partition("::")[0])))
+            for target in existing.pytest
+        ]
+        for path in self._tests:
+            named = (p for p in [path, *path.parents] if _FOR_BENCHMARKS.fullmatch(p.name))
+            self._whole += list(named)[:1]
+        self.places = [*self._whole, *self._tests]
+
+    def holds(self, name: str) -> bool:
+        path = Path(name)
+        if any(path.is_relative_to(folder) for folder in self._whole) or path in self._tests:
+            return True
+        above = path.name == "conftest.py" and any(
+            t.is_relative_to(path.parent) for t in self._tests
+        )
+        return above or (is_test_file(name) and any(path.is_relative_to(t) for t in self._tests))
+
+    def files(self, root: Path) -> list[str]:
+        conftests = [folder / "conftest.py" for path in self._tests for folder in path.parents]
+        places = [root / place for place in [*self.places, *conftests] if (root / place).exists()]
+        return sorted(
+            {n for place in places for n in data.files_under(root, place) if self.holds(n)}
+        )
+
+    def lay(self, source: Path | None, root: Path, store: Path) -> None:
+        """Puts a checkout's benchmarks, or for None the working tree's, in place of another's."""
+        for name in self.files(root):
+            (root / name).unlink()
+        if source is None:
+            checkout.copy_files(self._origin, self.files(self._origin), root, store)
+            return
+        for name in self.files(source):
+            (root / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(source / name, root / name, follow_symlinks=False)

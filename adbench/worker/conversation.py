@@ -1,0 +1,39 @@
+"""A worker's side of the socket: one reply to each request."""
+
+import traceback
+from collections.abc import Callable
+from multiprocessing.connection import Connection
+from typing import Any
+
+from adbench.model.failure import Failure
+
+
+class Conversation:
+    """A test calls its benchmark from inside itself, so requests are also answered from there."""
+
+    def __init__(self, channel: Connection) -> None:
+        self._channel = channel
+        self._waiting: tuple[str, tuple[Any, ...]] | None = None
+
+    def next_request(self) -> str:
+        """Its name. It stays next until it has been answered."""
+        self._waiting = self._waiting or self._channel.recv()
+        assert self._waiting
+        return self._waiting[0]
+
+    def answer(self, worker: object, explain: Callable[[BaseException], Failure]) -> None:
+        name = self.next_request()
+        assert self._waiting
+        arguments, self._waiting = self._waiting[1], None
+        try:
+            result = getattr(worker, name)(*arguments)
+        except (Exception, SystemExit) as error:
+            traceback.print_exc()
+            failure = explain(error)
+            self.reply(None, (str(failure), failure.cause))
+        else:
+            self.reply(result)
+
+    def reply(self, result: Any, failure: tuple[str, str] | None = None) -> None:
+        self._waiting = None
+        self._channel.send((result, failure))
