@@ -13,7 +13,10 @@ from adbench.errors import UserError
 from adbench.model.thresholds import Thresholds
 
 FILE_NAMES = ("asv.conf.json", "asv.conf.jsonc")
-GATED = ("time", "answer", "memory", "syncs", "graph_breaks")
+GATED = (
+    *("time", "answer", "memory", "syncs", "graph_breaks", "first_result"),
+    *("operators", "flops", "traffic", "plain", "leak", "resident", "import"),
+)
 
 
 @dataclass(frozen=True)

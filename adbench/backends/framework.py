@@ -1,7 +1,9 @@
 """The frameworks, as values that exist without their framework."""
 
+import os
 import sys
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from importlib import import_module
 from typing import Any, NamedTuple
@@ -16,6 +18,43 @@ class Stall(NamedTuple):
     what: str
     file: str
     line: int
+
+
+class Frame(NamedTuple):
+    file: str
+    line: int
+    function: str
+
+
+Stack = tuple[Frame, ...]  # innermost first
+
+
+class Operator(NamedTuple):
+    """One run of an operator or kernel. Times are those of `time.time_ns`."""
+
+    name: str
+    shapes: str
+    form: str  # dtypes and layout
+    start: int
+    end: int
+    stacks: tuple[Stack, ...] = ()  # of what was compiled into it
+    forward: tuple[int, int] | None = None  # when its forward ran, and when its backward began
+    records: int = 0  # events that the profiler made of it, each at a cost
+    on_device: int = 0  # nanoseconds of its kernels on a GPU
+
+
+class Kernel(NamedTuple):
+    """What one line of a compiler's generated Python calls."""
+
+    name: str
+    stacks: tuple[Stack, ...]
+
+
+class Counts(NamedTuple):
+    operators: int
+    flops: int
+    traffic: int  # bytes read and written
+    note: str = ""  # what the counts are of, or what they leave out
 
 
 class NoGpu(Exception):
@@ -58,6 +97,32 @@ class Runtime:
 
     def compilations(self) -> int:
         """A running count of what this process has compiled."""
+        return 0
+
+    def compile_seconds(self) -> float:
+        """A running total of the time spent tracing and compiling."""
+        return 0
+
+    def keep_origins(self) -> None:
+        """From here on, compiled code must know the lines that it came from."""
+
+    def recording(self) -> AbstractContextManager[list[Operator]]:
+        """The list holds the operators that ran, once the block has ended."""
+        return nullcontext([])
+
+    def generated(self) -> dict[str, dict[int, Kernel]]:
+        """The Python files that the compiler has written, with the kernel that each line calls."""
+        return {}
+
+    def graph_breaks(self) -> list[Stack]:
+        return []
+
+    def count(self, call: Callable[[], Any], step: Step | None) -> Counts | None:
+        """The exact work of one call, where the framework can tell."""
+        return None
+
+    def device_bytes(self) -> int:
+        """What arrays now hold on a GPU."""
         return 0
 
     def watch_compiler(self) -> Callable[[], int | None]:
@@ -114,3 +179,10 @@ FRAMEWORKS = {framework.name: framework for framework in (TORCH, JAX, NUMPY, PYT
 
 def imported_runtimes() -> list[Runtime]:
     return [framework.runtime for name, framework in FRAMEWORKS.items() if sys.modules.get(name)]
+
+
+def keep_origins() -> None:
+    """Also for a framework that a plain call has yet to import."""
+    os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"
+    for runtime in imported_runtimes():
+        runtime.keep_origins()

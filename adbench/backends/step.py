@@ -42,9 +42,8 @@ class Options:
     device: str | None = None  # a torch device, in place of the case's
     weights: Mapping[str, Array] | None = None  # parameters, in place of those the factory drew
     copy_inputs: bool = False  # before each call, for a model that writes to them
-    finite_loss: bool = (
-        False  # the default loss passes over infinite outputs, such as masked logits
-    )
+    finite_loss: bool = False  # the default loss passes over infinite outputs
+    renewable: bool = False  # the step's `renew` takes effect
 
 
 @dataclass(frozen=True)
@@ -65,6 +64,8 @@ class Step:
         before: Runs untimed before every call, to undo what the last one did.
         caveats: What a reader of the figure should know, a sentence each.
         context: What sets its figures apart from those of earlier releases.
+        compiled: The whole call as XLA has compiled it.
+        renew: Has later calls use new copies of the inputs.
     """
 
     call: Callable[[], Any]
@@ -80,6 +81,8 @@ class Step:
     before: Callable[[], None] | None = None
     caveats: Callable[[], list[str]] = list
     context: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    compiled: Callable[[], Any] | None = None
+    renew: Callable[[], None] | None = None
 
     def __call__(self) -> Any:
         if self.before:

@@ -58,6 +58,7 @@ def run(settings: config.Config, selection: Any, output: Any, **given: Any) -> i
 @click.option("--head-python", metavar="PYTHON", help="Run the head in this environment.")
 @options.cold
 @click.option("--cold-pairs", type=click.IntRange(1), help="Cold starts a side. A verdict needs 3.")
+@options.explain
 @options.reporting
 def compare(settings: config.Config, selection: Any, output: Any, **given: Any) -> int:
     """Measure two versions side by side, and report.
@@ -75,6 +76,7 @@ def compare(settings: config.Config, selection: Any, output: Any, **given: Any) 
         given["resume"],
         given["cold_pairs"] or int(given["cold"]),
         jobs=given["jobs"],
+        explain="changed" if given["explain"] is None else "all" if given["explain"] else "none",
     )
     pythons = given["base_python"], given["head_python"]
     return compare(settings, (given["base"], given["head"]), pythons, plan, output)

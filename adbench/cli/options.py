@@ -115,6 +115,11 @@ resume = click.option("--resume", is_flag=True, help="Carry on from an interrupt
 cold = click.option(
     "--cold", is_flag=True, help="Also time the first result, with empty compile caches."
 )
+explain = click.option(
+    "--explain/--no-explain",
+    default=None,
+    help="Profile every row, or none. By default, those that are slower or faster.",
+)
 gate = click.option(
     "--gate",
     is_flag=True,

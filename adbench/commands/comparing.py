@@ -8,16 +8,18 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Literal
 
 from adbench import console
 from adbench.config import Config
-from adbench.engine import devices, resuming
+from adbench.engine import cold, devices, explaining, resuming
 from adbench.engine import journal as journals
 from adbench.engine.assembly import assemble
 from adbench.engine.schedule import Goal
 from adbench.engine.selection import Chosen, Selection, choose, discover
 from adbench.engine.session import Session
 from adbench.errors import UserError
+from adbench.judge.paired import FEWEST_PAIRS
 from adbench.model.arms import Arm, Contrast, Existing, Setup
 from adbench.model.cases import Discovery
 from adbench.model.failure import Failure
@@ -42,6 +44,7 @@ class Plan:
     label: str = ""  # tells apart comparisons that are otherwise alike, such as two nights'
     suites: Version | None = None  # whose suites to use, in place of the head's
     jobs: int | None = None
+    explain: Literal["none", "changed", "all"] = "changed"
 
 
 class Interrupted(KeyboardInterrupt):
@@ -101,14 +104,16 @@ def measure(
     with journals.on_disk(store.journals, key, _digest(packages), resume) as journal:
         if plan.resume:
             console.say(f"Resuming after {counted(len(journal.observations), 'saved pair')}.")
-        goal = Goal("time", blank, session.deadline < math.inf, plan.cold_pairs)
+        cold_pairs = plan.cold_pairs or FEWEST_PAIRS * ("first_result" in space.config.gate)
+        plan = replace(plan, cold_pairs=cold_pairs)
+        goal = Goal("time", blank, session.deadline < math.inf, cold_pairs, True, plan.explain)
         try:
             with console.progress() as advance:
                 session.measure(contrasts, goal, journal, advance)
         except KeyboardInterrupt:
             stopped = replace(blank, notes=("This run was interrupted.",))
-            raise Interrupted(assemble(stopped, contrasts, journal.observations)) from None
-        measured = assemble(blank, contrasts, journal.observations)
+            raise Interrupted(assemble(stopped, contrasts, journal.observations, True)) from None
+        measured = assemble(blank, contrasts, journal.observations, looks=True)
         notes = [
             *measured.notes,
             *coverage.notes(was.tree, now.tree, changed, journal.files),
@@ -119,6 +124,7 @@ def measure(
             notes.append(f"Only the base's suites have {console.listed(gone, 3)}.")
         contents = space.working.contents(journal.files, head.dirty)
         measured = replace(measured, id=new_id(), notes=tuple(notes), contents=contents)
+        measured = replace(measured, explanations=explaining.bounded(measured.explanations))
         store.save_comparison(measured)
     return measured
 
@@ -192,15 +198,15 @@ def _notes(measured: Comparison, observations: Sequence[Observation], plan: Plan
     shared = {seen.name.partition("/")[0] for seen in observations if seen.shared}
     if shared and not measured.environments:
         notes.append(
-            f"Both sides share the definition of {', '.join(sorted(shared))}, since it is in the "
-            "suites or outside the project. Only changes to project code that it calls can be seen."
+            f"Both sides share the definition of {', '.join(sorted(shared))}, which loads "
+            "nothing of the project: move it out of the suites, or no change to it can be seen."
         )
     if unreached := sum(f.reason == NOT_REACHED for f in measured.head.figures.values()):
         notes.append(f"The budget ran out before {counted(unreached, 'case')}: raise --budget.")
     started = {seen.name for seen in observations if seen.task == "cold"}
     if plan.cold_pairs and (short := len(measured.pairs.keys() - started)):
         notes.append(f"The budget left no time for the cold start of {counted(short, 'case')}.")
-    return notes
+    return notes if plan.cold_pairs else [*notes, *cold.hints(observations)]
 
 
 def _digest(*parts: object) -> str:

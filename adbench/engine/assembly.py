@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import replace
 
-from adbench.engine import cold, figures
+from adbench.engine import cold, figures, second_look
 from adbench.judge import paired
 from adbench.model.arms import Contrast
 from adbench.model.cases import CaseSpec
@@ -15,9 +15,12 @@ from adbench.model.results import NOT_REACHED, Comparison, Figure, Pair
 
 
 def assemble(
-    blank: Comparison, contrasts: Sequence[Contrast], observations: Sequence[Observation]
+    blank: Comparison,
+    contrasts: Sequence[Contrast],
+    observations: Sequence[Observation],
+    looks: bool = False,
 ) -> Comparison:
-    """`blank` is the comparison without any figures."""
+    """`blank` is the comparison without any figures. `looks` says that second looks were due."""
     cases = {contrast.name: contrast.head.case for contrast in contrasts}
     base: dict[str, Figure] = {}
     head = {
@@ -42,6 +45,14 @@ def assemble(
     for name, own in pairs.items():
         for side, seconds, samples in zip((base, head), *_levels(own), strict=True):
             side[name] = _timed(side[name], cases[name], seconds, samples, peaks.get(name))
+    due = [s.name for s in timed if looks and s.touched and cases[s.name].is_timed]
+    looked: dict[str, list[Observation]] = {name: [] for name in due if name in pairs}
+    for seen in observations:
+        if seen.task == "look" and seen.name in looked:
+            looked[seen.name].append(seen)
+    for name, own_looks in looked.items():
+        for side, found in zip((base, head), second_look.metrics(own_looks), strict=True):
+            side[name] = replace(side[name], metrics={**side[name].metrics, **found})
     measured = replace(
         blank,
         base=replace(blank.base, figures=base),
@@ -49,6 +60,7 @@ def assemble(
         pairs=pairs,
         servers={name: own for name, own in servers.items() if any(own)},
         answers={seen.name: seen.answer for seen in timed if seen.answer},
+        explanations={s.name: s.explanation for s in observations if s.explanation},
         notes=tuple(dict.fromkeys([*blank.notes, *notes])),
     )
     return cold.added(measured, [s for s in observations if s.task == "cold" and s.name in cases])

@@ -10,6 +10,8 @@ from adbench.backends import BACKENDS
 from adbench.model.observations import Observation
 from adbench.model.results import Comparison, Figure, Pair, Run
 
+_FAR_SLOWER, _NOTICEABLE_SECONDS = 3, 0.5
+
 
 def added(measured: Comparison, starts: Sequence[Observation]) -> Comparison:
     """The comparison with these cold starts, and with what follows from them."""
@@ -68,3 +70,26 @@ def _figure(seconds: list[float]) -> Figure:
 
 def _with(figure: Figure, **metrics: Figure) -> Figure:
     return replace(figure, metrics={**figure.metrics, **metrics})
+
+
+def hints(observations: Sequence[Observation]) -> list[str]:
+    """A line for each case whose first result has become far slower, as the timing's own workers
+    saw it. Either side may have met a warm compile cache, so only like is set against like."""
+    seen: dict[str, list[tuple[float, ...]]] = {}
+    for each in observations:
+        if each.first_results:
+            seen.setdefault(each.name, []).append(each.first_results)
+    found = []
+    for name, (first, *later) in seen.items():
+        if not later:
+            continue
+        warm = [min(side) for side in zip(*later, strict=True)]
+        compiled_both = all(cold > 2 * again for cold, again in zip(first, warm, strict=True))
+        for before, now in [first] * compiled_both + [tuple(warm)]:
+            if now > max(_FAR_SLOWER * before, before + _NOTICEABLE_SECONDS):
+                found.append(
+                    f"The first result of {name} took {now / before:.0f} times as long "
+                    f"({now:.2g} s, from {before:.2g} s): add --cold to measure it."
+                )
+                break
+    return found

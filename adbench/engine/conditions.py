@@ -31,15 +31,12 @@ def of_server(recipe: Recipe, inherited: Mapping[str, str] = os.environ) -> dict
         ),
     }
     if recipe.tune_malloc:
-        # glibc moves both thresholds with a process's history, which biases each in its own way.
-        # Any lower, and a buffer near the threshold is mapped afresh on each call in some
-        # processes but not in others: 20% on Conv reverse. Old glibcs heed only the count.
-        fixed |= dict.fromkeys(["MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_"], str(2**31 - 1))
-        fixed["MALLOC_MMAP_MAX_"] = "0"
-        # Other threads' arenas ignore all that, and XLA allocates there: 70% on Conv 16 reverse.
+        # Other threads' arenas ignore a worker's tuning, and XLA allocates there: 70% on Conv.
         fixed["MALLOC_ARENA_MAX"] = "1"
     if recipe.cold:  # Inductor keeps its precompiled headers in the temporary folder
         fixed |= cache.compile_variables(Path(recipe.cold)) | {"TMPDIR": recipe.cold}
+    else:  # so that an explanation finds the lines of a kernel in the cache
+        defaults["INDUCTOR_PROVENANCE"] = "1"
     if recipe.owner:
         fixed |= of_worker(recipe, recipe.owner)
     binding = ("OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY")

@@ -77,3 +77,17 @@ def quiet(worker: Worker, threads: int) -> Iterator[None]:
     finally:
         if threads > 1:
             worker.resume()
+
+
+@contextmanager
+def alone(worker: Worker, workers: Sequence[Worker]) -> Iterator[None]:
+    """The others are paused, with any threads of their own. Raises WorkerFailed."""
+    others = [other for other in workers if other is not worker]
+    for other in others:
+        other.pause()
+    try:
+        with blaming(worker):
+            yield
+    finally:
+        for other in others:
+            other.resume()

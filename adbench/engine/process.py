@@ -10,6 +10,7 @@ from adbench.engine.channel import Channel
 from adbench.model.api import Checked, Clocked, Inspection, Loaded, Memo, Preparation, Prepared
 from adbench.model.cases import Axes, CaseSpec, Discovery
 from adbench.model.failure import Failure
+from adbench.model.profiles import Footprint, Loop, Profile, Profiling
 from adbench.model.sketches import Sketch
 
 
@@ -55,6 +56,15 @@ class Process:
 
     def inspect(self, memo: Memo) -> Inspection:
         return self._ask("inspect", memo)
+
+    def footprint(self) -> Footprint:
+        return self._ask("footprint")
+
+    def loop(self, seconds: float, fresh: bool) -> Loop:
+        return self._ask("loop", seconds, fresh)
+
+    def profile(self, how: Profiling) -> Profile:
+        return self._ask("profile", how)
 
     def save_weights(self, path: str) -> None:
         self._ask("save_weights", path)

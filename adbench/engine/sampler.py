@@ -1,16 +1,14 @@
 """Does one job, and says what it found."""
 
-import random
 import statistics
-import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
-from adbench.backends.framework import FRAMEWORKS
-from adbench.engine import agreement, figures, turns
+from adbench.engine import agreement, cold_start, explaining, figures, second_look, turns
 from adbench.engine.cores import Lane
 from adbench.engine.pairing import PairTimer, quiet
 from adbench.engine.schedule import Job
@@ -18,9 +16,10 @@ from adbench.engine.starter import Started, Starter
 from adbench.engine.workers import WorkerFailed, blaming
 from adbench.model import sampling
 from adbench.model.api import Inspection, Preparation
-from adbench.model.arms import Arm, Contrast, Preload
+from adbench.model.arms import Arm, Contrast
 from adbench.model.failure import Failure
 from adbench.model.observations import Observation, Proof
+from adbench.model.profiles import Explanation
 from adbench.model.results import Figure, Pair
 from adbench.versions.coverage import digest_in
 
@@ -34,15 +33,18 @@ class Sampler:
         self._starter, self._scratch, self._memos = starter, scratch, memos
         self._timers: dict[str, PairTimer] = {}
         self._files: set[str] = set()
+        self._digest = cache(digest_in)
 
     def observe(self, job: Job, lane: Lane) -> Observation:
         contrast = job.contrast
         if job.task == "cold":
-            return self._cold(contrast, lane)
+            return cold_start.observe(self._starter, contrast, lane, self._scratch)
+        if job.task in ("look", "explain"):
+            return self._follow_up(job, lane)
         # A resumed contrast has its figures, but what its arms need must be found out again.
         first = contrast.name not in self._timers
         timer = self._timers.setdefault(contrast.name, PairTimer(contrast.head.case.device.threads))
-        environments = len({arm.setup.python for arm in contrast.arms}) > 1
+        environments = _in_two_environments(contrast)
         how = Preparation(first, job.task == "time" and not timer.steady, first and environments)
         with ExitStack() as workers:
             started = self._starter.start(contrast, job.index, how, lane, workers)
@@ -61,12 +63,40 @@ class Sampler:
             return seen
         new = {name for each in started for name in each.loaded.files} - self._files
         self._files |= new
-        files = {name: digest_in(contrast.head.setup.tree, name) for name in sorted(new)}
+        files = {name: self._digest(contrast.head.setup.tree, name) for name in sorted(new)}
         caveats = (
             f"{contrast.name}: {c}." for s in started if s.prepared for c in s.prepared.caveats
         )
         notes = (*self._starter.notes[contrast.name], *dict.fromkeys(caveats), *seen.notes)
-        return replace(seen, task=job.task, files=files, notes=notes)
+        trees = [arm.setup.tree for arm in contrast.arms]
+        used = {name for each in started for name in each.loaded.files}
+        touched = environments or any(len({self._digest(t, n) for t in trees}) > 1 for n in used)
+        return replace(seen, task=job.task, files=files, notes=notes, touched=touched)
+
+    def _follow_up(self, job: Job, lane: Lane) -> Observation:
+        """In workers of its own. If it fails, the row keeps its verdict."""
+        contrast, explains = job.contrast, job.task == "explain"
+        known = contrast.name in self._timers  # not after a resume
+        how = Preparation(not known, plain=job.plain, origins=explains)
+        how = replace(how, packages=explains and _in_two_environments(contrast))
+        seen = Observation(contrast.name, task=job.task)
+        with ExitStack() as stack:
+            started = self._starter.start(contrast, job.index, how, lane, stack)
+            workers = [each.worker for each in started if each.worker]
+            try:
+                for each in started:
+                    if each.failure:
+                        raise each.failure
+                if explains:
+                    versions = [each.prepared.packages for each in started if each.prepared]
+                    found = explaining.explain(workers, job.level, job.plain, _differing(*versions))
+                    return replace(seen, explanation=found)
+                return replace(seen, looks=second_look.look(workers, job.level))
+            except (Failure, WorkerFailed) as error:
+                reason = str(error.failure if isinstance(error, WorkerFailed) else error)
+                if explains:
+                    return replace(seen, explanation=Explanation(failure=reason))
+                return replace(seen, head=Figure(status="failed", reason=reason))
 
     def forget(self, job: Job) -> None:
         """For a job whose observation was thrown away."""
@@ -95,17 +125,15 @@ class Sampler:
                 return self._without_base(job, failed.failure, head)
             return Observation(name, head=figures.absent(head.arm.case, failed.failure))
         server = head.worker.server if base.worker.server == head.worker.server else ""
-        seen = Observation(name, pair=pair, server=server)
+        firsts = tuple(sampling.rounded(each.first_result) for each in prepared)
+        seen = Observation(name, pair=pair, server=server, first_results=firsts)
         if job.index:
             return seen
 
         with quiet(base.worker, timer.threads):
             now = self._inspect(head)
         was = self._inspect(base)
-        versions = [each.packages for each in prepared]
-        differing = [
-            key for key, version in versions[1].items() if versions[0].get(key, version) != version
-        ]
+        differing = _differing(*(each.packages for each in prepared))
         sides = []
         for each, reply, found in zip(started, prepared, (was, now), strict=True):
             figure = figures.measured(each.arm, reply, (), number)
@@ -210,35 +238,6 @@ class Sampler:
             started.prepared.sketch,
         )
 
-    def _cold(self, contrast: Contrast, lane: Lane) -> Observation:
-        """One arm straight after the other, in random order."""
-        arms = self._starter.arms(contrast)
-        seconds: dict[int, tuple[float, ...]] = {}
-        for side in random.sample(range(len(arms)), len(arms)):
-            try:
-                seconds[side - len(arms)] = (self._first_result(arms[side], lane),)
-            except Failure as failure:
-                failed = Figure(status="failed", reason=str(failure))
-                base, head = (None, failed) if side == len(arms) - 1 else (failed, None)
-                return Observation(contrast.name, base, head, task="cold")
-        return Observation(contrast.name, pair=Pair(seconds.get(-2, ()), seconds[-1]), task="cold")
-
-    def _first_result(self, arm: Arm, lane: Lane) -> float:
-        """In a fresh process that has imported only the framework, with empty compile caches."""
-        with tempfile.TemporaryDirectory(dir=self._scratch) as folder, ExitStack() as stack:
-            recipe = replace(
-                self._starter.recipe(arm),
-                modules=FRAMEWORKS[arm.case.framework].modules,
-                preload=replace(arm.preload or Preload(), after=()),
-                owner=self._starter.recipe(arm).owner or arm.setup,
-                fork=False,
-                cold=folder,
-            )
-            worker = self._starter.launcher.start(recipe, 0, arm.setup, lane.timing)
-            stack.callback(worker.stop)
-            how = Preparation(warm=False, adjustments=arm.adjustments)
-            return worker.prepare(arm.case, how).first_result
-
     def _memo(self, arm: Arm) -> dict[str, Any]:
         return self._memos.setdefault((arm.setup.tree.root, arm.setup.python), {})
 
@@ -248,3 +247,11 @@ def _stated(name: str, base: Figure, head: Figure) -> Observation:
     if not (base.value and head.value and base.unit == head.unit):
         return Observation(name, replace(base, exact=True), replace(head, exact=True))
     return Observation(name, base, head, Pair((base.value,), (head.value,)))
+
+
+def _in_two_environments(contrast: Contrast) -> bool:
+    return len({arm.setup.python for arm in contrast.arms}) > 1
+
+
+def _differing(base: Mapping[str, str], head: Mapping[str, str]) -> tuple[str, ...]:
+    return tuple(name for name, version in head.items() if base.get(name, version) != version)

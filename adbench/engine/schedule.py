@@ -4,12 +4,14 @@ import random
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
+from typing import Literal
 
 from adbench import judge
 from adbench.backends import BACKENDS
 from adbench.engine.assembly import assemble
+from adbench.engine.second_look import BRIEF, THOROUGH
 from adbench.engine.turns import SCRUTINY, SURVEY, Effort
-from adbench.judge import paired
+from adbench.judge import hidden, paired
 from adbench.model.arms import Contrast
 from adbench.model.cases import CaseSpec
 from adbench.model.observations import Observation, Task
@@ -30,6 +32,8 @@ class Goal:
     blank: Comparison = field(default_factory=lambda: Comparison("", Run(), Run()))
     budgeted: bool = False
     cold_starts: int = 0  # of each case, once all timing is over
+    looks: bool = False  # a case that loads changed code gets a second look
+    explain: Literal["none", "changed", "all"] = "none"
     until: Callable[[Observation], bool] | None = None  # ends the work as soon as it holds
 
 
@@ -37,8 +41,10 @@ class Goal:
 class Job:
     contrast: Contrast
     task: Task
-    index: int = 0  # how many such jobs the contrast has had
+    index: int = 0  # the round, which decides the servers that its workers come from
     effort: Effort = SURVEY
+    plain: bool = False
+    level: tuple[float, float] = (0, 0)  # each side's seconds: of a loop, or in the row to explain
 
 
 def next_jobs(
@@ -57,7 +63,7 @@ def next_jobs(
     if fresh or goal.task != "time":
         return _in_order(fresh, len(observations))
 
-    so_far = assemble(goal.blank, contrasts, observations)
+    so_far = assemble(goal.blank, contrasts, observations, goal.looks)
     changes = {change.name: change for change in judge.comparison(so_far)} if so_far.pairs else {}
     jobs = []
     for contrast in idle:
@@ -67,6 +73,8 @@ def next_jobs(
         if pairs and sound and _needs_another(changes[contrast.name], pairs, goal.budgeted, most):
             effort = SURVEY if len(pairs) < paired.FEWEST_PAIRS else SCRUTINY
             jobs.append(Job(contrast, "time", tried, effort))
+        elif pairs and (job := _follow_up(contrast, changes[contrast.name], done, goal)):
+            jobs.append(job)
     jobs = jobs or [
         Job(contrast, "cold", done[contrast.name, "cold"])
         for contrast in idle
@@ -95,6 +103,8 @@ def cost(case: CaseSpec) -> float:
 def _needs_another(change: judge.Change, pairs: Sequence[Pair], budgeted: bool, most: int) -> bool:
     if change.provisional:
         return True
+    if change.is_plain:
+        return False
     if change.verdict != "unsure":
         return False
     if budgeted or len(pairs) < paired.FEWEST_PAIRS:
@@ -102,6 +112,29 @@ def _needs_another(change: judge.Change, pairs: Sequence[Pair], budgeted: bool, 
     seconds = sum(sum(pair.base) + sum(pair.head) for pair in pairs) * (change.unit == "seconds")
     worth_it = change.beyond_threshold or seconds < _MOST_SECONDS_ON_A_QUIET_ROW
     return worth_it and len(pairs) < most
+
+
+def _follow_up(
+    contrast: Contrast, change: judge.Change, done: Counter[tuple[str, Task]], goal: Goal
+) -> Job | None:
+    """Its round is that of the last pair, whose servers are still there."""
+    index, looks = done[contrast.name, "time"] - 1, done[contrast.name, "look"]
+    if not (contrast.head.case.is_timed and change.previous and change.current):
+        return None
+    if "plain" in change.metrics and goal.looks and looks < hidden.LOOKS:
+        doubts = [key for key, metric in change.metrics.items() if metric.provisional]
+        if not looks or doubts:
+            # Only the head can break the promise. A doubt is settled on loops of equal length.
+            thorough = "plain" in doubts or not (looks or change.verdict == "slower")
+            head = THOROUGH if thorough else BRIEF
+            return Job(
+                contrast, "look", index + looks, plain=True, level=(head if looks else BRIEF, head)
+            )
+    changed = goal.explain == "changed" and change.verdict in ("slower", "faster")
+    if (changed or goal.explain == "all") and not done[contrast.name, "explain"]:
+        level = change.previous, change.current
+        return Job(contrast, "explain", index, plain=change.is_plain, level=level)
+    return None
 
 
 def _needs_cold_start(contrast: Contrast, so_far: Comparison, done: int, wanted: int) -> bool:

@@ -25,6 +25,7 @@ from adbench.model.observations import Observation
 
 _MOST_LANES = 16  # by default: one driver can pass on the samples of about so many
 _BYTES_OF_A_LANE = 6 * 2**30  # two workers of VGG16, or one float64 reference with room to spare
+_STAGES = {"cold": "cold start: ", "look": "second look: ", "explain": "explaining: "}
 
 
 class Session:
@@ -151,9 +152,9 @@ class _Progress:
 
     def begin(self, job: Job) -> None:
         cost, paired = schedule.cost(job.contrast.head.case), job.contrast.base is not None
-        if job.task == "cold" or job.index >= FEWEST_PAIRS:
+        if job.task in _STAGES or job.index >= FEWEST_PAIRS:
             self._expected += cost
-        stage = "cold start: " if job.task == "cold" else f"pair {job.index + 1}: " * paired
+        stage = _STAGES.get(job.task, f"pair {job.index + 1}: " * paired)
         self.say(stage + job.contrast.name)
         self._spent += cost
 

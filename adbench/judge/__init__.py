@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from adbench.judge import paired, unpaired
+from adbench.judge import hidden, paired, unpaired
+from adbench.judge.causes import causes
 from adbench.judge.verdicts import Change, change
 from adbench.model.results import Comparison, Run
 from adbench.model.thresholds import Thresholds
@@ -26,6 +27,9 @@ def comparison(measured: Comparison) -> list[Change]:
         found = change(name, base, head, estimates, measured.thresholds.of(name))
         if found.ratio is not None and name in measured.pairs:
             found = replace(found, pairs=len(measured.pairs[name]))
+            found = hidden.judged(found, base.figures[name], head.figures[name])
+        if name in measured.explanations:
+            found = replace(found, why=causes(found, measured.explanations[name]))
         if (answer := measured.answers.get(name)) and head.figures[name].usable:
             differs = answer != "same"
             found = replace(found, answer="differs" if differs else "same")

@@ -1,14 +1,17 @@
 """From an estimate of a ratio to a verdict."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
+from typing import NamedTuple
 
 from adbench.model import method
+from adbench.model.profiles import Entry
 from adbench.model.results import NOT_REACHED, Figure, Run
 
 ALPHA = 0.05
-_EACH_MATTERS = ("syncs", "host_tensors", "graph_breaks")  # however many there were before
+# Counts in which any change matters, however many there were before.
+_EACH_MATTERS = ("syncs", "host_tensors", "graph_breaks", "operators", "flops", "traffic")
 APART = 1.5  # no bias of a process comes near this factor
 POWER = 0.8416  # the normal quantile for a four in five chance of seeing a change
 
@@ -24,6 +27,11 @@ class Estimate:
     _: KW_ONLY
     span: tuple[float, float] | None = None  # of the pairs, where the sides are wholly apart
     provisional: bool = False  # too few pairs for the span to be a 95% interval
+
+
+class Cause(NamedTuple):
+    entry: Entry
+    share: float  # of the row's change in time
 
 
 @dataclass(frozen=True)
@@ -46,6 +54,8 @@ class Change:
     metrics: Mapping[str, "Change"] = field(default_factory=dict)
     provisional: bool = False  # the verdict stands, but more pairs should confirm it
     missed: bool = False  # it should have had a verdict, and the head is not to blame
+    is_plain: bool = False  # its figures are those of the plain loop
+    why: Sequence[Cause] = ()
 
     @property
     def compared(self) -> bool:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Protocol
 
 from adbench.model.arms import Preload, Setup
 from adbench.model.cases import Axes, CaseSpec, Discovery
+from adbench.model.profiles import Footprint, Loop, Profile, Profiling
 from adbench.model.results import Figure
 from adbench.model.sketches import Sketch
 
@@ -41,6 +42,8 @@ class Preparation:
     warm: bool = True
     packages: bool = False  # also say which packages the case has loaded
     adjustments: frozenset[str] = frozenset()
+    plain: bool = False  # for a plain loop: the allocator is left alone, and inputs can be renewed
+    origins: bool = False  # compiled code must know the lines that it came from
 
 
 @dataclass(frozen=True)
@@ -120,6 +123,14 @@ class WorkerApi(Protocol):
 
     def inspect(self, memo: Memo) -> Inspection:
         """Runs the probes."""
+
+    def footprint(self) -> Footprint:
+        """Asked once, before any plain loop."""
+
+    def loop(self, seconds: float, fresh: bool) -> Loop:
+        """Calls the case for about so long, on `fresh` copies of its inputs or on the same."""
+
+    def profile(self, how: Profiling) -> Profile: ...
 
     def save_weights(self, path: str) -> None: ...
 

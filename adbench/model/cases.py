@@ -22,6 +22,7 @@ class CaseSpec:
     first: str = ""  # the model's first implementation, where it has several
     source: str = "suite"  # or "call", "pytest" or "asv"
     alone: bool = False  # it needs a fresh process, which has loaded no other case
+    is_timed: bool = True  # False for a benchmark that gives a figure of its own
 
     @property
     def model(self) -> tuple[str, str, str]:

@@ -4,10 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+from adbench.model.profiles import Explanation, Look
 from adbench.model.results import Figure, Pair
 from adbench.model.sketches import Sketch
 
-Task = Literal["time", "cold", "prove", "trace"]
+Task = Literal["time", "cold", "prove", "trace", "look", "explain"]
 
 
 @dataclass(frozen=True)
@@ -37,3 +38,7 @@ class Observation:
     notes: tuple[str, ...] = ()
     packages: str = ""  # a digest of what was installed
     proof: Proof | None = None
+    touched: bool = False  # the case loads a file or a library in which the sides differ
+    first_results: tuple[float, ...] = ()  # of the base and the head, with the caches as they were
+    looks: tuple[Look, ...] = ()  # likewise
+    explanation: Explanation | None = None

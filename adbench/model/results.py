@@ -6,10 +6,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from adbench.model.profiles import Explanation
 from adbench.model.thresholds import Thresholds
 
 HARDWARE = ("cpu", "gpu")
 NOT_REACHED = "not measured before the run was stopped or its budget ran out"
+NOT_LOOKED_AT = "the run ended before the second look, at costs that steady timing hides"
 
 
 def plausible(value: float) -> bool:
@@ -130,3 +132,4 @@ class Comparison:
     servers: Mapping[str, Sequence[str]] = field(default_factory=dict)
     left_out: int = 0  # cases that the suites have, but that could not run in this environment
     contents: Contents | None = None
+    explanations: Mapping[str, Explanation] = field(default_factory=dict)

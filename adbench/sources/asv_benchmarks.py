@@ -44,7 +44,8 @@ class _Benchmarks:
         for name, (module, benchmark) in self._found.items():
             # A peak is that of the whole process, which must hold nothing else.
             alone = benchmark.type == "peakmemory"
-            found += [spec("asv", label, module, name, alone=alone) for label in _labels(benchmark)]
+            kind = {"alone": alone, "is_timed": type(benchmark).__name__ == "TimeBenchmark"}
+            found += [spec("asv", label, module, name, **kind) for label in _labels(benchmark)]
         return found
 
     def problems(self) -> list[str]:

@@ -91,6 +91,25 @@ class CallSubject:
 
         return timing.sample_rounds(call, before, timed.after, timed.iterations, number, clock)
 
+    def calls(self, number: int, fresh: bool = False) -> timing.Calls:
+        """So many rounds, or those that are left. A plain call's inputs are its own business."""
+        timed, wait = self.timed, self._wait
+
+        def call() -> None:
+            self.result = timed.call()
+            if wait:
+                wait(self.result)
+
+        for _ in range(int(min(number, self.left))):
+            self.left, self.result = self.left - 1, None
+            if timed.before:
+                timed.before()
+            try:
+                yield from [call] * timed.iterations
+            finally:
+                if timed.after:
+                    timed.after()
+
     def finish(self) -> None:
         """A test may go on to count its calls."""
         if 0 < self.left < _MOST_SECONDS_LEFT_OVER / (self.seconds + self.overhead + 1e-9):

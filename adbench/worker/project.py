@@ -16,7 +16,9 @@ import adbench
 from adbench.model.arms import Setup, is_test_file
 from adbench.model.devices import Device
 from adbench.model.failure import Cause, Failure
+from adbench.worker import heap
 from adbench.worker.files import OpenedFiles
+from adbench.worker.import_clock import ImportClock
 from adbench.worker.imports import Redirect, file_of, inside, own_modules
 
 _UNDER_TEST = "adbench_under_test"
@@ -33,6 +35,9 @@ class Project:
         self.context: dict[str, str] = {}  # of frameworks that were configured on import
         sys.dont_write_bytecode |= bool(self.tree.root) and self.tree.root == self.tree.origin
         self.imports.install()
+        self.import_clock, self.held_before = ImportClock(), heap.in_use()
+        if self.tree.root:
+            self.import_clock.start(self.imports.owns)
 
     def configure_on_import(self, device: Device) -> None:
         """For plain calls, whose frameworks are not known until they import them."""

@@ -5,23 +5,27 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from adbench.backends.framework import FRAMEWORKS
+from adbench.backends.framework import FRAMEWORKS, keep_origins
 from adbench.checks import answers
 from adbench.checks.agreement import Prover
 from adbench.model import method, sampling
 from adbench.model.api import Checked, Clocked, Inspection, Loaded, Memo, Preparation, Prepared
 from adbench.model.cases import Axes, CaseSpec, Discovery
 from adbench.model.failure import Failure
+from adbench.model.profiles import Footprint, Loop, Profile, Profiling
 from adbench.model.sketches import Sketch
 from adbench.sources import declaration, suites
 from adbench.sources.timed import Collection, Timed
-from adbench.worker import calls, context, probes, timing
+from adbench.worker import calls, context, heap, plain, probes, timing
 from adbench.worker.compile_guard import CompileGuard
 from adbench.worker.conversation import Conversation
+from adbench.worker.profiling import Profiler
 from adbench.worker.project import Project
 from adbench.worker.startup import Startup
 from adbench.worker.subject import Subject
 from adbench.workloads import Call, Case
+
+_REQUESTS_THAT_CALL = ("sample", "clocked", "inspect", "footprint", "loop", "profile")
 
 
 class Runner:
@@ -37,6 +41,7 @@ class Runner:
         self._guard = CompileGuard()
         self._startup: Startup | None = None
         self._subject: Subject | calls.CallSubject | None = None
+        self._profiler: Profiler | None = None
 
     def discover(self, matrix: str, axes: Axes) -> Discovery:
         project, notes = self._project, list[str]()
@@ -58,6 +63,12 @@ class Runner:
         startup = self._startup = Startup(project, FRAMEWORKS[case.framework])
         if how.first:
             project.opened.watch()
+        if how.plain:
+            heap.shuffle()
+        elif project.setup.tune_malloc:
+            heap.hold_steady()
+        if how.origins:
+            keep_origins()
         if case.is_existing:
             return self._run_existing(case, how)
         try:
@@ -105,10 +116,28 @@ class Runner:
 
     def inspect(self, memo: Memo) -> Inspection:
         if not isinstance(self._subject, Subject):
-            return Inspection()
+            timed = self._subject and not self._subject.timed.unit
+            return Inspection(probes.run(self._subject, {}, only=["work"]) if timed else {})
         known = dict(memo)
         metrics = probes.run(self._subject, known)
         return Inspection(metrics, probes.peak_rate(self._subject, known), known)
+
+    def footprint(self) -> Footprint:
+        assert self._subject
+        held, before = plain.held(), self._project.held_before
+        resident = None if held is None or before is None else max(held - before, 0)
+        leak = plain.leak(self._subject.calls, self._subject.seconds)
+        return Footprint(leak, resident, self._project.import_clock.seconds)
+
+    def loop(self, seconds: float, fresh: bool) -> Loop:
+        assert self._subject
+        return plain.loop(self._subject.calls, seconds, fresh)
+
+    def profile(self, how: Profiling) -> Profile:
+        assert self._subject
+        if self._profiler is None:
+            self._profiler = Profiler(self._project, self._subject.calls, how.libraries)
+        return self._profiler.profile(how)
 
     def save_weights(self, path: str) -> None:
         self._workload().save_weights(path)
@@ -142,7 +171,7 @@ class Runner:
     def _prepare_workload(
         self, wanted: Case, case: CaseSpec, how: Preparation, on_built: Callable[[], None]
     ) -> Prepared:
-        subject = Subject(self._project, wanted, how.adjustments)
+        subject = Subject(self._project, wanted, how.adjustments, renewable=how.plain)
         code = self._project.tree.digest if subject.custom else ""
         configured = subject.runtime.configure(case.device, code)
         sketch = subject.start(on_built, how.first)
@@ -159,6 +188,7 @@ class Runner:
         if how.warm:
             seconds, steady = timing.warm(lambda: subject.time(1), case.device.is_gpu)
             steady = guard.settle() and steady
+        subject.seconds = seconds
         found = self._prepared(case, how, seconds, steady, configured | subject.context)
         shared = how.first and subject.is_shared
         return replace(
@@ -199,7 +229,7 @@ class Runner:
                 conversation.reply(self._prepared_call(subject, case, how))
             # It is only run again once a sample is wanted, or that would fall in the other's turn.
             while (request := conversation.next_request()) != "finish":
-                if request in ("sample", "clocked") and not subject.left:
+                if request in _REQUESTS_THAT_CALL and not subject.left:
                     break
                 conversation.answer(self, self._project.failure)
             subject.finish()

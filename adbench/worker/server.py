@@ -20,6 +20,7 @@ from typing import TYPE_CHECKING, NoReturn
 from adbench.model.api import Recipe
 from adbench.model.arms import Setup
 from adbench.model.devices import Device
+from adbench.worker import heap
 from adbench.worker.conversation import Conversation
 from adbench.worker.imports import inside, note_harmless
 from adbench.worker.project import Project
@@ -115,6 +116,7 @@ def _preload(recipe: Recipe) -> Project | None:
             if not recipe.cold:
                 runtime.settle_server()
     if project:
+        project.held_before = heap.in_use()
         _import([name for name in recipe.preload.after if not project.is_suite(name)])
     else:
         note_harmless(recipe.origin)

@@ -1,7 +1,5 @@
 """A workload's case, built in this worker and called once."""
 
-import functools
-import inspect
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -24,18 +22,21 @@ _CONTEXT = {"copy_inputs": ("inputs", "copied"), "finite_loss": ("loss", "of fin
 
 
 class Subject:
-    def __init__(self, project: Project, case: Case, adjustments: frozenset[str]) -> None:
+    def __init__(
+        self, project: Project, case: Case, adjustments: frozenset[str], renewable: bool = False
+    ) -> None:
         self.project, self.case, self.adjustments = project, case, adjustments
         self.backend = BACKENDS[case.backend]
         self.runtime = self.backend.framework.runtime
         self.custom = case.workload.model if isinstance(case.workload.model, Custom) else None
         self.graph_breaks: int | None = None
-        self._model: Any = None
+        self.seconds = 0.0  # about how long a call takes
+        self._options = {"renewable": True} if renewable and self.custom else {}
 
     def start(self, on_built: Callable[[], None], sketch: bool) -> Sketch | None:
         """Builds the step, makes its first call and checks the result."""
         started = time.perf_counter()
-        self.step = self.prepare(_watched(self.case, lambda model: setattr(self, "_model", model)))
+        self.step = self.prepare(self.case)
         on_built()
         self.first_result = time.perf_counter() - started
         weights = answers.fingerprints(self._weights(self.step)) if sketch else {}
@@ -67,8 +68,17 @@ class Subject:
                 return timing.sample_rounds(self.step.call, before, None, 1, number, clock)
             return timing.sample(self.step.call, number, clock)
 
+    def calls(self, number: int, fresh: bool = False) -> timing.Calls:
+        wanted = ["renew", "before"] if fresh and self._options else ["before"]
+        untimed = [work for name in wanted if (work := getattr(self.step, name, None))]
+        with self.step.mode():
+            for _ in range(number):
+                for work in untimed:
+                    work()
+                yield self.step.call
+
     def prepare(self, case: Case, **options: Any) -> Step:
-        options = dict.fromkeys(self.adjustments, True) | options
+        options = dict.fromkeys(self.adjustments, True) | self._options | options
         step = self.project.entry_point()(to_plain(case), options)
         if isinstance(step, str):
             raise Skip(step)
@@ -125,11 +135,8 @@ class Subject:
 
     @property
     def is_shared(self) -> bool:
-        """True for a model that both sides of a comparison get from the same place."""
-        if self._model is None:
-            return False
-        definition = self._model if inspect.isroutine(self._model) else type(self._model)
-        return self.project.is_suite(definition.__module__ or "") or not self.project.in_use()
+        """True for a model that has loaded nothing of the project, so that both sides share it."""
+        return bool(self.custom) and not self.project.in_use()
 
     def _adjust_to(self, values: dict[str, Value]) -> bool:
         """True if the first call has shown that this model needs another kind of step."""
@@ -157,21 +164,3 @@ class Subject:
 
     def _parameters(self, step: Step) -> dict[str, Any]:
         return {name: w.array for name, w in self._weights(step).items() if w.is_parameter}
-
-
-def _watched(case: Case, see: Callable[[Any], None]) -> Case:
-    """The same case, with factories that show what they build."""
-    model = case.workload.model
-    if not isinstance(model, Custom):
-        return case
-
-    def watch(factory: Any) -> Any:
-        @functools.wraps(factory, updated=())
-        def build(**keywords: Any) -> Any:
-            see(built := factory(**keywords))
-            return built
-
-        return build
-
-    factories = {framework: watch(getattr(model, framework)) for framework in model.frameworks}
-    return replace(case, workload=case.workload.with_model(replace(model, **factories)))

@@ -4,7 +4,7 @@ import gc
 import os
 import resource
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
 from functools import cache
 from itertools import pairwise, repeat
@@ -13,6 +13,8 @@ from typing import Any, NamedTuple
 from adbench.model.sampling import HARMLESS_FAULTS_A_SECOND
 
 Clock = Callable[[], float]
+Calls = Generator[Callable[[], Any], None, None]
+"""Yields the timed call so many times, and does the untimed work in between."""
 
 _WARM_SECONDS, _WARM_CALLS = 0.02, 1
 # cuDNN autotunes in the first calls, CUDA graphs record in the next, and the clocks ramp up.
@@ -53,15 +55,15 @@ def page_faults() -> int:
 
 def sample(call: Callable[[], Any], number: int, clock: Clock = time.perf_counter) -> float:
     """Seconds per call, over `number` calls."""
-    with _uncollected():
+    with uncollected():
         # The other side's turn has emptied the caches, which a short call would feel.
         for _ in range(min(number - 1, 1 + number // 8)):
             call()
-        calls, before = repeat(None, number), _usage(clock)
+        calls, before = repeat(None, number), usage(clock)
         start = clock()
         for _ in calls:
             call()
-        return own_share(clock() - start, before, _usage(clock)) / number
+        return own_share(clock() - start, before, usage(clock)) / number
 
 
 def own_share(seconds: float, before: Usage | None, after: Usage | None) -> float:
@@ -84,7 +86,7 @@ def sample_rounds(
     total = 0.0
     for _ in range(rounds):
         before()
-        with _uncollected():
+        with uncollected():
             calls = repeat(None, iterations)
             start = clock()
             for _ in calls:
@@ -96,7 +98,7 @@ def sample_rounds(
 
 
 @contextmanager
-def _uncollected() -> Iterator[None]:
+def uncollected() -> Iterator[None]:
     collecting = gc.isenabled()
     gc.disable()
     try:
@@ -106,7 +108,7 @@ def _uncollected() -> Iterator[None]:
             gc.enable()
 
 
-def _usage(clock: Clock) -> Usage | None:
+def usage(clock: Clock = time.perf_counter) -> Usage | None:
     """Only on one core, where computing and waiting add up to the whole."""
     pinned = hasattr(os, "sched_getaffinity") and len(os.sched_getaffinity(0)) == 1
     if clock is not time.perf_counter or not (pinned and _counts_finely()):

@@ -1,7 +1,7 @@
 """What a worker asks of JAX, apart from steps."""
 
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
@@ -12,9 +12,9 @@ import numpy as np
 
 from ...model.devices import Device
 from ...workloads.case import DTYPES
-from ..framework import NoGpu, NotCompiled, Runtime
+from ..framework import Counts, NoGpu, NotCompiled, Operator, Runtime
 from ..step import Step, Value, first_line, leaves
-from . import model, steps  # noqa: F401 (so that a server has imported it)
+from . import model, recording, steps  # noqa: F401 (so that a server has imported it)
 
 
 class _Jax(Runtime):
@@ -22,7 +22,7 @@ class _Jax(Runtime):
     memory_note = "estimated by XLA"
 
     def __init__(self) -> None:
-        self._compilations, self._inline = 0, False
+        self._compilations, self._compile_seconds, self._inline = 0, 0.0, False
         jax.monitoring.register_event_duration_secs_listener(self._count)
 
     def settle_server(self) -> None:
@@ -73,6 +73,26 @@ class _Jax(Runtime):
     def compilations(self) -> int:
         return self._compilations
 
+    def compile_seconds(self) -> float:
+        return self._compile_seconds
+
+    def keep_origins(self) -> None:
+        # The cache's key leaves out files and lines, so it may hold those of another version.
+        jax.config.update("jax_enable_compilation_cache", False)
+        jax.config.update("jax_traceback_in_locations_limit", -1)
+
+    def recording(self) -> AbstractContextManager[list[Operator]]:
+        return recording.recording()
+
+    def count(self, call: Callable[[], Any], step: Step | None) -> Counts | None:
+        compiled = getattr(step, "compiled", None)
+        return recording.count(compiled()) if compiled else None
+
+    def device_bytes(self) -> int:
+        if self._inline or not jax.live_arrays():
+            return 0
+        return (jax.devices()[0].memory_stats() or {}).get("bytes_in_use", 0)
+
     def watch_compiler(self) -> Callable[[], None]:
         def check() -> None:
             if jax.config.jax_disable_jit:
@@ -103,6 +123,7 @@ class _Jax(Runtime):
 
     def _count(self, event: str, seconds: float, **details: Any) -> None:
         self._compilations += event.endswith("/backend_compile_duration")  # cache hits too
+        self._compile_seconds += seconds * event.startswith("/jax/core/compile/")
 
 
 RUNTIME = _Jax()

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import jax
@@ -26,7 +26,12 @@ def eager(case: Case, options: Options) -> Step:
     """No jit is put around the model, so its own jit, dispatch and retracing are timed."""
     model = JaxModel(case, options, jitted=False)
     function, read, args, *_ = program(model, model.parameters, lambda tree: tree)
-    return _common(model, lambda: jax.block_until_ready(function(*args)), read)
+
+    def renew() -> None:
+        model.float_inputs.update(jax.tree.map(jax.numpy.copy, model.float_inputs))
+
+    step = _common(model, lambda: jax.block_until_ready(function(*args)), read)
+    return replace(step, renew=renew)
 
 
 def flat(case: Case, options: Options) -> Step:
@@ -61,6 +66,15 @@ def _step(model: JaxModel, parameters: Any, unravel: Callable[[Any], Any]) -> St
         # The method saves the microseconds that `wait` spends walking a tree.
         return wait(result) if type(result) in (tuple, dict) else result.block_until_ready()
 
+    @cache
+    def compiled() -> Any:
+        with model.mode():
+            return function.lower(*args).compile()
+
+    def memory() -> int:
+        analysis = compiled().memory_analysis()
+        return analysis.temp_size_in_bytes + analysis.output_size_in_bytes
+
     def caveats() -> list[str]:
         with model.mode():
             count = 0 if model.described else pytrees.constants_in(function.trace(*args).jaxpr)
@@ -69,7 +83,8 @@ def _step(model: JaxModel, parameters: Any, unravel: Callable[[Any], Any]) -> St
 
     return replace(
         _common(model, call, read),
-        memory=lambda: model.memory(function, args),
+        memory=memory,
+        compiled=compiled,
         close=function.clear_cache,
         caveats=caveats,
     )

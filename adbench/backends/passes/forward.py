@@ -20,7 +20,7 @@ def with_autograd(
 
 def with_torch_func(torch: Any, model: "TorchModel", pure: "Pure") -> Program:
     apply = partial(pure.apply, pure.parameters, pure.state)
-    if model.options.copy_inputs:
+    if model.binds_late:
         return Program(lambda: apply(*model.arguments({})), model.read_output)
     return Program(partial(apply, *model.arguments({})), model.read_output)
 

@@ -67,6 +67,8 @@ class TorchModel:
         self._given = nests.Arguments(case.workload, _flatten, _seed)
         self.inputs = {key: self.place(x) for key, x in self._given.arrays.items()}
         self.float_inputs = {key: x for key, x in self.inputs.items() if x.is_floating_point()}
+        self._copies: dict[int | str, Any] = {}
+        self.binds_late = options.copy_inputs or options.renewable  # the inputs, in each call
         self.trained = {n: p for n, p in self.module.named_parameters() if p.requires_grad}
         self.loss = _finite_sum_of_squares if options.finite_loss else _sum_of_squares
         if isinstance(model, Custom) and (own := model.loss_for("torch")):
@@ -79,7 +81,7 @@ class TorchModel:
         self._seeded = self._random_state()
 
     def arguments(self, changed: Mapping[int | str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        inputs = {**self.inputs, **changed}
+        inputs = {**self.inputs, **self._copies, **changed}
         if self.options.copy_inputs:
             inputs = {key: x.clone() for key, x in inputs.items()}
         return self._given.of_model(inputs)
@@ -98,7 +100,7 @@ class TorchModel:
 
     def run(self, forward: Callable[..., Any]) -> Callable[[], Any]:
         """A call of the module, or of something that stands for it, on the model's inputs."""
-        if self.options.copy_inputs:
+        if self.binds_late:
             return lambda: _called(forward, *self.arguments({}))
         args, keywords = self.arguments({})
         return partial(forward, *args, **keywords)
@@ -129,6 +131,7 @@ class TorchModel:
             weights=self._weights,
             wrote_inputs=lambda: versions != [x._version for x in self.inputs.values()],
             before=program.before,
+            renew=self._renew,
             caveats=self._caveats,
             context={"weights": "closed over"} if self._closes_over() else {},
         )
@@ -136,6 +139,10 @@ class TorchModel:
     def wait(self) -> None:
         if self.device.type == "cuda":
             torch.cuda.synchronize(self.device)
+
+    def _renew(self) -> None:
+        self._copies = {key: x.clone() for key, x in self.inputs.items()}
+        self.wait()
 
     def _closes_over(self) -> bool:
         return isinstance(self.module, function.Function) and any(

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from itertools import accumulate
 from typing import Any
 
@@ -12,9 +12,9 @@ from torch.autograd import DeviceType, profiler
 from ...model.devices import Device
 from ...workloads import Case, data
 from ...workloads.case import DTYPES
-from ..framework import NoGpu, NotCompiled, Runtime, Stall
+from ..framework import Counts, Kernel, NoGpu, NotCompiled, Operator, Runtime, Stack, Stall
 from ..step import Prepare, Step, Value, first_line
-from . import model, steps, syncs  # noqa: F401 (so that a server has imported them)
+from . import counts, model, recording, steps, syncs  # noqa: F401 (so that a server has imported them)
 
 
 class _Torch(Runtime):
@@ -60,6 +60,25 @@ class _Torch(Runtime):
     def compilations(self) -> int:
         counts = _dynamo_counts()
         return counts["frames"] + counts["graphs"]
+
+    def compile_seconds(self) -> float:
+        dynamo = sys.modules.get("torch._dynamo.utils")
+        return dynamo.cumulative_time_spent_ns["entire_frame_compile"] / 1e9 if dynamo else 0
+
+    def recording(self) -> AbstractContextManager[list[Operator]]:
+        return recording.recording()
+
+    def generated(self) -> dict[str, dict[int, Kernel]]:
+        return recording.generated()
+
+    def graph_breaks(self) -> list[Stack]:
+        return recording.graph_breaks()
+
+    def count(self, call: Callable[[], Any], step: Step | None) -> Counts:
+        return counts.count(call)
+
+    def device_bytes(self) -> int:
+        return torch.cuda.memory_allocated() if torch.cuda.is_initialized() else 0
 
     def watch_compiler(self) -> Callable[[], int]:
         before = _dynamo_counts()

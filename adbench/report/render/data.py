@@ -8,6 +8,7 @@ from typing import Any
 
 from adbench.console import printable
 from adbench.judge import Change
+from adbench.judge.verdicts import Cause
 from adbench.report.model import Report
 
 SCHEMA = 1
@@ -44,6 +45,7 @@ def as_json(report: Report) -> str:
             | {key: getattr(row.change, key) for key in ("threshold", "detectable", "pairs")}
             | {"compared": row.change.compared, "paired": row.paired, "reproduce": row.command}
             | {"metrics": {key: _fields(metric) for key, metric in row.change.metrics.items()}}
+            | {"why": [_cause(cause) for cause in row.change.why]}
             for row in report.rows
         ],
     }
@@ -73,6 +75,11 @@ def as_action_entries(report: Report) -> str:
 
 def _fields(change: Change) -> dict[str, Any]:
     return {key: getattr(change, key) for key in _FIELDS}
+
+
+def _cause(cause: Cause) -> dict[str, Any]:
+    keys = ("what", "place", "change", "calls", "seconds")
+    return {key: getattr(cause.entry, key) for key in keys} | {"share": round(cause.share, 4)}
 
 
 def _inert(value: Any) -> Any:

@@ -12,23 +12,25 @@ from typing import Any
 from adbench.backends.step import first_line
 from adbench.model.results import Figure
 from adbench.worker import timing
+from adbench.worker.probes import work
 from adbench.worker.subject import Subject
 
-PROBES = {  # each with the unit of its figure
-    "memory": "bytes",
-    "graph_breaks": "count",
-    "syncs": "count",
+PROBES = {  # each with its figures and their units
+    "memory": {"memory": "bytes"},
+    "graph_breaks": {"graph_breaks": "count"},
+    "work": work.UNITS,
+    "syncs": {"syncs": "count"},
 }
 
 
-def run(subject: Subject, memo: dict[str, Any], only: Sequence[str] = ()) -> dict[str, Figure]:
+def run(subject: Any, memo: dict[str, Any], only: Sequence[str] = ()) -> dict[str, Figure]:
     found: dict[str, Figure] = {}
     for name in only or PROBES:
         try:
             found |= import_module(f"{__name__}.{name}").measure(subject, memo)
         except Exception as error:
             reason = f"{type(error).__name__}: {first_line(error)}"
-            found[name] = Figure(unit=PROBES[name], status="skipped", reason=reason)
+            found |= {k: Figure(None, unit, "skipped", reason) for k, unit in PROBES[name].items()}
     return found
 
 

@@ -1,0 +1,153 @@
+"""The operators of a call, from torch's profiler, and the lines behind compiled kernels."""
+
+import gc
+import json
+import re
+import sys
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+
+import torch
+from torch.autograd import DeviceType, profiler
+
+from ..framework import Frame, Kernel, Operator, Stack
+
+_BACKWARD = "autograd::engine::evaluate_function: "
+_FRAME = re.compile(r'File "(.+)", line (\d+), in (\S+)')
+_HANDLE = re.compile(r"# \[Provenance debug handles\] (\S+)")
+_MOST_SHAPES = 4
+
+
+@dataclass
+class _Node:
+    event: Any
+    name: str
+    start: int
+    end: int
+    children: list["_Node"] = field(default_factory=list)
+
+    def all(self) -> Iterator["_Node"]:
+        yield self
+        for child in self.children:
+            yield from child.all()
+
+
+@contextmanager
+def recording() -> Iterator[list[Operator]]:
+    found: list[Operator] = []
+    device = "cuda" if torch.cuda.is_initialized() else None
+    with profiler.profile(record_shapes=True, use_kineto=True, use_device=device) as profile:
+        yield found
+    events = profile.kineto_results.events()
+    kernels: Counter[int] = Counter()
+    for event in events:
+        if event.device_type() == DeviceType.CUDA:
+            kernels[event.linked_correlation_id()] += event.duration_ns()
+    roots = _trees([event for event in events if event.device_type() == DeviceType.CPU])
+    # Operators that record no node repeat the number of the next one that does, so the last wins.
+    forwards = {
+        node.event.sequence_nr(): node.start
+        for root in sorted(roots, key=lambda root: root.start)
+        for node in root.all()
+        if node.event.sequence_nr() >= 0 and not node.event.fwd_thread_id()
+    }
+
+    def visit(node: _Node, backward: _Node | None) -> None:
+        if "::" not in node.name or node.name.startswith(("autograd::", "torch::")):
+            backward = node if node.name.startswith(_BACKWARD) else backward
+        elif not _is_composite(node.name):
+            inner = list(node.all())
+            name, forward = node.name, None
+            if backward:
+                name += f" in {backward.name.removeprefix(_BACKWARD).rpartition('::')[2]}"
+                forward = forwards.get(backward.event.sequence_nr(), 0), backward.start
+            on_device = sum(kernels[n.event.correlation_id()] for n in inner) if kernels else 0
+            described = name, *_inputs(node.event), node.start, node.end
+            found.append(Operator(*described, (), forward, len(inner), on_device))
+            return
+        for child in node.children:
+            visit(child, backward)
+
+    for root in roots:
+        visit(root, None)
+
+
+def generated() -> dict[str, dict[int, Kernel]]:
+    """Inductor marks each kernel call with a handle, under which it keeps the kernel's stacks."""
+    output = sys.modules.get("torch._inductor.output_code")
+    graphs = [x for x in gc.get_objects() if type(x) is output.CompiledFxGraph] if output else []
+    found: dict[str, dict[int, Kernel]] = {}
+    for graph in graphs:
+        code = getattr(graph.current_callable, "__code__", None)
+        stacks = json.loads(getattr(graph, "inductor_provenance_stack_traces_str", "") or "{}")
+        kernels = found.setdefault(code.co_filename, {}) if code else {}
+        handle = ""
+        for number, line in enumerate(graph.source_code.splitlines(), 1):
+            if marked := _HANDLE.search(line):
+                handle = marked[1]
+            elif handle and (name := handle.rpartition(":")[0]) in line and "#" not in line[:12]:
+                own = tuple(map(_stack, stacks.get(handle, ())))
+                kernels[number], handle = Kernel(re.sub(r"_\d+$", "", name), own), ""
+    return found
+
+
+def graph_breaks() -> list[Stack]:
+    dynamo = sys.modules.get("torch._dynamo.utils")
+    stacks = [
+        tuple(Frame(f.filename, f.lineno, f.name) for f in reversed(reason.user_stack))
+        for reason in (dynamo.graph_break_reasons if dynamo else ())
+    ]
+    # Dynamo meets one break once for each function around it.
+    return list({stack[0]: stack for stack in reversed(stacks) if stack}.values())
+
+
+def _stack(text: str) -> Stack:
+    return tuple(Frame(file, int(line), name) for file, line, name in _FRAME.findall(text)[::-1])
+
+
+def _trees(events: Sequence[Any]) -> list[_Node]:
+    roots: list[_Node] = []
+    open_by_thread: dict[int, list[_Node]] = {}
+    nodes = [_Node(e, e.name(), e.start_ns(), e.start_ns() + e.duration_ns()) for e in events]
+    for node in sorted(nodes, key=lambda node: (node.start, -node.end)):
+        parents = open_by_thread.setdefault(node.event.start_thread_id(), [])
+        while parents and parents[-1].end <= node.start:
+            parents.pop()
+        (parents[-1].children if parents else roots).append(node)
+        parents.append(node)
+    return roots
+
+
+@cache
+def _is_composite(name: str) -> bool:
+    """True for an operator such as `linear`, which only calls others."""
+    schemas = torch._C._jit_get_schemas_for_operator(name)
+    names = [f"{name}.{schema.overload_name}".rstrip(".") for schema in schemas]
+    has = torch._C._dispatch_has_kernel_for_dispatch_key
+    known = [n for n in names if torch._C._dispatch_has_kernel(n) and not n.endswith("out")]
+    return bool(known) and all(has(each, "CompositeImplicitAutograd") for each in known)
+
+
+def _inputs(event: Any) -> tuple[str, str]:
+    """The shapes of an operator's tensors, and their dtypes and layouts."""
+    inputs = zip(event.shapes(), event.dtypes(), event.structured_input_strides(), strict=False)
+    tensors = [(shape, dtype, strides) for shape, dtype, strides in inputs if shape]
+    shapes = [str(tuple(shape)) for shape, _, _ in tensors[:_MOST_SHAPES]]
+    forms = [
+        dtype.removeprefix("c10::") + _layout(shape, strides)
+        for shape, dtype, strides in tensors[:_MOST_SHAPES]
+    ]
+    return " x ".join(shapes), ", ".join(forms)
+
+
+def _layout(shape: Sequence[int], strides: Sequence[Any]) -> str:
+    expected = 1
+    for size, stride in zip(shape[::-1], strides[::-1], strict=False):
+        if size > 1 and stride != expected:
+            return " channels last" if len(shape) == 4 and strides[1] == 1 else " strided"
+        expected *= size
+    return ""

@@ -1,0 +1,1 @@
+"""Pure: the profiles or plain loops of two sides in, the causes of their difference out."""

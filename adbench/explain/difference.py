@@ -1,0 +1,142 @@
+"""From the profiles of two sides, taken in turns, to the entries of an explanation."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from adbench.explain.matching import BASE, HEAD, Match, match
+from adbench.explain.moves import Moves
+from adbench.model.profiles import Cost, Entry, Explanation, Line, Profile, Work
+from adbench.model.sampling import rounded
+
+_MOST_ENTRIES = 200
+_LONGEST_SOURCE = 200
+_LEAST_CHANGE = 0.2  # of an entry's own time, where its counts are as before
+_NAMES = {
+    "break": "graph break",
+    "compilation": "compilation",
+    "collection": "garbage collection",
+    "thread": "background thread",
+}
+
+
+def explain(
+    base: Sequence[Profile], head: Sequence[Profile], level: tuple[float, float], plain: bool
+) -> Explanation:
+    """`level` is the row's two times. A `plain` loop's rare costs count, so it takes means."""
+    sources = base[-1].sources, head[-1].sources
+    moves = Moves(*sources)
+
+    def text(line: Line) -> str:
+        lines = sources[line.number > 0].get(line.file, ())
+        return "".join(lines[abs(line.number) - 1 : abs(line.number)]).strip()
+
+    matches = match(_levelled((base, head), level), moves, text)
+    _charge_breaks(matches, moves)
+    entries = []
+    for each in matches:
+        # Of a fused kernel's lines, the one that was edited.
+        line = max(each.work.lines, key=moves.is_edited, default=None)
+        own = line and Line(line.file, abs(line.number))
+        functions = (head if line and line.number > 0 else base)[-1].functions
+        function = functions.get(own, "") if own else ""
+        times = (np.mean if plain else np.median)(each.seconds, axis=1)
+        counted = bool(each.calls.any()) and each.work.kind != "collection"
+        entries.append(
+            Entry(
+                what=_what(each.work, function),
+                seconds=(rounded(times[BASE]), rounded(times[HEAD])),
+                calls=(_tidy(each.calls[BASE]), _tidy(each.calls[HEAD])) if counted else None,
+                change=_change(each, matches, counted, times, plain),
+                place=f"{own.file}:{own.number}" if own else None,
+                function=function,
+                source=text(line)[:_LONGEST_SOURCE] if line else "",
+            )
+        )
+    entries.sort(key=lambda e: (not e.change, -abs(e.seconds[HEAD] - e.seconds[BASE])))
+    return Explanation(tuple(entries[:_MOST_ENTRIES]), (base[-1].trace, head[-1].trace))
+
+
+def _levelled(
+    sides: Sequence[Sequence[Profile]], level: tuple[float, float]
+) -> list[list[Profile]]:
+    """Scales each turn to its side's time in the row, which takes out the machine's drift.
+
+    That would spread a change that the profiles did not see over everything in them. So if they do
+    not bear out the row, both sides get one scale, and the rest stays unexplained.
+    """
+    totals = [[sum(c.seconds for c in p.costs.values()) or 1e-12 for p in side] for side in sides]
+    seen = statistics.median(math.log(now / before) for before, now in zip(*totals, strict=True))
+    measured = math.log(level[HEAD] / level[BASE])
+    if abs(seen - measured) > max(0.15, abs(measured) / 2):
+        quicker = min(level)
+        level = quicker / min(1, math.exp(seen)), quicker * max(1, math.exp(seen))
+
+    def scaled(profile: Profile, factor: float) -> Profile:
+        costs = {work: Cost(n, seconds * factor) for work, (n, seconds) in profile.costs.items()}
+        return replace(profile, costs=costs)
+
+    return [
+        [scaled(profile, wanted / total) for profile, total in zip(side, own, strict=True)]
+        for side, own, wanted in zip(sides, totals, level, strict=True)
+    ]
+
+
+def _charge_breaks(matches: list[Match], moves: Moves) -> None:
+    """A graph break costs the Python that goes in and out of the compiled pieces."""
+    breaks = [each for each in matches if each.work.kind == "break" and each.surplus]
+    for each in [m for m in matches if m.work.kind == "python"] if breaks else ():
+        edited = any(map(moves.is_edited, each.work.lines))
+        if not edited or each.work.lines == breaks[0].work.lines:
+            breaks[0].seconds += each.seconds
+            matches.remove(each)
+
+
+def _what(work: Work, function: str) -> str:
+    if work.kind == "python":
+        return f"Python in {function}" if function else "Python outside the project"
+    return _NAMES.get(work.kind) or f"{work.name} {work.shapes}".strip()
+
+
+def _change(
+    each: Match, matches: Sequence[Match], counted: bool, times: np.ndarray, plain: bool
+) -> str:
+    work, was = each.work, each.was
+    if was and was[:-1] != work[:-1]:
+        if was.name != work.name:
+            return f"in place of {was.name}"
+        if was.shapes != work.shapes:
+            return f"another shape, was {was.shapes}"
+        return f"now on {work.form}, was {was.form}"
+    if not (counted and each.surplus):
+        return _slower_or_faster(each, times, plain)
+    if each.calls.all():
+        return "more calls" if each.surplus > 0 else "fewer calls"
+    if each.surplus < 0:
+        return "removed"
+    gone = [
+        other
+        for other in matches
+        if other.work.kind == work.kind == "operator" and not other.calls[HEAD]
+        if other.work.lines == work.lines and work.lines and other.work.name != work.name
+        if other.seconds.sum() > each.seconds.sum() / 20
+    ]
+    dearest = max(gone, key=lambda other: other.seconds.sum(), default=None)
+    return f"added, in place of {dearest.work.name}" if dearest else "added"
+
+
+def _slower_or_faster(each: Match, times: np.ndarray, plain: bool) -> str:
+    gap, turns = times[HEAD] - times[BASE], each.seconds[HEAD] - each.seconds[BASE]
+    if plain:  # a rare cost may miss a turn
+        clear = abs(gap) > times.min()
+    else:
+        error = 1.86 * np.median(abs(turns - gap)) / math.sqrt(len(turns))
+        clear = abs(gap) > max(3 * error, _LEAST_CHANGE * times.min())
+    return ("slower" if gap > 0 else "faster") if clear else ""
+
+
+def _tidy(calls: float) -> float:
+    return round(calls) if abs(calls - round(calls)) < 1e-6 else round(float(calls), 3)

@@ -1,0 +1,80 @@
+"""Verdicts from second looks. Those are noisy, so only large changes that repeat are called."""
+
+import math
+import statistics
+from dataclasses import replace
+
+from adbench.judge.verdicts import Change
+from adbench.model.results import NOT_LOOKED_AT, Figure
+
+LOOKS = 3  # that must agree
+_LARGE, _EVERY_TIME = 1.3, 1.15  # for the median ratio, and for each
+# The least difference in a figure's own unit, and the least ratio.
+_LEAST = {"leak": (64, 1.5), "resident": (2**22, 1), "import": (0.05, 1.5)}
+
+
+def judged(row: Change, previous: Figure, current: Figure) -> Change:
+    """The row with verdicts for the figures of its second look, if one was due."""
+    before, now = previous.metrics, current.metrics
+    if "plain" not in now or row.ratio is None:
+        return row
+    if not (now["plain"].usable and before.get("plain", Figure()).usable):
+        if row.verdict == "slower":
+            return row
+        reason = now["plain"].reason
+        reason = reason if reason == NOT_LOOKED_AT else f"the second look failed: {reason}"
+        return replace(row, missed=True, reason=reason)
+    metrics = dict(row.metrics)
+    for key, least in _LEAST.items():
+        if key in metrics and key in before and before[key].samples and now[key].samples:
+            metrics[key] = _footprint(metrics[key], before[key], now[key], *least)
+    return _with_plain(replace(row, metrics=metrics), before["plain"], now["plain"])
+
+
+def _footprint(metric: Change, before: Figure, now: Figure, gap: float, factor: float) -> Change:
+    def exceeds(high: float, low: float) -> bool:
+        return high > max(low + gap, low * factor, low * (1 + (metric.threshold or 0)))
+
+    metric = replace(metric, verdict="same", reason=None, missed=False)
+    for verdict, high, low in (("slower", now, before), ("faster", before, now)):
+        if exceeds(high.value or 0, low.value or 0):
+            few = len(now.samples) < LOOKS
+            sure = not few and exceeds(min(high.samples), max(low.samples))
+            return replace(metric, verdict=verdict if sure else "unsure", provisional=few)
+    return metric
+
+
+def _with_plain(row: Change, before: Figure, now: Figure) -> Change:
+    assert row.ratio
+    ratios = sorted(h / b for b, h in zip(before.samples, now.samples, strict=True))
+    ratio, bound = statistics.median(ratios), max(_LARGE, 1 + (row.threshold or 0))
+    plain = replace(
+        row.metrics["plain"], ratio=ratio, threshold=bound - 1, missed=False, reason=None
+    )
+    own = "slower" if ratio > bound else "faster" if ratio < 1 / bound else "same"
+    gap = math.log(ratio / row.ratio)
+    hides_nothing = abs(gap) < math.log(_LARGE) or own == row.verdict == "same"
+    if hides_nothing or (gap < 0 and (row.verdict == "slower" or own != "faster")):
+        verdict = own if own in (row.verdict, "same") else "unsure"
+        return replace(row, metrics={**row.metrics, "plain": replace(plain, verdict=verdict)})
+
+    nearest = ratios[0] / row.ratio if gap > 0 else row.ratio / ratios[-1]
+    few = len(ratios) < LOOKS
+    sure = not few and nearest > _EVERY_TIME
+    plain = replace(plain, verdict=own if sure else "unsure", provisional=few)
+    row = replace(row, metrics={**row.metrics, "plain": plain})
+    if not sure and (gap < 0 or row.verdict == "slower"):
+        return row
+    timing = f"the steady timing reads {row.ratio:.2f}"
+    return replace(
+        row,
+        verdict=own if sure and own != "same" else "unsure",
+        previous=before.value,
+        current=(before.value or 0) * ratio,
+        ratio=ratio,
+        low=ratios[0],
+        high=ratios[-1],
+        reason=f"in a plain loop, from {now.reason}; {timing}",
+        provisional=False,
+        is_plain=True,
+    )

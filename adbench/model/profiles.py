@@ -1,0 +1,108 @@
+"""Where the time of a call goes, and how that differs between two versions."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+Kind = Literal["operator", "python", "break", "compilation", "collection", "thread"]
+UNEXPLAINED = "unexplained"
+
+
+class Line(NamedTuple):
+    file: str  # relative to the project's root
+    number: int
+
+
+class Work(NamedTuple):
+    """Something that a call spends time on."""
+
+    kind: Kind
+    name: str = ""
+    shapes: str = ""
+    form: str = ""  # dtypes and layout
+    lines: tuple[Line, ...] = ()  # several for a fused kernel, and none outside the project
+
+
+class Cost(NamedTuple):
+    calls: float
+    seconds: float
+
+
+class Span(NamedTuple):
+    """One bar of a trace, in microseconds from the start of the call."""
+
+    name: str
+    start: float
+    duration: float
+    is_line: bool  # a line of the project, and not an operator
+
+
+@dataclass(frozen=True)
+class Profiling:
+    number: int  # of calls
+    plain: bool = False  # under the conditions of a plain loop
+    sampled: bool = False  # Python is sampled, and not traced line by line
+    libraries: tuple[str, ...] = ()  # whose lines count as the project's
+
+
+@dataclass(frozen=True)
+class Profile:
+    """The mean of a few calls, less what the profiler itself cost."""
+
+    costs: Mapping[Work, Cost] = field(default_factory=dict)
+    functions: Mapping[Line, str] = field(default_factory=dict)
+    sources: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # by file
+    trace: tuple[Span, ...] = ()
+    overflowed: bool = False  # there was too much Python to trace, so it must be sampled
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One kind of work at one place, on both sides. Pairs are previous, then current."""
+
+    what: str
+    seconds: tuple[float, float]
+    calls: tuple[float, float] | None = None
+    change: str = ""  # empty unless the counts differ, or the times do beyond their noise
+    place: str | None = None
+    function: str = ""
+    source: str = ""
+
+
+@dataclass(frozen=True)
+class Explanation:
+    entries: tuple[Entry, ...] = ()  # largest difference first
+    traces: tuple[tuple[Span, ...], ...] = ()  # previous and current, if they were kept
+    failure: str = ""
+    version: int = 1
+
+
+@dataclass(frozen=True)
+class Loop:
+    """Totals over some calls, made as a user's own loop would make them."""
+
+    calls: int
+    seconds: float
+    typical: float = 0  # what they would have taken if each took the median
+    collecting: float = 0  # seconds in the garbage collector
+    kernel: float = 0  # seconds in the operating system
+    faults: int = 0
+    background: float = 0  # seconds that the project's other Python threads computed
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """Bytes are None where the allocator cannot be asked."""
+
+    leak: float | None = None
+    resident: float | None = None
+    importing: float = 0
+
+
+@dataclass(frozen=True)
+class Look:
+    """One side's second look, at the costs that steady timing hides."""
+
+    loop: Loop
+    reused: float  # the median call, if it is given the same input objects each time
+    footprint: Footprint

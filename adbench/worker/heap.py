@@ -1,0 +1,38 @@
+"""glibc's allocator: holding it steady, and asking what it holds."""
+
+import ctypes
+import os
+import sys
+from contextlib import suppress
+
+_TRIM_THRESHOLD, _MMAP_MAX = -1, -4  # options of mallopt
+_BYTES_OF_A_SMALL_OBJECT = 48  # about; Python keeps those in arenas of its own
+_FIELDS = "arena ordblks smblks hblks hblkhd usmblks fsmblks uordblks fordblks keepcost"
+_LIBC = ctypes.CDLL(None)
+_padding: list[bytes] = []
+
+
+class _Totals(ctypes.Structure):
+    _fields_ = [(name, ctypes.c_size_t) for name in _FIELDS.split()]
+
+
+def hold_steady() -> None:
+    """glibc moves its thresholds with a process's history, which biases each in its own way: a
+    buffer is mapped afresh on every call in some processes, at 20% on Conv reverse."""
+    with suppress(AttributeError):  # another C library
+        _LIBC.mallopt(_MMAP_MAX, 0)
+        _LIBC.mallopt(_TRIM_THRESHOLD, 2**31 - 1)
+
+
+def shuffle() -> None:
+    """Gives a worker a layout of its own, so that a bias of the usual allocator does not repeat."""
+    _padding.extend(bytes(512 + 256 * size) for size in os.urandom(8))
+
+
+def in_use() -> int | None:
+    """Bytes that have been allocated and not freed, whether or not they were ever touched."""
+    if not hasattr(_LIBC, "mallinfo2"):
+        return None
+    _LIBC.mallinfo2.restype = _Totals
+    totals = _LIBC.mallinfo2()
+    return totals.uordblks + totals.hblkhd + _BYTES_OF_A_SMALL_OBJECT * sys.getallocatedblocks()

@@ -1,0 +1,34 @@
+"""The time that the project takes to import, with its libraries but without its frameworks."""
+
+import time
+from collections.abc import Callable
+from importlib.machinery import SourceFileLoader
+from types import ModuleType
+
+_APART = ("adbench", "torch", "jax", "jaxlib", "flax")
+
+
+class ImportClock:
+    def __init__(self) -> None:
+        self.seconds = 0.0
+        self._counting, self._since = [False], 0.0
+
+    def start(self, owns: Callable[[str], bool]) -> None:
+        execute = SourceFileLoader.exec_module
+
+        def exec_module(loader: SourceFileLoader, module: ModuleType) -> None:
+            apart = loader.name.partition(".")[0] in _APART
+            self._tick()
+            self._counting.append(owns(loader.path) or (self._counting[-1] and not apart))
+            try:
+                execute(loader, module)
+            finally:
+                self._tick()
+                self._counting.pop()
+
+        SourceFileLoader.exec_module = exec_module  # type: ignore[method-assign, assignment]
+
+    def _tick(self) -> None:
+        now = time.perf_counter()
+        self.seconds += (now - self._since) * self._counting[-1]
+        self._since = now

@@ -1,0 +1,124 @@
+"""Which line of the project is running at each moment of a call."""
+
+import signal
+import sys
+import time
+from collections.abc import Callable
+from functools import cache
+from types import FrameType
+from typing import Any, NamedTuple
+
+from adbench.backends.framework import Frame
+
+_MOST_MARKS = 100_000
+_SAMPLE_SECONDS = 5e-4
+
+
+class Stretch(NamedTuple):
+    """Time during which one line was the innermost. Times are those of `time.time_ns`."""
+
+    frame: Frame | None  # None outside the project
+    start: int
+    end: int
+    events: int  # that the tracer handled meanwhile, each at a cost
+    entered: bool  # the line began here, and was not returned to
+
+
+class Overflow(Exception):
+    """The call runs too much Python to be traced."""
+
+
+class Lines:
+    def __init__(self, is_wanted: Callable[[str], bool]) -> None:
+        self._is_wanted = cache(is_wanted)
+
+    def traced(self, call: Callable[[], Any]) -> list[Stretch]:
+        marks: list[Any] = []  # flat, since tuples would bring on garbage collections
+        mark, now, is_wanted, events = marks.extend, time.time_ns, self._is_wanted, 0
+        running: list[FrameType] = []
+
+        def on_call(frame: FrameType, event: str, argument: Any) -> Any:
+            nonlocal events
+            events += 1
+            if not is_wanted(frame.f_code.co_filename):
+                return None
+            running.append(frame)
+            return on_line
+
+        def on_line(frame: FrameType, event: str, argument: Any) -> Any:
+            nonlocal events
+            events += 2
+            if event == "return":
+                running.pop()
+            if running:
+                mark((now(), running[-1].f_code, running[-1].f_lineno, events, event == "line"))
+            else:
+                mark((now(), None, 0, events, False))
+            if len(marks) > 5 * _MOST_MARKS:
+                sys.settrace(None)
+            return on_line
+
+        earlier = sys.gettrace()
+        mark((now(), None, 0, 0, False))
+        sys.settrace(on_call)
+        try:
+            call()
+        finally:
+            sys.settrace(earlier)
+        mark((now(), None, 0, events, False))
+        if len(marks) > 5 * _MOST_MARKS:
+            raise Overflow
+        times, codes, lines, counts, entered = (marks[i::5] for i in range(5))
+        return [
+            Stretch(
+                _frame(codes[i], lines[i]),
+                times[i],
+                times[i + 1],
+                counts[i + 1] - counts[i],
+                entered[i],
+            )
+            for i in range(len(times) - 1)
+        ]
+
+    def sampled(self, call: Callable[[], Any]) -> list[Stretch]:
+        """Python handles a signal only at its next call or loop, so a line may be one late."""
+        found: list[Stretch] = []
+        last = time.time_ns()
+
+        def on_alarm(number: int, frame: FrameType | None) -> None:
+            nonlocal last
+            start, last = last, time.time_ns()
+            found.append(Stretch(self.innermost(frame), start, last, 0, False))
+
+        earlier = signal.signal(signal.SIGALRM, on_alarm)
+        signal.setitimer(signal.ITIMER_REAL, _SAMPLE_SECONDS, _SAMPLE_SECONDS)
+        try:
+            call()
+        finally:
+            signal.setitimer(signal.ITIMER_REAL, 0)
+            signal.signal(signal.SIGALRM, earlier)
+        return [*found, Stretch(None, last, time.time_ns(), 0, False)]
+
+    def innermost(self, frame: FrameType | None) -> Frame | None:
+        while frame and not self._is_wanted(frame.f_code.co_filename):
+            frame = frame.f_back
+        return frame and _frame(frame.f_code, frame.f_lineno)
+
+
+@cache
+def event_cost() -> float:
+    """Nanoseconds that the tracer adds for each event."""
+
+    def probe() -> None:
+        for _ in range(200):
+            pass
+
+    lines = Lines(lambda file: True)
+    runs = (lines.traced(probe) for _ in range(5))
+    return min((run[-1].end - run[0].start) / sum(each.events for each in run) for run in runs)
+
+
+def _frame(code: Any, line: int | None) -> Frame | None:
+    if code is None:
+        return None
+    return Frame(code.co_filename, line or code.co_firstlineno, code.co_qualname)

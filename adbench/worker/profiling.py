@@ -1,0 +1,217 @@
+"""Where a call's time goes: the frameworks' operators, set against the project's lines."""
+
+import linecache
+import os
+import sys
+import time
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
+from functools import cache
+
+from adbench.backends.framework import Frame, Kernel, Operator, Stack, imported_runtimes
+from adbench.model.profiles import Cost, Line, Profile, Profiling, Span, Work
+from adbench.worker import plain, timing
+from adbench.worker.lines import Lines, Overflow, Stretch, event_cost
+from adbench.worker.project import Project
+
+_EVENTS_OF_A_RECORD = 10  # torch's profiler takes about as long as the tracer does for so many
+_MOST_SPANS = 1500
+_SLOW_SECONDS = 0.5  # beside which the profiler's cost is not worth another call to find
+
+
+class Profiler:
+    def __init__(self, project: Project, calls: plain.Source, libraries: Sequence[str]) -> None:
+        self._project, self._calls = project, calls
+        self._libraries = tuple(f"{os.sep}site-packages{os.sep}{n}{os.sep}" for n in libraries)
+        self._runtimes = imported_runtimes()
+        self._generated = {f: k for r in self._runtimes for f, k in r.generated().items()}
+        self._locate = cache(self._own_file)
+        self._lines = Lines(lambda file: file in self._generated or self._locate(file) == file)
+        self._functions: dict[Line, str] = {}
+        self._files: dict[str, str] = {}
+        self._slow = False
+
+    def profile(self, how: Profiling) -> Profile:
+        follow = self._lines.sampled if how.sampled else self._lines.traced
+        with ExitStack() as stack:
+            if not how.plain:
+                stack.enter_context(timing.uncollected())
+            recorded = [
+                stack.enter_context(r.recording()) for r in self._runtimes if not how.sampled
+            ]
+            pauses = stack.enter_context(plain.collections())
+            compiled, threads = self._compiled(), plain.background()
+            try:
+                runs = [follow(call) for call in self._calls(how.number, how.plain)]
+            except Overflow:
+                return Profile(overflowed=True)
+            compiles, compiling = (a - b for a, b in zip(self._compiled(), compiled, strict=True))
+            threads = plain.background(threads)
+        operators = [operator for own in recorded for operator in own]
+        stretches = [stretch for run in runs for stretch in run]
+        seconds = sum(each.end - each.start for each in stretches) / 1e9
+        self._slow |= seconds > _SLOW_SECONDS * len(runs)
+        overhead = self._overhead(how, stretches, operators, seconds / len(runs), len(runs))
+
+        tally = _Tally()
+        spans = self._attribute(stretches, operators, pauses, overhead, tally)
+        if compiling > 0.01 * seconds:
+            tally.carve(compiles, compiling)
+        for thread, busy in threads.items():
+            lines = self._lines_of([self._lines.innermost(sys._current_frames().get(thread))])
+            tally.share(Work("thread", lines=lines), len(runs), min(busy / seconds, 0.99))
+        for breaking in (each for runtime in self._runtimes for each in runtime.graph_breaks()):
+            tally.add(Work("break", lines=self._origins([breaking])), len(runs), 0)
+        return Profile(
+            {work: Cost(n / len(runs), s / len(runs)) for work, (n, s) in tally.totals.items()},
+            self._functions,
+            {name: tuple(linecache.getlines(file)) for name, file in self._files.items()},
+            _trace(spans, runs[-1][0].start),
+        )
+
+    def _overhead(
+        self,
+        how: Profiling,
+        stretches: Sequence[Stretch],
+        operators: Sequence[Operator],
+        traced: float,
+        number: int,
+    ) -> float:
+        """Nanoseconds for each event: what makes the calls add up to their time unprofiled."""
+        events = sum(each.events for each in stretches)
+        events += _EVENTS_OF_A_RECORD * sum(each.records for each in operators)
+        if self._slow or how.plain or not events:
+            return 1.5 * event_cost()
+        times = []
+        with timing.uncollected():
+            for call in self._calls(number):
+                start = time.perf_counter()
+                call()
+                times.append(time.perf_counter() - start)
+        found = 1e9 * number * (traced - min(times, default=traced)) / events
+        return min(max(found, event_cost() / 2), 4 * event_cost())
+
+    def _attribute(
+        self,
+        stretches: Sequence[Stretch],
+        operators: Sequence[Operator],
+        pauses: Sequence[Sequence[int]],
+        overhead: float,
+        tally: "_Tally",
+    ) -> list[tuple[str, int, int, bool]]:
+        starts = [each.start for each in stretches]
+        left = [each.end - each.start - overhead * each.events for each in stretches]
+        spans = []
+
+        def during(moment: int) -> int | None:
+            index = bisect_right(starts, moment) - 1
+            return index if index >= 0 and moment <= stretches[index].end else None
+
+        for each in operators:
+            if (index := during(each.start)) is None:  # it belongs to the untimed work
+                continue
+            frame = stretches[index].frame
+            kernel = self._kernel(frame)
+            if each.forward and not kernel:
+                # A backward pass that is written in the project keeps its own line.
+                ran, began = map(during, each.forward)
+                frame = stretches[ran].frame if ran is not None and began == index else frame
+            lines = self._origins(kernel.stacks if kernel else each.stacks)
+            name = each.name.replace(" in CompiledFunctionBackward", " in backward")
+            work = Work("operator", name, each.shapes, each.form, lines or self._lines_of([frame]))
+            record, host = overhead * _EVENTS_OF_A_RECORD, each.end - each.start
+            own = max(host - record * max(each.records - 1, 0), host / 4, each.on_device)
+            tally.add(work, 1, own / 1e9)
+            left[index] -= own + record * each.records
+            spans.append((f"{name} {each.shapes}", each.start, each.end, False))
+        for start, end in pauses:
+            if (index := during(start)) is not None:
+                lines = self._lines_of([stretches[index].frame])
+                tally.add(Work("collection", lines=lines), 1, (end - start) / 1e9)
+                left[index] -= end - start
+        for stretch, nanoseconds in zip(stretches, left, strict=True):
+            kernel, lines = self._kernel(stretch.frame), self._lines_of([stretch.frame])
+            work = Work("python", lines=self._origins(kernel.stacks) if kernel else lines)
+            if kernel and "fused" in kernel.name:
+                work = work._replace(kind="operator", name=kernel.name)
+            tally.add(work, stretch.entered and bool(lines or work.name), nanoseconds / 1e9)
+            if lines or work.name:
+                name = work.name or f"{lines[0].file}:{lines[0].number}"
+                spans.append((name, stretch.start, stretch.end, not work.name))
+        return spans
+
+    def _kernel(self, frame: Frame | None) -> Kernel | None:
+        return self._generated.get(frame.file, {}).get(frame.line) if frame else None
+
+    def _origins(self, stacks: Iterable[Stack]) -> tuple[Line, ...]:
+        return self._lines_of(next((f for f in s if self._locate(f.file)), None) for s in stacks)
+
+    def _lines_of(self, frames: Iterable[Frame | None]) -> tuple[Line, ...]:
+        found: dict[Line, None] = {}
+        for frame in frames:
+            if frame and (file := self._locate(frame.file)):
+                found[line := Line(self._project.relative(file), frame.line)] = None
+                self._functions.setdefault(line, frame.function.partition(".<locals>.<")[0])
+                self._files[line.file] = file
+        return tuple(found)
+
+    def _own_file(self, file: str) -> str:
+        """Cached kernels name the files of an earlier checkout of the same version."""
+        if self._project.imports.owns(file) or any(name in file for name in self._libraries):
+            return file
+        if not os.path.isabs(file) or os.path.exists(file):
+            return ""
+        parts, root = file.split(os.sep), self._project.tree.root
+        moved = (os.path.join(root, *parts[start:]) for start in range(1, len(parts)))
+        return next(filter(os.path.isfile, moved), "")
+
+    def _compiled(self) -> tuple[float, float]:
+        return (
+            sum(runtime.compilations() for runtime in self._runtimes),
+            sum(runtime.compile_seconds() for runtime in self._runtimes),
+        )
+
+
+class _Tally:
+    def __init__(self) -> None:
+        self._totals: dict[Work, list[float]] = defaultdict(lambda: [0, 0])
+
+    @property
+    def totals(self) -> dict[Work, Cost]:
+        return {work: Cost(n, max(seconds, 0)) for work, (n, seconds) in self._totals.items()}
+
+    def add(self, work: Work, calls: float, seconds: float) -> None:
+        self._totals[work][0] += calls
+        self._totals[work][1] += seconds
+
+    def carve(self, calls: float, seconds: float) -> None:
+        """Compiling looks like Python time, on the lines that have the most of it."""
+        python = sorted(
+            (work for work in self._totals if work.kind == "python"),
+            key=lambda work: -self._totals[work][1],
+        )
+        lines = next((work.lines for work in python if work.lines), ())
+        for work in python:
+            taken = max(0, min(seconds, self._totals[work][1]))
+            self.add(work, 0, -taken)
+            self.add(Work("compilation", lines=lines), calls, taken)
+            calls, seconds = 0, seconds - taken
+
+    def share(self, work: Work, calls: float, share: float) -> None:
+        """A thread that takes a share of the core has stretched everything else."""
+        if share > 0.02:
+            total = sum(seconds for _, seconds in self._totals.values())
+            for cost in self._totals.values():
+                cost[1] *= 1 - share
+            self.add(work, calls, share * total)
+
+
+def _trace(spans: Sequence[tuple[str, int, int, bool]], since: int) -> tuple[Span, ...]:
+    """The longest spans of the last call."""
+    longest = sorted((s for s in spans if s[1] >= since), key=lambda s: s[1] - s[2])[:_MOST_SPANS]
+    return tuple(
+        Span(name.strip(), round((start - since) / 1e3, 1), round((end - start) / 1e3, 1), is_line)
+        for name, start, end, is_line in sorted(longest, key=lambda span: span[1])
+    )
