@@ -1,7 +1,7 @@
 """The `full` matrix: each suite leaves the core along one axis."""
 
 from adbench import Conv, Dense, Suite, Workload
-from adbench.workloads.layers import GELU, LayerNorm, ReLU
+from adbench.workloads.layers import GELU, GRU, LayerNorm, ReLU
 from adbench.workloads.models import activated, lenet, mlp, transformer_block
 
 SMALL = Workload(Dense(20, 20), (128, 20))
@@ -19,13 +19,23 @@ class MoreWorkloads(Suite):
         Workload(lenet(), (32, 1, 28, 28)),
         Workload(LayerNorm(256), (32, 64, 256)),
         Workload(transformer_block(128, heads=4), (8, 64, 128)),
+        Workload(GRU(64, 64), (16, 16, 64)),
     ]
 
 
 class MoreBackends(Suite):
     matrix = "full"
-    backends = ["torch.cudagraphs", "functorch", "torch.flat", "jax.flat", "jax.nnx", "numpy"]
+    backends = [
+        *("torch.cudagraphs", "functorch", "torch.flat", "numpy"),
+        *("jax.flat", "jax.nnx", "jax.eager", "jax.equinox"),
+    ]
     workloads = [SMALL, CONV, MLP]
+
+
+class MorePasses(Suite):
+    matrix = "full"
+    passes = ["train", "jvp", "hvp", "per-sample"]
+    workloads = [Workload(Dense(200, 200), (128, 200)), CONV]
 
 
 class Threads(Suite):

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from importlib import import_module
 
 from ..model.passes import CORE_PASSES, PASSES
-from ..workloads import Case, Conv, Custom, Dense
+from ..workloads import Case, Chain, Conv, Custom, Dense
 from ..workloads.case import DTYPES
+from ..workloads.layer import Layer
 from .framework import JAX, NUMPY, TORCH, Framework
 from .step import Options, Step
 
@@ -41,6 +42,7 @@ class Backend:
 
 
 _UNMIXED = ("fp32", "tf32", "bf16", "fp64")
+_BASIC = tuple(name for name, each in PASSES.items() if not each.advanced)
 _INDUCTOR = ("torch._dynamo", "torch._inductor.compile_fx")
 _ALL = [
     Backend("torch.eager", TORCH, "steps:eager"),
@@ -48,9 +50,9 @@ _ALL = [
     Backend("torch.func", TORCH, "steps:func", transforms=True),
     Backend("jax.jit", JAX, "steps:jit", compiles=True),
     Backend("torch.cudagraphs", TORCH, "steps:graphed", True, ("cuda",), modules=_INDUCTOR),
-    Backend("functorch", TORCH, "steps:functorch", transforms=True),
-    Backend("torch.flat", TORCH, "steps:flat", transforms=True),
-    Backend("jax.flat", JAX, "steps:flat", compiles=True),
+    Backend("functorch", TORCH, "steps:functorch", passes=_BASIC, transforms=True),
+    Backend("torch.flat", TORCH, "steps:flat", passes=_BASIC, transforms=True),
+    Backend("jax.flat", JAX, "steps:flat", compiles=True, passes=_BASIC),
     Backend(
         "jax.nnx",
         JAX,
@@ -61,6 +63,7 @@ _ALL = [
         modules=("flax.nnx",),
     ),
     Backend("jax.eager", JAX, "steps:eager", may_recompile=True),
+    Backend("jax.equinox", JAX, "steps:equinox", compiles=True, models=(Layer, Chain)),
     Backend(
         "numpy",
         NUMPY,

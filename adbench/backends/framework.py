@@ -66,6 +66,7 @@ class Runtime:
 
     name_of_compiler = ""
     memory_note = ""
+    lacks_rule = "$^"  # matches the errors by which it says that it cannot differentiate so
 
     def settle_server(self) -> None:
         """Does once, before forking, what every worker would. It may start no thread."""

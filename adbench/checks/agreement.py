@@ -9,7 +9,9 @@ import numpy as np
 from adbench.backends import BACKENDS
 from adbench.backends.step import Prepare, first_line
 from adbench.checks import reference
+from adbench.checks.derivatives import Derivatives
 from adbench.checks.distance import errors, forgivable, tolerance, worst
+from adbench.model.passes import PASSES
 from adbench.model.sketches import Tolerance
 from adbench.workloads import Case, Custom
 from adbench.workloads.layer import Array
@@ -21,6 +23,7 @@ _ROUNDING = {"fp32": 4e-7, "tf32": 3e-4, "bf16": 3e-3, "amp": 3e-3}
 _MOST_SLOPES = 48  # a model with more gradients than this has them tested in groups
 # Small steps avoid kinks; large ones rise above the noise of models that round to float32 inside.
 _STEPS = (1e-6, 1e-4, 1e-8, 1e-3, 1e-2)
+_NO_FLOAT64 = "no finite difference, as the model does not run in float64"
 
 
 class Finding(NamedTuple):
@@ -61,11 +64,31 @@ class Prover:
                 found = self._against(small, self._answer(small), self._trusted(small))
                 self._memo[key] = tuple(found)
             yield Finding(*self._memo[key])
+        elif PASSES[case.pass_].advanced:
+            yield from self._derivatives(replace(_eager(case), dtype="fp64"), model.surrogate)
         elif case.training and not model.surrogate:
-            exact = replace(_eager(case), pass_="reverse", dtype="fp64")
-            if (key := f"slopes of {exact.name}") not in self._memo:
-                self._memo[key] = tuple(self._against_slopes(exact))
-            yield Finding(*self._memo[key])
+            yield self._gradient(case)
+
+    def _gradient(self, case: Case) -> Finding:
+        exact = replace(_eager(case), pass_="reverse", dtype="fp64")
+        if (key := f"slopes of {exact.name}") not in self._memo:
+            self._memo[key] = tuple(self._against_slopes(exact))
+        return Finding(*self._memo[key])
+
+    def _derivatives(self, case: Case, surrogate: bool) -> Iterator[Finding]:
+        bounds = Tolerance(0, _SLOPE_TOLERANCE)
+        try:
+            proofs = Derivatives(self._prepare, case)
+        except (RuntimeError, TypeError) as error:
+            yield Finding(f"{_NO_FLOAT64} ({first_line(error)})")
+            return
+        if not surrogate:
+            yield _worst("a finite difference", proofs.against_differences(bounds.gradient), bounds)
+        if gaps := proofs.against_gradient():
+            finding = _worst("the gradient", gaps, bounds)
+            # A wrong gradient is the fault of the reverse pass, and that pass reports it.
+            if not finding.wrong or surrogate or not self._gradient(case).wrong:
+                yield finding
 
     def _answer(self, case: Case, compile: bool = True) -> Answer:
         step = self._prepare(case, dropout=False, compile=compile)
@@ -113,8 +136,7 @@ class Prover:
             step = self._prepare(case, dropout=False)
             values = step.answer()
         except (RuntimeError, TypeError) as error:
-            cause = first_line(error)
-            return Finding(f"no finite difference, as the model does not run in float64 ({cause})")
+            return Finding(f"{_NO_FLOAT64} ({first_line(error)})")
         assert step.loss_at
         loss = abs(float(values.pop("loss").array))
         gradients = {name: value.array for name, value in values.items() if value.array.size}

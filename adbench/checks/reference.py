@@ -1,35 +1,77 @@
 """The right answer for a described model, in float64 NumPy."""
 
+import math
+from collections.abc import Mapping
+
 import numpy as np
 
 from adbench.backends.passes import train
 from adbench.model.passes import PASSES
-from adbench.model.sketches import DESCENT
+from adbench.model.sketches import DESCENT, SLOPE
 from adbench.workloads import Workload, data
 from adbench.workloads.chain import Described
 from adbench.workloads.custom import Custom
 from adbench.workloads.layer import Array, Layer, Pullback, Weights
 
+_STEP = 1e-6  # along the direction, for a difference of gradients
+
 
 def answer(workload: Workload, pass_: str, rounding: float = 0) -> dict[str, Array]:
     """With `rounding`, each layer's output is disturbed by that share of its typical size."""
-    assert not isinstance(workload.model, Custom)
-    training, weights = PASSES[pass_].training, data.weights(workload)
+    model, weights = workload.model, data.weights(workload)
+    assert not isinstance(model, Custom)
     x = data.inputs(workload)[0].astype(np.float64)
-    y, pullback = _forward(workload.model, weights, x, training, "", rounding)
-    if not training:
-        return {"output": y}
-    dx, gradients = pullback(2 * y)
-    named = {f"grad {name}": gradient for name, gradient in gradients.items()}
-    found = {"loss": np.asarray((y * y).sum()), **named}
-    if PASSES[pass_].of_inputs:
-        return found | {"grad input 0": dx}
-    # AdamW's first step moves each weight by its rate, against the sign of its gradient.
-    steps = (
-        train.RATE * np.vdot(g, g / (np.abs(g) + train.EPSILON) + train.DECAY * weights[name])
-        for name, g in gradients.items()
-    )
-    return found | {DESCENT: np.asarray(sum(steps))}
+    if not PASSES[pass_].training:
+        return {"output": _forward(model, weights, x, False, "", rounding)[0]}
+
+    def differentiate(weights: Weights, x: Array) -> tuple[Array, Array, Weights]:
+        y, pullback = _forward(model, weights, x, True, "", rounding)
+        return np.asarray((y * y).sum()), *pullback(2 * y)
+
+    def gradients_at(step: float) -> Weights:
+        moved = {
+            n: weights[n] + step * data.direction(g.shape).astype("f8") for n, g in found.items()
+        }
+        return differentiate(weights | moved, x)[2]
+
+    loss, dx, found = differentiate(weights, x)
+    more = {}
+    match pass_:
+        case "reverse":
+            more = {"grad input 0": dx}
+        case "train":
+            # AdamW's first step moves each weight by its rate, against the sign of its gradient.
+            steps = (
+                train.RATE * np.vdot(g, g / (np.abs(g) + train.EPSILON) + train.DECAY * weights[n])
+                for n, g in found.items()
+            )
+            more = {DESCENT: np.asarray(sum(steps))}
+        case "jvp":
+            return {"loss": loss, SLOPE: np.asarray(along_direction(found))}
+        case "hvp":
+            found = derivative(gradients_at(-_STEP), found, gradients_at(_STEP), _STEP)
+        case "per-sample":
+            each = [differentiate(weights, example[None])[2] for example in x]
+            found = {name: np.stack([own[name] for own in each]) for name in found}
+        case _:
+            raise ValueError(f"there is no reference for the {pass_} pass")
+    return {"loss": loss, **{f"grad {name}": g for name, g in found.items()}, **more}
+
+
+def along_direction(gradients: Mapping[str, Array]) -> float:
+    return float(sum(np.vdot(g, data.direction(g.shape)) for g in gradients.values()))
+
+
+def derivative(
+    behind: Mapping[str, Array], here: Mapping[str, Array], ahead: Mapping[str, Array], step: float
+) -> Weights:
+    """A gradient jumps where a step crosses a ReLU's kink. Then only the other side is used."""
+    sides = [{n: (b[n] - a[n]) / step for n in here} for a, b in ((behind, here), (here, ahead))]
+    sizes = [math.hypot(*map(np.linalg.norm, side.values())) for side in sides]
+    gap = math.hypot(*(np.linalg.norm(sides[0][name] - sides[1][name]) for name in here))
+    if gap > 1e-3 * min(sizes):
+        return sides[sizes.index(min(sizes))]
+    return {name: (sides[0][name] + sides[1][name]) / 2 for name in here}
 
 
 def _forward(

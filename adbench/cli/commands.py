@@ -83,6 +83,31 @@ def compare(settings: config.Config, selection: Any, output: Any, **given: Any) 
 
 
 @adbench.command()
+@options.selecting()
+@options.against
+@options.threshold
+@options.budget
+@options.jobs
+@click.option("--cold/--no-cold", default=True, help="Time compiling too, with empty caches.")
+@click.option("--explain", is_flag=True, help="Set each case's operators against its baseline's.")
+@options.reporting
+def rank(settings: config.Config, selection: Any, output: Any, **given: Any) -> int:
+    """Pair the working tree's backends and implementations with each other."""
+    from adbench.commands.comparing import Plan, deadline
+    from adbench.commands.rank import rank
+
+    plan = Plan(
+        selection,
+        settings.thresholds.with_default(given["threshold"]),
+        deadline(given["budget"]),
+        cold_pairs=int(given["cold"]),
+        jobs=given["jobs"],
+        explain="all" if given["explain"] else "none",
+    )
+    return rank(settings, plan, given["against"], output)
+
+
+@adbench.command()
 @click.argument("base", required=False)
 @click.argument("head", required=False)
 @click.option("--results", type=click.Path(path_type=Path), help="Another results folder.")

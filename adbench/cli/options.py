@@ -72,6 +72,12 @@ def _backends() -> Any:
     return BACKENDS
 
 
+def _backend(text: str) -> str:
+    if text not in _backends():
+        raise ValueError(f"must be one of {', '.join(_backends())}, not {text!r}")
+    return text
+
+
 def _listed(flag: str, name: str, parse: Callable[[str], Any], text: str) -> Command:
     """Takes commas, and may be repeated."""
 
@@ -114,6 +120,11 @@ jobs = click.option(
 resume = click.option("--resume", is_flag=True, help="Carry on from an interrupted run.")
 cold = click.option(
     "--cold", is_flag=True, help="Also time the first result, with empty compile caches."
+)
+against = click.option(
+    "--against",
+    type=Parsed("backend", _backend),
+    help="The baseline's backend. By default, torch.eager.",
 )
 explain = click.option(
     "--explain/--no-explain",

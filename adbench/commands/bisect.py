@@ -28,7 +28,7 @@ def bisect(config: Config, good: str, bad: str, plan: Plan) -> int:
                 f"{good} is not an ancestor of {bad}: give the older, faster commit first"
             )
         commits = [first, *reversed(space.repo.log(f"{first.hash}..{last.hash}"))]
-        plan = replace(plan, suites=Version(last))
+        plan = replace(plan, suites=Version(last), explain="none")
 
         def compared(base: Commit, head: Commit) -> list[Change]:
             return judge.comparison(measure(space, running, (Version(base), Version(head)), plan))
@@ -58,6 +58,7 @@ def bisect(config: Config, good: str, bad: str, plan: Plan) -> int:
             return change.ratio > math.sqrt(case.ratio or 1) if change.ratio else None
 
         fast, slow = search(len(commits), is_slow)
+        plan = replace(plan, explain="changed")
         (step,) = compared(commits[fast], commits[slow])
     if slow - fast == 1:
         print(f"First slow commit: {commits[slow].hash} {printable(commits[slow].subject)}")

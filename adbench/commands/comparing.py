@@ -18,7 +18,6 @@ from adbench.engine.assembly import assemble
 from adbench.engine.schedule import Goal
 from adbench.engine.selection import Chosen, Selection, choose, discover
 from adbench.engine.session import Session
-from adbench.errors import UserError
 from adbench.judge.paired import FEWEST_PAIRS
 from adbench.model.arms import Arm, Contrast, Existing, Setup
 from adbench.model.cases import Discovery
@@ -79,11 +78,7 @@ def measure(
     changed = space.changed(base, head)
     was, now = (replace(space.setup(v, suites), changed=tuple(changed)) for v in versions)
     chosen = chosen or choose(now, plan.selection)
-    if any(case.device.is_gpu for case in chosen.cases) and devices.gpu_is_exclusive():
-        raise UserError(
-            "the GPU is in exclusive mode, so two workers cannot share it: "
-            "run `nvidia-smi -c DEFAULT`, or use --device cpu or `adbench run`"
-        )
+    devices.require_shared_gpu(chosen.cases)
     console.say(f"Comparing {head} with {base}: {counted(len(chosen.cases), 'case')}.")
     own = None
     if (not suites or space.benchmarks_differ(base, suites)) and space.has_benchmarks(base):

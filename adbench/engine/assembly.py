@@ -45,6 +45,9 @@ def assemble(
     for name, own in pairs.items():
         for side, seconds, samples in zip((base, head), *_levels(own), strict=True):
             side[name] = _timed(side[name], cases[name], seconds, samples, peaks.get(name))
+    for name in base.keys() & blank.against.keys():  # another backend is timed in another way
+        context = {key: value for key, value in base[name].context.items() if key != "method"}
+        base[name] = replace(base[name], version="", context=context)
     due = [s.name for s in timed if looks and s.touched and cases[s.name].is_timed]
     looked: dict[str, list[Observation]] = {name: [] for name in due if name in pairs}
     for seen in observations:

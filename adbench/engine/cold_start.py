@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
+from adbench.backends import BACKENDS
 from adbench.backends.framework import FRAMEWORKS
 from adbench.engine.cores import Lane
 from adbench.engine.starter import Starter
@@ -21,6 +22,8 @@ def observe(starter: Starter, contrast: Contrast, lane: Lane, scratch: Path) -> 
     arms = starter.arms(contrast)
     seconds: dict[int, tuple[float, ...]] = {}
     for side in random.sample(range(len(arms)), len(arms)):
+        if contrast.is_ranked and not (side or BACKENDS[arms[side].case.backend].compiles):
+            continue  # such a baseline has no compile time to show
         try:
             seconds[side - len(arms)] = (_first_result(starter, arms[side], lane, scratch),)
         except Failure as failure:

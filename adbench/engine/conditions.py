@@ -16,6 +16,7 @@ def of_server(recipe: Recipe, inherited: Mapping[str, str] = os.environ) -> dict
     defaults = cache.compile_variables(cache.root()) | {
         "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
         "TORCHINDUCTOR_COMPILE_THREADS": "1",  # a pool would go on starting up during samples
+        "CUDA_DEVICE_ORDER": "PCI_BUS_ID",  # as nvidia-smi counts, by which a GPU is locked
         "KINETO_LOG_LEVEL": "5",
     }
     fixed = {

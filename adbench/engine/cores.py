@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import tempfile
 import time
 from collections import Counter
@@ -53,17 +54,19 @@ def most_lanes(threads: int) -> int:
 
 @contextmanager
 def lease(
-    threads: int, lanes: int = 1, spare: bool = False, deadline: float = math.inf
+    threads: int, lanes: int = 1, spare: bool = False, deadline: float = math.inf, gpu: str = ""
 ) -> Iterator[list[Lane]]:
-    """Up to so many lanes, each on physical cores of its own. Waits until there is one."""
+    """Up to so many lanes, each on physical cores of its own. Waits until there is one,
+    and until nobody else holds the `gpu` of this identity."""
     threads, waiting = min(threads, len(allowed())), False
     lanes = min(lanes, most_lanes(threads))
     wanted = max(threads, min(usable(), lanes * threads * (1 + (spare and CAN_PIN))))
     while True:
         with ExitStack() as locks:
             held: list[int] = []
-            for core in _by_preference():
-                if len(held) < wanted and _lock(core, locks):
+            is_free = not gpu or _lock("gpu-" + re.sub(r"\W", "-", gpu), locks)
+            for core in _by_preference() if is_free else ():
+                if len(held) < wanted and _lock(f"core-{core}", locks):
                     held.append(core)
             sets = [held[i : i + threads] for i in range(0, len(held) - threads + 1, threads)]
             if sets:
@@ -73,7 +76,7 @@ def lease(
         if time.monotonic() > deadline:
             raise OutOfTime
         if not waiting:
-            say("Waiting for a core: another adbench is timing on this machine.")
+            say(f"Waiting for {'a core' if is_free else 'the GPU'}: another adbench is using it.")
         waiting = True
         time.sleep(0.1 + os.getpid() % 100 / 1000)  # two waiters must not retry in step
 
@@ -100,11 +103,11 @@ def _by_preference() -> list[int]:
     return sorted(rank, key=rank.__getitem__)
 
 
-def _lock(core: int, locks: ExitStack) -> bool:
+def _lock(name: str, locks: ExitStack) -> bool:
     folder = os.environ.get("ADBENCH_LOCKS") or tempfile.gettempdir()
     try:
         os.makedirs(folder, exist_ok=True)
-        path = os.path.join(folder, f"adbench-core-{core}.claim")
+        path = os.path.join(folder, f"adbench-{name}.claim")
         locks.enter_context(FileLock(path, mode=0o666, blocking=False))  # users share the file
     except Timeout:
         return False

@@ -142,7 +142,9 @@ class Sampler:
         seen = replace(
             seen, base=sides[0], head=sides[1], shared=head.prepared.shared, peak=now.peak
         )
-        if not (base.prepared.sketch and head.prepared.sketch):
+        # A user's models in two frameworks have nothing in common to be compared on.
+        apart = head.arm.case.frameworks and base.arm.case.framework != head.arm.case.framework
+        if apart or not (base.prepared.sketch and head.prepared.sketch):
             return seen
         sketches = base.prepared.sketch, head.prepared.sketch
         answer, equalised = agreement.compare(workers, *sketches, self._scratch)

@@ -139,6 +139,8 @@ def _follow_up(
 
 def _needs_cold_start(contrast: Contrast, so_far: Comparison, done: int, wanted: int) -> bool:
     figure = so_far.head.figures.get(contrast.name, Figure())
+    if contrast.is_ranked and not any(BACKENDS[a.case.backend].compiles for a in contrast.arms):
+        return False
     if contrast.base:
         return figure.usable and contrast.name in so_far.pairs and done < wanted
     return figure.usable and bool(wanted) and "first_result" not in figure.metrics

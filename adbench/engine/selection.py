@@ -156,7 +156,9 @@ def runnable(
         raise UserError(
             f"--device cuda needs a usable GPU: {causes}. Fix that, or use --device cpu"
         )
-    for cause in dict.fromkeys(problems.values()):
+    # A machine with no GPU needs no telling, unless that leaves nothing to run.
+    expected = {devices.NO_DRIVER} if any(not case.device.is_gpu for case in cases) else set()
+    for cause in sorted(set(problems.values()) - expected):
         affected = " and ".join(name for name, why in problems.items() if why == cause)
         reasons.append(f"The CUDA cases of {affected} are left out: {cause}.")
     cases = [e for e in cases if not e.device.is_gpu or e.framework not in problems]

@@ -9,7 +9,7 @@ from typing import Any
 
 from adbench import machine
 from adbench.console import Advance
-from adbench.engine import cores, schedule
+from adbench.engine import cores, gpus, schedule
 from adbench.engine.cores import Lane
 from adbench.engine.journal import Journal
 from adbench.engine.launcher import ProcessLauncher
@@ -58,7 +58,8 @@ class Session:
                 # Two workers that autotune on one GPU at once would mislead each other.
                 spare = bool(own[0].base) and not device.is_gpu
                 count = 1 if device.is_gpu else min(len(own), self._lanes(own, goal))
-                with cores.lease(device.threads, count, spare, self.deadline) as lanes:
+                gpu = gpus.gpu().identity if device.is_gpu else ""
+                with cores.lease(device.threads, count, spare, self.deadline, gpu) as lanes:
                     progress.say("starting workers")
                     self._preload(starter, jobs, lanes)
                     self._run(sampler, own, goal, journal, lanes, progress)

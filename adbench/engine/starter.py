@@ -41,8 +41,8 @@ class Starter:
         self.notes: dict[str, list[str]] = {contrast.name: [] for contrast in contrasts}
         self._arms = {contrast.name: contrast.arms for contrast in contrasts}
         self._preloads: dict[object, list[Preload]] = {}  # by model, for each arm
-        cases = [contrast.head.case for contrast in contrasts]
-        self._neighbours = Counter((case.module, case.framework) for case in cases)
+        self._neighbours = Counter((c.head.case.module, c.head.case.framework) for c in contrasts)
+        cases = [arm.case for contrast in contrasts for arm in contrast.arms]
         self._modules: dict[
             str, dict[str, None]
         ] = {}  # one server suits all of a framework's cases

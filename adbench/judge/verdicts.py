@@ -179,7 +179,8 @@ def _metric(
 ) -> Change:
     if not (estimate or current.exact or obstacle(previous, current)):
         assert previous
-        estimate = Estimate(log_ratio(previous, current))  # one cold compile proves nothing
+        # One cold compile proves nothing.
+        estimate = Estimate(log_ratio(previous, current)) if previous.value else None
     found = _judge(name, previous, current, estimate, 0 if name in _EACH_MATTERS else threshold)
     if current.derived and found.ratio is not None:
         return replace(found, reason="follows from the time, which has the verdict")

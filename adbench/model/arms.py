@@ -80,6 +80,11 @@ class Contrast:
         return self.head.case.name
 
     @property
+    def is_ranked(self) -> bool:
+        """True if the base is another case of the same version."""
+        return self.base is not None and self.base.case.name != self.name
+
+    @property
     def arms(self) -> tuple[Arm, ...]:
         return (self.base, self.head) if self.base else (self.head,)
 

@@ -20,6 +20,7 @@ class CaseSpec:
     version: str
     flops: int = 0
     first: str = ""  # the model's first implementation, where it has several
+    frameworks: tuple[str, ...] = ()  # in which a user's model is written
     source: str = "suite"  # or "call", "pytest" or "asv"
     alone: bool = False  # it needs a fresh process, which has loaded no other case
     is_timed: bool = True  # False for a benchmark that gives a figure of its own

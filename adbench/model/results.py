@@ -133,3 +133,4 @@ class Comparison:
     left_out: int = 0  # cases that the suites have, but that could not run in this environment
     contents: Contents | None = None
     explanations: Mapping[str, Explanation] = field(default_factory=dict)
+    against: Mapping[str, str] = field(default_factory=dict)  # in a ranking, each row's baseline

@@ -5,11 +5,12 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 DESCENT = "descent"  # the fall in the loss that an optimiser's update gives, to first order
+SLOPE = "slope"  # the loss's derivative along the seeded direction
 
 
 def is_gradient(name: str) -> bool:
     """True for what rounding moves as much as it moves a gradient."""
-    return name.startswith("grad ") or name == DESCENT
+    return name.startswith("grad ") or name in (DESCENT, SLOPE)
 
 
 class Tolerance(NamedTuple):

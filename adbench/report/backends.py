@@ -1,16 +1,19 @@
 """What one run says across backends, passes, sizes and implementations."""
 
+import math
 import re
 from collections.abc import Iterator
+from itertools import pairwise
 
 from adbench import names
 from adbench.model.results import Figure, Run
 from adbench.names import Name
 from adbench.report import numbers
-from adbench.report.model import Grid, Scaling, Table
+from adbench.report.model import Grid, Multiples, Scaling, Table
 
 BASELINE = "torch.eager"
-_UNPAIRED = "Cases are timed one after another, so on a noisy machine small gaps mean little."
+_UNPAIRED = "These cases were timed one after another. For paired ratios, use `adbench rank`."
+_CLEAR_LEAD = 1.05
 _FIGURES = {
     "memory": "Peak memory",
     "gflops": "Rate",
@@ -37,7 +40,7 @@ def tables(run: Run) -> list[Table]:
     known = times(run)
     found = [
         *_against_baseline(known),
-        *_reverse_cost(known),
+        *_pass_costs(known),
         _implementations(known),
         _figures(run),
     ]
@@ -47,14 +50,23 @@ def tables(run: Run) -> list[Table]:
 def grids(known: Times) -> list[Grid]:
     found = []
     for (device, pass_), workloads in _pivot(known).items():
-        rows = {workload: row for workload, row in workloads.items() if len(row) > 1}
-        backends = _columns(rows)
+        rows = {w: row for w, row in workloads.items() if BASELINE in row and len(row) > 1}
+        backends = _columns(rows)[1:]
         relative = [
-            [row[b] / min(row.values()) if b in row else None for b in backends]
+            [row[b] / row[BASELINE] if b in row else None for b in backends]
             for row in rows.values()
         ]
         found += [Grid(f"{device}, {pass_}", list(rows), backends, relative)] if rows else []
     return found
+
+
+def multiples(known: Times) -> list[Multiples]:
+    found: dict[str, dict[str, dict[str, float]]] = {}
+    for name, cost in _over_forward(known).items():
+        passes = found.setdefault(f"{name.model} {name.shape}, {name.device}", {})
+        passes.setdefault(name.pass_, {})[name.backend] = cost
+    ordered = sorted(found.items(), key=lambda item: -len(item[1]))
+    return [Multiples(title, passes) for title, passes in ordered]
 
 
 def scalings(known: Times) -> list[Scaling]:
@@ -84,7 +96,33 @@ def scalings(known: Times) -> list[Scaling]:
         )
         for (title, axis), lines in families.items()
     )
-    return [scaling for scaling in scaled if scaling.lines]
+    return [each._replace(crossovers=_crossovers(each)) for each in scaled if each.lines]
+
+
+def _crossovers(scaling: Scaling) -> list[tuple[float, float, str]]:
+    """Where the lead passes from one backend to another, between sizes at which it is clear."""
+    lines = {backend: dict(points) for backend, points in scaling.lines.items()}
+    found = []
+    for small, large in pairwise(sorted({size for line in lines.values() for size in line})):
+        both = {
+            b: (line[small], line[large]) for b, line in lines.items() if {small, large} <= {*line}
+        }
+        first, then = (min(both, key=lambda b: both[b][end], default="") for end in (0, 1))
+        if first != then:
+            lead = math.log(both[then][0] / both[first][0])
+            lag = math.log(both[first][1] / both[then][1])
+            if min(lead, lag) > math.log(_CLEAR_LEAD):
+                way, (start, end) = lead / (lead + lag), both[first]
+                found.append((small * (large / small) ** way, start * (end / start) ** way, then))
+    return found
+
+
+def _over_forward(known: Times) -> Times:
+    return {
+        name: seconds / known[forward]
+        for name, seconds in known.items()
+        if name.pass_ != "forward" and (forward := name._replace(pass_="forward")) in known
+    }
 
 
 def _pivot(known: Times) -> _Pivot:
@@ -114,24 +152,20 @@ def _against_baseline(known: Times) -> Iterator[Table]:
                 workload,
                 numbers.quantity(row[BASELINE], "seconds"),
                 *(_times(row.get(backend), row[BASELINE]) for backend in others),
-                min(row, key=row.__getitem__),
             ]
             for workload, row in rows.items()
         ]
         title = f"Time relative to {BASELINE}: {device}, {pass_}"
-        yield Table(title, ["Workload", BASELINE, *others, "Fastest"], cells, _UNPAIRED)
+        yield Table(title, ["Workload", BASELINE, *others], cells, _UNPAIRED)
 
 
-def _reverse_cost(known: Times) -> Iterator[Table]:
-    costs = {
-        name: seconds / known[forward]
-        for name, seconds in known.items()
-        if name.pass_ == "reverse" and (forward := name._replace(pass_="forward")) in known
-    }
-    for (device, _), rows in _pivot(costs).items():
+def _pass_costs(known: Times) -> Iterator[Table]:
+    for (device, pass_), rows in _pivot(_over_forward(known)).items():
         backends = _columns(rows)
         cells = [[w, *(_times(row.get(b)) for b in backends)] for w, row in rows.items()]
-        yield Table(f"Reverse relative to forward: {device}", ["Workload", *backends], cells)
+        yield Table(
+            f"{pass_.capitalize()} relative to forward: {device}", ["Workload", *backends], cells
+        )
 
 
 def _implementations(known: Times) -> Table:

@@ -1,11 +1,13 @@
 """From evidence to a Report."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from adbench import names
 from adbench.console import listed
 from adbench.model.results import Run
-from adbench.report import backends, rows, summary
+from adbench.report import backends, ranking, rows, summary
+from adbench.report.axis import Axis
 from adbench.report.evidence import Evidence
 from adbench.report.model import Report, Row, Section, Side, Trend
 from adbench.results import units
@@ -14,9 +16,12 @@ from adbench.results import units
 def build(evidence: Evidence, layout: str = "ratio") -> Report:
     current = _side(evidence.current)
     previous = _side(evidence.previous) if evidence.previous else None
-    table = [rows.row(change, evidence, layout) for change in evidence.changes]
-    times = backends.times(evidence.current)
-    conclusion, tone = summary.conclusion(evidence)
+    axis, groups = Axis(evidence.changes), ranking.groups(evidence)
+    table = [rows.row(change, evidence, layout, axis) for change in evidence.changes]
+    times = ranking.times(groups) if groups else backends.times(evidence.current)
+    conclusion, tone = summary.conclusion(evidence, ranking.conclusion(groups) if groups else "")
+    # In a ranking, two backends are expected to differ in everything but their answers.
+    changes = [replace(c, metrics={}) for c in evidence.changes] if groups else evidence.changes
 
     def trends() -> Sequence[Trend]:
         from adbench.report.trends import trends  # NumPy, which a table does without
@@ -29,16 +34,23 @@ def build(evidence: Evidence, layout: str = "ratio") -> Report:
         distance=evidence.distance,
         conclusion=conclusion,
         tone=tone,
+        answers=summary.answers(evidence),
+        gaps=summary.gaps(evidence),
         method=summary.method(evidence),
-        findings=summary.findings(evidence.changes),
+        findings=summary.findings(changes),
         differences=summary.differences(evidence),
         warnings=_warnings(evidence),
         missing_shards=evidence.missing_shards,
         not_compared=evidence.not_compared,
-        columns=rows.columns(layout, current.label, previous.label if previous else "none"),
+        columns=rows.columns(
+            layout, current.label, previous.label if previous else "none", bool(groups)
+        ),
         rows=table,
-        sections=_sections(table),
-        tables=backends.tables(evidence.current),
+        sections=_sections(table, layout),
+        ticks=axis.ticks,
+        rankings=list(map(ranking.table, groups)),
+        tables=[] if groups else backends.tables(evidence.current),
+        multiples=backends.multiples(times),
         grids=backends.grids(times),
         scalings=backends.scalings(times),
         trends=trends,
@@ -53,7 +65,7 @@ def _side(run: Run) -> Side:
     )
 
 
-def _sections(table: Sequence[Row]) -> list[Section]:
+def _sections(table: Sequence[Row], layout: str) -> list[Section]:
     by_device: dict[str, list[Row]] = {} if table else {"": []}
     for row in table:
         name = names.parse(row.change.name)
@@ -66,7 +78,7 @@ def _sections(table: Sequence[Row]) -> list[Section]:
         sections.append(
             Section(
                 device=device or ("other" if len(by_device) > 1 else ""),
-                headline=summary.headline(changes),
+                headline=summary.headline(changes, layout),
                 causes=summary.causes(changes),
                 changed=[row for _, row in changed],
                 rest=[row for rank, row in ranked if not rank],

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from adbench import judge
 from adbench.judge import Change
+from adbench.model.profiles import Explanation
 from adbench.model.results import Comparison, Figure, Run
 from adbench.model.thresholds import Thresholds
 
@@ -22,6 +23,8 @@ class Evidence:
     left_out: int = 0  # cases of the suites that have no row
     measured: Comparison | None = None  # the newest comparison among the rows
     outdated: Sequence[str] = ()  # files that have changed since the current run was measured
+    explanations: Mapping[str, Explanation] = field(default_factory=dict)
+    against: Mapping[str, str] = field(default_factory=dict)  # in a ranking, each row's baseline
 
     @property
     def not_compared(self) -> int:
@@ -42,6 +45,7 @@ def from_comparisons(comparisons: Sequence[Comparison], threshold: float | None 
     changes: dict[str, Change] = {}
     base, head, commands = dict[str, Figure](), {}, {}
     notes: dict[str, None] = {}
+    explanations: dict[str, Explanation] = {}
     for measured in sorted(comparisons, key=lambda measured: measured.id):
         measured = replace(measured, thresholds=measured.thresholds.with_default(threshold))
         for change in judge.comparison(measured):
@@ -49,6 +53,7 @@ def from_comparisons(comparisons: Sequence[Comparison], threshold: float | None 
             if name not in changes or change.verdict != "skipped":
                 changes[name], head[name] = change, measured.head.figures[name]
                 commands[name] = measured.command
+                explanations[name] = measured.explanations.get(name, Explanation())
                 base |= {name: measured.base.figures[name]} if name in measured.base.figures else {}
         notes |= dict.fromkeys(measured.notes)
     newest = comparisons[-1]
@@ -62,6 +67,8 @@ def from_comparisons(comparisons: Sequence[Comparison], threshold: float | None 
         notes=list(notes),
         left_out=newest.left_out,
         measured=newest,
+        explanations=explanations,
+        against={name: own for measured in comparisons for name, own in measured.against.items()},
     )
 
 

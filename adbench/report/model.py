@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from adbench.judge import Change
+from adbench.model.profiles import Span
 
 
 class Side(NamedTuple):
@@ -17,6 +18,28 @@ class Side(NamedTuple):
     context: Mapping[str, str]
 
 
+class Branch(NamedTuple):
+    """A file, a function, a line or an operator, with its part in a row's change."""
+
+    label: str
+    source: str
+    before: str
+    now: str
+    note: str
+    bar: float  # from -1 to 1: its change in time, as a share of the largest
+    is_open: bool
+    children: Sequence["Branch"]
+
+
+class Interval(NamedTuple):
+    """Places on the axis that all rows share, from 0 to 1."""
+
+    low: float
+    centre: float
+    high: float
+    band: tuple[float, float]  # the threshold
+
+
 @dataclass(frozen=True)
 class Row:
     change: Change
@@ -26,6 +49,11 @@ class Row:
     paired: bool
     command: str | None  # reproduces a change
     samples: tuple[Sequence[float], Sequence[float]]  # previous, current
+    why: Sequence[str] = ()
+    tree: Sequence[Branch] = ()
+    traces: Sequence[Sequence[Span]] = ()  # previous, current
+    interval: Interval | None = None
+    against: str | None = None
 
     @property
     def tone(self) -> str:
@@ -53,7 +81,7 @@ class Table:
 
 
 class Grid(NamedTuple):
-    """Times of workloads on backends, relative to the fastest in each row."""
+    """Times of workloads on backends, relative to the baseline's."""
 
     title: str
     workloads: Sequence[str]
@@ -61,10 +89,18 @@ class Grid(NamedTuple):
     relative: Sequence[Sequence[float | None]]
 
 
+class Multiples(NamedTuple):
+    """What each pass of one workload costs, as a multiple of forward."""
+
+    title: str
+    passes: Mapping[str, Mapping[str, float]]  # and then by backend
+
+
 class Scaling(NamedTuple):
     title: str
     axis: str
     lines: Mapping[str, Sequence[tuple[float, float]]]  # by backend: size and seconds
+    crossovers: Sequence[tuple[float, float, str]] = ()  # size, seconds, and who leads beyond it
 
 
 class Trend(NamedTuple):
@@ -82,6 +118,8 @@ class Report:
     distance: int | None
     conclusion: str
     tone: str  # the verdict that the conclusion is closest to
+    answers: str  # whether they match, and of how many cases
+    gaps: Sequence[str]  # what was not compared, and why
     method: str
     findings: Sequence[str]  # changed answers first, then syncs, graph breaks and memory
     differences: Sequence[str]  # in libraries and hardware
@@ -91,7 +129,10 @@ class Report:
     columns: Sequence[str]
     rows: Sequence[Row]  # in the order measured
     sections: Sequence[Section]
+    ticks: Sequence[tuple[float, str]]  # of the intervals' axis
+    rankings: Sequence[Table]
     tables: Sequence[Table]
+    multiples: Sequence[Multiples]
     grids: Sequence[Grid]
     scalings: Sequence[Scaling]
     trends: Callable[[], Sequence[Trend]]  # reads the whole history, so only plots ask

@@ -6,6 +6,7 @@ MISSING = "-"
 _SCALES = {
     "seconds": [(1, "s"), (1e-3, "ms"), (1e-6, "\u00b5s"), (1e-9, "ns")],
     "bytes": [(1e9, "GB"), (1e6, "MB"), (1e3, "kB"), (1, "B")],
+    "FLOP": [(1e12, "TFLOP"), (1e9, "GFLOP"), (1e6, "MFLOP"), (1e3, "kFLOP"), (1, "FLOP")],
     "ops": [(1e6, "MOps/s"), (1e3, "KOps/s"), (1, "Ops/s")],
 }
 
@@ -35,6 +36,10 @@ def ratio(value: float | None) -> str:
     if value is None:
         return MISSING
     return f"{value:.2f}" if 0.1 <= value < 10 else digits(value)
+
+
+def interval(value: float | None, low: float | None, high: float | None) -> str:
+    return ratio(value) + ("" if low is None else f" ({ratio(low)} to {ratio(high)})")
 
 
 def percent(share: float) -> str:

@@ -6,23 +6,28 @@ import statistics
 from collections.abc import Sequence
 
 from adbench.judge import Change
+from adbench.model.profiles import Explanation
 from adbench.model.results import Figure
-from adbench.report import numbers
+from adbench.report import numbers, why
+from adbench.report.axis import Axis
 from adbench.report.evidence import Evidence
 from adbench.report.model import Row
 
 COUNTED = {"syncs": "host sync", "host_tensors": "CPU tensor", "graph_breaks": "graph break"}
+WORK = {"operators": "operators", "flops": "FLOPs", "traffic": "bytes moved"}
 _LARGE = 1.5  # a ratio that is worth a look however weak the evidence
 _Cell = tuple[str, float | None]
 
 
-def columns(layout: str, current: str, previous: str) -> Sequence[str]:
+def columns(layout: str, current: str, previous: str, ranked: bool) -> Sequence[str]:
+    if ranked and layout != "ops":
+        return ["Benchmark suite", "Time", "Baseline", "Ratio", "Verdict"]
     if layout == "ops":
         return ["Name", "Max", "Mean", "Ops", "Ops on base", "Change", "Verdict"]
     return ["Benchmark suite", f"Current: {current}", f"Previous: {previous}", "Ratio", "Verdict"]
 
 
-def row(change: Change, evidence: Evidence, layout: str) -> Row:
+def row(change: Change, evidence: Evidence, layout: str, axis: Axis) -> Row:
     name = change.name
     now = evidence.current.figures.get(name) or Figure()
     before = (evidence.previous and evidence.previous.figures.get(name)) or Figure()
@@ -31,14 +36,20 @@ def row(change: Change, evidence: Evidence, layout: str) -> Row:
     cells = [(name, None), *middle, (verdict, None)]
     reproducible = change.verdict in ("slower", "faster") or change.answer == "differs"
     command = evidence.commands.get(name) or _compare_command(evidence, now)
+    explanation = evidence.explanations.get(name, Explanation())
     return Row(
         change,
         cells=[text for text, _ in cells],
         order=[key for _, key in cells],
-        note=_note(change),
+        note=_note(change, name in evidence.against),
         paired=name in evidence.commands and evidence.previous is not None,
         command=f"{command} -k {shlex.quote(name)}" if command and reproducible else None,
         samples=(before.samples if before.usable else (), now.samples if now.usable else ()),
+        why=why.sentences(change),
+        tree=why.tree(explanation.entries),
+        traces=explanation.traces,
+        interval=axis.interval(change),
+        against=evidence.against.get(name),
     )
 
 
@@ -57,13 +68,21 @@ def rank(change: Change) -> tuple[int, float] | None:
         )
         if not spans_one or abs(size) > math.log(_LARGE):
             return 3, -size
-    return None
+    return (5, -size) if moved(change) else None
+
+
+def moved(change: Change) -> dict[str, Change]:
+    """The metrics that have something to say. The plain loop's is said by the row itself."""
+    return {
+        key: metric
+        for key, metric in change.metrics.items()
+        if metric.verdict in ("slower", "faster") and key != "plain"
+        if metric.current is not None and metric.previous is not None
+    }
 
 
 def _ratio(change: Change) -> list[_Cell]:
-    ratio = numbers.ratio(change.ratio)
-    if change.low is not None:
-        ratio += f" ({numbers.ratio(change.low)} to {numbers.ratio(change.high)})"
+    ratio = numbers.interval(change.ratio, change.low, change.high)
     values = [(numbers.quantity(v, change.unit), v) for v in (change.current, change.previous)]
     return [*values, (ratio, change.ratio)]
 
@@ -82,13 +101,26 @@ def _ops(change: Change, before: Figure, now: Figure) -> list[_Cell]:
     return [*cells, (numbers.MISSING if gain is None else f"{gain:+.2%}", gain)]
 
 
-def _note(change: Change) -> str:
+def _note(change: Change, ranked: bool) -> str:
     obvious = ("no previous figure", "not in the current run")
     parts = [change.reason] if change.reason and change.reason not in obvious else []
-    for key, noun in COUNTED.items():
+    for key, noun in COUNTED.items() if change.verdict == "new" else ():
         if key in change.metrics and (count := change.metrics[key].current):
             parts.append(numbers.counted(count, noun))
+    work = {key: metric for key, metric in moved(change).items() if key in WORK and not ranked}
+    if work:
+        told = ", ".join(f"{WORK[key]} {_moved_by(metric)}" for key, metric in work.items())
+        incomplete = (m.reason for m in work.values() if "incomplete" in (m.reason or ""))
+        parts += [told, *dict.fromkeys(filter(None, incomplete))]
     return "; ".join(parts)
+
+
+def _moved_by(metric: Change) -> str:
+    if metric.unit == "count" or not metric.ratio:
+        return " to ".join(
+            numbers.quantity(v, metric.unit) for v in (metric.previous, metric.current)
+        )
+    return "-+"[metric.ratio > 1] + numbers.percent(abs(metric.ratio - 1))
 
 
 def _compare_command(evidence: Evidence, figure: Figure) -> str | None:

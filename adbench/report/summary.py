@@ -10,14 +10,21 @@ from adbench.judge import Change, unpaired
 from adbench.report import numbers
 from adbench.report.evidence import Evidence
 from adbench.report.numbers import counted
-from adbench.report.rows import COUNTED
+from adbench.report.rows import COUNTED, WORK, moved
 
 _FEWEST_FOR_A_CAUSE = 3
+_MOST_GAPS = 5
+_LABELS = {
+    "leak": "What each call leaves behind",
+    "resident": "Memory held after set-up",
+    "import": "Import time",
+}
 
 
-def headline(changes: Sequence[Change]) -> str:
+def headline(changes: Sequence[Change], layout: str = "ratio") -> str:
     count = Counter(change.verdict for change in changes)
-    parts = [("Total", len(changes)), ("Improved", count["faster"]), ("Worsened", count["slower"])]
+    better, worse = ("Improved", "Worsened") if layout == "ops" else ("Faster", "Slower")
+    parts = [("Total", len(changes)), (better, count["faster"]), (worse, count["slower"])]
     parts.append(("Unsure", count["unsure"]))
     rare = ("failed", "new", "removed", "skipped", "incomparable")
     parts += [(verdict.title(), count[verdict]) for verdict in rare if count[verdict]]
@@ -26,15 +33,52 @@ def headline(changes: Sequence[Change]) -> str:
     return " ".join(f"{label}: {number}." for label, number in parts)
 
 
-def conclusion(evidence: Evidence) -> tuple[str, str]:
+def conclusion(evidence: Evidence, ranking: str = "") -> tuple[str, str]:
     """What a reviewer needs first, and its tone."""
-    text, tone = _outcome(evidence)
+    text, tone = (ranking, "same") if ranking else _outcome(evidence)
     gaps = []
+    dearer = sum(
+        any(metric.verdict == "slower" for metric in moved(change).values())
+        for change in evidence.changes
+        if change.verdict != "slower" and not ranking
+    )
+    if dearer:
+        gaps.append(f"Other costs rose in {counted(dearer, 'case')}.")
     if (count := evidence.not_compared) and evidence.previous:
         gaps.append(f"{counted(count, 'case')} {'was' if count == 1 else 'were'} not compared.")
     if evidence.outdated:
         gaps.append("The code has changed since it was measured.")
     return " ".join([text, *gaps]), "unsure" if gaps and tone == "faster" else tone
+
+
+def answers(evidence: Evidence) -> str:
+    paired = [c for c in evidence.changes if c.compared and c.name in evidence.commands]
+    count = Counter(change.answer for change in paired)
+    if not (count["same"] or count["differs"]):
+        return "Answers were not compared." if paired else ""
+    if count["same"] == len(paired):
+        return (
+            f"The answers match in all {len(paired)} cases." if paired[1:] else "The answers match."
+        )
+    parts = [f"match in {counted(count['same'], 'case')}"]
+    parts += [f"differ in {count['differs']}"] * bool(count["differs"])
+    parts += [f"could not be compared in {count[None]}"] * bool(count[None])
+    return f"The answers {', '.join(parts)}."
+
+
+def gaps(evidence: Evidence) -> list[str]:
+    """What was not compared. Cases with the same reason share a line."""
+    found: dict[str, list[str]] = {}
+    for change in evidence.changes if evidence.previous else ():
+        if not change.compared:
+            found.setdefault(change.reason or change.verdict, []).append(change.name)
+    lines = [f"Not compared: {_some(cases)} ({reason})." for reason, cases in found.items()]
+    more = [f"Not compared for {counted(len(lines) - _MOST_GAPS, 'other reason')}: see the rows."]
+    return lines[:_MOST_GAPS] + more * (len(lines) > _MOST_GAPS)
+
+
+def _some(cases: Sequence[str]) -> str:
+    return cases[0] + (f" and {counted(len(cases) - 1, 'other')}" if cases[1:] else "")
 
 
 def _outcome(evidence: Evidence) -> tuple[str, str]:
@@ -102,8 +146,7 @@ def findings(changes: Sequence[Change]) -> list[str]:
         for key in _findings(change):
             found.setdefault(key, []).append(change.name)
     return [
-        f"{text}, in {cases[0]}"
-        + (f" and {counted(len(cases) - 1, 'other')}." if cases[1:] else ".")
+        f"{text}, in {_some(cases)}."
         for (_, text), cases in sorted(found.items(), key=lambda item: item[0][0])
     ]
 
@@ -112,23 +155,19 @@ def _findings(change: Change) -> Iterator[tuple[int, str]]:
     if change.answer == "differs":
         lead = {"faster": "Faster, but the", "slower": "Slower, and the"}.get(change.verdict, "The")
         yield 0, f"{lead} answer differs: {change.reason}"
-    for key, metric in change.metrics.items():
-        if (
-            metric.verdict not in ("slower", "faster")
-            or metric.current is None
-            or metric.previous is None
-        ):
-            continue
+    for key, metric in moved(change).items():
+        assert metric.current is not None and metric.previous is not None
         worse = metric.verdict == "slower"
         if key in COUNTED:
             noun = f"{'new' if worse else 'fewer'} {COUNTED[key]}"
             place = f", at {metric.reason}" if worse and metric.reason else ""
+            place += " (it costs time only on a GPU)" * (worse and key != "graph_breaks")
             yield 1 if worse else 3, counted(abs(metric.current - metric.previous), noun) + place
-        else:
+        elif key not in WORK:
             before, now = (
                 numbers.quantity(v, metric.unit) for v in (metric.previous, metric.current)
             )
-            label = key.replace("_", " ").capitalize()
+            label = _LABELS.get(key) or key.replace("_", " ").capitalize()
             yield 2 if worse else 3, f"{label} {'rose' if worse else 'fell'} from {before} to {now}"
 
 
@@ -143,8 +182,8 @@ def causes(changes: Sequence[Change]) -> list[str]:
                     groups.setdefault(key, []).append(change)
     found, told = [], set[str]()
     for key, group in sorted(groups.items(), key=lambda item: (-len(item[1]), -len(item[0]))):
-        moved = {change.verdict for change in group} in ({"slower"}, {"faster"})
-        if moved and sum(change.name not in told for change in group) >= _FEWEST_FOR_A_CAUSE:
+        alike = {change.verdict for change in group} in ({"slower"}, {"faster"})
+        if alike and sum(change.name not in told for change in group) >= _FEWEST_FOR_A_CAUSE:
             which = " ".join([str(len(group)), *key])
             told.update(change.name for change in group)
             ratio = numbers.ratio(statistics.geometric_mean(change.ratio or 1 for change in group))
@@ -153,7 +192,7 @@ def causes(changes: Sequence[Change]) -> list[str]:
 
 
 def differences(evidence: Evidence) -> list[str]:
-    if evidence.previous is None:
+    if evidence.previous is None or evidence.against:
         return []
     before, now = (
         {"machine": run.machine.get("machine"), "environment": run.environment} | run.context

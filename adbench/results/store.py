@@ -71,7 +71,7 @@ class Store:
     def save_comparison(self, measured: Comparison) -> Path:
         head = measured.head.commit[:8] + "-dirty" * measured.head.dirty
         name = f"{measured.id}-{measured.base.commit[:8] or 'none'}-{head}{comparison.SUFFIX}"
-        path = self.folder / "comparisons" / name
+        path = self.folder / ("rankings" if measured.against else "comparisons") / name
         files.write(path, comparison.dumps(measured))
         return path
 

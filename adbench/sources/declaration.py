@@ -149,6 +149,7 @@ def _of_workload(
                 version=version,
                 flops=case.flops,
                 first=member.first,
+                frameworks=tuple(getattr(workload.model, "frameworks", ())),
             )
 
 

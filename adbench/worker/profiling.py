@@ -2,6 +2,7 @@
 
 import linecache
 import os
+import statistics
 import sys
 import time
 from bisect import bisect_right
@@ -9,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from functools import cache
+from typing import NamedTuple
 
 from adbench.backends.framework import Frame, Kernel, Operator, Stack, imported_runtimes
 from adbench.model.profiles import Cost, Line, Profile, Profiling, Span, Work
@@ -18,12 +20,21 @@ from adbench.worker.project import Project
 
 _EVENTS_OF_A_RECORD = 10  # torch's profiler takes about as long as the tracer does for so many
 _MOST_SPANS = 1500
-_SLOW_SECONDS = 0.5  # beside which the profiler's cost is not worth another call to find
+_SLOW_SECONDS = 0.1
+
+
+class _Overhead(NamedTuple):
+    """In nanoseconds."""
+
+    event: float
+    record: float
 
 
 class Profiler:
-    def __init__(self, project: Project, calls: plain.Source, libraries: Sequence[str]) -> None:
-        self._project, self._calls = project, calls
+    def __init__(
+        self, project: Project, calls: plain.Source, can_spare: bool, libraries: Sequence[str]
+    ) -> None:
+        self._project, self._calls, self._can_spare = project, calls, can_spare
         self._libraries = tuple(f"{os.sep}site-packages{os.sep}{n}{os.sep}" for n in libraries)
         self._runtimes = imported_runtimes()
         self._generated = {f: k for r in self._runtimes for f, k in r.generated().items()}
@@ -35,12 +46,15 @@ class Profiler:
 
     def profile(self, how: Profiling) -> Profile:
         follow = self._lines.sampled if how.sampled else self._lines.traced
+        # Beside a slow call the profiler's cost is not worth more calls to find.
+        extra = 0 if self._slow or how.plain or how.sampled else how.number
         with ExitStack() as stack:
             if not how.plain:
                 stack.enter_context(timing.uncollected())
-            recorded = [
-                stack.enter_context(r.recording()) for r in self._runtimes if not how.sampled
-            ]
+            bare = self._mean(extra)
+            runtimes = [] if how.sampled else self._runtimes
+            recorded = [stack.enter_context(runtime.recording()) for runtime in runtimes]
+            unfollowed = self._mean(extra)
             pauses = stack.enter_context(plain.collections())
             compiled, threads = self._compiled(), plain.background()
             try:
@@ -49,12 +63,15 @@ class Profiler:
                 return Profile(overflowed=True)
             compiles, compiling = (a - b for a, b in zip(self._compiled(), compiled, strict=True))
             threads = plain.background(threads)
-        operators = [operator for own in recorded for operator in own]
         stretches = [stretch for run in runs for stretch in run]
+        operators = [o for own in recorded for o in own if o.start >= stretches[0].start]
         seconds = sum(each.end - each.start for each in stretches) / 1e9
-        self._slow |= seconds > _SLOW_SECONDS * len(runs)
-        overhead = self._overhead(how, stretches, operators, seconds / len(runs), len(runs))
-
+        self._slow |= (bare or seconds / len(runs)) > _SLOW_SECONDS
+        events, records = sum(s.events for s in stretches), sum(o.records for o in operators)
+        overhead = _Overhead(
+            _each(unfollowed and seconds - unfollowed * len(runs), events, 1.5 * event_cost()),
+            _each((unfollowed - bare) * len(runs), records, _EVENTS_OF_A_RECORD * event_cost()),
+        )
         tally = _Tally()
         spans = self._attribute(stretches, operators, pauses, overhead, tally)
         if compiling > 0.01 * seconds:
@@ -71,38 +88,25 @@ class Profiler:
             _trace(spans, runs[-1][0].start),
         )
 
-    def _overhead(
-        self,
-        how: Profiling,
-        stretches: Sequence[Stretch],
-        operators: Sequence[Operator],
-        traced: float,
-        number: int,
-    ) -> float:
-        """Nanoseconds for each event: what makes the calls add up to their time unprofiled."""
-        events = sum(each.events for each in stretches)
-        events += _EVENTS_OF_A_RECORD * sum(each.records for each in operators)
-        if self._slow or how.plain or not events:
-            return 1.5 * event_cost()
+    def _mean(self, number: int) -> float:
+        """A benchmark that allows only so many calls keeps them for the profile itself."""
         times = []
-        with timing.uncollected():
-            for call in self._calls(number):
-                start = time.perf_counter()
-                call()
-                times.append(time.perf_counter() - start)
-        found = 1e9 * number * (traced - min(times, default=traced)) / events
-        return min(max(found, event_cost() / 2), 4 * event_cost())
+        for call in self._calls(number if self._can_spare else 0):
+            start = time.perf_counter()
+            call()
+            times.append(time.perf_counter() - start)
+        return statistics.median(times or [0])
 
     def _attribute(
         self,
         stretches: Sequence[Stretch],
         operators: Sequence[Operator],
         pauses: Sequence[Sequence[int]],
-        overhead: float,
+        overhead: _Overhead,
         tally: "_Tally",
     ) -> list[tuple[str, int, int, bool]]:
         starts = [each.start for each in stretches]
-        left = [each.end - each.start - overhead * each.events for each in stretches]
+        left = [each.end - each.start - overhead.event * each.events for each in stretches]
         spans = []
 
         def during(moment: int) -> int | None:
@@ -121,7 +125,7 @@ class Profiler:
             lines = self._origins(kernel.stacks if kernel else each.stacks)
             name = each.name.replace(" in CompiledFunctionBackward", " in backward")
             work = Work("operator", name, each.shapes, each.form, lines or self._lines_of([frame]))
-            record, host = overhead * _EVENTS_OF_A_RECORD, each.end - each.start
+            record, host = overhead.record, each.end - each.start
             own = max(host - record * max(each.records - 1, 0), host / 4, each.on_device)
             tally.add(work, 1, own / 1e9)
             left[index] -= own + record * each.records
@@ -206,6 +210,11 @@ class _Tally:
             for cost in self._totals.values():
                 cost[1] *= 1 - share
             self.add(work, calls, share * total)
+
+
+def _each(seconds: float, count: int, usual: float) -> float:
+    """Nanoseconds for each of so many. Noise in `seconds` cannot take it far from the usual."""
+    return min(max(1e9 * seconds / count, usual / 4), 4 * usual) if seconds and count else usual
 
 
 def _trace(spans: Sequence[tuple[str, int, int, bool]], since: int) -> tuple[Span, ...]:

@@ -1,5 +1,6 @@
 """What a worker does when it is asked. It serves one case, and then ends."""
 
+import math
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -136,7 +137,8 @@ class Runner:
     def profile(self, how: Profiling) -> Profile:
         assert self._subject
         if self._profiler is None:
-            self._profiler = Profiler(self._project, self._subject.calls, how.libraries)
+            spare = isinstance(self._subject, Subject) or math.isinf(self._subject.left)
+            self._profiler = Profiler(self._project, self._subject.calls, spare, how.libraries)
         return self._profiler.profile(how)
 
     def save_weights(self, path: str) -> None:

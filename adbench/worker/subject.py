@@ -1,5 +1,6 @@
 """A workload's case, built in this worker and called once."""
 
+import re
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -12,7 +13,8 @@ from adbench.backends.framework import NotCompiled
 from adbench.backends.step import Skip, Step, Value, Weight
 from adbench.checks import answers, distance, sanity, transplant
 from adbench.model.failure import Failure
-from adbench.model.sketches import Sketch
+from adbench.model.passes import PASSES
+from adbench.model.sketches import SLOPE, Sketch
 from adbench.worker import timing
 from adbench.worker.project import Project
 from adbench.workloads import Case, Custom
@@ -44,7 +46,11 @@ class Subject:
         started = time.perf_counter()
         try:
             values = self.step.answer()
-        except RuntimeError as error:
+        except Exception as error:
+            if PASSES[self.case.pass_].advanced and (
+                lack := re.search(f".*({self.runtime.lacks_rule}).*", str(error))
+            ):
+                raise Skip(f"{self.case.backend} cannot do this: {lack[0].strip()[:300]}") from None
             if "in-place" not in str(error) or not self._adjust("copy_inputs"):
                 raise
             return self.start(on_built, sketch)
@@ -95,7 +101,7 @@ class Subject:
 
     def count_gradients(self, answer: dict[str, Any]) -> tuple[int, int] | None:
         """How many of a user's parameters got a gradient other than zero, and of how many."""
-        if not (self.custom and self.case.training):
+        if not (self.custom and self.case.training) or SLOPE in answer:
             return None
         parameters = self._parameters(self.step)
         return sum(bool(np.any(answer.get(f"grad {name}", 0))) for name in parameters), len(

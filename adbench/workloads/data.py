@@ -5,7 +5,7 @@ from functools import lru_cache
 import numpy as np
 
 from .inputs import Input
-from .layer import Array, Weights
+from .layer import Array, Shape, Weights
 from .workload import Workload
 
 SEED = 0
@@ -34,3 +34,11 @@ def loss_inputs(workload: Workload) -> dict[int | str, Array]:
         for index, array in enumerate(workload.loss_inputs)
         if isinstance(array, Input)
     }
+
+
+def direction(shape: Shape) -> Array:
+    """A parameter's part of the direction of `jvp` and `hvp`, in torch's layout.
+
+    It depends on the shape alone, so that renaming or reordering parameters changes no answer.
+    """
+    return np.asarray(0.05 * np.random.default_rng([SEED, 3, *shape]).standard_normal(shape), "f4")

@@ -32,6 +32,8 @@ class Layer(ABC):
     flax_slots: ClassVar[Mapping[str, FlaxSlot]] = {}
     has_kinks: ClassVar[bool] = False
     """Whether rounding can flip a branch, which moves gradients far more than outputs."""
+    needs_batch: ClassVar[bool] = False
+    """Whether, in training, it cannot be given one example of the batch at a time."""
 
     def output_shape(self, shape: Shape) -> Shape:
         """Raises ValueError for an input that does not fit."""

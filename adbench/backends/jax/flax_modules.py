@@ -8,9 +8,8 @@ from flax import linen
 
 from ...workloads import Case, data
 from ...workloads.chain import Described
-from ...workloads.layer import Layer
 from ..step import Options
-from .form import Form, training_flags
+from .form import Form, run, training_flags
 
 
 def described(case: Case, model: Described) -> Form:
@@ -87,16 +86,6 @@ def from_nnx(module: Any, case: Case, options: Options, args: Sequence[Any]) -> 
         return nnx.merge(graph, parameters, state, copy=True)(*args, **flags | keywords)
 
     return Form(apply, parameters, state, lambda: case.training and bool(dropouts), graph)
-
-
-def run(model: Described, x: Any, find: Callable[[str, Layer], Any], path: str = "") -> Any:
-    """Applies a described model, with `find` giving the callable for the layer at each path."""
-    if isinstance(model, Layer):
-        return find(path, model)(x)
-    y = x
-    for index, part in enumerate(model.layers):
-        y = run(part, y, find, f"{path}{index}.")
-    return x + y if model.residual else y
 
 
 def scope_name(path: str) -> str:

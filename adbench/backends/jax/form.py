@@ -10,6 +10,8 @@ import jax
 import jax.numpy as jnp
 
 from ...workloads import Case
+from ...workloads.chain import Described
+from ...workloads.layer import Layer
 
 _TRAINING_FLAGS = {
     "train": True,
@@ -42,6 +44,16 @@ def training_flags(module: Any, case: Case, args: Sequence[Any]) -> dict[str, bo
     """The keywords that put a module in the case's mode."""
     names = unfilled(module, args)
     return {name: on == case.training for name, on in _TRAINING_FLAGS.items() if name in names}
+
+
+def run(model: Described, x: Any, find: Callable[[str, Layer], Any], path: str = "") -> Any:
+    """Applies a described model, with `find` giving the callable for the layer at each path."""
+    if isinstance(model, Layer):
+        return find(path, model)(x)
+    y = x
+    for index, part in enumerate(model.layers):
+        y = run(part, y, find, f"{path}{index}.")
+    return x + y if model.residual else y
 
 
 def is_float(x: Any) -> bool:

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
+from importlib import import_module
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ...workloads import Case, Custom
+from ...workloads import Case, Custom, data
 from ...workloads.case import DTYPES
 from ...workloads.layer import Array
 from .. import nests
@@ -35,6 +36,8 @@ class JaxModel:
         self.device = jax.devices(case.hardware.kind)[0]
         model = case.workload.model
         self.described = not isinstance(model, Custom)
+        self._is_equinox = case.backend == "jax.equinox"
+        self._channels_last = self.described and not self._is_equinox
         self._own_loss = model.loss_for("jax") if isinstance(model, Custom) else None
         # Built without 64-bit mode, so that every precision starts from the same weights.
         with jax.enable_x64(False), jax.default_device(self.device):
@@ -51,6 +54,8 @@ class JaxModel:
             self.parameters, self.state = self.place(parameters), self.place(self.form.state)
             self.loss_inputs = self.place({str(k): x for k, x in self._given.loss_arrays.items()})
             placed = self.place(inputs)
+        self.inputs = placed
+        self._own = {path_name(at): x for at, x in jax.tree.leaves_with_path(self.parameters)}
         self.float_inputs = {key: placed[key] for key in inputs if is_float(placed[key])}
         self.other_inputs = {key: placed[key] for key in inputs if not is_float(placed[key])}
 
@@ -131,40 +136,70 @@ class JaxModel:
     def read_gradients(self, loss: Any, of_parameters: Any, of_inputs: Any) -> dict[str, Value]:
         values = {"loss": value(loss)}
         for path, gradient in jax.tree.leaves_with_path(of_parameters):
-            name, axes = self.form.layouts.get(path_name(path), (path_name(path), None))
-            values[f"grad {name}"] = value(gradient, tuple(np.argsort(axes)) if axes else None)
+            name, axes, shape = self._layout(path)
+            found, batch = (
+                value(gradient),
+                gradient.ndim - self._own[path_name(path)].ndim,
+            )  # of per-sample
+            order = [
+                *range(batch),
+                *(batch + np.argsort(axes or range(self._own[path_name(path)].ndim))),
+            ]
+            array = found.array.transpose(order).reshape(gradient.shape[:batch] + shape)
+            values[f"grad {name}"] = found._replace(array=array)
         return values | {f"grad input {key}": self._shared(x) for key, x in of_inputs.items()}
 
+    def value(self, x: Any) -> Value:
+        return value(x)
+
+    def direction(self) -> Any:
+        def part(path: Any, x: Any) -> Any:
+            _, axes, shape = self._layout(path)
+            return jnp.asarray(data.direction(shape).transpose(axes).reshape(x.shape), x.dtype)
+
+        if not self._own:
+            raise Skip("the model has no parameters")
+        with self.mode():
+            return jax.device_put(jax.tree.map_with_path(part, self.parameters), self.device)
+
+    def _layout(self, path: Any) -> tuple[str, tuple[int, ...] | None, tuple[int, ...]]:
+        """A parameter's name, the order of its axes here, and its shape in torch's layout."""
+        if not self.described:
+            return path_name(path), None, self._own[path_name(path)].shape
+        name, axes = self.form.layouts[path_name(path)]
+        return name, axes, data.weights(self.case.workload)[name].shape
+
     def _native(self, x: Array) -> Array:
-        is_image = self.described and x.ndim == 4
+        is_image = self._channels_last and x.ndim == 4
         return np.ascontiguousarray(x.transpose(0, 2, 3, 1)) if is_image else x
 
     def _shared(self, x: Any) -> Value:
-        return value(x, (0, 3, 1, 2) if self.described and x.ndim == 4 else None)
+        return value(x, (0, 3, 1, 2) if self._channels_last and x.ndim == 4 else None)
 
     def _form(self, inputs: Mapping[str, Any], jitted: bool) -> Form:
         model = self.case.workload.model
         if not isinstance(model, Custom):
-            return _flax().described(self.case, model)
+            return _forms("equinox" if self._is_equinox else "flax").described(self.case, model)
         assert callable(model.jax)
         nests.seed_python()
         built = build(model.jax, self.device)
         homes = {".".join(kind.__module__.split(".")[:2]) for kind in type(built).__mro__}
         if "flax.linen" in homes:
-            return _flax().from_linen(built, self.case, self.options, self.arguments, inputs)
+            return _forms("flax").from_linen(built, self.case, self.options, self.arguments, inputs)
         if "flax.nnx" in homes:
-            return _flax().from_nnx(built, self.case, self.options, self.arguments(inputs)[0])
+            return _forms("flax").from_nnx(
+                built, self.case, self.options, self.arguments(inputs)[0]
+            )
         return pytrees.from_callable(
             built, self.case, self.options, self.arguments(inputs)[0], jitted
         )
 
 
-def _flax() -> Any:
+def _forms(library: str) -> Any:
     try:
-        from . import flax_modules
+        return import_module(f".{library}_modules", __package__)
     except ModuleNotFoundError:
-        raise Skip("described layers run on JAX through flax, which is not installed") from None
-    return flax_modules
+        raise Skip(f"these layers run on JAX through {library}, which is not installed") from None
 
 
 def _flatten(nest: Any) -> Any:

@@ -7,8 +7,8 @@ from flax import nnx
 
 from ...workloads import Case, Custom
 from ..step import Options, Skip, Step
-from .flax_modules import run, scope_name
-from .form import training_flags
+from .flax_modules import scope_name
+from .form import run, training_flags
 from .model import JaxModel
 
 

@@ -19,6 +19,9 @@ from . import model, recording, steps  # noqa: F401 (so that a server has import
 
 class _Jax(Runtime):
     name_of_compiler = "JAX"
+    lacks_rule = (
+        "forward-mode autodiff|(Differentiation|Batching) rule .* not impl|support JVP|vmap"
+    )
     memory_note = "estimated by XLA"
 
     def __init__(self) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cache, partial
+from importlib import import_module
 from typing import Any
 
 import jax
@@ -34,6 +35,14 @@ def eager(case: Case, options: Options) -> Step:
     return replace(step, renew=renew)
 
 
+def equinox(case: Case, options: Options) -> Step:
+    model = JaxModel(case, options)
+    step = _step(model, model.parameters, lambda tree: tree)
+    plain, _, args, *_ = program(model, model.parameters, lambda tree: tree)
+    function = import_module("equinox").filter_jit(plain)
+    return replace(step, call=lambda: jax.block_until_ready(function(*args)))
+
+
 def flat(case: Case, options: Options) -> Step:
     """All parameters are slices of one vector, and so are their gradients."""
     model = JaxModel(case, options)
@@ -51,7 +60,7 @@ def program(model: JaxModel, parameters: Any, unravel: Callable[[Any], Any]) -> 
     def loss(parameters: Any, floats: Any, rest: Any) -> Any:
         return model.loss(output(parameters, floats, rest), rest[-1])
 
-    rest = model.other_inputs, model.state, model.loss_inputs if model.case.training else ()
+    rest = model.other_inputs, model.state, model.loss_inputs if model.case.training else {}
     pure = Pure(output, loss, parameters, rest, unravel)
     return passes.way(model.case, "with_jax")(jax, model, pure)
 

@@ -9,16 +9,16 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import nn
+from torch.nn import attention
 from torch.utils import _pytree as pytree
 
+from ...model.passes import PASSES
 from ...workloads import Case, Custom, data
 from ...workloads.case import DTYPES
 from ...workloads.chain import Described
 from ...workloads.layer import Array, Layer, Shape
 from .. import nests
 from ..step import (
-    NO_ARRAY,
-    NO_GRADIENT,
     UNREACHED,
     Options,
     Program,
@@ -29,7 +29,8 @@ from ..step import (
     build,
     leaves,
 )
-from . import dropout, function
+from . import dropout, function, precision
+from .loss import finite_sum_of_squares, sum_of_squares
 
 
 class Pure(NamedTuple):
@@ -70,13 +71,10 @@ class TorchModel:
         self._copies: dict[int | str, Any] = {}
         self.binds_late = options.copy_inputs or options.renewable  # the inputs, in each call
         self.trained = {n: p for n, p in self.module.named_parameters() if p.requires_grad}
-        self.loss = _finite_sum_of_squares if options.finite_loss else _sum_of_squares
-        if isinstance(model, Custom) and (own := model.loss_for("torch")):
-            placed = {key: self.place(x) for key, x in self._given.loss_arrays.items()}
-            extra, named = self._given.of_loss(placed)
-            self.loss = lambda output: own(output, *extra, **named)
-        self.loss = self.in_precision(self.loss)
-        _set_precision(case.dtype)
+        self.loss_inputs = {key: self.place(x) for key, x in self._given.loss_arrays.items()}
+        self._own_loss = model.loss_for("torch") if isinstance(model, Custom) else None
+        self.loss = self.in_precision(self._loss)
+        precision.set_for(case)
         _seed()
         self._seeded = self._random_state()
 
@@ -85,6 +83,29 @@ class TorchModel:
         if self.options.copy_inputs:
             inputs = {key: x.clone() for key, x in inputs.items()}
         return self._given.of_model(inputs)
+
+    def loss_of(self, pure: Pure) -> Callable[[Any], Any]:
+        """The loss as a function of the parameters alone."""
+
+        def loss(parameters: Any) -> Any:
+            # A transform lets a function write only to tensors that were made inside it.
+            state = {name: x.clone() for name, x in pure.state.items()}
+            return self.loss(pure.apply(parameters, state, *self.arguments({})))
+
+        return loss
+
+    def direction(self) -> dict[str, Any]:
+        if not self.trained:
+            raise Skip("the model has no parameters")
+        return {n: self.place(data.direction(p.shape)).to(p.dtype) for n, p in self.trained.items()}
+
+    def output_with(self, changed: Mapping[int | str, Any]) -> dict[str, Value]:
+        """With some inputs replaced, and with the same random numbers each time."""
+        with self._mode(grad=False):
+            _seed()
+            output = self.read_output(_called(self.module, *self.arguments(changed)))
+        _seed()
+        return output
 
     def in_precision(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """Under autocast if the case asks for it, which backward passes must stay outside of."""
@@ -104,6 +125,9 @@ class TorchModel:
             return lambda: _called(forward, *self.arguments({}))
         args, keywords = self.arguments({})
         return partial(forward, *args, **keywords)
+
+    def value(self, tensor: Any) -> Value:
+        return value(tensor)
 
     def read_output(self, output: Any) -> dict[str, Value]:
         return {name: value(x) for name, x in leaves(output)}
@@ -140,6 +164,12 @@ class TorchModel:
         if self.device.type == "cuda":
             torch.cuda.synchronize(self.device)
 
+    def _loss(self, output: Any, changed: Mapping[int | str, Any] | None = None) -> Any:
+        if self._own_loss is None:
+            return (finite_sum_of_squares if self.options.finite_loss else sum_of_squares)(output)
+        extra, named = self._given.of_loss({**self.loss_inputs, **(changed or {})})
+        return self._own_loss(output, *extra, **named)
+
     def _renew(self) -> None:
         self._copies = {key: x.clone() for key, x in self.inputs.items()}
         self.wait()
@@ -150,12 +180,15 @@ class TorchModel:
         )
 
     def _caveats(self) -> list[str]:
+        found = []
+        if self.device.type == "cuda" and precision.uses_tf32() != (self.case.dtype == "tf32"):
+            found.append("the model changes the TF32 setting as it runs, against its row's label")
         if not (self.case.training and isinstance(self.module, function.Function)):
-            return []
+            return found
         known = {id(x) for x in [*self.module.parameters(), *self.inputs.values()]}
         with self._mode(grad=True):
             missed = function.unreached(self.loss(self.run(self.module)()), known)
-        return [f"{missed} {UNREACHED} get no gradient"] * bool(missed)
+        return found + [f"{missed} {UNREACHED} get no gradient"] * bool(missed)
 
     def _weights(self) -> dict[str, Weight]:
         groups = [(self.module.named_parameters(), True), (self.module.named_buffers(), False)]
@@ -169,6 +202,8 @@ class TorchModel:
     def _mode(self, grad: bool) -> Iterator[None]:
         with ExitStack() as stack:
             stack.enter_context(torch.set_grad_enabled(grad))
+            if PASSES[self.case.pass_].advanced:  # the fused kernels have no rules for these passes
+                stack.enter_context(attention.sdpa_kernel(attention.SDPBackend.MATH))
             if not self.options.dropout:
                 stack.enter_context(dropout.bypassed())
             yield
@@ -217,24 +252,6 @@ def _module(model: Described, shape: Shape) -> Any:
     return _Residual(*parts) if model.residual else nn.Sequential(*parts)
 
 
-def _sum_of_squares(output: Any) -> Any:
-    if isinstance(output, torch.Tensor) and output.is_floating_point():
-        return output.square().sum()
-    arrays = [
-        torch.view_as_real(x.resolve_conj()) if x.is_complex() else x
-        for _, x in leaves(output)
-        if isinstance(x, torch.Tensor)
-    ]
-    terms = [x.square().sum() for x in arrays if x.is_floating_point()]
-    if not terms:
-        raise Skip(NO_GRADIENT) if any(leaves(output)) else TypeError(NO_ARRAY)
-    return sum(terms[1:], terms[0])
-
-
-def _finite_sum_of_squares(output: Any) -> Any:
-    return _sum_of_squares([x.masked_fill(x.isinf(), 0) for _, x in leaves(output)])
-
-
 def _flatten(nest: Any) -> Any:
     leaves, spec = pytree.tree_flatten(nest)
     try:
@@ -272,13 +289,6 @@ def _waiting(call: Callable[[], Any], device: Any) -> Callable[[], Any]:
         return result
 
     return wait
-
-
-def _set_precision(dtype: str) -> None:
-    # The older switches: once `fp32_precision` is set, reading these raises, and Inductor does.
-    torch.backends.cuda.matmul.allow_tf32 = dtype == "tf32"
-    torch.backends.cudnn.allow_tf32 = dtype == "tf32"
-    torch.backends.cudnn.benchmark = True  # XLA autotunes too
 
 
 def _seed() -> None:

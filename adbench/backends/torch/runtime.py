@@ -19,6 +19,10 @@ from . import counts, model, recording, steps, syncs  # noqa: F401 (so that a se
 
 class _Torch(Runtime):
     name_of_compiler = "torch.compile"
+    lacks_rule = (
+        "forward.(mode )?AD|derivative for .* is not implemented|once_differentiable|vmap"
+        "|[Bb]atching rule|setup_context|[Dd]ouble backward|functorch transforms|torch.func transforms"
+    )
 
     def settle_server(self) -> None:
         if "torch._inductor.compile_fx" in sys.modules:
@@ -50,6 +54,8 @@ class _Torch(Runtime):
         return torch.get_num_threads()
 
     def gpu_name(self) -> str:
+        if torch.version.hip:
+            raise NoGpu(f"torch {torch.__version__} is built for ROCm, which is not supported")
         if not torch.version.cuda:
             raise NoGpu(f"torch {torch.__version__} is a CPU-only wheel")
         try:
@@ -103,7 +109,11 @@ class _Torch(Runtime):
         torch.cuda.reset_peak_memory_stats()
         before = torch.cuda.memory_allocated()
         host = _host_peak(step)
-        return {"memory": torch.cuda.max_memory_allocated() - before, "host_memory": host}
+        peak = torch.cuda.max_memory_allocated() - before
+        if step.context.get("graphs"):  # their pool was allocated when they were recorded
+            pools = (s for s in torch.cuda.memory_snapshot() if any(s["segment_pool_id"]))
+            peak += sum(segment["total_size"] for segment in pools)
+        return {"memory": peak, "host_memory": host}
 
     def stalls(self, case: Case, prepare: Prepare) -> list[Stall]:
         return syncs.audit(case, prepare)

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from ...model.passes import PASSES
 from ...workloads import Case, Custom
 from .. import passes
 from ..step import Options, Skip, Step
@@ -27,7 +28,13 @@ def compiled(case: Case, options: Options, mode: str | None = None) -> Step:
     torch._dynamo.config.fail_on_recompile_limit_hit = True
     compile_ = partial(torch.compile, dynamic=False, mode=mode)
     module, loss = model.module, model.loss
-    if isinstance(case.workload.model, Custom):
+    if not isinstance(case.workload.model, Custom):
+        torch._dynamo.config.allow_rnn = True
+    if PASSES[
+        case.pass_
+    ].advanced:  # a compiled module has neither dual numbers nor a second backward
+        step = by_transform(model, _functional(model), compile_)
+    elif isinstance(case.workload.model, Custom):
         # The loss stays outside, so that any compiled graph proves that the model compiled.
         step = by_autograd(model, compile_(module), loss)
     elif case.training:
@@ -48,19 +55,12 @@ def graphed(case: Case, options: Options) -> Step:
         begin()
         return replay()
 
-    return replace(step, call=call)
+    return replace(step, call=call, context={**step.context, "graphs": "CUDA"})
 
 
 def func(case: Case, options: Options) -> Step:
     model = TorchModel(case, options)
-    apply = partial(torch.func.functional_call, model.module)
-    pure = Pure(
-        lambda parameters, state, args, keywords: apply((parameters, state), args, keywords),
-        {name: p.detach() for name, p in model.trained.items()},
-        _untrained(model),
-        named=dict,
-    )
-    return by_transform(model, pure)
+    return by_transform(model, _functional(model))
 
 
 def flat(case: Case, options: Options) -> Step:
@@ -111,9 +111,25 @@ def by_autograd(model: TorchModel, forward: Callable[..., Any], loss: Callable[[
     return model.step(way(torch, model, model.in_precision(forward), loss))
 
 
-def by_transform(model: TorchModel, pure: Pure) -> Step:
+def by_transform(
+    model: TorchModel, pure: Pure, wrap: Callable[[Any], Any] = lambda call: call
+) -> Step:
+    recurrent = any(isinstance(part, torch.nn.RNNBase) for part in model.module.modules())
+    if recurrent and model.case.hardware.is_gpu and model.case.training:
+        raise Skip("cuDNN's recurrent layers do not run under torch.func")
     pure = pure._replace(apply=model.in_precision(pure.apply))
-    return model.step(passes.way(model.case, "with_torch_func")(torch, model, pure))
+    program = passes.way(model.case, "with_torch_func")(torch, model, pure)
+    return model.step(program._replace(call=wrap(program.call)))
+
+
+def _functional(model: TorchModel) -> Pure:
+    apply = partial(torch.func.functional_call, model.module)
+    return Pure(
+        lambda parameters, state, args, keywords: apply((parameters, state), args, keywords),
+        {name: p.detach() for name, p in model.trained.items()},
+        _untrained(model),
+        named=dict,
+    )
 
 
 def _untrained(model: TorchModel) -> dict[str, Any]:

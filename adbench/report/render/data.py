@@ -34,6 +34,7 @@ def as_json(report: Report) -> str:
         "previous": previous | {"commits_back": report.distance},
         "paired": bool(report.rows) and all(row.paired for row in report.rows),
         "conclusion": report.conclusion,
+        "answers": report.answers,
         "method": report.method,
         "findings": report.findings,
         "differences": report.differences,
@@ -45,6 +46,7 @@ def as_json(report: Report) -> str:
             | {key: getattr(row.change, key) for key in ("threshold", "detectable", "pairs")}
             | {"compared": row.change.compared, "paired": row.paired, "reproduce": row.command}
             | {"metrics": {key: _fields(metric) for key, metric in row.change.metrics.items()}}
+            | ({"against": row.against} if row.against else {})
             | {"why": [_cause(cause) for cause in row.change.why]}
             for row in report.rows
         ],

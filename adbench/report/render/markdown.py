@@ -89,15 +89,19 @@ def _is_inert(word: str) -> bool:
 
 def _blocks(report: Report) -> list[_Block]:
     sides = [("Current", report.current), ("Previous", report.previous)]
-    prose = _prose(report)
+    prose, ranked = _prose(report), bool(report.rankings)
     blocks = [
-        _Block(0, "lines", [f"### {report.conclusion}"]),
+        _Block(0, "lines", [f"### {prose(report.conclusion) if ranked else report.conclusion}"]),
         _Block(3, "findings", [f"- {prose(line)}" for line in report.findings[:100]]),
-        _Block(0, "lines", [" ".join(_side(title, side) for title, side in sides if side)]),
+        _Block(1, "notes", [f"- {prose(x)}" for x in filter(None, [report.answers, *report.gaps])]),
         _Block(1, "notes", [f"- Differs: {text(line)}" for line in report.differences]),
         _Block(1, "notes", [f"- Warning: {prose(line)}" for line in report.warnings[:30]]),
     ]
-    for section in report.sections:
+    for table in report.rankings:
+        lines = [_line([code(row[0]), *map(text, row[1:])]) for row in table.rows]
+        opening = f"{code(table.title)}\n\n{_heading(table.columns)}"
+        blocks.append(_Block(2, "ranked rows", lines, opening))
+    for section in () if ranked else report.sections:
         device = f"**{text(section.device)}**: " if section.device else ""
         blocks += [
             _Block(1, "headlines", [device + section.headline]),
@@ -111,6 +115,7 @@ def _blocks(report: Report) -> list[_Block]:
             blocks.append(_Block(5, "other rows", rest, _heading(report.columns)))
         else:
             blocks.append(_folded(5, "other rows", title, rest, _heading(report.columns)))
+    blocks.append(_Block(0, "lines", [" ".join(_side(title, s) for title, s in sides if s)]))
     blocks.append(_Block(0, "lines", [report.method]))
     for table in report.tables:
         lines = [_line([code(row[0]), *map(text, row[1:])]) for row in table.rows]
@@ -129,13 +134,22 @@ def _side(title: str, side: Side) -> str:
 def _row(row: Row) -> str:
     name, *figures, verdict = row.cells
     verdict = f"**{verdict}**" if row.tone in ("slower", "faster", "failed") else verdict
+    why = "".join(f"<br>&emsp;{code(line)}" for line in row.why)
     return _line(
-        [code(name), *map(text, figures), verdict + (f": {text(row.note)}" if row.note else "")]
+        [
+            code(name) + why,
+            *map(text, figures),
+            verdict + (f": {text(row.note)}" if row.note else ""),
+        ]
     )
 
 
 def _heading(columns: Sequence[str]) -> str:
-    rules = [":--", *["--:"] * (len(columns) - 2), ":--" if columns[-1] == "Verdict" else "--:"]
+    rules = [
+        ":--",
+        *["--:"] * (len(columns) - 2),
+        ":--" if columns[-1] in ("Verdict", "Place") else "--:",
+    ]
     return f"{_line([text(column) for column in columns])}\n{_line(rules)}\n"
 
 

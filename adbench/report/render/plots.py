@@ -5,8 +5,7 @@ import logging
 import math
 import re
 import warnings
-from collections.abc import Sequence
-from itertools import cycle, pairwise
+from itertools import pairwise
 from typing import Any
 
 import matplotlib.style
@@ -15,7 +14,7 @@ from matplotlib.figure import Figure
 
 from adbench.console import printable
 from adbench.report import numbers
-from adbench.report.model import Grid, Report, Row, Scaling, Trend
+from adbench.report.model import Grid, Multiples, Report, Row, Scaling, Trend
 
 Plot = tuple[str, str]
 """A caption and an SVG element."""
@@ -30,10 +29,14 @@ _LINES = [
     ("#cc79a7", "D"),
     (_AMBER, "v"),
     (_GREY, "P"),
+    ("#56b4e9", "X"),
+    ("#a6761d", "*"),
+    ("#7570b3", "<"),
+    ("#66a61e", ">"),
+    ("#e7298a", "h"),
 ]
-_VERDICTS = {"slower": (_RED, ">"), "faster": (_BLUE, "<"), "unsure": (_AMBER, "D")}
 _WIDTH = 4.6  # inches: legible on a phone, and two or three abreast on a desktop
-_ROWS_A_PLOT, _MOST_RATIOS, _MOST_PLOTS, _MOST_DOTS = 12, 36, 20, 150
+_MOST_PLOTS, _MOST_MULTIPLES, _MOST_SAMPLES, _MOST_DOTS = 20, 9, 6, 150
 _STYLE = {
     "svg.fonttype": "none",
     "svg.hashsalt": "adbench",
@@ -48,65 +51,52 @@ _STYLE = {
 
 
 def galleries(report: Report) -> dict[str, list[Plot]]:
-    judged = [row for row in report.rows if row.change.ratio and 1e-9 < row.change.ratio < 1e9]
     changed = [row for section in report.sections for row in section.changed]
-    prominent = {id(row) for row in changed}
-    judged.sort(key=lambda row: (id(row) not in prominent, -abs(math.log(row.change.ratio or 1))))
-    largest = sorted(judged[:_MOST_RATIOS], key=lambda row: -(row.change.ratio or 1))
-    sampled = [row for row in changed if all(row.samples)]
+    sampled = [row for row in changed if all(row.samples) and not row.against]
     logging.getLogger("matplotlib").setLevel(logging.ERROR)
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings(action="ignore"):
         found = {
-            "Ratios, with 95% intervals and the threshold" + _of(len(largest), len(judged)): [
-                _ratios(largest[start : start + _ROWS_A_PLOT], largest)
-                for start in range(0, len(largest), _ROWS_A_PLOT)
-            ],
-            "Samples of the changed rows" + _of(_MOST_PLOTS, len(sampled)): [
-                _samples(row) for row in sampled[:_MOST_PLOTS]
-            ],
-            "Backends, relative to the fastest": [
-                _heat(grid) for grid in report.grids[:_MOST_PLOTS]
-            ],
             "Time against size": [_scaling(scaling) for scaling in report.scalings[:_MOST_PLOTS]],
+            "Each pass as a multiple of forward" + _of(_MOST_MULTIPLES, len(report.multiples)): [
+                _multiples(each) for each in report.multiples[:_MOST_MULTIPLES]
+            ],
+            "Backends, relative to torch.eager": [_heat(g) for g in report.grids[:_MOST_PLOTS]],
+            "Samples of the changed rows" + _of(_MOST_SAMPLES, len(sampled)): [
+                _samples(row) for row in sampled[:_MOST_SAMPLES]
+            ],
             "History": [_history(trend) for trend in report.trends()],
         }
     return {title: figures for title, figures in found.items() if figures}
 
 
 def _of(shown: int, total: int) -> str:
-    return f" (the largest {shown} of {total})" if total > shown else ""
+    return f" (the first {shown} of {total})" if total > shown else ""
 
 
-def _ratios(rows: Sequence[Row], everything: Sequence[Row]) -> Plot:
-    axes = _axes(0.5 + 0.36 * len(rows), left=0.25)
-    ends = [x for r in everything for x in (r.change.low, r.change.ratio, r.change.high) if x]
-    for position, row in enumerate(rows):
-        change = row.change
-        colour, marker = _VERDICTS.get(change.verdict, (_GREY, "o"))
-        bound = 1 + (change.threshold or 0)
-        axes.fill_betweenx(
-            [position, position + 0.5], 1 / bound, bound, color=_GREY, alpha=0.2, lw=0
-        )
-        if change.low:
-            axes.plot([change.low, change.high], [position + 0.25] * 2, color=colour, lw=2)
-        axes.plot(change.ratio, position + 0.25, marker, color=colour)
-        where = axes.get_yaxis_transform()
-        axes.text(0, position - 0.08, _short(change.name, 68), transform=where, size=7.5)
-        axes.text(
-            1, position - 0.08, change.verdict, transform=where, size=7.5, ha="right", weight="bold"
-        )
+def _multiples(multiples: Multiples) -> Plot:
+    backends = sorted({backend for costs in multiples.passes.values() for backend in costs})
+    top = 0.25 * math.ceil(len(backends) / 4)
+    axes = _axes(0.55 + top + 0.32 * len(multiples.passes), left=0.9, top=top)
+    for index, backend in enumerate(backends):
+        colour, marker = _look_of(backend, index)
+        shift = 0.5 * (index + 0.5) / len(backends) - 0.25
+        costs = enumerate(multiples.passes.values())
+        points = [(own[backend], y + shift) for y, own in costs if backend in own]
+        label = _short(backend, 18)
+        axes.semilogx(*zip(*points, strict=True), marker, ms=5, color=colour, label=label)
     axes.axvline(1, color=_GREY, lw=0.6, ls=":")
-    axes.set(xscale="log", ylim=(len(rows) - 0.3, -0.5), yticks=[])
-    axes.set_xlim(max(min(*ends, 0.92) / 1.03, 1e-9), min(max(*ends, 1.08) * 1.03, 1e9))
-    axes.spines.left.set_visible(False)
-    low, high = axes.get_xlim()
-    spacing = (high / low) ** 0.22
-    axes.set_xticks(
-        [x for power in range(-4, 5) if low <= (x := float(f"{spacing**power:.3g}")) <= high]
-    )
-    axes.xaxis.set_minor_locator(ticker.NullLocator())
-    axes.xaxis.set_major_formatter(lambda value, _: f"{value:.3g}x")
-    return "", _svg(axes)
+    axes.set_yticks(range(len(multiples.passes)), list(multiples.passes))
+    axes.set_ylim(len(multiples.passes) - 0.5, -0.5)
+    _ticks(axes.xaxis, lambda value: f"{value:g}x")
+    _legend(axes, 4)
+    return multiples.title, _svg(axes)
+
+
+def _look_of(backend: str, index: int) -> tuple[str, str]:
+    """The core backends look the same in every plot."""
+    core = ["torch.eager", "torch.compile", "jax.jit", "torch.func"]
+    others = _LINES[len(core) :]
+    return _LINES[core.index(backend)] if backend in core else others[index % len(others)]
 
 
 def _samples(row: Row) -> Plot:
@@ -133,15 +123,15 @@ def _samples(row: Row) -> Plot:
 def _heat(grid: Grid) -> Plot:
     rows = grid.relative[:60]
     axes = _axes(0.85 + 0.27 * len(rows), left=2.0, bottom=0.05, top=0.8)
-    scale, palette = colors.LogNorm(1, 10, clip=True), matplotlib.colormaps["cividis_r"]
+    scale, palette = colors.LogNorm(1 / 8, 8, clip=True), matplotlib.colormaps["RdBu_r"]
     values = [[math.nan if value is None else value for value in row] for row in rows]
     axes.pcolormesh(values, norm=scale, cmap=palette)
     size = 8 if len(grid.backends) < 6 else 5.5
     for y, row in enumerate(rows):
         for x, value in enumerate(row):
             if value is not None:
-                ink = "#ffffff" if scale(value) > 0.42 else "#111111"
-                label = "best" if value == 1 else f"{numbers.digits(value)}x"
+                ink = "#ffffff" if abs(scale(value) - 0.5) > 0.3 else "#111111"
+                label = f"{numbers.digits(value)}x"
                 axes.text(x + 0.5, y + 0.5, label, ha="center", va="center", color=ink, size=size)
     axes.set_xticks(
         [x + 0.5 for x in range(len(grid.backends))],
@@ -160,17 +150,24 @@ def _heat(grid: Grid) -> Plot:
 
 def _scaling(scaling: Scaling) -> Plot:
     axes = _axes(2.5, bottom=0.45, top=0.25 * math.ceil(len(scaling.lines) / 4))
-    for (backend, points), (colour, marker) in zip(sorted(scaling.lines.items()), cycle(_LINES)):
+    for index, (backend, points) in enumerate(sorted(scaling.lines.items())):
+        colour, marker = _look_of(backend, index)
         axes.loglog(
             *zip(*points, strict=True), marker=marker, ms=4, color=colour, label=_short(backend, 18)
         )
+    for size, seconds, _ in scaling.crossovers:
+        axes.plot(size, seconds, "o", ms=11, mfc="none", mec=_INK)
     sizes = sorted({size for points in scaling.lines.values() for size, _ in points})[:12]
     axes.set_xticks(sizes, [f"{size:g}" for size in sizes])
     axes.xaxis.set_minor_locator(ticker.NullLocator())
     axes.set_xlabel(scaling.axis)
     _ticks(axes.yaxis, lambda value: numbers.quantity(value, "seconds"))
     _legend(axes, 4)
-    return scaling.title, _svg(axes)
+    told = "".join(
+        f". From {scaling.axis} near {float(f'{size:.1g}'):g}, {backend} takes the least time"
+        for size, _, backend in scaling.crossovers
+    )
+    return scaling.title + told, _svg(axes)
 
 
 def _history(trend: Trend) -> Plot:

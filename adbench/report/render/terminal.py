@@ -12,7 +12,7 @@ from adbench.console import printable
 from adbench.report.model import Report, Section, Table
 
 _STYLES = {"slower": "bold red", "failed": "bold red", "faster": "bold blue", "unsure": "yellow"}
-_PROSE_WIDTH = 100
+_PROSE_WIDTH, _A_SCREEN = 100, 24
 _WIDEST_COLUMN = 120  # one absurd name does not push all other rows aside
 
 
@@ -51,39 +51,43 @@ def grid(
 
 
 def _lines(report: Report) -> Iterator[Text]:
-    # The conclusion comes last, where a terminal leaves the reader.
+    conclusion = Text(printable(report.conclusion), _STYLES.get(report.tone, "bold"))
+    yield conclusion
+    yield from (Text(printable(text), "bold") for text in report.findings)
+    yield from (Text(printable(text)) for text in filter(None, [report.answers, *report.gaps]))
+    yield from (Text(f"Differs: {printable(text)}", "yellow") for text in report.differences)
+    yield from (Text(f"Warning: {printable(text)}", "yellow") for text in report.warnings)
+    lines = [line for table in report.rankings for line in _table(table, left=(0, 5))]
+    for section in report.sections:
+        if not report.rankings or any(row.why for row in report.rows):
+            lines += _section(report, section)
+    paired = any(row.paired for row in report.rows)
     for table in report.tables:
-        if table.brief:
-            yield from _table(table)
-    for section in report.sections:
-        yield from _section(report, section)
-    for row in report.rows:
-        if row.command:
-            yield Text(f"Reproduce: {printable(row.command)}")
-    for text in report.warnings:
-        yield Text(f"Warning: {printable(text)}", "yellow")
-    for text in report.findings:
-        yield Text(printable(text), "bold")
-    for section in report.sections:
-        yield Text(printable(f"{section.device}: {section.headline}".lstrip(": ")), "bold")
-    yield from (Text(line) for line in textwrap.wrap(report.method, _PROSE_WIDTH))
-    yield Text(report.conclusion, _STYLES.get(report.tone, "bold"))
+        if table.brief and (not paired or "First result" in table.columns):
+            lines += _table(table)
+    lines.append(Text())
+    if not report.rankings:
+        lines += [Text(f"Reproduce: {printable(r.command)}") for r in report.rows if r.command]
+    lines += [Text(line, "dim") for line in textwrap.wrap(report.method, _PROSE_WIDTH)]
+    yield from lines
+    if len(lines) > _A_SCREEN:  # a terminal leaves its reader at the end
+        yield conclusion
 
 
 def _section(report: Report, section: Section) -> Iterator[Text]:
-    if section is report.sections[0]:
-        yield from (Text(f"Differs: {printable(text)}", "yellow") for text in report.differences)
+    yield Text()
+    yield Text(printable(f"{section.device}: {section.headline}".lstrip(": ")), "bold")
+    yield from (Text(printable(cause)) for cause in section.causes)
     rows = [*section.changed, *section.rest]
     lines = grid(report.columns, [row.cells for row in rows], left=(0, len(report.columns) - 1))
     yield from lines[:2]
     for row, line in zip(rows, lines[2:], strict=True):
         line.stylize(_STYLES.get(row.tone, ""), len(line) - len(row.cells[-1]))
         yield line.append(f": {printable(row.note)}" if row.note else "", "dim")
+        yield from (Text(f"    {printable(text)}") for text in row.why)
+
+
+def _table(table: Table, left: Sequence[int] = (0,)) -> Iterator[Text]:
     yield Text()
-    yield from (Text(printable(cause)) for cause in section.causes)
-
-
-def _table(table: Table) -> Iterator[Text]:
     yield Text(printable(table.title), "bold")
-    yield from grid(table.columns, table.rows)
-    yield Text()
+    yield from grid(table.columns, table.rows, left)

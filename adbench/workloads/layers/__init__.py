@@ -10,3 +10,4 @@ from .flatten import Flatten as Flatten
 from .norm import BatchNorm as BatchNorm
 from .norm import LayerNorm as LayerNorm
 from .pool import MaxPool as MaxPool
+from .recurrent import GRU as GRU

@@ -12,6 +12,7 @@ class Dropout(Layer):
 
     rate: float
 
+    needs_batch = True  # its mask has the shape of the batch
     flax_slots = {"mask": FlaxSlot("masks", "mask")}
 
     def __str__(self) -> str:

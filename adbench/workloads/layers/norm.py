@@ -15,6 +15,7 @@ class BatchNorm(Layer):
 
     channels: int
 
+    needs_batch = True
     flax_slots = _AFFINE | {
         "running_mean": FlaxSlot("batch_stats", "mean"),
         "running_var": FlaxSlot("batch_stats", "var"),

@@ -1,0 +1,100 @@
+"""`adbench rank`."""
+
+import math
+import shlex
+from dataclasses import replace
+
+from adbench import console, names
+from adbench.backends import BACKENDS
+from adbench.backends.framework import FRAMEWORKS
+from adbench.commands import INTERRUPTED
+from adbench.commands.comparing import Plan
+from adbench.commands.output import Output, present, shown
+from adbench.config import Config
+from adbench.engine import devices, explaining
+from adbench.engine.assembly import assemble
+from adbench.engine.journal import Journal
+from adbench.engine.schedule import Goal
+from adbench.engine.selection import choose, shard
+from adbench.engine.session import session
+from adbench.errors import UserError
+from adbench.model.arms import Arm, Contrast
+from adbench.model.cases import CaseSpec, Discovery
+from adbench.model.results import Comparison, new_id
+from adbench.report import evidence
+from adbench.report.numbers import counted
+from adbench.results.store import Store
+from adbench.versions.workspace import Version, workspace
+
+BASELINE = "torch.eager"
+
+
+def rank(config: Config, plan: Plan, against: str | None, output: Output) -> int:
+    journal, interrupted = Journal(), False
+    with workspace(config) as space, session(space.scratch, plan.jobs, plan.deadline) as running:
+        version = Version(space.repo.commit("HEAD"), space.working.is_dirty)
+        setup = space.setup(version)
+        chosen = choose(setup, replace(plan.selection, shard=(1, 1)))
+        baselines = {case.name: baseline(case, chosen.found, against) for case in chosen.cases}
+        ranked = [c for c in chosen.cases if (b := baselines[c.name]) and b.name != c.name]
+        if not ranked:
+            raise UserError(
+                f"no selected case can be set against {against or BASELINE}: select another "
+                "backend or implementation of the same model, or change --against"
+            )
+        devices.require_shared_gpu(ranked)
+        contrasts = [
+            Contrast(Arm(case, setup), Arm(baselines[case.name] or case, setup))
+            for case in shard(ranked, *plan.selection.shard)
+        ]
+        words = ["adbench", "rank", *(["--against", against] if against else [])]
+        alone = [name for name, found in baselines.items() if not found]
+        blank = Comparison(
+            new_id(),
+            version.blank_run(),
+            version.blank_run(),
+            plan.thresholds,
+            family=len(ranked),
+            shard=plan.selection.shard,
+            selection=chosen.key,
+            command=f"{shlex.join(words)} {plan.selection.flags}".strip(),
+            notes=(f"There is no baseline for {console.listed(alone, 3)}.",) if alone else (),
+            left_out=chosen.left_out + len(alone),
+            against={c.name: c.arms[0].case.name for c in contrasts},
+        )
+        console.say(f"Ranking {counted(len(contrasts), 'case')} of {version}.")
+        goal = Goal("time", blank, plan.deadline < math.inf, plan.cold_pairs, explain=plan.explain)
+        try:
+            with console.progress() as advance:
+                running.measure(contrasts, goal, journal, advance)
+        except KeyboardInterrupt:
+            interrupted = True
+    measured = assemble(blank, contrasts, journal.observations)
+    measured = replace(measured, explanations=explaining.bounded(measured.explanations))
+    path = shown(Store(config.results).save_comparison(measured))
+    console.say(f"To show this again: adbench report {shlex.quote(path)}")
+    status = present(evidence.from_comparisons([measured]), config, output, measured=True)
+    return INTERRUPTED if interrupted else status
+
+
+def baseline(case: CaseSpec, found: Discovery, against: str | None) -> CaseSpec | None:
+    """The model's first implementation, on the baseline's backend.
+
+    A model that cannot run on the usual baseline gets the plain backend of its own framework.
+    """
+    name = names.parse(case.name)
+    if name is None or case.source != "suite":
+        return None
+    first = case
+    if case.first:
+        own = (c for c in found.cases if (c.module, c.suite) == (case.module, case.suite))
+        wanted = name._replace(model=case.first, backend="")
+        twins = (c for c in own if (n := names.parse(c.name)) and n._replace(backend="") == wanted)
+        first = next(twins, case)
+    for backend in [against] if against else [BASELINE, FRAMEWORKS[first.framework].eager]:
+        framework = BACKENDS[backend].framework.name
+        runs = framework in (first.frameworks or FRAMEWORKS) and framework not in found.missing
+        if runs and case.pass_ in BACKENDS[backend].passes:
+            text = str(name._replace(model=first.name.partition("/")[0], backend=backend))
+            return replace(first, name=text, backend=backend, framework=framework)
+    return None

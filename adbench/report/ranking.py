@@ -1,0 +1,121 @@
+"""A ranking: each workload's backends and implementations, and which of them wins."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from adbench import names
+from adbench.judge import Change
+from adbench.model.results import Figure
+from adbench.report import numbers
+from adbench.report.backends import Times
+from adbench.report.evidence import Evidence
+from adbench.report.model import Table
+
+_COLUMNS = ["Backend", "Time", "Relative", "Peak memory", "First result, cold", "Place"]
+
+
+class _Runner(NamedTuple):
+    label: str
+    change: Change
+    figure: Figure
+
+    @property
+    def margin(self) -> float:
+        change = self.change
+        return math.log(change.high / change.low) / 2 if change.low and change.high else math.inf
+
+
+class Group(NamedTuple):
+    title: str
+    runners: Sequence[_Runner]  # the baseline first
+    leaders: Sequence[str]  # several for a tie, and none if nothing was paired
+
+
+def groups(evidence: Evidence) -> list[Group]:
+    by_baseline: dict[str, list[Change]] = {}
+    for change in evidence.changes if evidence.against else ():
+        by_baseline.setdefault(evidence.against.get(change.name, change.name), []).append(change)
+    return [_group(evidence, baseline, own) for baseline, own in by_baseline.items()]
+
+
+def table(group: Group) -> Table:
+    rows = []
+    for label, change, figure in sorted(group.runners, key=lambda r: r.change.ratio or math.inf):
+        place = ("tie" if group.leaders[1:] else "winner") if label in group.leaders else ""
+        if not change.compared:
+            place = f"{change.verdict}: {change.reason}"
+        elif change.answer == "differs":
+            place = "answer differs"
+        is_baseline = label == group.runners[0].label
+        others = (figure.metrics.get(key, Figure()) for key in ("memory", "first_result"))
+        rows.append(
+            [
+                label,
+                numbers.quantity(change.current, change.unit),
+                "baseline"
+                if is_baseline
+                else numbers.interval(change.ratio, change.low, change.high),
+                *(numbers.quantity(each.value, each.unit) for each in others),
+                place,
+            ]
+        )
+    outcome = f"{group.leaders[0]} wins" if len(group.leaders) == 1 else "tie"
+    return Table(f"{group.title}: {outcome if group.leaders else 'not ranked'}", _COLUMNS, rows)
+
+
+def conclusion(found: Sequence[Group]) -> str:
+    wins = [group.leaders[0] for group in found if len(group.leaders) == 1]
+    order = sorted(set(wins), key=lambda label: (-wins.count(label), label))
+    parts = [f"{label} wins {wins.count(label)}" for label in order[:6]]
+    parts += [f"others win {sum(map(wins.count, order[6:]))}"] * bool(order[6:])
+    ties = sum(len(group.leaders) > 1 for group in found)
+    return f"Of {numbers.counted(len(found), 'table')}: {', '.join([*parts, f'{ties} tied'])}."
+
+
+def times(found: Sequence[Group]) -> Times:
+    """On one level for each baseline, so that any two stand in their paired ratio."""
+    return {
+        name: runner.change.current
+        for group in found
+        for runner in group.runners
+        if runner.change.current and (name := names.parse(runner.change.name))
+    }
+
+
+def _group(evidence: Evidence, baseline: str, changes: Sequence[Change]) -> Group:
+    assert evidence.previous
+    base = names.parse(baseline)
+    levels = sorted((c.previous, c.name) for c in changes if c.previous and c.ratio)
+    level, nearest = levels[len(levels) // 2] if levels else (None, changes[0].name)
+    figure = evidence.previous.figures.get(nearest, Figure())
+    own = Change(baseline, "seconds", "same", level, level, 1, 1, 1)
+    if level is None:
+        own = Change(baseline, "seconds", "skipped", reason=figure.reason or "nothing to pair with")
+    several = base and any(not change.name.startswith(f"{base.model}/") for change in changes)
+
+    def label(text: str) -> str:
+        name = names.parse(text)
+        return text if not name else f"{name.model} {name.backend}" if several else name.backend
+
+    runners = [_Runner(label(baseline), own, figure)]
+    for change in changes:
+        levelled = (
+            replace(change, current=level * change.ratio) if level and change.ratio else change
+        )
+        runners.append(_Runner(label(change.name), levelled, evidence.current.figures[change.name]))
+    title = f"{base.model} {base.shape}, {base.device}, {base.pass_}" if base else baseline
+    entered = [r for r in runners if r.change.ratio and r.change.answer != "differs"]
+    leaders = [r.label for r in entered if not any(_beats(other, r, own) for other in entered)]
+    return Group(title, runners, leaders if entered[1:] else [])
+
+
+def _beats(one: _Runner, other: _Runner, baseline: Change) -> bool:
+    """Against the baseline that is the row's own verdict. Otherwise the intervals must be apart."""
+    if other.change is baseline:
+        return one.change.verdict == "faster"
+    if one.change is baseline:
+        return other.change.verdict == "slower"
+    gap = math.log((other.change.ratio or 1) / (one.change.ratio or 1))
+    return gap > max(one.margin + other.margin, math.log1p(one.change.threshold or 0))

@@ -1,0 +1,84 @@
+"""An explanation as sentences, and as a tree to explore."""
+
+from collections.abc import Callable, Sequence
+
+from adbench.judge import Change
+from adbench.model.profiles import UNEXPLAINED, Entry
+from adbench.report import numbers
+from adbench.report.model import Branch
+
+_MOST_LINES, _WORTH_A_LINE = 3, 0.1
+_OUTSIDE = "outside the project"
+_LEVELS: Sequence[Callable[[Entry], str]] = (
+    lambda entry: (entry.place or "").rpartition(":")[0] or _OUTSIDE,
+    lambda entry: entry.function,
+    lambda entry: entry.place or "",
+)
+
+
+def sentences(change: Change) -> list[str]:
+    """Shares of a change that is only noise would mislead, so they are then left out."""
+    changed = change.verdict in ("slower", "faster")
+    known = [cause for cause in change.why if cause.entry.what != UNEXPLAINED]
+    shown = [c for i, c in enumerate(known) if not (i and changed) or abs(c.share) >= _WORTH_A_LINE]
+    shown = shown[:_MOST_LINES]
+    lines = [f"{cause.share:.0%}: " * changed + _told(cause.entry) for cause in shown]
+    for entry, share in change.why:
+        if entry.what == UNEXPLAINED and entry.change:
+            lines.append(f"There is no explanation: {entry.change}")
+        elif entry.what == UNEXPLAINED and changed:
+            others = 1 - share - sum(cause.share for cause in shown)
+            lines += [f"{others:.0%}: smaller changes"] * (abs(others) >= _WORTH_A_LINE)
+            lines += [f"{share:.0%}: unexplained"] * (abs(share) >= _WORTH_A_LINE)
+    return lines
+
+
+def tree(entries: Sequence[Entry]) -> list[Branch]:
+    """By file, function and line. The way to the largest change is open."""
+
+    def gap(own: Sequence[Entry]) -> float:
+        return sum(entry.seconds[1] - entry.seconds[0] for entry in own)
+
+    largest = max([abs(gap(entries)), *(abs(gap([entry])) for entry in entries)]) or 1
+
+    def branches(own: Sequence[Entry], depth: int) -> list[Branch]:
+        groups: dict[object, list[Entry]] = {}
+        is_leaf = depth == len(_LEVELS) or not _LEVELS[depth](own[0])
+        for index, entry in enumerate(own):
+            groups.setdefault(index if is_leaf else _LEVELS[depth](entry), []).append(entry)
+        found: list[Branch] = []
+        for label, group in sorted(groups.items(), key=lambda item: -abs(gap(item[1]))):
+            before, now = (
+                numbers.quantity(total, "seconds") if total else numbers.MISSING
+                for total in map(sum, zip(*(entry.seconds for entry in group), strict=True))
+            )
+            first = group[0]
+            calls = "{:g} to {:g} calls".format(*first.calls) if first.calls else ""
+            found.append(
+                Branch(
+                    first.what if is_leaf else str(label),
+                    first.source if depth == len(_LEVELS) - 1 else "",
+                    before,
+                    now,
+                    ", ".join(filter(None, [first.change, calls])) * bool(is_leaf and first.change),
+                    round(min(max(gap(group) / largest, -1), 1), 3),
+                    not found,
+                    [] if is_leaf else branches(group, depth + 1),
+                )
+            )
+        return found
+
+    return branches(entries, 0) if entries else []
+
+
+def _told(entry: Entry) -> str:
+    text = f"{entry.what}, {entry.change}"
+    if entry.what.startswith("Python") and entry.change in ("added", "more calls", "slower"):
+        text = f"more {entry.what}"
+    elif entry.what.startswith("Python"):
+        text = f"less {entry.what}"
+    elif entry.calls and entry.change.startswith(("added", "removed", "more ", "fewer ")):
+        more = entry.calls[1] - entry.calls[0]
+        text = f"{abs(more):.3g} {'more' if more > 0 else 'fewer'} {entry.what}"
+        text += entry.change.removeprefix("added") if entry.change.startswith("added") else ""
+    return f"{text}, {entry.place}" if entry.place else text
