@@ -125,6 +125,10 @@ class Repo:
         fields = [line.split(" ", 2) for line in lines[1::2]]
         return [Commit(hash_, int(date) * 1000, _readable(text)) for hash_, date, text in fields]
 
+    def between(self, first: Commit, last: Commit) -> list[Commit]:
+        """Oldest first, with both ends."""
+        return [first, *reversed(self.log(f"{first.hash}..{last.hash}"))]
+
     def tracked(self) -> list[str]:
         return self._names("ls-files", "-z")
 

@@ -1,6 +1,7 @@
-"""The little of GitHub's REST API that a comment needs."""
+"""The little of GitHub's REST API that a comment and an issue need."""
 
 import json
+import os
 import re
 import time
 import urllib.error
@@ -14,10 +15,11 @@ from typing import Any, TypeVar
 from adbench.errors import UserError
 
 _T = TypeVar("_T")
-_ATTEMPTS, _LONGEST_WAIT = 4, 120
+_ATTEMPTS, _LONGEST_WAIT = 4, 240
+_SECONDARY_WAIT = 60  # what GitHub asks for, where it names no time
 _FIXES = {
     401: "check GITHUB_TOKEN",
-    403: "give the job pull-requests: write",
+    403: "give the job pull-requests: write for a comment, or issues: write for an issue",
     404: "check the repository's name and the token's access to it",
 }
 
@@ -64,13 +66,30 @@ class GitHub:
             following = re.search(rf'<{root}(/[^>]*)>; rel="next"', links)
             path = following[1] if following else ""
 
-    def login(self) -> str:
+    def written_by_us(self, path: str, marker: str) -> list[Any]:
+        """The comments or issues that begin with the marker, and that this token may have made."""
+        login = None
         try:
-            return self.request("GET", "/user")[0]["login"]
-        except Refused as refusal:
+            login = self.request("GET", "/user")[0]["login"]
+        except Refused as refusal:  # a workflow's or an app's token may not ask whose it is
             if refusal.status != 403 or refusal.wait is not None:
                 raise
-            return "github-actions[bot]"  # a workflow's token is nobody's, and may not ask
+
+        def is_ours(item: Any) -> bool:
+            author = (item.get("user") or {}).get("login", "")
+            ours = author == login if login else author.endswith("[bot]")
+            return ours and (item.get("body") or "").startswith(marker)
+
+        return list(filter(is_ours, self.pages(path)))
+
+
+def connect(api: str, repository: str) -> GitHub:
+    token = os.environ.get("GITHUB_TOKEN")
+    if not token:
+        raise UserError("GITHUB_TOKEN is not set: give the job a token that may write")
+    if not re.fullmatch(r"[\w.-]+/[\w.-]+", repository):
+        raise UserError(f"--repository must be OWNER/NAME, not {repository!r}")
+    return GitHub(api, token)
 
 
 def retrying(action: Callable[[], _T]) -> _T:
@@ -80,7 +99,8 @@ def retrying(action: Callable[[], _T]) -> _T:
         except Refused as refusal:
             if refusal.wait is None or refusal.wait > _LONGEST_WAIT:
                 raise
-            time.sleep(max(refusal.wait, 2**attempt))
+            backoff = _SECONDARY_WAIT if refusal.wait == _SECONDARY_WAIT else 1
+            time.sleep(max(refusal.wait, backoff * 2**attempt))
     return action()
 
 
@@ -88,6 +108,8 @@ def _refusal(error: urllib.error.HTTPError, what: str) -> Refused:
     message, wait = error.reason, 1.0 if error.code >= 500 else None
     with suppress(ValueError, KeyError, TypeError, OSError):
         message = json.load(error)["message"]
+    if error.code == 429 or re.search("secondary rate limit|abuse", str(message), re.IGNORECASE):
+        wait = _SECONDARY_WAIT
     with suppress(ValueError, TypeError):
         if "Retry-After" in error.headers:
             wait = float(error.headers["Retry-After"])

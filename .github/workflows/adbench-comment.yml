@@ -24,7 +24,7 @@ jobs:
       - uses: ./.github/actions/adbench
         with:
           device: none
-      - uses: actions/download-artifact@v5
+      - uses: actions/download-artifact@v7
         with:
           name: adbench-comparison
           path: ${{ runner.temp }}/comparison

@@ -1,5 +1,7 @@
-# Results gather on the branch adbench-results, and the reports go to GitHub Pages (set its source
-# to GitHub Actions). For CUDA, set the repository variable ADBENCH_GPU_RUNNER to a runner's label.
+# Results gather on the branch adbench-results. The report is the job summary and an artifact.
+# Repository variables add more: ADBENCH_GPU_RUNNER is the label of a runner with a GPU,
+# ADBENCH_ISSUE=true keeps an issue up to date, and ADBENCH_PAGES=true deploys the report to GitHub
+# Pages, in place of any site that is there.
 name: adbench nightly
 on:
   schedule:
@@ -8,13 +10,12 @@ on:
   workflow_dispatch:
 permissions:
   contents: read
-concurrency:
-  group: adbench-nightly
 env:
   ADBENCH_MATRIX: ${{ github.event.schedule == '17 2 * * 0' && 'full' || 'core' }}
 jobs:
   cpu:
     runs-on: ubuntu-latest
+    concurrency: adbench-nightly-${{ matrix.shard }}
     timeout-minutes: 240
     permissions:
       contents: write
@@ -34,12 +35,15 @@ jobs:
       - run: adbench ci nightly --device cpu --shard "$SHARD"
       - if: ${{ always() }}
         run: adbench ci push
+  # This job makes its own report, so that a runner that is down holds up nothing else.
   cuda:
     if: vars.ADBENCH_GPU_RUNNER != ''
     runs-on: ${{ vars.ADBENCH_GPU_RUNNER }}
+    concurrency: adbench-nightly-cuda
     timeout-minutes: 240
     permissions:
       contents: write
+      issues: write
     env:
       ADBENCH_MACHINE: github-cuda
     steps:
@@ -50,19 +54,31 @@ jobs:
         with:
           device: cuda
       - run: adbench ci fetch
-      - run: adbench ci nightly --device cuda
+      - run: adbench ci nightly --device cuda --night "$GITHUB_RUN_ID-cuda"
       - if: ${{ always() }}
         run: adbench ci push
+      - if: ${{ !cancelled() }}
+        run: >-
+          adbench ci publish --gate --night "$GITHUB_RUN_ID-cuda"
+          --out "$RUNNER_TEMP/site" >> "$GITHUB_STEP_SUMMARY"
+      - if: ${{ !cancelled() && vars.ADBENCH_ISSUE == 'true' }}
+        env:
+          GITHUB_TOKEN: ${{ github.token }}
+        run: adbench ci issue --night "$GITHUB_RUN_ID-cuda"
+      - if: ${{ !cancelled() }}
+        uses: actions/upload-artifact@v7
+        with:
+          name: adbench-report-cuda
+          path: ${{ runner.temp }}/site
+          overwrite: true
   publish:
-    needs: [cpu, cuda]
+    needs: [cpu]
     if: ${{ !cancelled() }}
     runs-on: ubuntu-latest
     timeout-minutes: 30
     permissions:
       contents: read
-      pages: write
-      id-token: write
-    environment: github-pages
+      issues: write
     steps:
       - uses: actions/checkout@v5
         with:
@@ -72,9 +88,48 @@ jobs:
           device: none
       - run: adbench ci fetch
       - run: adbench ci publish --gate --out "$RUNNER_TEMP/site" >> "$GITHUB_STEP_SUMMARY"
+      - if: ${{ !cancelled() && vars.ADBENCH_ISSUE == 'true' }}
+        env:
+          GITHUB_TOKEN: ${{ github.token }}
+        run: adbench ci issue
       - if: ${{ !cancelled() }}
-        uses: actions/upload-pages-artifact@v4
+        uses: actions/upload-artifact@v7
+        with:
+          name: adbench-report
+          path: ${{ runner.temp }}/site
+          overwrite: true
+      - if: ${{ !cancelled() && vars.ADBENCH_PAGES == 'true' }}
+        uses: actions/upload-pages-artifact@v5
         with:
           path: ${{ runner.temp }}/site
+  pages:
+    needs: [publish]
+    if: ${{ !cancelled() && vars.ADBENCH_PAGES == 'true' }}
+    runs-on: ubuntu-latest
+    timeout-minutes: 15
+    permissions:
+      pages: write
+      id-token: write
+    environment: github-pages
+    steps:
+      - uses: actions/deploy-pages@v5
+  rank:
+    if: github.event.schedule == '17 2 * * 0'
+    runs-on: ubuntu-latest
+    timeout-minutes: 240
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - uses: ./.github/actions/adbench
+      - run: >-
+          adbench rank --device cpu --budget 200m
+          --out "$RUNNER_TEMP/ranking" --format markdown >> "$GITHUB_STEP_SUMMARY"
       - if: ${{ !cancelled() }}
-        uses: actions/deploy-pages@v4
+        uses: actions/upload-artifact@v7
+        with:
+          name: adbench-ranking
+          path: |
+            ${{ runner.temp }}/ranking
+            **/rankings/*.comparison
+          overwrite: true

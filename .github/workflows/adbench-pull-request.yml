@@ -14,27 +14,30 @@ jobs:
     env:
       ADBENCH_MACHINE: github-cpu
     steps:
+      # This is the merge commit, which has the action and the suites even if the branch has not.
       - uses: actions/checkout@v5
         with:
-          ref: ${{ github.event.pull_request.head.sha }}
           fetch-depth: 0
           persist-credentials: false
       - uses: ./.github/actions/adbench
       - name: Compare with the merge base
         env:
           BASE: ${{ github.event.pull_request.base.sha }}
+          HEAD: ${{ github.event.pull_request.head.sha }}
           GATE: ${{ vars.ADBENCH_GATE == 'true' && 'yes' || '' }}
         run: >-
-          adbench compare "$BASE...HEAD" --budget 45m ${GATE:+--gate}
+          adbench compare "$BASE...${HEAD:-HEAD}" --budget 45m ${GATE:+--gate}
           --out "$RUNNER_TEMP/report" --format markdown >> "$GITHUB_STEP_SUMMARY"
       - if: ${{ !cancelled() }}
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v7
         with:
           name: adbench-report
           path: ${{ runner.temp }}/report
+          overwrite: true
       - if: ${{ !cancelled() }}
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v7
         with:
           name: adbench-comparison
           path: "**/comparisons/*.comparison"
           include-hidden-files: true
+          overwrite: true

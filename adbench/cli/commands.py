@@ -121,8 +121,8 @@ def report(**given: Any) -> int:
     """Report from stored results.
 
     BASE and HEAD are revisions or result files: adbench's, asv's, pytest-benchmark's,
-    github-action-benchmark's or BenchmarkTools.jl's. By default, HEAD is set against its nearest
-    ancestor with results.
+    github-action-benchmark's, pyperf's, Google Benchmark's, hyperfine's or BenchmarkTools.jl's.
+    By default, HEAD is set against its nearest ancestor with results.
     """
     from adbench.commands.report import report
 
@@ -142,11 +142,12 @@ def check(settings: config.Config, selection: Any, jobs: int | None) -> int:
 @adbench.command()
 @click.option("--core", is_flag=True, help="Add the core suites: Dense, Conv and VGG16.")
 @click.option("--ci", is_flag=True, help="Add GitHub Actions workflows.")
-def init(core: bool, ci: bool) -> int:
+@click.option("--update", is_flag=True, help="Bring older workflows up to date, keeping edits.")
+def init(core: bool, ci: bool, update: bool) -> int:
     """Set up this git repository. Nothing is overwritten."""
     from adbench.commands.init import init
 
-    return init(core, ci)
+    return init(core, ci, update)
 
 
 @adbench.command()

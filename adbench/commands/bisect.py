@@ -1,20 +1,26 @@
 """`adbench bisect`."""
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+import time
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 from adbench import judge
 from adbench.commands import DONE
-from adbench.commands.comparing import Plan, measure
+from adbench.commands.comparing import Plan, measure, suites_for
 from adbench.config import Config
 from adbench.console import printable, say
-from adbench.engine.session import session
+from adbench.engine.selection import Chosen, choose
+from adbench.engine.session import Session, session
 from adbench.errors import UserError
 from adbench.git import Commit
 from adbench.judge import Change
-from adbench.report import numbers
-from adbench.versions.workspace import Version, workspace
+from adbench.model.failure import OutOfTime
+from adbench.model.results import Comparison
+from adbench.report import numbers, why
+from adbench.versions.workspace import Version, Workspace, workspace
+
+_WORTH_A_SEARCH = 0.1  # of what a culprit leaves of a slowdown
 
 
 def bisect(config: Config, good: str, bad: str, plan: Plan) -> int:
@@ -27,15 +33,12 @@ def bisect(config: Config, good: str, bad: str, plan: Plan) -> int:
             raise UserError(
                 f"{good} is not an ancestor of {bad}: give the older, faster commit first"
             )
-        commits = [first, *reversed(space.repo.log(f"{first.hash}..{last.hash}"))]
-        plan = replace(plan, suites=Version(last), explain="none")
-
-        def compared(base: Commit, head: Commit) -> list[Change]:
-            return judge.comparison(measure(space, running, (Version(base), Version(head)), plan))
-
-        whole = compared(first, last)
-        slower = [change for change in whole if change.verdict == "slower"]
-        if not slower:
+        commits, head = space.repo.between(first, last), Version(last)
+        plan = replace(plan, suites=head)
+        chosen = choose(space.setup(head, suites_for(space, head, plan)), plan.selection)
+        finder = Search(space, running, plan, chosen)
+        whole = finder.changes(first, last, [case.name for case in chosen.cases])
+        if (case := _clearest(whole)) is None:
             seen = "; ".join(
                 f"{c.name}: {c.verdict}, {c.reason or numbers.ratio(c.ratio)}" for c in whole[:3]
             )
@@ -43,23 +46,8 @@ def bisect(config: Config, good: str, bad: str, plan: Plan) -> int:
                 f"no selected case is slower at {bad} than at {good} ({seen}): "
                 "choose other commits or cases"
             )
-        # The clearest case is enough to steer by, and the others would only cost time.
-        case = max(slower, key=lambda change: change.low or 0)
-        say(f"Following {case.name}, which is {_told(case)}, through {len(commits) - 1} commits.")
-        plan = replace(plan, selection=replace(plan.selection, patterns=[case.name]))
-
-        def is_slow(index: int) -> bool | None:
-            try:
-                (change,) = compared(first, commits[index])
-            except UserError as error:  # the suites do not load against this commit
-                change = Change(case.name, case.unit, "failed", reason=str(error))
-            outcome = _told(change) if change.ratio else f"stepped over ({change.reason})"
-            say(f"{_named(commits[index])}: {outcome}")
-            return change.ratio > math.sqrt(case.ratio or 1) if change.ratio else None
-
-        fast, slow = search(len(commits), is_slow)
-        plan = replace(plan, explain="changed")
-        (step,) = compared(commits[fast], commits[slow])
+        fast, slow = finder.narrow(commits, case)
+        (step,) = judge.comparison(finder.explained(commits[fast], commits[slow], [case.name]))
     if slow - fast == 1:
         print(f"First slow commit: {commits[slow].hash} {printable(commits[slow].subject)}")
     else:
@@ -67,9 +55,79 @@ def bisect(config: Config, good: str, bad: str, plan: Plan) -> int:
         for commit in commits[fast + 1 : slow + 1]:
             print(f"  {commit.hash} {printable(commit.subject)}")
     print(f"Against {commits[fast].hash[:8]}, {case.name} is {_told(step)}: {step.verdict}.")
+    for line in [step.reason or ""] * step.is_plain + why.sentences(step):
+        print(f"    {printable(line)}")
     if step.verdict != "slower":
         print("That does not confirm it: the slowdown may be spread over several commits.")
     return DONE
+
+
+@dataclass(frozen=True)
+class Search:
+    """Raises OutOfTime once the plan's deadline has passed."""
+
+    space: Workspace
+    session: Session
+    plan: Plan
+    chosen: Chosen
+
+    def changes(self, base: Commit, head: Commit, names: Collection[str]) -> list[Change]:
+        return judge.comparison(
+            self._measure(base, head, names, replace(self.plan, explain="none"))
+        )
+
+    def explained(self, base: Commit, head: Commit, names: Collection[str]) -> Comparison:
+        return self._measure(base, head, names, self.plan)
+
+    def narrow(self, commits: Sequence[Commit], case: Change) -> tuple[int, int]:
+        """The places of the last fast commit and the first slow one."""
+        say(f"Following {case.name}, which is {_told(case)}, through {len(commits) - 1} commits.")
+
+        def is_slow(index: int) -> bool | None:
+            try:
+                (change,) = self.changes(commits[0], commits[index], [case.name])
+            except UserError as error:
+                change = Change(case.name, case.unit, "failed", reason=str(error))
+            outcome = _told(change) if change.ratio else f"stepped over ({change.reason})"
+            say(f"{_named(commits[index])}: {outcome}")
+            return change.ratio > math.sqrt(case.ratio or 1) if change.ratio else None
+
+        return search(len(commits), is_slow)
+
+    def culprits(self, commits: Sequence[Commit], whole: Sequence[Change]) -> Iterator[Comparison]:
+        """Each commit that slowed a case, against its parent. `whole` is from end to end."""
+        if (case := _clearest(whole)) is None:
+            return
+        slower = {change.name: change for change in whole if change.verdict == "slower"}
+        fast, slow = self.narrow(commits, case)
+        step = self.explained(commits[fast], commits[slow], slower)
+        found = {c.name: c.ratio or 1 for c in judge.comparison(step) if c.verdict == "slower"}
+        if found:
+            skipped = f"Any of the {slow - fast - 1} commits before it may be the cause instead."
+            yield replace(step, notes=(skipped,) * (slow - fast > 1))
+        left = [
+            name
+            for name, change in slower.items()
+            if name not in found
+            or (change.ratio or 1) / found[name] > 1 + max(_WORTH_A_SEARCH, change.threshold or 0)
+        ]
+        for part in (commits[: fast + 1], commits[slow:]):
+            if left and part[1:]:
+                yield from self.culprits(part, self.changes(part[0], part[-1], left))
+
+    def _measure(
+        self, base: Commit, head: Commit, names: Collection[str], plan: Plan
+    ) -> Comparison:
+        if time.monotonic() > plan.deadline:
+            raise OutOfTime
+        versions, plan = (Version(base), Version(head)), replace(plan, keep=not plan.label)
+        return measure(self.space, self.session, versions, plan, self.chosen.only(names))
+
+
+def _clearest(changes: Sequence[Change]) -> Change | None:
+    """It is enough to steer by, and the others would only cost time."""
+    slower = (change for change in changes if change.verdict == "slower")
+    return max(slower, key=lambda change: change.low or 0, default=None)
 
 
 def search(count: int, is_slow: Callable[[int], bool | None]) -> tuple[int, int]:

@@ -43,6 +43,7 @@ class Plan:
     label: str = ""  # tells apart comparisons that are otherwise alike, such as two nights'
     suites: Version | None = None  # whose suites to use, in place of the head's
     jobs: int | None = None
+    keep: bool = True  # the comparison is stored
     explain: Literal["none", "changed", "all"] = "changed"
 
 
@@ -95,6 +96,7 @@ def measure(
     blank = _blank(versions, (was, now), chosen, plan, space.config)
 
     key = _digest(blank.selection, blank.shard, blank.head.machine, base.python, head.python)
+    key = _digest(key, was.tree.digest, now.tree.digest) if plan.label else key
     resume = partial(_resumed, _digest(packages), packages, now) if plan.resume else None
     with journals.on_disk(store.journals, key, _digest(packages), resume) as journal:
         if plan.resume:
@@ -120,7 +122,8 @@ def measure(
         contents = space.working.contents(journal.files, head.dirty)
         measured = replace(measured, id=new_id(), notes=tuple(notes), contents=contents)
         measured = replace(measured, explanations=explaining.bounded(measured.explanations))
-        store.save_comparison(measured)
+        if plan.keep:
+            store.save_comparison(measured)
     return measured
 
 
@@ -152,6 +155,7 @@ def _blank(
     base, head = versions
     declared, environments = frozenset(chosen.found.declared), base.python != head.python
     contents = [*(setup.tree.digest for setup in setups), chosen.key]
+    own = _digest(*contents, environments and (base.python, head.python))
     return Comparison(
         id=new_id(),
         base=replace(base.blank_run(), declared=declared),
@@ -159,7 +163,8 @@ def _blank(
         thresholds=plan.thresholds,
         family=chosen.family,
         shard=plan.selection.shard,
-        selection=plan.label + _digest(*contents, environments and (base.python, head.python)),
+        # One night's cases may have different bases, and still make one report.
+        selection=plan.label + chosen.key if plan.label else own,
         command=_command(base, head, plan, config),
         environments=environments,
         left_out=chosen.left_out,

@@ -1,12 +1,9 @@
-"""`adbench init`. It only ever adds: no file is replaced and no setting is changed."""
+"""`adbench init`. Unless it is asked to update the workflows, it only ever adds."""
 
 import json
-import os
 import re
 import shlex
 from collections.abc import Iterator
-from contextlib import suppress
-from importlib import metadata, resources
 from pathlib import Path
 from typing import Any
 
@@ -14,41 +11,39 @@ from adbench import config as configuration
 from adbench import files, machine
 from adbench.commands import DONE
 from adbench.commands.output import shown
+from adbench.commands.scaffolding import add_workflows, create, existing_benchmarks, template
 from adbench.config import Config
 from adbench.console import say
 from adbench.git import Repo
-from adbench.model.arms import is_test_file
 
 _PLUGIN = ".adbench.asv_bridge"
-_USES_FIXTURE = rb"def test\w*\([^)]*\bbenchmark\b"
-_ASV_BENCHMARK = rb"def (time|timeraw|track|mem|peakmem)_"
-_WORKFLOWS = ("adbench-pull-request.yml", "adbench-comment.yml", "adbench-nightly.yml")
 
 
-def init(core: bool, ci: bool) -> int:
+def init(core: bool, ci: bool, update: bool = False) -> int:
+    ci |= update
     repo = Repo.around(Path.cwd())
     path = configuration.locate(Path.cwd()) or _existing_below(repo.root)
     is_new = path is None
     if path is None:
         path = repo.root / configuration.FILE_NAMES[0]
-        _create(path, json.dumps(_new_settings(repo.root), indent=4, ensure_ascii=False) + "\n")
+        create(path, json.dumps(_new_settings(repo.root), indent=4, ensure_ascii=False) + "\n")
     else:
         _complete(path)
     config = configuration.load(path)
     has_suite = any(b"adbench" in file.read_bytes() for file in config.suites.rglob("*.py"))
-    existing = _existing_benchmarks(repo, config) if ci else []
+    existing = existing_benchmarks(repo, config) if ci else []
     if core or not existing:
-        _create(config.suites / "__init__.py", "")
+        create(config.suites / "__init__.py", "")
     if core:
-        core_suite, taken = _scaffold("core.py.txt"), config.suites / "core.py"
+        core_suite, taken = template("core.py.txt"), config.suites / "core.py"
         is_other = taken.exists() and b"adbench" not in taken.read_bytes()
-        _create(config.suites / "adbench_core.py" if is_other else taken, core_suite)
+        create(config.suites / "adbench_core.py" if is_other else taken, core_suite)
     elif not (has_suite or existing):
         name = "adbench_example.py" if (config.suites / "example.py").exists() else "example.py"
-        _create(config.suites / name, _scaffold("example.py.txt"))
+        create(config.suites / name, template("example.py.txt"))
     _ignore(config, everything=is_new)
     if ci:
-        _add_workflows(repo.root, existing, path.resolve())
+        add_workflows(repo.root, existing, path.resolve(), update)
     where = "" if path.parent in (Path.cwd(), *Path.cwd().parents) else f" in {shown(path.parent)}"
     if existing:
         say(f"The workflows use your own benchmarks. Try `adbench compare {shlex.join(existing)}`.")
@@ -144,61 +139,3 @@ def _ignore(config: Config, everything: bool) -> None:
 def _rules(folders: list[Path], root: Path) -> Iterator[str]:
     # Anchored: a bare `results/` would also hide a package of that name.
     return (f"/{folder.relative_to(root)}/" for folder in folders if root in folder.parents)
-
-
-def _existing_benchmarks(repo: Repo, config: Config) -> list[str]:
-    """The flags that select the benchmarks that the project has for other tools."""
-
-    def has(file: Path, pattern: bytes) -> bool:
-        return file.is_file() and bool(re.search(pattern, file.read_bytes()))
-
-    tests = [n for n in repo.tracked() if is_test_file(n) and has(repo.root / n, _USES_FIXTURE)]
-    # A folder stands for its files, so that benchmarks which are added later are run too.
-    places = {os.path.dirname(name) or name for name in tests}
-    outermost = sorted(p for p in places if not any(p.startswith(f"{other}/") for other in places))
-    flags = [word for place in outermost for word in ("--pytest", place)]
-    if any(has(file, _ASV_BENCHMARK) for file in config.benchmarks.rglob("*.py")):
-        flags.append("--asv")
-    elif flags and any(b"adbench" in file.read_bytes() for file in config.suites.rglob("*.py")):
-        flags.append("--asv")  # which brings in adbench's own suites too
-    return flags
-
-
-def _add_workflows(root: Path, flags: list[str], config_file: Path) -> None:
-    if config_file.parent != root:
-        flags = [*flags, "--config", str(config_file.relative_to(root))] if flags else flags
-    # Quoted for the shell, and with nothing that YAML or Actions would act on.
-    words = "".join(f" {shlex.quote(w)}" for w in flags if not re.search(r"[#\n]|: |\$\{\{", w))
-    for name in _WORKFLOWS:
-        text = re.sub(
-            r"adbench (compare|ci nightly)(?= )", lambda found: found[0] + words, _scaffold(name)
-        )
-        _create(root / ".github" / "workflows" / name, text)
-    source = _public_source()
-    action = _scaffold("action.yml.txt").replace("@SOURCE@", source)
-    if "--pytest" in flags:
-        action = action.replace("run: pip install .", "run: pip install . pytest-benchmark")
-    _create(root / ".github" / "actions" / "adbench" / "action.yml", action)
-    if not source:
-        say("Set ADBENCH_SOURCE in .github/actions/adbench/action.yml to adbench's git URL.")
-
-
-def _public_source() -> str:
-    """Where this adbench was installed from, if a runner could reach that too."""
-    with suppress(metadata.PackageNotFoundError, KeyError, TypeError):
-        origin = json.loads(
-            metadata.distribution("adbench-layers").read_text("direct_url.json") or "{}"
-        )
-        if re.fullmatch(r"https://[\w./-]+", origin["url"]):
-            return f"git+{origin['url']}@{origin['vcs_info']['commit_id']}"
-    return ""
-
-
-def _scaffold(name: str) -> str:
-    return (resources.files("adbench") / "scaffold" / name).read_text(encoding="utf-8")
-
-
-def _create(path: Path, text: str) -> None:
-    if not path.exists():
-        files.write(path, text)
-        say(f"Wrote {shown(path)}")

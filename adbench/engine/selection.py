@@ -2,7 +2,7 @@
 
 import hashlib
 import shlex
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -53,6 +53,9 @@ class Chosen:
     key: str  # the same for all shards of one selection, on any host
     left_out: int  # for want of their framework
     found: Discovery
+
+    def only(self, names: Collection[str]) -> "Chosen":
+        return replace(self, cases=[case for case in self.cases if case.name in names])
 
 
 def discover(setup: Setup, selection: Selection) -> Discovery:

@@ -16,14 +16,19 @@ _NORMAL = statistics.NormalDist()
 
 
 def estimates(previous: Run, current: Run, history: Sequence[Run]) -> dict[str, Estimate]:
-    """Exact figures and those with no spread get no estimate."""
+    """A figure with no spread gets an estimate only from its history."""
     rows = {
         name: (before, now)
         for name, now in current.figures.items()
         if (before := previous.figures.get(name)) and not obstacle(before, now)
-        if not (before.exact and now.exact) and before.value and now.value
+        if before.value and now.value
     }
     steps = {name: _steps(name, now, history) for name, (_, now) in rows.items()}
+    # A count is taken to be exact, unless its history moves in most runs.
+    for name, (before, now) in list(rows.items()):
+        moving = sum(map(bool, steps[name])) >= max(FEWEST_STEPS, len(steps[name]) / 2)
+        if before.exact and now.exact and not moving:
+            del rows[name], steps[name]
     everything = [abs(step) for own in steps.values() for step in own]
     typical = 1.4826 * statistics.median(everything) if everything else ASSUMED_DRIFT
     moved = previous.hardware_differs(current)
@@ -32,8 +37,8 @@ def estimates(previous: Run, current: Run, history: Sequence[Run]) -> dict[str, 
         centre, errors = log_ratio(before, now), (_error(before), _error(now))
         if moved or before.quick or now.quick:
             found[name] = Estimate(centre)
-        elif errors[0] is not None and errors[1] is not None:
-            noise = math.hypot(errors[0], errors[1])
+        elif None not in errors or len(steps[name]) >= FEWEST_STEPS:
+            noise = math.hypot(errors[0] or 0, errors[1] or 0)
             found[name] = _estimate(centre, noise, steps[name], typical, len(rows))
     return found
 

@@ -1,9 +1,11 @@
 """Judged changes, with the two runs that they are about."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from adbench import judge
+from adbench.console import listed
 from adbench.judge import Change
 from adbench.model.profiles import Explanation
 from adbench.model.results import Comparison, Figure, Run
@@ -45,6 +47,7 @@ def from_comparisons(comparisons: Sequence[Comparison], threshold: float | None 
     changes: dict[str, Change] = {}
     base, head, commands = dict[str, Figure](), {}, {}
     notes: dict[str, None] = {}
+    bases: dict[str, Run] = {}
     explanations: dict[str, Explanation] = {}
     for measured in sorted(comparisons, key=lambda measured: measured.id):
         measured = replace(measured, thresholds=measured.thresholds.with_default(threshold))
@@ -52,16 +55,22 @@ def from_comparisons(comparisons: Sequence[Comparison], threshold: float | None 
             name = change.name
             if name not in changes or change.verdict != "skipped":
                 changes[name], head[name] = change, measured.head.figures[name]
-                commands[name] = measured.command
+                commands[name], bases[name] = measured.command, measured.base
                 explanations[name] = measured.explanations.get(name, Explanation())
                 base |= {name: measured.base.figures[name]} if name in measured.base.figures else {}
         notes |= dict.fromkeys(measured.notes)
     newest = comparisons[-1]
     if len(selections := {measured.selection for measured in comparisons}) > 1:
         notes[f"The rows come from {len(selections)} comparisons, each judged on its own."] = None
+    commits = Counter(run.commit for run in bases.values() if run.commit)
+    usual = next((commit for commit, _ in commits.most_common(1)), "")
+    for commit in sorted(commits.keys() - {usual}):
+        own = listed([name for name, run in bases.items() if run.commit == commit], 2)
+        notes[f"The previous commit is {commit[:8]} for {own}."] = None
+    previous = next((run for run in bases.values() if run.commit == usual), newest.base)
     return Evidence(
         current=replace(newest.head, figures=head),
-        previous=replace(newest.base, figures=base) if newest.base.commit else None,
+        previous=replace(previous, figures=base) if previous.commit else None,
         changes=list(changes.values()),
         commands=commands,
         notes=list(notes),

@@ -99,3 +99,7 @@ def number(value: Any) -> float | None:
         return math.inf
     except ValueError:
         raise ValueError(f"{value!r} is not a plain number such as 1234.5") from None
+
+
+def numbers(values: Any) -> list[float]:
+    return [found for found in map(number, values or ()) if found is not None]

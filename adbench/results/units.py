@@ -2,8 +2,9 @@
 
 import math
 import re
+import statistics
+from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 
 from adbench.model.results import Figure, plausible
 
@@ -72,12 +73,17 @@ def _singular(word: str) -> str:
     return word if word in _SECONDS else word.removesuffix("s")
 
 
+def of_samples(samples: Sequence[float], unit: str) -> Figure:
+    return normalised(statistics.median(samples) if samples else None, unit, samples=samples)
+
+
 def by_name(figures: Iterable[tuple[str, Figure]]) -> dict[str, Figure]:
-    """A name that stands for different figures gets none: any choice could mislead."""
-    found: dict[str, Figure] = {}
-    for name, figure in figures:
-        if name in found and found[name] != figure:
-            reason = "the file has different figures under this one name"
-            figure = replace(figure, value=None, status="skipped", reason=reason)
-        found[name] = figure
+    """Figures that share a name are told apart by their order. The count is in the name too, so
+    that they are not set against a run that has more or fewer of them."""
+    listed = list(figures)
+    total, seen = Counter(name for name, _ in listed), Counter[str]()
+    found = {}
+    for name, figure in listed:
+        seen[name] += 1
+        found[f"{name} ({seen[name]} of {total[name]})" if total[name] > 1 else name] = figure
     return found

@@ -11,7 +11,7 @@ import pytest
 import yaml
 from support import OTHER, ROOT, SMALL, Project, comparison_of, run_of, timed
 
-from adbench.commands.nightly import changed_libraries
+from adbench.ci.nightly import changed_libraries
 from adbench.results.store import Store
 
 WORKFLOWS = {

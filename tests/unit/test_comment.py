@@ -10,7 +10,7 @@ import pytest
 from support import adbench, comparison_of
 
 from adbench import github
-from adbench.commands.comment import MARKER
+from adbench.ci.comment import MARKER
 from adbench.results.store import Store
 
 HEAD, BOT = "b" * 40, {"login": "github-actions[bot]"}

@@ -21,7 +21,7 @@ class _Torch(Runtime):
     name_of_compiler = "torch.compile"
     lacks_rule = (
         "forward.(mode )?AD|derivative for .* is not implemented|once_differentiable|vmap"
-        "|[Bb]atching rule|setup_context|[Dd]ouble backward|functorch transforms|torch.func transforms"
+        "|[Bb]atching rule|setup_context|[Dd]ouble backward|(functorch|torch.func) transforms"
     )
 
     def settle_server(self) -> None:

@@ -11,8 +11,11 @@ from adbench.results import text
 
 _MODULES = [  # in the order in which they are tried
     "comparison",
+    "hyperfine",
     "asv",
     "pytest_benchmark",
+    "pyperf",
+    "google_benchmark",
     "action_history",
     "benchmarktools",
     "action_entries",

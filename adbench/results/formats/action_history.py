@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from adbench.model.results import Run
+from adbench.model.results import Figure, Run
 from adbench.results import text
 from adbench.results.formats import action_entries
 
@@ -38,14 +38,21 @@ def read(document: Any, path: Path) -> list[Run]:
 
 def _aligned(series: dict[str, list[Run]]) -> list[Run]:
     """Several suites as one history, with their last runs side by side."""
+    newest = max((runs[-1] for runs in series.values()), key=lambda run: run.date)
+    for runs in series.values():
+        if (last := runs[-1]).commit != newest.commit:
+            reason = f"its suite was last run at {last.commit[:8]}"
+            absent = {n: Figure(None, f.unit, "skipped", reason) for n, f in last.figures.items()}
+            runs.append(replace(newest, figures=absent, date=last.date - 1))
     merged = []
     for back in range(max(map(len, series.values())), 0, -1):
-        runs = {suite: runs[-back] for suite, runs in series.items() if len(runs) >= back}
-        figures = {f"{s}: {name}": f for s, run in runs.items() for name, f in run.figures.items()}
-        newest = max(runs.values(), key=lambda run: run.date)
-        apart = {
-            suite: run.commit[:8] for suite, run in runs.items() if run.commit != newest.commit
-        }
-        notes = tuple(f"The suite {suite} is at {commit}." for suite, commit in apart.items())
-        merged.append(replace(newest, figures=figures, notes=notes))
+        own = {suite: runs[-back] for suite, runs in series.items() if len(runs) >= back}
+        figures = {f"{s}: {name}": f for s, run in own.items() for name, f in run.figures.items()}
+        shown = max(own.values(), key=lambda run: run.date)
+        notes = [
+            f"The previous figures of the suite {suite} are from {run.commit[:8]}."
+            for suite, run in own.items()
+            if run.commit != shown.commit
+        ]
+        merged.append(replace(shown, figures=figures, notes=tuple(notes)))
     return merged

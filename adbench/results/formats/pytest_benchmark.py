@@ -43,6 +43,6 @@ def _figure(stats: Any) -> Figure:
         text.number(stats.get(key)) for key in ("median", "mean", "max", "stddev", "rounds")
     )
     error = 1.253 * deviation / math.sqrt(rounds) if deviation and rounds and rounds > 1 else None
-    samples = [x for x in map(text.number, stats.get("data") or []) if x is not None]
+    samples = text.numbers(stats.get("data"))
     figure = units.normalised(mean if median is None else median, "s", error=error, samples=samples)
     return replace(figure, mean=mean, maximum=most)

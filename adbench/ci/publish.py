@@ -11,14 +11,16 @@ from dataclasses import replace
 from pathlib import Path
 
 from adbench import files
+from adbench.ci import culprits
+from adbench.ci.nights import ROLES, label
 from adbench.commands import BROKEN, DONE, GATED, NOT_COMPARED
-from adbench.commands.nightly import ROLES, label
 from adbench.commands.output import Output, present, shown
 from adbench.config import Config
 from adbench.console import say
 from adbench.git import Repo
 from adbench.model.results import Comparison, Run
 from adbench.report import evidence
+from adbench.report.evidence import Evidence
 from adbench.results.store import Store
 
 
@@ -29,24 +31,17 @@ def publish(config: Config, night: str, out: Path, gate: bool) -> int:
     history = [c.head for c in comparisons if re.match(r"night .* previous ", c.selection)]
     statuses = []
     for role, against in ROLES.items():
-        shards = [c for c in comparisons if c.selection.startswith(label(night, role))]
-        if not shards:
+        if (found := of_night(comparisons, night, role)) is None:
             continue
-        # A shard with none of a changed library's cases has no environments to pair.
-        missing = [] if role == "environment" else evidence.missing_shards(shards)
-        found = evidence.from_comparisons(shards)
-        found = replace(
-            found,
-            missing_shards=missing,
-            notes=[*found.notes, *store.warnings],
-            history=lambda: history,
-        )
+        found = replace(found, notes=[*found.notes, *store.warnings], history=lambda: history)
         folder = out if role == "previous" else out / role
         print(f"## Against {against}\n")
         # The first night has no base, and nothing that a gate could hold back.
         output = Output("markdown", folder, gate=gate and found.previous is not None)
         statuses.append(present(found, config, output, measured=True))
         print()
+        if role == "previous":
+            print(culprits.told(comparisons, night))
         with files.explained(folder):
             shutil.copy(folder / "report.html", folder / "index.html")
     if not statuses:
@@ -54,6 +49,20 @@ def publish(config: Config, night: str, out: Path, gate: bool) -> int:
         return BROKEN
     statuses.append(_asv_site(config, history, out / "asv"))
     return max(statuses, key=[DONE, NOT_COMPARED, GATED, BROKEN].index)
+
+
+def of_night(comparisons: Sequence[Comparison], night: str, role: str) -> Evidence | None:
+    shards = [each for each in comparisons if each.selection.startswith(label(night, role))]
+    if not shards:
+        return None
+    found = evidence.from_comparisons(shards)
+    if role == "environment":  # only cases that load a changed library have any to pair
+        return found
+    missing = evidence.missing_shards(shards)
+    # A shard that was stopped between two of its bases has left only some of its rows.
+    if not missing and len(found.changes) < sum({c.selection: c.family for c in shards}.values()):
+        missing = ["with the remaining cases"]
+    return replace(found, missing_shards=missing)
 
 
 def _asv_site(config: Config, history: Sequence[Run], target: Path) -> int:

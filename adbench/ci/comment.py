@@ -4,8 +4,6 @@ The comparison comes from a job that ran the pull request's code, so it is only 
 again here, and has no say in which pull request gets the comment.
 """
 
-import os
-import re
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -13,7 +11,7 @@ from pathlib import Path
 from adbench.commands import DONE
 from adbench.console import say
 from adbench.errors import UserError
-from adbench.github import GitHub, retrying
+from adbench.github import GitHub, Refused, connect, retrying
 from adbench.report import evidence
 from adbench.report.build import build
 from adbench.report.render import render
@@ -23,23 +21,25 @@ MARKER = "<!-- adbench -->"
 
 
 def comment(results: Path, commit: str, repository: str, api: str) -> int:
-    token = os.environ.get("GITHUB_TOKEN")
-    if not token:
-        raise UserError("GITHUB_TOKEN is not set: give the job a token with pull-requests: write")
-    if not re.fullmatch(r"[\w.-]+/[\w.-]+", repository):
-        raise UserError(f"--repository must be OWNER/NAME, not {repository!r}")
+    github, base = connect(api, repository), f"/repos/{repository}"
     store = Store(results)
     comparisons = store.comparisons()
     if not comparisons:
         cause = " ".join(store.warnings) or "See why the measuring job failed."
         raise UserError(f"there is no comparison in {results}. {cause}")
+    latest = comparisons[-1].head.commit
+    comparisons = [c for c in comparisons if c.head.commit == commit and not c.head.dirty]
+    if not comparisons:
+        raise UserError(
+            f"the comparison in {results} is of {latest[:8] or 'no commit'}, not of {commit[:8]} as "
+            "committed: give the results of that commit"
+        )
     shards = [c for c in comparisons if c.selection == comparisons[-1].selection]
     found = replace(
         evidence.from_comparisons(shards), missing_shards=evidence.missing_shards(shards)
     )
     body = f"{MARKER}\n{render(build(found), 'markdown')}"
 
-    github, base = GitHub(api, token), f"/repos/{repository}"
     pulls = retrying(lambda: list(github.pages(f"{base}/pulls?state=open")))
     numbers = [int(pull["number"]) for pull in pulls if pull["head"]["sha"] == commit]
     if not numbers:
@@ -51,12 +51,13 @@ def comment(results: Path, commit: str, repository: str, api: str) -> int:
 
 
 def _post(github: GitHub, base: str, number: int, body: str) -> str:
-    login = github.login()
-    for earlier in github.pages(f"{base}/issues/{number}/comments"):
-        if (earlier.get("body") or "").startswith(MARKER) and (earlier.get("user") or {}).get(
-            "login"
-        ) == login:
+    for earlier in github.written_by_us(f"{base}/issues/{number}/comments", MARKER):
+        try:
             github.request("PATCH", f"{base}/issues/comments/{int(earlier['id'])}", {"body": body})
+        except Refused as refusal:
+            if refusal.status not in (403, 404) or refusal.wait is not None:
+                raise
+        else:  # otherwise it was another app's, or has been deleted
             return f"Updated the comment on pull request {number}."
     github.request("POST", f"{base}/issues/{number}/comments", {"body": body})
     return f"Commented on pull request {number}."

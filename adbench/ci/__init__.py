@@ -1,0 +1,1 @@
+"""The steps of nightly and pull-request jobs: `adbench ci`."""

@@ -1,0 +1,152 @@
+"""`adbench ci nightly`: one shard's comparisons for one night."""
+
+import time
+from collections.abc import Callable, Collection, Hashable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
+from typing import TypeVar
+
+from adbench import console, judge
+from adbench.ci import libraries, nights
+from adbench.ci.nights import CULPRIT, ROLES, label
+from adbench.commands import BROKEN, DONE
+from adbench.commands.bisect import Search
+from adbench.commands.comparing import Plan, deadline, measure, suites_for
+from adbench.commands.run import as_shard, lone_run
+from adbench.config import Config
+from adbench.engine.journal import Journal
+from adbench.engine.schedule import Goal
+from adbench.engine.selection import Chosen, Selection, choose
+from adbench.engine.session import session
+from adbench.errors import UserError
+from adbench.model.arms import Arm, Contrast
+from adbench.model.failure import OutOfTime
+from adbench.model.results import Comparison, Figure, new_id
+from adbench.report.summary import headline
+from adbench.results.store import Store
+from adbench.versions.workspace import Version, Workspace, workspace
+
+_Key = TypeVar("_Key", bound=Hashable)
+
+
+def nightly(
+    config: Config,
+    selection: Selection,
+    night: str,
+    budget: float | None,
+    resume: bool,
+    jobs: int | None = None,
+    bisect_budget: float = 0,
+) -> int:
+    """`budget` is for each comparison. A slowdown is for `publish` to report, from all shards."""
+    with workspace(config, selection.existing) as space:
+        head = Version(space.repo.commit("HEAD"))
+        plan = Plan(selection, config.thresholds, resume=resume, jobs=jobs)
+        chosen = choose(space.setup(head, suites_for(space, head, plan)), selection)
+        shard = _Shard(space, head, chosen, plan, night, budget)
+        names, machine = [case.name for case in chosen.cases], head.blank_run().machine["machine"]
+        history = nights.earlier(shard.store.comparisons(), night, "previous")
+        history = [each for each in history if each.head.machine.get("machine") == machine]
+        last = nights.last_compared(history, names, cache(space.repo.has))
+        for commit, own in _groups({name: each.commit for name, each in last.items()}).items():
+            shard.pair("previous", own, partial(_version, space, commit))
+        if not last:
+            shard.alone()
+        if config.baseline and not shard.is_head(config.baseline):
+            shard.pair("baseline", names, partial(_version, space, config.baseline))
+        tonight = {n: f for each in shard.done["previous"] for n, f in each.head.figures.items()}
+        older = {
+            name: libraries.changed(each.figure.context, tonight[name].context)
+            for name, each in last.items()
+            if each.figure
+        }
+        for versions, own in _groups(older).items():
+            shard.pair("environment", own, partial(shard.under, versions))
+        if bisect_budget:
+            shard.find_culprits(bisect_budget)
+    status = DONE
+    for role, comparisons in shard.done.items():
+        changes = [change for each in comparisons for change in judge.comparison(each)]
+        print(f"Against {ROLES[role]}: {headline(changes)}")
+        status = BROKEN if any(change.verdict == "failed" for change in changes) else status
+    return status
+
+
+@dataclass
+class _Shard:
+    space: Workspace
+    head: Version
+    chosen: Chosen
+    plan: Plan
+    night: str
+    budget: float | None
+    done: dict[str, list[Comparison]] = field(default_factory=dict)
+
+    @property
+    def store(self) -> Store:
+        return Store(self.space.config.results)
+
+    def pair(self, role: str, names: Collection[str], base: Callable[[], Version]) -> None:
+        """A base that cannot be had costs its own rows their verdicts, and nothing else."""
+        plan = replace(self.plan, label=label(self.night, role))
+        try:
+            versions = base(), self.head
+            with session(self.space.scratch, plan.jobs, deadline(self.budget)) as running:
+                measured = measure(self.space, running, versions, plan, self.chosen.only(names))
+        except UserError as error:
+            console.say(f"Warning: {error}.")
+            absent = dict.fromkeys(names, Figure(status="skipped", reason=str(error)))
+            blank = self.head.blank_run()
+            measured = as_shard(
+                replace(blank, figures=absent), plan.selection, self.chosen, plan.label
+            )
+            self.store.save_comparison(measured := replace(measured, base=blank))
+        self.done.setdefault(role, []).append(measured)
+
+    def alone(self) -> None:
+        setup, journal = self.space.setup(self.head), Journal()
+        contrasts = [Contrast(Arm(case, setup)) for case in self.chosen.cases]
+        with session(self.space.scratch) as running, console.progress() as advance:
+            running.measure(contrasts, Goal(), journal, advance)
+        current = lone_run(self.head.blank_run(), contrasts, journal.observations)
+        measured = as_shard(
+            current, self.plan.selection, self.chosen, label(self.night, "previous")
+        )
+        self.store.save_comparison(measured)
+        self.done["previous"] = [measured]
+
+    def is_head(self, revision: str) -> bool:
+        with suppress(UserError):
+            return self.space.repo.commit(revision) == self.head.commit
+        return False
+
+    def under(self, versions: libraries.Versions) -> Version:
+        folder = self.space.scratch / f"env-{new_id()}"
+        return replace(
+            self.head, python=libraries.install(versions, self.chosen.found.packages, folder)
+        )
+
+    def find_culprits(self, seconds: float) -> None:
+        end, repo = time.monotonic() + seconds, self.space.repo
+        plan = replace(self.plan, deadline=end, resume=False, label=label(self.night, CULPRIT))
+        with suppress(OutOfTime), session(self.space.scratch, plan.jobs, end) as running:
+            search = Search(self.space, running, replace(plan, suites=self.head), self.chosen)
+            for whole in self.done["previous"]:
+                if whole.base.commit and whole.base.commit != self.head.commit.hash:
+                    commits = repo.between(repo.commit(whole.base.commit), self.head.commit)
+                    for step in search.culprits(commits, judge.comparison(whole)):
+                        self.store.save_comparison(step)
+
+
+def _version(space: Workspace, revision: str) -> Version:
+    return Version(space.repo.commit(revision))
+
+
+def _groups(keys: Mapping[str, _Key]) -> dict[_Key, list[str]]:
+    """The names that share each key. An empty key has no group."""
+    found: dict[_Key, list[str]] = {}
+    for name, key in keys.items():
+        if key:
+            found.setdefault(key, []).append(name)
+    return found

@@ -1,0 +1,125 @@
+"""The files that `init` writes: the workflows above all."""
+
+import json
+import os
+import re
+import shlex
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from contextlib import suppress
+from difflib import ndiff
+from importlib import metadata, resources
+from pathlib import Path
+
+from adbench import files
+from adbench.commands.output import shown
+from adbench.config import Config
+from adbench.console import say
+from adbench.git import Repo
+from adbench.model.arms import is_test_file
+
+_SCAFFOLD = resources.files("adbench") / "scaffold"
+_USES_FIXTURE = rb"def test\w*\([^)]*\bbenchmark\b"
+_ASV_BENCHMARK = rb"def (time|timeraw|track|mem|peakmem)_"
+_WORKFLOWS = ("adbench-pull-request.yml", "adbench-comment.yml", "adbench-nightly.yml")
+
+
+def template(name: str) -> str:
+    return (_SCAFFOLD / name).read_text(encoding="utf-8")
+
+
+def create(path: Path, text: str) -> None:
+    if not path.exists():
+        files.write(path, text)
+        say(f"Wrote {shown(path)}")
+
+
+def existing_benchmarks(repo: Repo, config: Config) -> list[str]:
+    """The flags that select the benchmarks that the project has for other tools."""
+
+    def has(file: Path, pattern: bytes) -> bool:
+        return file.is_file() and bool(re.search(pattern, file.read_bytes()))
+
+    tests = [n for n in repo.tracked() if is_test_file(n) and has(repo.root / n, _USES_FIXTURE)]
+    # A folder stands for its files, so that benchmarks which are added later are run too.
+    places = {os.path.dirname(name) or name for name in tests}
+    outermost = sorted(p for p in places if not any(p.startswith(f"{other}/") for other in places))
+    flags = [word for place in outermost for word in ("--pytest", place)]
+    if any(has(file, _ASV_BENCHMARK) for file in config.benchmarks.rglob("*.py")):
+        flags.append("--asv")
+    elif flags and any(b"adbench" in file.read_bytes() for file in config.suites.rglob("*.py")):
+        flags.append("--asv")  # which brings in adbench's own suites too
+    return flags
+
+
+def add_workflows(root: Path, flags: list[str], config_file: Path, update: bool) -> None:
+    words, setting = _words(flags), ""
+    if config_file.parent != root:
+        setting = _words(["--config", str(config_file.relative_to(root))])
+
+    def filled(text: str) -> str:
+        text = re.sub(r"adbench (compare|ci nightly)(?= )", lambda found: found[0] + words, text)
+        commands = r"(run: |^ +)adbench (compare|rank|ci (?!comment)\w+)"
+        text = re.sub(commands, lambda found: found[0] + setting, text, flags=re.MULTILINE)
+        # Only adbench's own suites have backends to rank.
+        return text.partition("  rank:\n")[0] if flags else text
+
+    for name in _WORKFLOWS:
+        path, now = root / ".github" / "workflows" / name, filled(template(name))
+        earlier = _SCAFFOLD.joinpath("earlier").iterdir()
+        versions = [f.read_text("utf-8") for f in earlier if f.name.startswith(name[:-4] + ".")]
+        create(path, now)
+        _update(path, [now, template(name), *versions], update)
+    source = _public_source()
+    action = template("action.yml.txt").replace("@SOURCE@", source)
+    if "--pytest" in flags:
+        action = action.replace("run: pip install .", "run: pip install . pytest-benchmark")
+    create(root / ".github" / "actions" / "adbench" / "action.yml", action)
+    if not source:
+        say("Set ADBENCH_SOURCE in .github/actions/adbench/action.yml to adbench's git URL.")
+
+
+def _public_source() -> str:
+    """Where this adbench was installed from, if a runner could reach that too."""
+    with suppress(metadata.PackageNotFoundError, KeyError, TypeError):
+        origin = json.loads(
+            metadata.distribution("adbench-layers").read_text("direct_url.json") or "{}"
+        )
+        if re.fullmatch(r"https://[\w./-]+", origin["url"]):
+            return f"git+{origin['url']}@{origin['vcs_info']['commit_id']}"
+    return ""
+
+
+def _words(flags: Sequence[str]) -> str:
+    """Quoted for the shell, and with nothing that YAML or Actions would act on."""
+    return "".join(f" {shlex.quote(w)}" for w in flags if not re.search(r"[#\n]|: |\$\{\{", w))
+
+
+def _update(path: Path, versions: Sequence[str], wanted: bool) -> None:
+    """Merges what has changed in the template since the version that the file is nearest to."""
+    raw = path.read_bytes().decode("utf-8-sig", "surrogateescape")
+    own = raw.replace("\r\n", "\n")
+
+    def distance(text: str) -> int:
+        return sum(line[0] in "+-" for line in ndiff(text.splitlines(), own.splitlines()))
+
+    if (origin := min(versions, key=distance)) in versions[:2]:
+        return
+    if not wanted:
+        say(f"{shown(path)} is from an earlier release: run `adbench init --ci --update`.")
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        texts = {"yours": own, "earlier": origin, "adbench": versions[0]}
+        for name, text in texts.items():
+            Path(folder, name).write_text(text, "utf-8", "surrogateescape")
+        done = subprocess.run(["git", "merge-file", "-p", *texts], cwd=folder, capture_output=True)
+    merged = done.stdout.decode(errors="replace").replace("\n", "\r\n" if raw != own else "\n")
+    if done.returncode:
+        files.write(draft := path.with_suffix(".merge"), merged)
+        say(
+            f"Your edits to {path.name} clash with the update: settle {shown(draft)} and rename it."
+        )
+    else:
+        files.write(path, merged)
+        say(f"Updated {shown(path)}")
