@@ -86,7 +86,8 @@ def _replaced(instance: Any, fields: Mapping[str, Any]) -> Any:
 def _spread(
     parts: Sequence[tuple[Key, Any, _Rebuild]], arrays: Mapping[Key, Any]
 ) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    args, keywords = list[Any](), dict[str, Any]()
+    args: list[Any] = []  # torch.compile traces this function, and cannot call `list[Any]`
+    keywords: dict[str, Any] = {}
     for key, given, rebuild in parts:
         value, unpack = rebuild(arrays), isinstance(given, Data) and given.unpack
         if unpack and isinstance(value, Mapping):

@@ -31,8 +31,8 @@ def comment(results: Path, commit: str, repository: str, api: str) -> int:
     comparisons = [c for c in comparisons if c.head.commit == commit and not c.head.dirty]
     if not comparisons:
         raise UserError(
-            f"the comparison in {results} is of {latest[:8] or 'no commit'}, not of {commit[:8]} as "
-            "committed: give the results of that commit"
+            f"the comparison in {results} is of {latest[:8] or 'no commit'}, not of "
+            f"{commit[:8]} as committed: give the results of that commit"
         )
     shards = [c for c in comparisons if c.selection == comparisons[-1].selection]
     found = replace(

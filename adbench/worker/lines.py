@@ -3,8 +3,9 @@
 import signal
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache
+from itertools import pairwise
 from types import FrameType
 from typing import Any, NamedTuple
 
@@ -32,7 +33,8 @@ class Lines:
     def __init__(self, is_wanted: Callable[[str], bool]) -> None:
         self._is_wanted = cache(is_wanted)
 
-    def traced(self, call: Callable[[], Any]) -> list[Stretch]:
+    def traced(self, call: Callable[[], Any]) -> Iterable[Stretch]:
+        """The result is worked out only when it is read, which would empty the caches."""
         marks: list[Any] = []  # flat, since tuples would bring on garbage collections
         mark, now, is_wanted, events = marks.extend, time.time_ns, self._is_wanted, 0
         running: list[FrameType] = []
@@ -68,19 +70,9 @@ class Lines:
         mark((now(), None, 0, events, False))
         if len(marks) > 5 * _MOST_MARKS:
             raise Overflow
-        times, codes, lines, counts, entered = (marks[i::5] for i in range(5))
-        return [
-            Stretch(
-                _frame(codes[i], lines[i]),
-                times[i],
-                times[i + 1],
-                counts[i + 1] - counts[i],
-                entered[i],
-            )
-            for i in range(len(times) - 1)
-        ]
+        return _stretches(marks)
 
-    def sampled(self, call: Callable[[], Any]) -> list[Stretch]:
+    def sampled(self, call: Callable[[], Any]) -> Iterable[Stretch]:
         """Python handles a signal only at its next call or loop, so a line may be one late."""
         found: list[Stretch] = []
         last = time.time_ns()
@@ -114,8 +106,14 @@ def event_cost() -> float:
             pass
 
     lines = Lines(lambda file: True)
-    runs = (lines.traced(probe) for _ in range(5))
+    runs = (list(lines.traced(probe)) for _ in range(5))
     return min((run[-1].end - run[0].start) / sum(each.events for each in run) for run in runs)
+
+
+def _stretches(marks: list[Any]) -> Iterator[Stretch]:
+    for mark, following in pairwise(zip(*(marks[i::5] for i in range(5)), strict=True)):
+        start, code, line, events, entered = mark
+        yield Stretch(_frame(code, line), start, following[0], following[3] - events, entered)
 
 
 def _frame(code: Any, line: int | None) -> Frame | None:

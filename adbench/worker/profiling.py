@@ -28,6 +28,7 @@ class _Overhead(NamedTuple):
 
     event: float
     record: float
+    least_share: float  # of a traced line's time, that is its own however many events it had
 
 
 class Profiler:
@@ -58,11 +59,12 @@ class Profiler:
             pauses = stack.enter_context(plain.collections())
             compiled, threads = self._compiled(), plain.background()
             try:
-                runs = [follow(call) for call in self._calls(how.number, how.plain)]
+                followed = [follow(call) for call in self._calls(how.number, how.plain)]
             except Overflow:
                 return Profile(overflowed=True)
             compiles, compiling = (a - b for a, b in zip(self._compiled(), compiled, strict=True))
             threads = plain.background(threads)
+        runs = list(map(list, followed))
         stretches = [stretch for run in runs for stretch in run]
         operators = [o for own in recorded for o in own if o.start >= stretches[0].start]
         seconds = sum(each.end - each.start for each in stretches) / 1e9
@@ -71,6 +73,7 @@ class Profiler:
         overhead = _Overhead(
             _each(unfollowed and seconds - unfollowed * len(runs), events, 1.5 * event_cost()),
             _each((unfollowed - bare) * len(runs), records, _EVENTS_OF_A_RECORD * event_cost()),
+            min(0.1, unfollowed * len(runs) / seconds or 1),
         )
         tally = _Tally()
         spans = self._attribute(stretches, operators, pauses, overhead, tally)
@@ -106,7 +109,10 @@ class Profiler:
         tally: "_Tally",
     ) -> list[tuple[str, int, int, bool]]:
         starts = [each.start for each in stretches]
-        left = [each.end - each.start - overhead.event * each.events for each in stretches]
+        left = [
+            max(end - start - overhead.event * events, overhead.least_share * (end - start))
+            for _, start, end, events, _ in stretches
+        ]
         spans = []
 
         def during(moment: int) -> int | None:
