@@ -12,6 +12,7 @@ from adbench.model.arms import Arm, Contrast, Setup, Tree
 from adbench.model.cases import CaseSpec
 from adbench.model.devices import Device
 from adbench.model.failure import Failure, OutOfTime
+from adbench.model.profiles import Cost, Footprint, Loop, Profile, Work
 from adbench.model.results import Comparison, Run
 
 BASE, HEAD = (Setup("python", "suites", Tree(root=side)) for side in ("base", "head"))
@@ -36,6 +37,7 @@ class Launcher:
     """
 
     def __init__(self, behave=lambda worker: 1e-3, budget=float("inf"), loaded=lambda w: Loaded()):
+        self.plain, self.footprint = lambda worker: worker.seconds, lambda worker: Footprint(0, 0)
         self.behave, self.budget, self.loaded = behave, budget, loaded
         self.clock, self.killed, self.lock = 0.0, False, threading.Lock()
         self.workers, self.preloaded = [], []
@@ -90,6 +92,17 @@ class Worker:
     def inspect(self, memo):
         return Inspection()
 
+    def footprint(self):
+        return self.launcher.footprint(self)
+
+    def loop(self, seconds, fresh):
+        mean = self.launcher.plain(self)
+        calls = max(1, int(seconds / mean))
+        return Loop(calls, calls * mean, typical=calls * self.seconds)
+
+    def profile(self, how):
+        return Profile({Work("operator", "work"): Cost(1, self.seconds)})
+
     def move(self, to):
         self.cores = list(to)
 
@@ -105,5 +118,6 @@ class Worker:
 def measured(launcher, contrasts, scratch, jobs=1, journal=None, **goal):
     blank = Comparison("", Run("a"), Run("b"), family=len(contrasts))
     journal = journal or Journal()
-    Session(launcher, scratch, jobs).measure(contrasts, Goal(blank=blank, **goal), journal)
-    return assemble(blank, contrasts, journal.observations)
+    goal = Goal(blank=blank, **goal)
+    Session(launcher, scratch, jobs).measure(contrasts, goal, journal)
+    return assemble(blank, contrasts, journal.observations, goal.looks)

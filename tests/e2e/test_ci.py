@@ -11,8 +11,10 @@ import pytest
 import yaml
 from support import OTHER, ROOT, SMALL, Project, comparison_of, run_of, timed
 
-from adbench.ci.nightly import changed_libraries
+from adbench import machine
+from adbench.ci import libraries
 from adbench.results.store import Store
+from adbench.versions.build import make_environment
 
 WORKFLOWS = {
     path.stem: yaml.safe_load(path.read_text()) for path in ROOT.glob(".github/workflows/*.yml")
@@ -23,7 +25,7 @@ def script(workflow, job):
     return [
         step["run"]
         for step in WORKFLOWS[f"adbench-{workflow}"]["jobs"][job]["steps"]
-        if "run" in step
+        if "run" in step and "vars." not in step.get("if", "")
     ]
 
 
@@ -31,9 +33,12 @@ class Runner(Project):
     """A fresh clone, as each job gets."""
 
     def __init__(self, remote, folder, **variables):
-        subprocess.run(["git", "clone", "--quiet", remote, folder / "work"], check=True)
+        subprocess.run(
+            ["git", "clone", "--quiet", "--no-local", remote, folder / "work"], check=True
+        )
         self.root, self.temp = folder / "work", folder
-        path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
+        first = variables.get("FIRST_ON_PATH", "")
+        path = os.pathsep.join([first, os.path.dirname(sys.executable), os.environ["PATH"]])
         self._variables = os.environ | variables | {"PATH": path, "RUNNER_TEMP": str(folder)}
         self._variables |= {
             "GITHUB_STEP_SUMMARY": str(folder / "summary"),
@@ -57,9 +62,9 @@ def remote(layers, tmp_path):
     return tmp_path / "remote.git"
 
 
-def night(layers, remote, number, shards=(1, 2)):
-    layers.git("push", "--quiet", "--tags", "origin", "main")
-    folder, run = remote.parent / f"night{number}", {"GITHUB_RUN_ID": str(number)}
+def night(layers, remote, number, shards=(1, 2), **variables):
+    layers.git("push", "--quiet", "--force", "--tags", "origin", "main")
+    folder, run = remote.parent / f"night{number}", {"GITHUB_RUN_ID": str(number), **variables}
     runners = [Runner(remote, folder / str(index), SHARD=f"{index}/2", **run) for index in shards]
     for line in script("nightly", "cpu"):  # step by step, so that the shards push at once
         assert [job.wait() for job in [runner.begin(line) for runner in runners]] == [0] * len(
@@ -85,49 +90,85 @@ def test_three_nights(layers, remote):
     assert (status, second.report("site")["paired"]) == (0, True)
     assert set(verdicts(second.report("site")).values()) <= {"same", "unsure"}
 
-    layers.slow_down().commit()
+    planted = layers.slow_down().commit()
     layers.commit()
     third, status = night(layers, remote, 3)
     assert (status, third.report("site")["previous"]["commit"]) == (1, second_commit)
     for found in (verdicts(third.report("site")), verdicts(third.report("site/baseline"))):
         assert (len(found), found[SMALL], found[OTHER] in ("same", "unsure")) == (4, "slower", True)
-    assert "2 cases got slower" in (third.temp / "summary").read_text()
-    assert "<h2>History</h2>" in (third.temp / "site" / "index.html").read_text()
+    summary = (third.temp / "summary").read_text()
+    assert "2 cases got slower" in summary
+    assert re.search(rf"(?s)behind it.*`{planted[:8]}`.*numpy/steps.py:\d+", summary)
+    assert "<summary>History</summary>" in (third.temp / "site" / "index.html").read_text()
     (graph,) = third.temp.glob("site/asv/graphs/branch-*/**/*time_dense_2_2_8_2.json")
     assert len(json.loads(graph.read_text())) == 3
-    assert len(third.git("ls-tree", "-r", "origin/adbench-results").splitlines()) == 2 + 4 + 4
+    assert len(
+        third.git("ls-tree", "-r", "origin/adbench-results").splitlines()
+    ) == 2 + 4 + 4 + len(list(third.root.glob(f"results/comparisons/*-{planted[:8]}.comparison")))
 
     fourth, status = night(layers, remote, 4, shards=[2])
     assert (status, fourth.report("site")["missing_shards"]) == (3, ["1/2"])
 
 
 @pytest.mark.slow
-def test_a_night_with_other_libraries_pairs_the_environments(layers, remote):
-    earlier = comparison_of(
-        {SMALL: 1}, head=layers.git("rev-parse", "HEAD"), selection="night 0 previous "
+def test_a_fortnight_reports_each_slowdown_once_and_at_its_commit(layers, remote, tmp_path):
+    """Width 2 and 3 are measured every night, each by its own shard, and 4 on Sundays alone."""
+    suites = "".join(
+        f"class S{n}(Suite):\n    backends, passes, matrix = ['numpy'], ['forward'], {matrix!r}\n"
+        f"    workloads = [Workload(Dense({n}, {n}), (8, {n}))]\n"
+        for n, matrix in [(2, "core"), (3, "core"), (4, "full")]
     )
-    head = run_of(
-        earlier.head.commit,
-        {SMALL: timed(1, context={"numpy": "2.2.6"})},
-        machine={"machine": "github-cpu"},
-    )
+    layers.write(
+        "suites/layers.py", f"from adbench import Dense, Suite, Workload\n{suites}"
+    ).commit()
+    make_environment(sys.executable, older := tmp_path / "older")
+    python = older / "bin" / "python"
+    subprocess.run([python, "-m", "pip", "install", "--quiet", "numpy==2.2.6"], check=True)
+    (older / "bin" / "adbench").write_text(f'#!/bin/sh\nexec {python} -P -m adbench "$@"\n')
+    (older / "bin" / "adbench").chmod(0o755)
+    shards = {3: [1], 5: [], 6: [], 12: [2]}  # one has failed, or there is no runner
+    plants = {2: (4, 20_000), 3: (3, 20_000), 5: (2, 20_000), 9: (3, 400_000), 12: (2, 400_000)}
+    planted, reported, upgrades = {}, {}, []
+    for number in range(1, 15):
+        if number == 9:  # the commit of night 8 is rewritten
+            layers.git("reset", "--quiet", "--hard", "HEAD~1")
+        if number in plants:
+            width, terms = plants[number]
+            planted[layers.plant(f"sum(range({terms}))", width).commit(f"Slow {number}")[:8]] = 1
+        layers.commit(f"Day {number}")
+        variables = {"ADBENCH_MATRIX": "core" if number % 7 else "full"}
+        variables |= {"FIRST_ON_PATH": str(older / "bin")} if number < 11 else {}
+        publisher, status = night(layers, remote, number, shards.get(number, [1, 2]), **variables)
+        assert (status == 3) == (number in shards)
+        summary = (publisher.temp / "summary").read_text()
+        for commit in re.findall(r"(?m)^- `(\w{8})` `", summary.partition("behind it")[2]):
+            reported[commit] = reported.get(commit, 0) + 1
+        upgrades += [number] * ("numpy: 2.2.6 before" in summary)
+    assert (reported, upgrades) == (planted, [11, 14])
+
+
+@pytest.mark.slow
+def test_libraries_that_cannot_be_installed_cost_only_their_own_rows(layers):
+    layers.edit("suites/layers.py", "(2, 3)", "(2,)").commit()
+    earlier = comparison_of({}, selection="night 0 previous k")
+    figures = {SMALL: timed(1, context={"numpy": "0.0.1"})}
+    head = run_of(layers.git("rev-parse", "HEAD"), figures, machine=machine.describe())
     Store(layers.root / "results").save_comparison(replace(earlier, head=head))
-    assert layers.adbench("ci", "push").status == 0
-    publisher, status = night(layers, remote, 1)
-    report = publisher.report("site/environment")
-    assert (status, len(report["rows"]), report["paired"]) == (0, 4, True)
-    assert report["differences"][0].startswith("numpy: 2.2.6 before")
+    assert layers.adbench("ci", "nightly", "--night", "1", "-k", "forward").status == 0
+    result = layers.adbench("ci", "publish", "--night", "1", "--gate")
+    assert (result.status, "cannot be installed" in result.out) == (4, True)
+    assert json.loads((layers.root / "site/report.json").read_text())["rows"][0]["compared"]
 
 
-def test_only_libraries_that_changed_on_this_machine_count():
-    def run(machine, **context):
-        return run_of("a", {SMALL: timed(1, context=context)}, machine={"machine": machine})
-
-    earlier = [
-        replace(comparison_of({}), head=head)
-        for head in (run("cpu", torch="1", jax="1"), run("cpu", torch="2"), run("gpu", jax="9"))
-    ]
-    assert changed_libraries(earlier, run("cpu", torch="3", jax="1", flax="5")) == {"torch": "2"}
+def test_a_cuda_build_is_asked_of_its_own_index_and_jax_brings_its_plugins():
+    older = libraries.changed(
+        {"torch": "2.13.0+cu130", "jaxlib": "0.10.0", "flax": "1"},
+        {"torch": "2.14.0+cu130", "jaxlib": "0.10.2", "flax": "1", "numpy": "2"},
+    )
+    exact, plain = libraries.attempts(older, ["jax_cuda13_plugin", "jax_cuda13_pjrt", "jaxtyping"])
+    pins = ["jaxlib==0.10.0", "jax_cuda13_plugin==0.10.0", "jax_cuda13_pjrt==0.10.0"]
+    assert (plain, exact[:4]) == (["torch==2.13.0", *pins], ["torch==2.13.0+cu130", *pins])
+    assert exact[-1].endswith("/whl/cu130")
 
 
 def test_many_shards_pushing_at_once_lose_nothing(remote, tmp_path):
@@ -146,15 +187,26 @@ def test_a_night_of_which_nothing_arrived_is_not_green(layers):
     assert layers.adbench("ci", "publish", "--night", "7").status == 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("gate", "status"), [("", 0), ("yes", 1)])
-def test_a_pull_request(layers, remote, tmp_path, gate, status):
-    base = layers.git("rev-parse", "HEAD")
-    layers.edit("suites/layers.py", "(2, 3)", "(2,)").slow_down().commit()
-    layers.git("push", "--quiet", "origin", "main")
-    runner = Runner(remote, tmp_path / "job", BASE=base, GATE=gate)
+def test_a_pull_request_begun_before_adbench_was_added(tmp_path, gate, status):
+    project = Project(tmp_path / "project")
+    project.write("lib.py", "def work():\n    return sum(range(100))\n").commit()
+    project.git("switch", "--quiet", "--create", "old")
+    head = project.edit("lib.py", "return", "sum(range(30_000))\n    return").commit()
+    project.git("switch", "--quiet", "main")
+    assert project.adbench("init", "--ci").status == 0
+    suite = "from adbench import Call, Suite\nimport lib\nclass S(Suite):\n"
+    project.write("suites/example.py", suite + "    workloads = [Call('w', lambda: lib.work)]\n")
+    base = project.commit()
+    # With no `ref`, actions/checkout gives a pull request's merge commit.
+    assert "ref" not in WORKFLOWS["adbench-pull-request"]["jobs"]["compare"]["steps"][0]["with"]
+    project.git("merge", "--quiet", "--no-edit", "old")
+    runner = Runner(project.root, tmp_path / "job", BASE=base, HEAD=head, GATE=gate)
+    assert (runner.root / ".github/actions/adbench/action.yml").exists()
     assert runner.statuses(script("pull-request", "compare")) == [status]
-    assert (runner.temp / "summary").read_text().startswith("### 2 cases got slower.")
-    assert (runner.temp / "report" / "report.html").exists()
+    assert (runner.temp / "summary").read_text().startswith("### 1 case got slower.")
+    assert runner.report("report")["current"]["commit"] == head
 
 
 def test_code_from_a_pull_request_never_meets_a_write_token_or_a_shell_line():
@@ -167,3 +219,30 @@ def test_code_from_a_pull_request_never_meets_a_write_token_or_a_shell_line():
             assert not re.search(r"\bwrite\b|secrets\.", text)
         else:
             assert not any("ref" in step.get("with", {}) for step in steps)
+
+
+def test_pages_are_deployed_only_when_asked_for():
+    for job in WORKFLOWS["adbench-nightly"]["jobs"].values():
+        for step in job["steps"]:
+            asks = "ADBENCH_PAGES" in job.get("if", "") + step.get("if", "")
+            assert asks == ("pages" in step.get("uses", ""))
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_workflows_of_an_earlier_release_are_updated_with_their_edits(project, newline):
+    folder = project.root / ".github" / "workflows"
+    folder.mkdir(parents=True)
+    edits = {
+        "adbench-nightly": ("[1, 2, 3, 4]", "[1, 2]"),
+        "adbench-comment": ("download-artifact@v5", "download-artifact@abcdef"),
+    }
+    for name, edit in edits.items():
+        text = (ROOT / "adbench/scaffold/earlier" / f"{name}.1.yml").read_text().replace(*edit)
+        (folder / f"{name}.yml").write_text(text, newline=newline)
+    assert "--update" in project.adbench("init", "--ci").err
+    assert "settle" in project.adbench("init", "--ci", "--update").err
+    wanted = (ROOT / "adbench/scaffold/adbench-nightly.yml").read_text()
+    wanted = wanted.replace(*edits["adbench-nightly"]).replace("\n", newline)
+    assert (folder / "adbench-nightly.yml").read_bytes().decode() == wanted
+    assert "@abcdef" in (folder / "adbench-comment.yml").read_text()
+    assert "<<<<<<<" in (folder / "adbench-comment.merge").read_text()

@@ -1,14 +1,16 @@
 """Every backend gives the float64 NumPy reference's outputs and gradients, on shared weights."""
 
+from itertools import product
+
 import pytest
 
 from adbench import Conv, Dense, Workload
-from adbench.backends import BACKENDS, prepare
+from adbench.backends import BACKENDS, CORE, prepare
 from adbench.backends.step import Skip
 from adbench.checks import distance, reference, sanity
-from adbench.model.passes import PASSES
+from adbench.model.passes import CORE_PASSES, PASSES
 from adbench.workloads import Case, layers, models
-from adbench.workloads.layers import GELU
+from adbench.workloads.layers import GELU, GRU
 
 DENSE = Workload(Dense(3, 5), (4, 3))
 CONV = Workload(Conv((3, 2), 2, 3), (2, 2, 7, 6))
@@ -18,28 +20,53 @@ OTHERS = [
     Workload(models.mlp(4, 8, 3), (5, 4)),
     Workload(models.lenet(), (2, 1, 28, 28)),
     Workload(models.transformer_block(8, 2), (2, 3, 8)),
+    Workload(GRU(3, 4), (2, 5, 3)),
 ]
+LACKING = {  # for each backend or pass, the models that it must skip
+    "jax.equinox": ("mlp", "transformer", "GRU", "vgg16"),
+    "jax.nnx": ("GRU",),
+    "per-sample": ("mlp", "vgg16"),
+}
 
 
-def cases(workloads, dtype, quick):
-    for workload in workloads:
-        for pass_ in PASSES:
-            for backend in BACKENDS.values():
-                if backend.supports(case := Case(workload, "cpu", pass_, backend.name, dtype)):
-                    marks = [] if quick(backend.name) else [pytest.mark.slow]
-                    yield pytest.param(case, id=case.name, marks=marks)
+def cases(workloads, dtype, quick, passes=PASSES, wanted=lambda backend, pass_: True):
+    for workload, pass_, backend in product(workloads, passes, BACKENDS):
+        case = Case(workload, "cpu", pass_, backend, dtype)
+        if BACKENDS[backend].supports(case) and wanted(backend, pass_):
+            marks = [] if quick(backend, pass_) else [pytest.mark.slow]
+            yield pytest.param(case, id=case.name, marks=marks)
+
+
+def uncompiled(backend, pass_):
+    return backend != "torch.compile"
+
+
+def plainest(backend, pass_):
+    return backend == "torch.eager" or (backend, pass_) == ("jax.jit", "reverse")
+
+
+def basic_if_compiled(backend, pass_):
+    return backend != "torch.compile" or pass_ in CORE_PASSES
 
 
 @pytest.mark.parametrize(
     "case",
     [
-        *cases([DENSE, CONV], "fp32", lambda backend: True),
-        *cases([DENSE, CONV], "bf16", lambda backend: backend != "torch.compile"),
-        *cases(OTHERS, "fp64", lambda backend: backend in ("torch.eager", "jax.jit")),
-        *cases([VGG], "fp64", lambda backend: backend in ("torch.eager", "torch.func", "jax.jit")),
+        *cases([DENSE], "fp32", uncompiled),
+        *cases([CONV], "fp32", plainest),
+        *cases([DENSE, CONV], "bf16", plainest, wanted=basic_if_compiled),
+        *cases([DENSE], "amp", plainest, wanted=basic_if_compiled),
+        *cases(OTHERS, "fp64", plainest, wanted=lambda b, p: uncompiled(b, p) or p == "reverse"),
+        *cases([VGG], "fp64", lambda *_: False, CORE_PASSES, lambda backend, _: backend in CORE),
     ],
 )
 def test_backend_agrees_with_the_reference(case):
+    if str(case.workload.model).startswith(
+        LACKING.get(case.backend, ()) + LACKING.get(case.pass_, ())
+    ):
+        with pytest.raises(Skip, match=r"has no|interact"):
+            prepare(case)
+        return
     step = prepare(case)
     step()  # nothing may accumulate from call to call
     values = step.answer()

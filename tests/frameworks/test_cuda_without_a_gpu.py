@@ -8,14 +8,17 @@ import torch
 from support import NUMPY_SUITE
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from adbench import Conv, Dense, Workload
+from adbench import Conv, Custom, Dense, Workload
 from adbench.backends import Options, prepare
+from adbench.backends.framework import TORCH, NoGpu
 from adbench.backends.jax import steps as jax_steps
 from adbench.backends.jax.model import JaxModel
 from adbench.backends.step import Program, leaves
+from adbench.backends.torch import precision
 from adbench.backends.torch.model import TorchModel
-from adbench.engine import conditions, devices
+from adbench.engine import conditions, cores, devices, gpus
 from adbench.model.api import Recipe
+from adbench.model.failure import OutOfTime
 from adbench.worker import timing
 from adbench.workloads import Case, models
 
@@ -51,9 +54,9 @@ def test_jax_returns_only_when_every_result_is_ready(backend, pass_):
 
 @pytest.mark.parametrize("workload", CORE + WIDER, ids=str)
 def test_every_jax_case_lowers_for_cuda_without_tf32(workload):
-    for pass_ in ("forward", "reverse"):
+    for pass_ in ("forward", "reverse", *["jvp", "hvp", "per-sample"] * (workload in WIDER)):
         model = JaxModel(Case(workload, "cpu", pass_, "jax.jit"), Options())
-        function, _, arguments, _ = jax_steps.program(model, model.parameters, lambda tree: tree)
+        function, _, arguments, *_ = jax_steps.program(model, model.parameters, lambda tree: tree)
         with model.mode():
             text = jax.export.export(jax.jit(function), platforms=["cuda"])(
                 *arguments
@@ -99,12 +102,54 @@ def test_a_gpu_worker_neither_preallocates_nor_falls_back(monkeypatch):
     )
 
 
-def test_two_workers_are_not_started_on_an_exclusive_gpu(layers, tmp_path, monkeypatch):
+def test_the_newer_tf32_switch_of_a_project_is_turned_off_too():
+    def build():
+        torch.backends.fp32_precision = torch.backends.cuda.matmul.fp32_precision = "tf32"
+        return torch.nn.Linear(2, 2)
+
+    prepare(Case(Workload(Custom("m", torch=build), (2, 2)), "cpu", "forward", "torch.eager"))
+    assert not precision.uses_tf32()
+    assert not torch.backends.cuda.matmul.allow_tf32  # Inductor reads it, and that can raise
+
+
+def test_a_rocm_wheel_is_not_called_cpu_only(monkeypatch):
+    monkeypatch.setattr(torch.version, "hip", "7.0")
+    with pytest.raises(NoGpu, match="ROCm"):
+        TORCH.runtime.gpu_name()
+
+
+@pytest.fixture
+def two_gpus(tmp_path, monkeypatch):
     fake = tmp_path / "bin" / "nvidia-smi"
     fake.parent.mkdir()
-    fake.write_text("#!/bin/sh\necho Exclusive_Process\n")
+    fake.write_text("#!/bin/sh\necho 0, GPU-aa, Exclusive_Process\necho 1, GPU-bb, Default\n")
     fake.chmod(0o755)
     monkeypatch.setenv("PATH", str(fake.parent), prepend=":")
+    monkeypatch.setenv("CUDA_MPS_PIPE_DIRECTORY", str(tmp_path))
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+
+
+def test_a_gpu_is_locked_by_its_identity_however_it_is_named(two_gpus, monkeypatch):
+    identities = []
+    for visible in ("1,0", "GPU-b", "0"):
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+        identities.append(gpus.gpu().identity)
+    assert identities == ["GPU-bb", "GPU-bb", "GPU-aa"]
+    monkeypatch.setattr(cores, "allowed", lambda: [0, 1, 2])
+    with cores.lease(1, gpu="GPU-bb"), cores.lease(1, gpu="GPU-aa"):
+        with pytest.raises(OutOfTime), cores.lease(1, deadline=0, gpu="GPU-bb"):
+            pass
+        with cores.lease(1, deadline=0) as lanes:
+            assert len(lanes) == 1
+
+
+def test_exclusive_mode_is_no_obstacle_under_mps(two_gpus, tmp_path):
+    assert devices.gpu_is_exclusive()
+    (tmp_path / "control").touch()
+    assert not devices.gpu_is_exclusive()
+
+
+def test_two_workers_are_not_started_on_an_exclusive_gpu(layers, two_gpus, monkeypatch):
     monkeypatch.setattr(devices, "gpu_problems", lambda *arguments, **options: {})
     layers.write("suites/layers.py", NUMPY_SUITE.replace("numpy", "torch.eager"))
     assert layers.adbench("compare").refused("exclusive mode")

@@ -196,7 +196,7 @@ def test_jax_gets_its_weights_and_inputs_as_arguments(pass_):
     model = JaxModel(
         Case(Workload(models.lenet(), (2, 1, 28, 28)), "cpu", pass_, "jax.jit"), Options()
     )
-    function, _, arguments, _ = jax_steps.program(model, model.parameters, lambda tree: tree)
+    function, _, arguments, *_ = jax_steps.program(model, model.parameters, lambda tree: tree)
     traced = jax.jit(function).trace(*arguments).jaxpr
     assert (len(traced.consts), len(traced.in_avals)) == (0, 11)
 

@@ -114,7 +114,7 @@ def test_inputs_are_seeded_and_within_their_bounds():
         (lambda: Custom("net", torch=torch.nn.Linear(2, 2)), "lambda"),
         (lambda: Custom("net"), "needs torch="),
         (lambda: Workload(Dense(2, 2), 8, 2), "a shape such as"),
-        (lambda: Workload(Dense(2, 2)), "no input"),
+        (lambda: Workload(Dense(2, 2)), "one input"),
         (lambda: Input((2,), "int64"), "needs high="),
         (lambda: Dense(0, 2), "positive integers"),
     ],

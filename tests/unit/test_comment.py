@@ -37,6 +37,7 @@ class Handler(BaseHTTPRequestHandler):
             items = {
                 "/repositories/1/pulls": state.pulls,
                 "/repositories/1/issues/7/comments": state.comments,
+                "/repositories/1/issues": state.issues,
             }.get(path)
             if items is None:
                 return self.respond(404, {"message": "Not Found"})
@@ -54,15 +55,19 @@ class Handler(BaseHTTPRequestHandler):
         status, headers, arrives = state.faults.pop(0) if state.faults else (0, {}, True)
         if len(body["body"]) > 65536:
             return self.respond(422, {"message": "Validation Failed"})
-        if arrives and self.command == "POST":
+        if url.path == "/repos/o/r/issues":
+            state.issues.append({"number": 7, "user": state.bot, **body})
+        elif url.path == "/repos/o/r/issues/7":
+            state.issues[-1].update(body)
+        elif arrives and self.command == "POST":
             assert url.path == "/repos/o/r/issues/7/comments"
-            state.comments.append({"id": len(state.comments), "user": BOT, **body})
+            state.comments.append({"id": len(state.comments), "user": state.bot, **body})
         elif arrives:
             state.comments[
                 int(re.fullmatch(r"/repos/o/r/issues/comments/(\d+)", url.path)[1])
             ].update(body)
         return self.respond(
-            status or (201 if self.command == "POST" else 200), {"message": "as planned"}, headers
+            status or (201 if self.command == "POST" else 200), {"message": state.message}, headers
         )
 
     do_GET = do_POST = do_PATCH = serve
@@ -75,6 +80,7 @@ class Handler(BaseHTTPRequestHandler):
 def server(tmp_path, monkeypatch):
     state = HTTPServer(("127.0.0.1", 0), Handler)
     state.url, state.faults, state.waits = f"http://127.0.0.1:{state.server_port}", [], []
+    state.bot, state.message, state.issues = BOT, "as planned", []
     state.pulls = [{"number": 100 + n, "head": {"sha": str(n)}} for n in range(150)] + [
         {"number": 7, "head": {"sha": HEAD}}
     ]
@@ -106,7 +112,7 @@ def comment(server, repository="o/r", commit=HEAD):
 
 
 def ours(server):
-    return [item["body"] for item in server.comments if item["user"] == BOT]
+    return [item["body"] for item in server.comments if item["user"] == server.bot]
 
 
 def test_one_comment_is_posted_and_then_updated_in_place(server, tmp_path):
@@ -131,7 +137,39 @@ def test_a_rate_limit_is_waited_out(server):
 
 
 def test_a_pull_request_that_has_moved_on_gets_no_stale_comment(server):
-    assert (comment(server, commit="c" * 40).status, ours(server)) == (0, [])
+    server.pulls[-1]["head"]["sha"] = "c" * 40
+    assert (comment(server).status, ours(server)) == (0, [])
+
+
+def test_a_comparison_of_another_commit_is_not_posted(server):
+    server.pulls[-1]["head"]["sha"] = "c" * 40
+    assert comment(server, commit="c" * 40).refused("bbbbbbbb", "cccccccc")
+    assert ours(server) == []
+
+
+def test_a_secondary_rate_limit_that_names_no_time_is_waited_out_ever_longer(server):
+    server.message, server.faults = (
+        "You have exceeded a secondary rate limit",
+        [(403, {}, False)] * 2,
+    )
+    assert (comment(server).status, len(ours(server)), server.waits) == (0, 1, [60, 120])
+
+
+def test_an_app_finds_its_own_comment(server):
+    server.bot = {"login": "our-app[bot]"}
+    assert [comment(server).status for _ in range(2)] == [0, 0]
+    assert len(ours(server)) == 1
+
+
+def test_one_issue_gains_each_night_that_found_a_slowdown_once(server, project):
+    for night, ratio in [("1", 1), ("2", 3), ("3", 1), ("4", 5), ("4", 5)]:
+        measured = comparison_of({"x": ratio}, selection=f"night {night} previous k")
+        Store(project.root / "results").save_comparison(measured)
+        flags = ("--night", night, "--repository", "o/r", "--api", server.url)
+        assert project.adbench("ci", "issue", *flags).status == 0
+    (issue,) = server.issues
+    assert re.findall(r"`x`: (\d)", issue["body"]) == ["5", "3"]
+    assert [re.findall(r"`x`: (\d)", body) for body in ours(server)] == [["5"]]
 
 
 def test_refusals_name_their_cause_and_fix(server, monkeypatch):

@@ -1,0 +1,40 @@
+"""`adbench.bench`, on effects too large to miss."""
+
+import os
+
+import pytest
+
+import adbench
+
+
+def slow(n):
+    return [sum(range(n)) for _ in range(30)][0]
+
+
+def quick(n):
+    return sum(range(n))
+
+
+def test_each_function_is_paired_with_the_first_at_each_size():
+    result = adbench.bench(slow, quick, sizes=[100, 1000], threshold="100%")
+    rows = [(row["name"], row["verdict"], row["answer"]) for row in result.to_dict()["rows"]]
+    assert rows == [("quick/100", "faster", "same"), ("quick/1000", "faster", "same")]
+    assert [len(line.get_xdata()) for line in result.plot().axes[0].lines] == [2, 2]
+    assert "one process only" in repr(result)
+    assert os.listdir() == []
+
+
+def test_a_wrong_answer_is_said_and_a_name_stays_text():
+    result = adbench.bench({"a": quick, "<b>": lambda n: n}, setup=lambda: 100, budget=0.01)
+    assert result.to_dict()["rows"][0]["answer"] == "differs"
+    assert "&lt;b&gt;" in result._repr_html_()
+
+
+def test_one_function_has_no_ratio():
+    (row,) = adbench.bench(quick, setup=lambda: 10).to_dict()["rows"]
+    assert (row["ratio"], row["current"] > 0) == (None, True)
+
+
+def test_a_result_in_place_of_a_function_says_what_to_pass():
+    with pytest.raises(TypeError, match="pass `f`"):
+        adbench.bench(quick(3))

@@ -1,0 +1,48 @@
+"""Who wins, from made-up pairs."""
+
+import pytest
+from support import case, comparison_of, run_of, timed
+
+from adbench.model.thresholds import Thresholds
+from adbench.report import backends, evidence
+from adbench.report.build import build
+from adbench.report.render import render
+
+
+def ranked(**ratios):
+    cases = {case(backend=backend.replace("_", ".")): ratio for backend, ratio in ratios.items()}
+    measured = comparison_of(cases, against=dict.fromkeys(cases, case()))
+    return build(evidence.from_comparisons([measured]))
+
+
+@pytest.mark.parametrize(
+    ("ratios", "outcome", "leaders"),
+    [
+        ({"jax_jit": 0.5, "torch_func": 2}, "jax.jit wins", ["jax.jit"]),
+        ({"jax_jit": 1.5, "torch_func": 2}, "torch.eager wins", ["torch.eager"]),
+        ({"jax_jit": 0.99, "torch_func": 2}, "tie", ["jax.jit", "torch.eager"]),
+        ({"jax_jit": 0.5, "torch_func": 0.51}, "tie", ["jax.jit", "torch.func"]),
+    ],
+)
+def test_a_winner_is_named_only_where_the_intervals_allow(ratios, outcome, leaders):
+    (table,) = ranked(**ratios).rankings
+    assert table.title.endswith(f": {outcome}")
+    assert [row[0] for row in table.rows if row[-1]] == leaders
+
+
+@pytest.mark.parametrize("form", ["terminal", "markdown", "html"])
+def test_unpaired_figures_name_no_winner(form):
+    run = run_of("a" * 40, {case(): timed(1), case(backend="jax.jit"): timed(0.5)})
+    text = render(build(evidence.from_runs(None, run, Thresholds())), form).lower()
+    assert "0.50x" in text and not any(word in text for word in ("fastest", "wins", ">best<"))
+
+
+def test_the_crossover_lies_where_the_lines_cross():
+    lines = {"torch.eager": (1, 100), "jax.jit": (10, 10)}
+    figures = {
+        case(f"Dense({n} => {n})", backend): timed(seconds)
+        for backend, line in lines.items()
+        for n, seconds in zip((2, 200), line, strict=True)
+    }
+    (scaling,) = backends.scalings(backends.times(run_of("a", figures)))
+    assert scaling.crossovers == [(pytest.approx(20), pytest.approx(10), "jax.jit")]

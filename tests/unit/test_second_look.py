@@ -1,0 +1,119 @@
+"""Costs that steady timing hides, on fake workers."""
+
+from dataclasses import replace
+
+import fake
+import pytest
+
+from adbench import judge
+from adbench.engine import cold, cores
+from adbench.model.api import Loaded
+from adbench.model.arms import Tree
+from adbench.model.failure import Failure
+from adbench.model.observations import Observation
+from adbench.model.profiles import Footprint
+from adbench.results.formats import comparison, read
+
+
+@pytest.fixture
+def row(tmp_path, monkeypatch):
+    """The sides differ in lib.py. Each function is given the side and which look this is."""
+    monkeypatch.setattr(cores, "pin_thread", lambda on: None)
+    for side in ("base", "head"):
+        (tmp_path / side).mkdir()
+        (tmp_path / side / "lib.py").write_text(side)
+        (tmp_path / side / "same.py").write_text("")
+
+    def measure(timing=1, plain=(1,), footprint=lambda head, look: Footprint(0, 0), file="lib.py"):
+        def look(worker):
+            return sum(other.how.plain for other in launcher.of("x", worker.side)) - 1
+
+        def looping(worker):
+            if isinstance(factor := plain[look(worker) % len(plain)], Exception):
+                raise factor
+            return 1e-3 * (factor if worker.side == "head" else 1)
+
+        launcher = fake.Launcher(
+            lambda w: 1e-3 * (timing if w.side == "head" else 1), loaded=lambda w: Loaded((file,))
+        )
+        launcher.plain = looping
+        launcher.footprint = lambda worker: footprint(worker.side == "head", look(worker))
+        contrast = fake.contrast("x", replace(fake.BASE, tree=Tree(root="base")))
+        found = fake.measured(launcher, [contrast], tmp_path, looks=True, explain="changed")
+        (tmp_path / "stored").write_text(comparison.dumps(found))
+        assert judge.comparison(read(tmp_path / "stored")) == judge.comparison(found)
+        looks = sum(w.how.plain and not w.how.origins for w in launcher.of("x", "head"))
+        return judge.comparison(found)[0], looks
+
+    return measure
+
+
+def test_a_case_that_loads_no_changed_file_gets_no_second_look(row):
+    change, looks = row(plain=[9], file="same.py")
+    assert (change.verdict, looks, change.metrics) == ("same", 0, {})
+
+
+def test_one_look_is_enough_where_it_agrees_with_the_timing(row):
+    change, looks = row()
+    assert (change.verdict, change.metrics["plain"].verdict, looks) == ("same", "same", 1)
+    change, looks = row(timing=2, plain=[2.1])
+    assert (change.ratio, change.metrics["plain"].verdict, looks) == (pytest.approx(2), "slower", 1)
+
+
+@pytest.mark.parametrize("timing", [0.02, 1, 1.2])
+def test_a_hidden_cost_gives_the_row_its_ratio_and_its_reason(row, timing):
+    change, looks = row(timing, plain=[2])
+    assert (change.verdict, change.ratio, looks) == ("slower", pytest.approx(2), 3)
+    assert "work that only some calls do" in change.reason
+    assert change.why
+
+
+def test_one_disturbed_loop_raises_no_alarm(row):
+    assert row(plain=[3, 1, 1])[0].verdict == "same"
+
+
+def test_loops_that_mostly_read_slower_are_never_called_same(row):
+    assert row(plain=[3, 3, 1])[0].verdict == "unsure"
+
+
+def test_a_gain_that_a_plain_loop_does_not_have_is_not_called_faster(row):
+    assert row(timing=0.1, plain=[1])[0].verdict == "unsure"
+
+
+def test_a_row_whose_second_look_failed_is_not_vouched_for(row):
+    change, _ = row(plain=[Failure("out of memory")])
+    assert (change.compared, change.reason) == (False, "the second look failed: out of memory")
+
+
+@pytest.mark.parametrize(
+    ("key", "before", "now", "verdict"),
+    [
+        ("leak", Footprint(0, 0), Footprint(4096, 0), "slower"),
+        ("leak", Footprint(4096, 0), Footprint(0, 0), "faster"),
+        ("leak", Footprint(4096, 0), Footprint(4400, 0), "same"),
+        ("resident", Footprint(0, 1e6), Footprint(0, 3e6), "same"),
+        ("resident", Footprint(0, 1e6), Footprint(0, 3e8), "slower"),
+        ("import", Footprint(0, 0, 0.001), Footprint(0, 0, 0.004), "same"),
+        ("import", Footprint(0, 0, 0.001), Footprint(0, 0, 1), "slower"),
+    ],
+)
+def test_a_footprint_must_change_by_much(row, key, before, now, verdict):
+    change, _ = row(footprint=lambda head, look: now if head else before)
+    assert (change.verdict, change.metrics[key].verdict) == ("same", verdict)
+
+
+def test_a_footprint_must_change_every_time(row):
+    change, _ = row(footprint=lambda head, look: Footprint(0, 0, 1 if head and not look else 0.01))
+    assert change.metrics["import"].verdict == "same"
+
+
+@pytest.mark.parametrize(
+    ("firsts", "lines"),
+    [
+        ([(1, 20), (0.2, 0.3), (0.2, 0.3)], 1),  # both compiled
+        ([(0.2, 8), (0.2, 0.2), (0.2, 0.2)], 0),  # only the base was in the cache
+        ([(0.2, 9), (0.2, 4), (0.2, 4)], 1),
+    ],
+)
+def test_a_far_slower_compile_gets_a_line_unless_a_cache_explains_it(firsts, lines):
+    assert len(cold.hints([Observation("x", first_results=pair) for pair in firsts])) == lines
