@@ -43,30 +43,30 @@ TUNING = {
     "index_backward": gpt(EAGER, "reverse", "self.gelu(x)", "x = x[..., torch.arange(256)]"),
     "python_loop": gpt(EAGER, "reverse", "B, T, C =", "names = [str(i) for i in range(20_000)]"),
     "compiled_sort": gpt(
-        COMPILED, "forward", "self.gelu(x)", "x = x + 0 * x.topk(16).values[..., :1]"
+        COMPILED, "forward", "self.gelu(x)", "x = x + 1e-30 * x.topk(16).values[..., :1]"
     ),
     "compiled_power": gpt(
-        COMPILED, "forward", "self.gelu(x)", "x = x + 0 * x.abs().pow(1.3).sin()"
+        COMPILED, "forward", "self.gelu(x)", "x = x + 1e-30 * x.abs().pow(1.3).sin()"
     ),
     "compiled_matmul": gpt(COMPILED, "reverse", "self.gelu(x)", "x = x @ torch.eye(256)"),
     "nan_check": resnet(
         EAGER, "forward", "self.conv1(x)", "assert self.conv2.weight.isfinite().all()"
     ),
-    "conv_again": resnet(EAGER, "forward", "self.bn2(out)", "out = out + 0 * self.conv2(out)"),
+    "conv_again": resnet(EAGER, "forward", "self.bn2(out)", "out = out + 1e-30 * self.conv2(out)"),
     "weight_norm": resnet(
-        EAGER, "reverse", "self.bn2(out)", "out = out + 0 * self.conv2.weight.pow(3).sum()"
+        EAGER, "reverse", "self.bn2(out)", "out = out + 1e-30 * self.conv2.weight.pow(3).sum()"
     ),
     "median_pool": resnet(
         EAGER,
         "reverse",
         "self.maxpool(x)",
-        "x = x + 0 * x.repeat(1, 8, 1, 1).flatten(2).sort().values.sum()",
+        "x = x + 1e-30 * x.repeat(1, 8, 1, 1).flatten(2).sort().values.sum()",
     ),
     "compiled_conv": resnet(
-        COMPILED, "forward", "self.bn2(out)", "out = out + 0 * self.conv2(out)"
+        COMPILED, "forward", "self.bn2(out)", "out = out + 1e-30 * self.conv2(out)"
     ),
-    "jax_sort": flax("forward", "nn.elu(x)", "x = x + 0 * jnp.sort(x[..., :32])[..., :1]"),
-    "jax_power": flax("forward", "nn.elu(x)", "x = x + 0 * jnp.sin(jnp.abs(x) ** 1.3)"),
+    "jax_sort": flax("forward", "nn.elu(x)", "x = x + 1e-30 * jnp.sort(x[..., :32])[..., :1]"),
+    "jax_power": flax("forward", "nn.elu(x)", "x = x + 1e-30 * jnp.sin(jnp.abs(x) ** 1.3)"),
     "jax_matmul": flax("forward", "nn.elu(x)", "x = x @ jnp.eye(256) @ jnp.eye(256)"),
     "jax_cumsum": flax("reverse", "nn.elu(x)", "x = jnp.diff(jnp.cumsum(x, 1), axis=1, prepend=0)"),
     "jax_gather": flax(
@@ -75,7 +75,9 @@ TUNING = {
         "x = jnp.take_along_axis(x, jnp.argsort(x[..., :1] + jnp.arange(256)), -1)",
     ),
     "jax_gram": flax(
-        "reverse", "x = x + inputs", "x = x + 0 * jnp.tanh(x[..., None] * x[..., None, :]).sum(-1)"
+        "reverse",
+        "x = x + inputs",
+        "x = x + 1e-30 * jnp.tanh(x[..., None] * x[..., None, :]).sum(-1)",
     ),
     "jax_fft": flax(
         "forward",

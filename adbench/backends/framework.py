@@ -41,6 +41,7 @@ class Operator(NamedTuple):
     forward: tuple[int, int] | None = None  # when its forward ran, and when its backward began
     records: int = 0  # events that the profiler made of it, each at a cost
     on_device: int = 0  # nanoseconds of its kernels on a GPU
+    inner: int = 0  # nanoseconds of it that belong to other operators
 
 
 class Kernel(NamedTuple):

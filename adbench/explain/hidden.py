@@ -29,8 +29,7 @@ def _parts(looks: Sequence[Look]) -> dict[str, float]:
         "": mean("seconds"),
         "a busy background thread": mean("background"),
         "garbage collection": mean("collecting"),
-        "page faults, from memory that each call gets afresh from the system": mean("kernel")
-        * (mean("faults") > 8),
+        "page faults on memory that each call maps afresh": mean("kernel") * (mean("faults") > 8),
         "work that only some calls do": mean("seconds") - mean("typical"),
         "work that is spared only if the input is the same object": mean("typical") - reused,
     }

@@ -74,7 +74,7 @@ def _with_plain(row: Change, before: Figure, now: Figure) -> Change:
         ratio=ratio,
         low=ratios[0],
         high=ratios[-1],
-        reason=f"in a plain loop, from {now.reason}; {timing}",
+        reason=f"in a plain loop the {'cost' if gap > 0 else 'gain'} is in {now.reason}; {timing}",
         provisional=False,
         is_plain=True,
     )

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 Kind = Literal["operator", "python", "break", "compilation", "collection", "thread"]
 UNEXPLAINED = "unexplained"
+SEVERAL = "several"  # the change of an entry that stands for several on one line
 
 
 class Line(NamedTuple):

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from adbench.judge import Change
-from adbench.model.profiles import UNEXPLAINED, Entry
+from adbench.model.profiles import SEVERAL, UNEXPLAINED, Entry
 from adbench.report import numbers
 from adbench.report.model import Branch
 
@@ -73,7 +73,9 @@ def tree(entries: Sequence[Entry]) -> list[Branch]:
 
 def _told(entry: Entry) -> str:
     text = f"{entry.what}, {entry.change}"
-    if entry.what.startswith("Python") and entry.change in ("added", "more calls", "slower"):
+    if entry.change == SEVERAL:
+        text = entry.what
+    elif entry.what.startswith("Python") and entry.change in ("added", "more calls", "slower"):
         text = f"more {entry.what}"
     elif entry.what.startswith("Python"):
         text = f"less {entry.what}"

@@ -122,6 +122,8 @@ class Profiler:
         for each in operators:
             if (index := during(each.start)) is None:  # it belongs to the untimed work
                 continue
+            if each.forward and each.start == each.forward[1] and during(each.end) != index:
+                continue  # a backward step that runs traced lines, which have its time already
             frame = stretches[index].frame
             kernel = self._kernel(frame)
             if each.forward and not kernel:
@@ -131,7 +133,7 @@ class Profiler:
             lines = self._origins(kernel.stacks if kernel else each.stacks)
             name = each.name.replace(" in CompiledFunctionBackward", " in backward")
             work = Work("operator", name, each.shapes, each.form, lines or self._lines_of([frame]))
-            record, host = overhead.record, each.end - each.start
+            record, host = overhead.record, each.end - each.start - each.inner
             own = max(host - record * max(each.records - 1, 0), host / 4, each.on_device)
             tally.add(work, 1, own / 1e9)
             left[index] -= own + record * each.records

@@ -1,4 +1,4 @@
-"""Users' models in the passes beyond the gradient: right rules are proved, and wrong ones caught."""
+"""Users' models in the further passes: right rules are proved, and wrong ones caught."""
 
 from functools import partial
 

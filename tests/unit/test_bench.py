@@ -8,7 +8,7 @@ import adbench
 
 
 def slow(n):
-    return [sum(range(n)) for _ in range(30)][0]
+    return [sum(range(n)) for _ in range(30)].pop()
 
 
 def quick(n):

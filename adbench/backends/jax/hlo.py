@@ -8,6 +8,7 @@ from ..framework import Frame, Stack
 
 _INSTRUCTION = re.compile(r"\s+(?:ROOT )?%(\S+) = (.+?) ([a-z][\w-]*)\((.*?)\)(.*)")
 _ARRAY = re.compile(r"(\w+)\[([\d,]*)\]")
+_FRAME = r"stack_frame_id=(\d+)"
 _TABLES = ("FileNames", "FunctionNames", "FileLocations", "StackFrames")
 FREE = ("parameter", "constant", "tuple", "get-tuple-element", "bitcast")
 CONTROL = ("while", "conditional", "call")  # their time is that of the instructions inside
@@ -72,10 +73,25 @@ class Program:
         arrays = [(t, s) for each in operands for t, s in _ARRAY.findall(each) if s]
         arrays = arrays[:3] or _ARRAY.findall(instruction.result)[:1]
         shapes = (str(tuple(int(n) for n in shape.split(",") if n)) for _, shape in arrays)
-        # A value that is cheap to recompute is copied into each fusion that uses it.
-        frames = dict.fromkeys(p.attribute(r"stack_frame_id=(\d+)") for p in [instruction, *parts])
+        frames = dict.fromkeys(part.attribute(_FRAME) for part in [instruction, *parts])
+        if "" in frames:  # XLA forgets the origin of what it rewrites, but not of what uses that
+            frames[self._frame_of_user(instruction)] = None
         stacks = tuple(self._stack(int(frame)) for frame in frames if frame)
         return name, " x ".join(shapes), ", ".join(dtype for dtype, _ in arrays), stacks
+
+    @cached_property
+    def _users(self) -> dict[str, Instruction]:
+        """The first instruction that takes each result."""
+        return {
+            name: each for each in reversed(self.instructions.values()) for name in each.operands
+        }
+
+    def _frame_of_user(self, instruction: Instruction) -> str:
+        while user := self._users.get(instruction.name):
+            if found := [f for part in [*self.parts(user), user] if (f := part.attribute(_FRAME))]:
+                return found[0]
+            instruction = user
+        return ""
 
     def _stack(self, frame: int) -> Stack:
         files, functions, locations, frames = self._tables.values()

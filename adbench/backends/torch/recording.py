@@ -57,20 +57,26 @@ def recording() -> Iterator[list[Operator]]:
     }
 
     def visit(node: _Node, backward: _Node | None) -> None:
-        if "::" not in node.name or node.name.startswith(("autograd::", "torch::")):
-            backward = node if node.name.startswith(_BACKWARD) else backward
-        elif not _is_composite(node.name):
+        begins_backward = node.name.startswith(_BACKWARD)
+        backward, step, forward = node if begins_backward else backward, "", None
+        if backward:
+            step = backward.name.removeprefix(_BACKWARD).rpartition("::")[2]
+            forward = forwards.get(backward.event.sequence_nr(), 0), backward.start
+        is_operator = "::" in node.name and not node.name.startswith(("autograd::", "torch::"))
+        if is_operator and not _is_composite(node.name):
             inner = list(node.all())
-            name, forward = node.name, None
-            if backward:
-                name += f" in {backward.name.removeprefix(_BACKWARD).rpartition('::')[2]}"
-                forward = forwards.get(backward.event.sequence_nr(), 0), backward.start
             on_device = sum(kernels[n.event.correlation_id()] for n in inner) if kernels else 0
+            name = node.name + f" in {step}" * bool(step)
             described = name, *_inputs(node.event), node.start, node.end
             found.append(Operator(*described, (), forward, len(inner), on_device))
             return
+        first = len(found)
         for child in node.children:
             visit(child, backward)
+        if begins_backward:  # autograd's own work for this step
+            own = sum(1 for _ in node.all()) - sum(each.records for each in found[first:])
+            others = sum(each.end - each.start - each.inner for each in found[first:])
+            found.append(Operator(step, "", "", node.start, node.end, (), forward, own, 0, others))
 
     for root in roots:
         visit(root, None)
