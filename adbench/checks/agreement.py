@@ -100,7 +100,7 @@ class Prover:
     def _trusted(self, case: Case) -> Answer:
         if isinstance(case.workload.model, Custom):
             return self._answer(_eager(case), compile=False)
-        return reference.answer(case.workload, case.pass_)
+        return reference.of_case(case)
 
     def _against(
         self, case: Case, answer: Answer, trusted: Answer, bounds: Tolerance | None = None
@@ -125,7 +125,7 @@ class Prover:
             return finding
         rounded = trusted
         if not isinstance(case.workload.model, Custom):
-            rounded = reference.answer(case.workload, case.pass_, _ROUNDING[case.dtype])
+            rounded = reference.of_case(case, _ROUNDING[case.dtype])
         bounds = forgivable(tolerance(case), worst(errors(rounded, right)))
         if self._against(case, answer, trusted, bounds).wrong:
             return finding

@@ -22,9 +22,12 @@ class Derivatives:
         self._prepare, self._case = prepare, case
         step = prepare(case, dropout=False)
         self._found = {name: value.array for name, value in step.answer().items()}
-        self._reverse = self._at("reverse")
-        gradients = _of_parameters(self._reverse)
-        self._weights = {n: w.array for n, w in step.weights().items() if f"grad {n}" in gradients}
+        try:
+            self._reverse = self._at("reverse")
+            trained = {name.removeprefix("grad ") for name in _of_parameters(self._reverse)}
+        except ValueError:  # JAX differentiates a while loop in forward mode only
+            self._reverse, trained = {}, {n for n, w in step.weights().items() if w.is_parameter}
+        self._weights = {name: w.array for name, w in step.weights().items() if name in trained}
 
     def against_differences(self, bound: float) -> Gaps:
         """Each array's error at the step that suits the model best."""
@@ -38,7 +41,8 @@ class Derivatives:
 
     def against_gradient(self) -> Gaps:
         """Empty where there is no identity to hold it to."""
-        gradients = _of_parameters(self._reverse)
+        if not (gradients := _of_parameters(self._reverse)):
+            return {}
         if self._case.pass_ == "jvp":
             slope = np.asarray(reference.along_direction(gradients))
             return errors({SLOPE: self._found[SLOPE]}, {SLOPE: slope})

@@ -8,12 +8,20 @@ import numpy as np
 from adbench.backends.passes import train
 from adbench.model.passes import PASSES
 from adbench.model.sketches import DESCENT, SLOPE
-from adbench.workloads import Workload, data
+from adbench.workloads import Case, Workload, data
 from adbench.workloads.chain import Described
 from adbench.workloads.custom import Custom
 from adbench.workloads.layer import Array, Layer, Pullback, Weights
 
 _STEP = 1e-6  # along the direction, for a difference of gradients
+
+
+def of_case(case: Case, rounding: float = 0) -> dict[str, Array]:
+    """What a described case should give, as far as its precision can show it."""
+    found = answer(case.workload, case.pass_, rounding)
+    if case.dtype in train.TOO_COARSE:
+        found.pop(DESCENT, None)
+    return found
 
 
 def answer(workload: Workload, pass_: str, rounding: float = 0) -> dict[str, Array]:

@@ -44,6 +44,7 @@ def tree(entries: Sequence[Entry]) -> list[Branch]:
     def branches(own: Sequence[Entry], depth: int) -> list[Branch]:
         groups: dict[object, list[Entry]] = {}
         is_leaf = depth == len(_LEVELS) or not _LEVELS[depth](own[0])
+        shows_line = depth == len(_LEVELS) - 1 or (is_leaf and depth < len(_LEVELS))
         for index, entry in enumerate(own):
             groups.setdefault(index if is_leaf else _LEVELS[depth](entry), []).append(entry)
         found: list[Branch] = []
@@ -57,7 +58,7 @@ def tree(entries: Sequence[Entry]) -> list[Branch]:
             found.append(
                 Branch(
                     first.what if is_leaf else str(label),
-                    first.source if depth == len(_LEVELS) - 1 else "",
+                    first.source if shows_line else "",
                     before,
                     now,
                     ", ".join(filter(None, [first.change, calls])) * bool(is_leaf and first.change),

@@ -234,7 +234,7 @@ def test_workflows_of_an_earlier_release_are_updated_with_their_edits(project, n
     folder.mkdir(parents=True)
     edits = {
         "adbench-nightly": ("[1, 2, 3, 4]", "[1, 2]"),
-        "adbench-comment": ("download-artifact@v5", "download-artifact@abcdef"),
+        "adbench-pull-request": ("upload-artifact@v4", "upload-artifact@abcdef"),
     }
     for name, edit in edits.items():
         text = (ROOT / "adbench/scaffold/earlier" / f"{name}.1.yml").read_text().replace(*edit)
@@ -244,5 +244,5 @@ def test_workflows_of_an_earlier_release_are_updated_with_their_edits(project, n
     wanted = (ROOT / "adbench/scaffold/adbench-nightly.yml").read_text()
     wanted = wanted.replace(*edits["adbench-nightly"]).replace("\n", newline)
     assert (folder / "adbench-nightly.yml").read_bytes().decode() == wanted
-    assert "@abcdef" in (folder / "adbench-comment.yml").read_text()
-    assert "<<<<<<<" in (folder / "adbench-comment.merge").read_text()
+    assert "@abcdef" in (folder / "adbench-pull-request.yml").read_text()
+    assert "<<<<<<<" in (folder / "adbench-pull-request.merge").read_text()

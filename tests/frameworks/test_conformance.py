@@ -72,7 +72,7 @@ def test_backend_agrees_with_the_reference(case):
     values = step.answer()
     step.close()
     sanity.check_values(case, values)
-    right = reference.answer(case.workload, case.pass_)
+    right = reference.of_case(case)
     errors = distance.errors({name: value.array for name, value in values.items()}, right)
     bounds = distance.tolerance(case)
     assert values.keys() == right.keys()

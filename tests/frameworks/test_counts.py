@@ -22,8 +22,8 @@ def test_a_product_a_view_and_an_activation():
 
 
 def test_a_product_on_jax():
-    found = counts(lambda x: x @ x, (16, 16), "jax.jit")
-    assert [figure.value for figure in found] == [1, 2 * 16**3, 4 * 3 * 256]
+    found = counts(lambda x: x @ x, (16, 16), "jax.jit")  # one array is read, and one written
+    assert [figure.value for figure in found] == [1, 2 * 16**3, 4 * 2 * 256]
 
 
 def test_attention_on_the_cpu_is_not_free():

@@ -67,7 +67,7 @@ def jax_model(fault=""):
         weight: jax.Array
 
         def __call__(self, x):
-            return square(given(x) @ self.weight)
+            return square(given(jax.lax.stop_gradient(x)) @ self.weight)
 
     return Workload(
         Custom("m", jax=lambda: Net(jax.random.normal(jax.random.key(0), (3, 2)))), (4, 3)
@@ -109,6 +109,19 @@ def test_batch_norm_has_second_derivatives_but_no_gradient_for_each_example(back
     assert inprocess.wrong(workload, backend, "hvp") == []
     with pytest.raises(Skip, match="interact"):
         inprocess.check(workload, backend, "per-sample")
+
+
+def test_a_loop_that_has_no_reverse_pass_is_still_proved_in_forward_mode():
+    def model(weight, x):
+        return jax.lax.while_loop(lambda y: abs(y).sum() < 1e3, lambda y: 3 * y, x @ weight)
+
+    weight = np.arange(6, dtype="f4").reshape(3, 2)
+    workload = Workload(Custom("m", jax=lambda: jax.tree_util.Partial(model, weight)), (4, 3))
+    findings = inprocess.findings(workload, "jax.jit", "jvp")
+    assert [(f.against, f.wrong) for f in findings] == [
+        ("the eager model", False),
+        ("a finite difference", False),
+    ]
 
 
 def test_a_missing_rule_is_skipped_with_its_reason():

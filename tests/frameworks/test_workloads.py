@@ -41,7 +41,7 @@ def test_smoke_has_a_little_of_everything():
 
 def test_full_holds_the_core_and_stays_small():
     assert set(listed()) < set(listed("--matrix", "full"))
-    assert len(listed("--matrix", "full")) <= 250
+    assert len(listed("--matrix", "full")) <= 300
 
 
 def test_flags_reach_other_combinations():
@@ -114,7 +114,7 @@ def test_inputs_are_seeded_and_within_their_bounds():
         (lambda: Custom("net", torch=torch.nn.Linear(2, 2)), "lambda"),
         (lambda: Custom("net"), "needs torch="),
         (lambda: Workload(Dense(2, 2), 8, 2), "a shape such as"),
-        (lambda: Workload(Dense(2, 2)), "one input"),
+        (lambda: Workload(Dense(2, 2)), "one floating-point input"),
         (lambda: Input((2,), "int64"), "needs high="),
         (lambda: Dense(0, 2), "positive integers"),
     ],

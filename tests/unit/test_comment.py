@@ -162,7 +162,7 @@ def test_an_app_finds_its_own_comment(server):
 
 
 def test_one_issue_gains_each_night_that_found_a_slowdown_once(server, project):
-    for night, ratio in [("1", 1), ("2", 3), ("3", 1), ("4", 5), ("4", 5)]:
+    for night, ratio in [("1", 1), ("2", 3.5), ("3", 1), ("4", 5.5), ("4", 5.5)]:
         measured = comparison_of({"x": ratio}, selection=f"night {night} previous k")
         Store(project.root / "results").save_comparison(measured)
         flags = ("--night", night, "--repository", "o/r", "--api", server.url)

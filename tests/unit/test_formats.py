@@ -253,13 +253,16 @@ def test_a_value_that_is_a_word_costs_only_its_row():
     assert figures(entries) == {"a": "failed", "b": (1, "seconds")}
 
 
-def test_a_name_with_two_figures_gets_no_verdict():
+def test_figures_of_one_name_are_matched_in_order_only_if_there_are_as_many():
     before = [{"name": name, "unit": "B", "value": 1} for name in "aab"]
     now = [
         {"name": name, "unit": "B", "value": value}
-        for name, value in zip("aabb", (1, 1, 1, 9), strict=True)
+        for name, value in zip("aabb", (1, 9, 1, 9), strict=True)
     ]
-    assert report(before, now).verdicts == {"a": "same", "b": "skipped"}
+    assert report(before, now).verdicts == {
+        **{"a (1 of 2)": "same", "a (2 of 2)": "slower"},
+        **{"b": "removed", "b (1 of 2)": "new", "b (2 of 2)": "new"},
+    }
 
 
 seeded = settings(

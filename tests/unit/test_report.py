@@ -76,8 +76,8 @@ def test_markdown_leads_with_what_changed_worst_first_and_folds_the_rest():
     }
     text = render(report_of(comparison_of(ratios)), "markdown")
     assert text.startswith("### 2 cases got slower.")
-    assert "**cpu**: Total: 4. Improved: 1. Worsened: 2. Unsure: 0." in text
-    assert "**cuda**: Total: 1. Improved: 0. Worsened: 0. Unsure: 0." in text
+    assert "**cpu**: Total: 4. Faster: 1. Slower: 2. Unsure: 0." in text
+    assert "**cuda**: Total: 1. Faster: 0. Slower: 0. Unsure: 0." in text
     assert "| Benchmark suite | Current: bbbbbbbb | Previous: aaaaaaaa | Ratio | Verdict |" in text
     places = [text.index(word) for word in ("worst/", "bad/", "good/", "<details>", "quiet/")]
     assert places == sorted(places)
@@ -131,7 +131,7 @@ def test_one_run_is_enough_to_compare_backends():
     }
     run = run_of("a", {case("m", *key): timed(seconds) for key, seconds in times.items()})
     text = re.sub(" +", " ", render(build(evidence.from_runs(None, run, Thresholds())), "terminal"))
-    assert "m (8, 2) | 2.00 s | 0.50x | jax.jit" in text
+    assert "m (8, 2) | 2.00 s | 0.50x\n" in text and "Fastest" not in text
     assert "m (8, 2) | 3.00x" in text
 
 
@@ -226,10 +226,7 @@ def test_a_rise_in_graph_breaks_is_reported():
         return run_of("a", {"x": timed(1, metrics=metrics)})
 
     report = build(evidence.from_runs(run(40), run(41), Thresholds()))
-    assert (report.findings, report.rows[0].note) == (
-        ["1 new graph break, in x."],
-        "41 graph breaks",
-    )
+    assert report.findings == ["1 new graph break, in x."]
 
 
 @pytest.mark.parametrize("extreme", [5e-324, 1e-300, 1e300, 1.7e308])

@@ -144,7 +144,9 @@ def test_two_runs_never_hold_one_core(monkeypatch):
 REALLOCATE = """
 import resource
 from concurrent.futures import ThreadPoolExecutor
+from adbench.worker import heap
 
+heap.hold_steady()
 with ThreadPoolExecutor(1) as thread:
     for _ in range(3):
         before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
@@ -155,7 +157,7 @@ print(resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before)
 
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="the settings are glibc's")
 @pytest.mark.parametrize("tuned", [True, False])
-def test_a_large_buffer_is_kept_for_reuse_even_by_another_thread(tuned):
+def test_a_large_buffer_is_kept_for_reuse_by_another_thread_only_in_one_arena(tuned):
     variables = conditions.of_server(Recipe(sys.executable, "cpu", tuned, ""))
     faults = int(subprocess.check_output([sys.executable, "-c", REALLOCATE], env=variables))
     assert (faults < 64) == tuned  # mapped afresh, it takes 128 even with huge pages

@@ -137,14 +137,9 @@ class JaxModel:
         values = {"loss": value(loss)}
         for path, gradient in jax.tree.leaves_with_path(of_parameters):
             name, axes, shape = self._layout(path)
-            found, batch = (
-                value(gradient),
-                gradient.ndim - self._own[path_name(path)].ndim,
-            )  # of per-sample
-            order = [
-                *range(batch),
-                *(batch + np.argsort(axes or range(self._own[path_name(path)].ndim))),
-            ]
+            found, rank = value(gradient), self._own[path_name(path)].ndim
+            batch = gradient.ndim - rank  # per-sample gradients have one more axis
+            order = [*range(batch), *(batch + np.argsort(axes or range(rank)))]
             array = found.array.transpose(order).reshape(gradient.shape[:batch] + shape)
             values[f"grad {name}"] = found._replace(array=array)
         return values | {f"grad input {key}": self._shared(x) for key, x in of_inputs.items()}
@@ -155,7 +150,8 @@ class JaxModel:
     def direction(self) -> Any:
         def part(path: Any, x: Any) -> Any:
             _, axes, shape = self._layout(path)
-            return jnp.asarray(data.direction(shape).transpose(axes).reshape(x.shape), x.dtype)
+            own = data.direction(shape).transpose(axes or range(len(shape)))
+            return jnp.asarray(own.reshape(x.shape), x.dtype)
 
         if not self._own:
             raise Skip("the model has no parameters")

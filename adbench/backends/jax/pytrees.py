@@ -23,7 +23,7 @@ _JITTED = type(jax.jit(abs))
 def from_callable(
     built: Any, case: Case, options: Options, args: Sequence[Any], jitted: bool
 ) -> Form:
-    built, has_dropout = _in_mode(built, case, options)
+    built, has_dropout = _in_mode(_with_weights_on_device(built), case, options)
     flags: dict[str, Any] = {}
     if _holds_arrays(built):
         holder = SimpleNamespace(model=built)
@@ -93,6 +93,17 @@ def _constants(program: Any) -> Iterator[Any]:
         for inner in jax.tree.leaves(equation.params):
             if hasattr(inner, "eqns"):
                 yield from _constants(inner)
+
+
+def _with_weights_on_device(built: Any) -> Any:
+    """The weights of a pytree that was loaded from a checkpoint are often NumPy's arrays."""
+
+    def is_on_host(x: Any) -> bool:
+        return isinstance(x, np.ndarray) and is_float(x)
+
+    if not any(map(is_on_host, jax.tree.leaves(built))):
+        return built
+    return jax.tree.map(lambda x: jax.numpy.asarray(x) if is_on_host(x) else x, built)
 
 
 def _in_mode(built: Any, case: Case, options: Options) -> tuple[Any, bool]:

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from ..torch.model import Pure, TorchModel
 
 RATE, DECAY, EPSILON = 1e-3, 1e-2, 1e-8  # torch's defaults for AdamW, given to optax too
+TOO_COARSE = ("bf16",)  # weights in which rounding is as large as one update
 _NOTHING = "the model has no parameters to train"
 
 
@@ -81,7 +82,7 @@ def with_jax(jax: Any, model: "JaxModel", pure: "JaxPure") -> Program:
             map(np.asarray, jax.tree.leaves(t)) for t in (gradients, pure.parameters, result[1])
         )
         values = model.read_gradients(result[0], pure.named(gradients), {})
-        return _with_descent(values, zip(*trees, strict=True))
+        return _with_descent(model.case, values, zip(*trees, strict=True))
 
     with model.mode():
         state = optimizer.init(pure.parameters)
@@ -117,16 +118,18 @@ def _restoring(
             (values[f"grad {n}"].array, before[f"output.{n}"].array, after[f"output.{n}"].array)
             for n in weights
         )
-        return _with_descent(values, moves)
+        return _with_descent(model.case, values, moves)
 
     return Program(call, read, before=restore)
 
 
-def _with_descent(values: dict[str, Value], moves: Any) -> dict[str, Value]:
+def _with_descent(case: Case, values: dict[str, Value], moves: Any) -> dict[str, Value]:
     """`moves` holds each parameter's gradient, and its values before and after.
 
     The updates themselves cannot be compared: Adam makes a full step of mere rounding noise.
     """
+    if case.dtype in TOO_COARSE:
+        return values
     wide = ([np.asarray(x, np.float64) for x in move] for move in moves)
     descent = sum(np.vdot(gradient, before - after) for gradient, before, after in wide)
     return values | {DESCENT: values["loss"]._replace(array=np.asarray(descent))}
