@@ -27,6 +27,17 @@ def scratch_clone() -> Iterator[Path]:
         yield Path(folder)
 
 
+@contextmanager
+def scratch_project(suite: str) -> Iterator[Path]:
+    """A new repository whose one commit holds this suite."""
+    with tempfile.TemporaryDirectory() as folder:
+        git(repo := Path(folder), "init", "--quiet")
+        subprocess.run([*ADBENCH, "init"], cwd=repo, capture_output=True, check=True)
+        (repo / "suites" / "example.py").write_text(suite)
+        commit(repo, "Add a suite")
+        yield repo
+
+
 def commit(repo: Path, message: str) -> str:
     identity = ["-c", "user.name=study", "-c", "user.email=study@localhost"]
     git(repo, "add", "--all")
@@ -34,10 +45,12 @@ def commit(repo: Path, message: str) -> str:
     return git(repo, "rev-parse", "HEAD")
 
 
-def compare(repo: Path, arguments: Sequence[str]) -> tuple[list[dict[str, Any]], float]:
+def compare(
+    repo: Path, arguments: Sequence[str], name: str = "compare"
+) -> tuple[list[dict[str, Any]], float]:
     """The rows, and the wall time of the whole command."""
     started = time.monotonic()
-    command = [*ADBENCH, "compare", *arguments, "--format", "json"]
+    command = [*ADBENCH, name, *arguments, "--format", "json"]
     done = subprocess.run(command, cwd=repo, capture_output=True, text=True)
     if done.returncode:
         sys.exit(done.stderr + done.stdout)

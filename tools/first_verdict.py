@@ -7,13 +7,9 @@ import argparse
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
-from pathlib import Path
 
-from common import ADBENCH, commit, compare
-
-from adbench.git import git
+from common import commit, compare, scratch_project
 
 SUITE = """
 from adbench import Custom, Suite, Workload
@@ -38,11 +34,8 @@ class Net(torch.nn.Linear):
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=5)
-    with tempfile.TemporaryDirectory() as folder:
-        repo, verdicts, imports = Path(folder), [], []
-        git(repo, "init", "--quiet")
-        subprocess.run([*ADBENCH, "init"], cwd=repo, capture_output=True, check=True)
-        (repo / "suites" / "example.py").write_text(SUITE)
+    with scratch_project(SUITE) as repo:
+        verdicts, imports = [], []
         for times in (1, 2):
             (repo / "mylib.py").write_text(LIBRARY.format(times=times))
             commit(repo, f"Do the work {times} times")

@@ -161,7 +161,7 @@ def _findings(change: Change) -> Iterator[tuple[int, str]]:
         if key in COUNTED:
             noun = f"{'new' if worse else 'fewer'} {COUNTED[key]}"
             place = f", at {metric.reason}" if worse and metric.reason else ""
-            place += " (it costs time only on a GPU)" * (worse and key != "graph_breaks")
+            place += ", which costs time only on a GPU" * (worse and key != "graph_breaks")
             yield 1 if worse else 3, counted(abs(metric.current - metric.previous), noun) + place
         elif key not in WORK:
             before, now = (

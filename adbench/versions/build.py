@@ -40,16 +40,16 @@ def build(config: Config, folder: Path, commit: str, python: str) -> None:
     words |= {"wheel_file": str(built[0])} if built else {}
     if config.install_command is None and built:
         with zipfile.ZipFile(built[0]) as wheel:  # needs no pip, which some environments lack
-            wheel.extractall(site_packages(folder))
+            wheel.extractall(site_packages(folder / "env"))
     # Dependencies come from the user's environment, where pip also sees their copy of the project.
     alone = {"PIP_NO_DEPS": "1", "PIP_FORCE_REINSTALL": "1"}
     for command in config.install_command or ():
         _run(command, words, alone if built else {}, config.install_timeout, folder / "log")
-    (site_packages(folder) / "adbench-parent.pth").unlink()
+    (site_packages(folder / "env") / "adbench-parent.pth").unlink()
 
 
-def site_packages(folder: Path) -> Path:
-    return next((folder / "env").glob("lib/*/site-packages"))
+def site_packages(env: Path) -> Path:
+    return next(env.glob("lib/*/site-packages"))
 
 
 def make_environment(python: str, env: Path) -> None:
@@ -60,7 +60,7 @@ def make_environment(python: str, env: Path) -> None:
     )
     parents = subprocess.check_output([python, "-c", script, env], text=True).strip()
     link = f"import site; list(map(site.addsitedir, {parents}))\n"
-    (site_packages(env.parent) / "adbench-parent.pth").write_text(link)
+    (site_packages(env) / "adbench-parent.pth").write_text(link)
     for name in ("pip", "pip3"):  # or the user's own would be found, and install there
         script_path = env / "bin" / name
         script_path.write_text('#!/bin/sh\nexec "$(dirname "$0")/python" -m pip "$@"\n')

@@ -149,7 +149,7 @@ class Workspace:
                     return replace(tree, broken=f"the build failed: {failure}")
             (folder / "done").touch()  # also marks the build as recently used
         checkout.add_built(folder / "checkout", root)
-        built = _tree(config, self.repo, root, build.site_packages(folder))
+        built = _tree(config, self.repo, root, build.site_packages(folder / "env"))
         return replace(built, digest=tree.digest, data=tree.data, build=str(folder))
 
     def _build(self, version: Version, root: Path, folder: Path) -> build.BuildFailed | None:

@@ -93,19 +93,22 @@ class CallSubject:
 
     def calls(self, number: int, fresh: bool = False) -> timing.Calls:
         """So many rounds, or those that are left. A plain call's inputs are its own business."""
-        timed, wait = self.timed, self._wait
+        timed, wait, made = self.timed, self._wait, False
 
         def call() -> None:
-            self.result = timed.call()
+            nonlocal made
+            made, self.result = True, timed.call()
             if wait:
                 wait(self.result)
 
         for _ in range(int(min(number, self.left))):
-            self.left, self.result = self.left - 1, None
+            self.left, self.result, made = self.left - 1, None, False
             if timed.before:
                 timed.before()
             try:
                 yield from [call] * timed.iterations
+                if not made:  # a probe had no use for it, but the test will want its result
+                    call()
             finally:
                 if timed.after:
                     timed.after()

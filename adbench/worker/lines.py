@@ -119,4 +119,6 @@ def _stretches(marks: list[Any]) -> Iterator[Stretch]:
 def _frame(code: Any, line: int | None) -> Frame | None:
     if code is None:
         return None
-    return Frame(code.co_filename, line or code.co_firstlineno, code.co_qualname)
+    return Frame(
+        code.co_filename, line or code.co_firstlineno, code.co_qualname.replace("<locals>.", "")
+    )

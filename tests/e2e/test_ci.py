@@ -1,5 +1,6 @@
 """The workflows' own command lines, run against a local bare remote."""
 
+import html
 import json
 import os
 import re
@@ -96,7 +97,7 @@ def test_three_nights(layers, remote):
     assert (status, third.report("site")["previous"]["commit"]) == (1, second_commit)
     for found in (verdicts(third.report("site")), verdicts(third.report("site/baseline"))):
         assert (len(found), found[SMALL], found[OTHER] in ("same", "unsure")) == (4, "slower", True)
-    summary = (third.temp / "summary").read_text()
+    summary = html.unescape((third.temp / "summary").read_text())
     assert "2 cases got slower" in summary
     assert re.search(rf"(?s)behind it.*`{planted[:8]}`.*numpy/steps.py:\d+", summary)
     assert "<summary>History</summary>" in (third.temp / "site" / "index.html").read_text()

@@ -196,7 +196,7 @@ def test_syncs_memory_and_answers_are_tracked_across_commits(project):
     project.edit("mylib.py", "2**16", "2**17").edit("mylib.py", "x.sin()", "x.cos()")
     result = project.json("compare", "--threshold", "90%")
     findings = "\n".join(result.report["findings"])
-    assert f"2 new host syncs, at mylib.py:5 (item()), in {eager('policy')}" in findings
+    assert re.search(r"2 new host syncs, at mylib.py:5 \(item\(\)\), .* in policy/", findings)
     assert f"Memory rose from 262 kB to 524 kB, in {eager('hungry')}" in findings
     assert [row["answer"] for row in result.rows.values()] == ["same", "same", "differs"]
     assert json.loads((project.root / "reports" / "report.json").read_text())["warnings"] == []

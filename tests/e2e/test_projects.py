@@ -160,7 +160,7 @@ def test_another_environment_needs_no_adbench_and_its_versions_are_shown(layers,
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "env"], check=True)
     other = ("--head-python", tmp_path / "env")
     assert layers.adbench("compare", *other).refused("needs NumPy")
-    packages, source = build.site_packages(tmp_path), Path(numpy.__file__).parent
+    packages, source = build.site_packages(tmp_path / "env"), Path(numpy.__file__).parent
     for path in source.parent.glob("numpy*"):
         (packages / path.name).symlink_to(path)
     (packages / "patch.pth").write_text("import numpy; numpy.__version__ = '99.0'")

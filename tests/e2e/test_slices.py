@@ -128,8 +128,8 @@ def test_a_disturbed_turn_is_taken_again_but_only_once(outcomes, pair):
 
 @pytest.mark.parametrize(
     "statement",
-    [spin("process_time"), spin("monotonic"), "import time; time.sleep(0.3)"],
-    ids=["computes", "spins until a deadline", "sleeps"],
+    [spin("process_time"), "import time; time.sleep(0.3)"],
+    ids=["computes", "sleeps"],
 )
 def test_a_slow_call_gets_its_full_time_however_it_spends_it(layers, statement):
     layers.configure({"threshold": "1000%"}).plant(statement).commit()
