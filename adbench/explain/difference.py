@@ -71,7 +71,9 @@ def _levelled(
     totals = [[sum(c.seconds for c in p.costs.values()) or 1e-12 for p in side] for side in sides]
     seen = statistics.median(math.log(now / before) for before, now in zip(*totals, strict=True))
     measured = math.log(level[HEAD] / level[BASE])
-    if abs(seen - measured) > max(0.15, abs(measured) / 2):
+    # More of a clear change than the row has is the profiler's own cost, on many small calls.
+    overstated = abs(measured) > 0.15 and seen / measured > 1
+    if abs(seen - measured) > max(0.15, abs(measured) / 2) and not overstated:
         quicker = min(level)
         level = quicker / min(1, math.exp(seen)), quicker * max(1, math.exp(seen))
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from adbench.model.profiles import Look
+from adbench.model.results import NO_KNOWN_CAUSE
 
 
 def cause(looks: Sequence[Sequence[Look]]) -> str:
@@ -14,7 +15,7 @@ def cause(looks: Sequence[Sequence[Look]]) -> str:
     for text in head:
         if sign * (head[text] - base[text]) > abs(change) / 3:
             return text
-    return "something that only a plain loop has"
+    return NO_KNOWN_CAUSE
 
 
 def _parts(looks: Sequence[Look]) -> dict[str, float]:

@@ -5,7 +5,7 @@ import statistics
 from dataclasses import replace
 
 from adbench.judge.verdicts import Change
-from adbench.model.results import NOT_LOOKED_AT, Figure
+from adbench.model.results import NO_KNOWN_CAUSE, NOT_LOOKED_AT, Figure
 
 LOOKS = 3  # that must agree
 _LARGE, _EVERY_TIME = 1.3, 1.15  # for the median ratio, and for each
@@ -54,7 +54,9 @@ def _with_plain(row: Change, before: Figure, now: Figure) -> Change:
     own = "slower" if ratio > bound else "faster" if ratio < 1 / bound else "same"
     gap = math.log(ratio / row.ratio)
     hides_nothing = abs(gap) < math.log(_LARGE) or own == row.verdict == "same"
-    if hides_nothing or (gap < 0 and (row.verdict == "slower" or own != "faster")):
+    # A slower row keeps its finer figure unless the loop can say what that has missed.
+    adds_nothing = row.verdict == "slower" and (gap < 0 or now.reason == NO_KNOWN_CAUSE)
+    if hides_nothing or adds_nothing or (gap < 0 and own != "faster"):
         verdict = own if own in (row.verdict, "same") else "unsure"
         return replace(row, metrics={**row.metrics, "plain": replace(plain, verdict=verdict)})
 

@@ -11,6 +11,7 @@ from adbench.model.thresholds import Thresholds
 
 HARDWARE = ("cpu", "gpu")
 NOT_REACHED = "not measured before the run was stopped or its budget ran out"
+NO_KNOWN_CAUSE = "something that only a plain loop has"
 NOT_LOOKED_AT = "the run ended before the second look, at costs that steady timing hides"
 
 

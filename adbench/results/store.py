@@ -58,13 +58,13 @@ class Store:
         return None
 
     def comparisons(self, base: str = "", head: str = "") -> list[Comparison]:
-        """Oldest first, between these commits if they are given."""
+        """Oldest first, between these commits if they are given. Rankings are left out."""
         found = {}
         pattern = f"*-{base[:8] or '*'}-{head[:8]}*{comparison.SUFFIX}"
         for path in self.folder.rglob(pattern):
             with self._passing_over():
                 read = formats.read(path)
-                if isinstance(read, Comparison):
+                if isinstance(read, Comparison) and not read.against:
                     found[read.id] = read
         return [found[key] for key in sorted(found)]
 

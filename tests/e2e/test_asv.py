@@ -3,8 +3,10 @@
 import json
 
 import psutil
+import pytest
 from support import OTHER, SMALL, alive, eager, torch_suite, wait_until
 
+pytestmark = pytest.mark.slow
 FORWARD = ("-b", "forward")
 
 
@@ -72,10 +74,16 @@ def log_workers(layers, log):
     return layers.plant(note, 2).plant(note, 3)
 
 
-def test_one_server_serves_all_cases_of_a_commit_and_ends_with_asv(layers, tmp_path):
+@pytest.mark.parametrize("method", ["spawn", "forkserver"])
+def test_one_server_serves_all_cases_of_a_commit_and_ends_with_asv(
+    layers, tmp_path, monkeypatch, method
+):
+    (temporary := tmp_path / "temporary").mkdir()
+    monkeypatch.setenv("TMPDIR", str(temporary))
     log_workers(layers, tmp_path / "log").commit()
     layers.write("notes.txt", "another commit").commit()
-    assert layers.asv("run", "HEAD~2..HEAD", *FORWARD).status == 0
+    assert layers.asv("run", "HEAD~2..HEAD", "--launch-method", method, *FORWARD).status == 0
+    assert list(temporary.glob("adbench*")) == []
     workers = [int(path.name) for path in (tmp_path / "log").iterdir()]
     assert 1 <= len(workers) <= 2
     wait_until(lambda: not alive(p for p in psutil.process_iter() if p.pid in workers))

@@ -22,6 +22,7 @@ def test_commits_that_do_not_build_widen_the_answer_only_when_they_touch_it():
     assert search(17, is_slow({10, 11})) == (9, 12)
 
 
+@pytest.mark.slow
 def test_bisect_finds_the_commit_and_leaves_the_working_tree_alone(layers):
     good, steps = layers.git("rev-parse", "HEAD"), "adbench/backends/numpy/steps.py"
     for index in range(1, 17):

@@ -176,6 +176,7 @@ def test_shards_of_a_run_on_several_hosts_merge(layers, monkeypatch):
         assert (merged.status, len(merged.rows)) == ((3, 2) if index == 1 else (0, 4))
 
 
+@pytest.mark.slow
 def test_syncs_memory_and_answers_are_tracked_across_commits(project):
     library = """
     import torch

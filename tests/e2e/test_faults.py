@@ -9,6 +9,7 @@ from support import OTHER, SMALL, alive, wait_until
 
 from adbench.versions import cache
 
+pytestmark = pytest.mark.slow
 FORWARD = ("-k", "forward")
 
 

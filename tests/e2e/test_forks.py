@@ -7,6 +7,7 @@ import pytest
 import typing_extensions
 from support import RELEASED, SMALL, eager, torch_suite
 
+pytestmark = pytest.mark.slow
 NOTE = "import os; print(os.getpid(), os.getppid(), file=open({log!r}, 'a'), flush=True)"
 
 

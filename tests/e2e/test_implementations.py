@@ -28,6 +28,7 @@ def check_here(*flags):
         return adbench("check", "--matrix", "full", "--device", "cpu", *flags)
 
 
+@pytest.mark.slow
 def test_implementations_are_checked_against_the_first_even_if_it_is_not_selected(project):
     project.write("suites/double.py", SUITE).commit()
     result = project.adbench("check", "-k", "[off]", "-k", "[jax]")
@@ -35,6 +36,7 @@ def test_implementations_are_checked_against_the_first_even_if_it_is_not_selecte
     assert "double[off]/cpu/reverse/torch.eager/(4,)\n    against double[first]" in result.out
 
 
+@pytest.mark.slow
 def test_a_model_defined_in_the_suites_gets_a_warning(project):
     project.write("suites/double.py", SUITE).commit()
     (warning,) = project.json("compare", "HEAD", "HEAD", "-k", "[first]").report["warnings"]

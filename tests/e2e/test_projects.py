@@ -11,6 +11,7 @@ from support import Project, eager, torch_suite
 
 from adbench.versions import build
 
+pytestmark = pytest.mark.slow
 FAST = "def model(x): return x + 1\ndef other(x): return x + 2\n"
 SLOW = FAST.replace("x + 1", "x + 1 + 0 * sum(range(100_000))")
 PYPROJECT = '[project]\nname = "mylib"\nversion = "1"\n'
@@ -49,7 +50,6 @@ def test_an_editable_src_layout_library(project, tmp_path):
     )
 
 
-@pytest.mark.slow
 def test_a_package_in_a_subfolder(project):
     project.configure(repo_subdir="python").write("suites/mine.py", torch_suite("model", "other"))
     project.write("python/mylib/__init__.py", FAST).write(
@@ -58,7 +58,6 @@ def test_a_package_in_a_subfolder(project):
     assert only_model_is_slower(project.write("python/mylib/__init__.py", SLOW).json("compare"))
 
 
-@pytest.mark.slow
 def test_a_submodule(project, tmp_path):
     inner = Project(tmp_path / "inner")
     inner.write("__init__.py", FAST).commit()
@@ -107,7 +106,6 @@ WHEEL = (
 )
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     "commands",
     [

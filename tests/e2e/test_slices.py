@@ -131,6 +131,7 @@ def test_a_disturbed_turn_is_taken_again_but_only_once(outcomes, pair):
     [spin("process_time"), "import time; time.sleep(0.3)"],
     ids=["computes", "sleeps"],
 )
+@pytest.mark.slow
 def test_a_slow_call_gets_its_full_time_however_it_spends_it(layers, statement):
     layers.configure({"threshold": "1000%"}).plant(statement).commit()
     row = layers.json("compare", "HEAD", "HEAD", "-k", SMALL).rows[SMALL]

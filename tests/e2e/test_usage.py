@@ -93,9 +93,7 @@ def test_asking_for_cuda_without_a_gpu_names_the_cause_for_each_framework(layers
     assert result.refused("for jax, there is no NVIDIA driver", "for torch, there is no"), result
     listed = layers.adbench("list")
     assert "/cuda/" not in listed.out
-    assert (
-        listed.err == "The CUDA cases of jax and torch are left out: there is no NVIDIA driver.\n"
-    )
+    assert listed.err == ""
 
 
 def test_settings_may_have_comments_and_overrides(tmp_path):

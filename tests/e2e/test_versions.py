@@ -8,6 +8,7 @@ from support import eager, torch_suite
 
 from adbench.versions import cache
 
+pytestmark = pytest.mark.slow
 MODEL = eager("model")
 SUITE = torch_suite("model")
 
@@ -183,7 +184,6 @@ def test_a_stored_comparison_gates_only_the_code_that_it_measured(mine):
         assert (result.status, "changes to mylib.py" in warnings(result)) == (4, True)
 
 
-@pytest.mark.slow
 def test_a_changed_backward_formula_is_not_hidden_by_the_compile_cache(project):
     operator = """
     import torch

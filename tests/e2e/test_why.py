@@ -33,7 +33,7 @@ def work():
 def build():
     return work
 """
-SORT = "x = x + 0 * x.repeat(8, 1).sort().values[:64]"
+SORT = "x = x + 1e-30 * x.repeat(8, 1).sort().values[:64]"
 CAUSES = {  # the backend, the pass, the planted line, and a word of the first cause
     "operator": ("torch.eager", "forward", SORT, "aten::sort"),
     "backward": ("torch.func", "reverse", "x = x[:, torch.arange(6400) % 64][:, :64]", "index"),

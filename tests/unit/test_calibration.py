@@ -55,6 +55,7 @@ def covered(changes, truth):
 
 
 @pytest.mark.parametrize(("rows", "runs"), [(1, 400), (4, 200), (30, 80)])
+@pytest.mark.slow
 def test_looking_often_at_many_rows_raises_an_alarm_in_at_most_one_run_in_twenty(rows, runs):
     # With next to no threshold, nothing but the test of significance stands in the way.
     rng = np.random.default_rng(rows)

@@ -84,6 +84,11 @@ def test_a_fused_kernel_is_placed_at_its_edited_line():
     assert found.rows[0].why == ["100%: fused b (8, 8), in place of fused a, lib.py:3"]
 
 
+def test_a_profile_that_overstates_the_change_gives_no_share_far_above_the_whole():
+    found = report(BASE, SAME | {work("sort", 4): (1, 40)}, ratio=5)
+    assert 0.9 < found.rows[0].change.why[0].share < 1.3
+
+
 def test_source_text_stays_text():
     after = (*MOVED[:3], "<script>alert(1)</script>")
     found = report(BASE, SAME | {work("@team <b>|", 4): (1, 1)}, after)
