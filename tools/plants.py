@@ -85,4 +85,58 @@ TUNING = {
         "x = jnp.fft.ifft2(jnp.fft.fft2(jnp.tile(x, 8))).real[..., :64]",
     ),
 }
-LATER: dict[str, Plant] = {}
+LATER = {
+    "norm_by_hand": gpt(
+        EAGER,
+        "forward",
+        "return F.layer_norm",
+        "return (input - input.mean(-1, True)) / (input.var(-1, False, True) + 1e-5) ** 0.5",
+        True,
+    ),
+    "one_hot": gpt(
+        EAGER,
+        "reverse",
+        "tok_emb = self",
+        "tok_emb = (F.one_hot(idx, 256)[..., None] * self.transformer.wte.weight).sum(2)",
+        True,
+    ),
+    "heads_in_a_loop": gpt(
+        EAGER,
+        "forward",
+        "y = y.transpose(1, 2)",
+        "y = torch.cat([row.clone() for row in y.view(B * T, 1, C)]).view(B, T, C)",
+    ),
+    "deep_copy": gpt(EAGER, "forward", "x = self.c_fc(x)", "__import__('copy').deepcopy(self)"),
+    "compiled_break": gpt(
+        COMPILED, "forward", "x = self.c_fc(x)", "x = x + 1e-30 * len(x[0].tolist())"
+    ),
+    "compiled_scan": gpt(
+        COMPILED, "reverse", "x = self.c_proj(x)", "x = x + 1e-30 * x.logcumsumexp(1)"
+    ),
+    "upsampled": resnet(
+        EAGER,
+        "forward",
+        "x = self.layer1(x)",
+        "x = nn.functional.interpolate(x, scale_factor=4, mode='bicubic')[..., ::4, ::4]",
+    ),
+    "spectral_norm": resnet(
+        EAGER,
+        "reverse",
+        "x = self.layer2(x)",
+        "x = x + 1e-30 * torch.linalg.svdvals(self.layer3[0].conv1.weight.flatten(1))[0]",
+    ),
+    "compiled_pool": resnet(
+        COMPILED, "reverse", "x = self.layer1(x)", "x = nn.functional.max_pool2d(x, 15, 1, 7)"
+    ),
+    "jax_solve": flax(
+        "forward",
+        "x = AddPositionEmbs(",
+        "x = jnp.linalg.solve(jnp.eye(64) + 1e-3 * jnp.tile(x, (4, 1, 1)), x[0])[:4]",
+    ),
+    "jax_noise": flax(
+        "forward",
+        "y = MlpBlock(",
+        "y = y + 1e-30 * __import__('jax').random.gumbel(jnp.uint32(y[0, 0, :2]), (8, *y.shape))[0]",
+    ),
+    "jax_smoothing": flax("reverse", "nn.elu(x)", "x = nn.avg_pool(x, (31,), padding='SAME')"),
+}
