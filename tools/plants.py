@@ -136,7 +136,8 @@ LATER = {
     "jax_noise": flax(
         "forward",
         "y = MlpBlock(",
-        "y = y + 1e-30 * __import__('jax').random.gumbel(jnp.uint32(y[0, 0, :2]), (8, *y.shape))[0]",
+        "y = y + 1e-30 * __import__('jax').random"
+        ".gumbel(jnp.uint32(y[0, 0, :2]), (8, *y.shape))[0]",
     ),
     "jax_smoothing": flax("reverse", "nn.elu(x)", "x = nn.avg_pool(x, (31,), padding='SAME')"),
 }

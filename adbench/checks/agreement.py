@@ -141,6 +141,8 @@ class Prover:
         loss = abs(float(values.pop("loss").array))
         gradients = {name: value.array for name, value in values.items() if value.array.size}
         steepest = max((float(np.linalg.norm(g)) for g in gradients.values()), default=0)
+        # Many models round their loss to float32, which even the largest step cannot rise above.
+        rounding = float(np.spacing(np.float32(loss))) * (float(np.float32(loss)) == loss)
         rng, gaps = np.random.default_rng(0), {}
         for start in range(min(len(gradients), _MOST_SLOPES)):
             group = list(gradients)[start::_MOST_SLOPES]
@@ -154,7 +156,8 @@ class Prover:
                 )
                 slope = (ahead - behind) / (2 * size)
                 scale = max(abs(slope), abs(claimed), 1e-4 * steepest, 1e-7 * loss) or 1
-                gap = min(gap, abs(slope - claimed) / scale)
+                noise = rounding / size * (size == max(_STEPS))
+                gap = min(gap, max(0, abs(slope - claimed) - noise) / scale)
                 if gap < _SLOPE_TOLERANCE:
                     break
             gaps[" or ".join(group)] = gap

@@ -19,7 +19,7 @@ _TYPES = vars(layers) | {kind.__name__: kind for kind in (Case, Chain, Custom, D
 
 
 def to_plain(value: Any) -> Any:
-    if isinstance(value, tuple):
+    if type(value) is tuple:  # an optax transformation is a named one, and must stay so
         return tuple(map(to_plain, value))
     if callable(value) or not dataclasses.is_dataclass(value):
         return value
@@ -31,7 +31,7 @@ def to_plain(value: Any) -> Any:
 
 
 def from_plain(value: Any) -> Any:
-    if isinstance(value, tuple):
+    if type(value) is tuple:
         return tuple(map(from_plain, value))
     if not isinstance(value, dict) or "type" not in value:
         return value

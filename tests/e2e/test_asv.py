@@ -1,6 +1,8 @@
 """The real asv, with no terminal and no machine file."""
 
 import json
+import tempfile
+from pathlib import Path
 
 import psutil
 import pytest
@@ -76,9 +78,11 @@ def log_workers(layers, log):
 
 @pytest.mark.parametrize("method", ["spawn", "forkserver"])
 def test_one_server_serves_all_cases_of_a_commit_and_ends_with_asv(
-    layers, tmp_path, monkeypatch, method
+    layers, tmp_path, monkeypatch, method, request
 ):
-    (temporary := tmp_path / "temporary").mkdir()
+    folder = tempfile.TemporaryDirectory()  # asv's own socket needs a short path
+    request.addfinalizer(folder.cleanup)
+    temporary = Path(folder.name)
     monkeypatch.setenv("TMPDIR", str(temporary))
     log_workers(layers, tmp_path / "log").commit()
     layers.write("notes.txt", "another commit").commit()

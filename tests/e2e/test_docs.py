@@ -1,6 +1,8 @@
 """The examples in the docs, run as they stand. A block's first line names its file."""
 
 import re
+import subprocess
+import sys
 
 import pytest
 from support import ROOT
@@ -22,8 +24,16 @@ def test_an_example_is_checked_and_measured(project, suite):
     project.commit()
     flags = ("--device", "cpu", "--backend", "torch.eager,torch.func,jax.jit")
     checked = project.adbench("check", *flags)
-    assert re.fullmatch(r"(\d+) cases: \1 ok\.", checked.out.splitlines()[-1]), checked
+    status = "unchecked" if "Call(" in FILES[suite] else "ok"
+    assert re.fullmatch(rf"(\d+) cases: \1 {status}\.", checked.out.splitlines()[-1]), checked
     assert set(project.json("run", *flags).verdicts.values()) == {"new"}
+
+
+@pytest.mark.slow
+def test_the_script_runs(tmp_path):
+    script = [sys.executable, "-c", FILES["scripts/squares.py"]]
+    assert "dot/10000" in subprocess.check_output(script, text=True)
+    assert (tmp_path / "squares.png").exists()
 
 
 def test_links_between_pages_lead_somewhere():
