@@ -106,6 +106,7 @@ def test_a_base_without_the_entry_point_gives_new_rows(layers):
     assert "entry.py" in result.rows[SMALL]["reason"]
 
 
+@pytest.mark.slow
 def test_a_changed_answer_fails_the_gate(layers):
     result = layers.plant("return x @ weight.T").json("compare", *FORWARD, "--gate")
     assert (result.status, result.rows[SMALL]["answer"], result.rows[OTHER]["answer"]) == (
@@ -168,6 +169,7 @@ def test_another_timing_method_is_incomparable(layers):
     assert layers.json("run", "-k", SMALL).verdicts == {SMALL: "incomparable"}
 
 
+@pytest.mark.slow
 def test_shards_of_a_run_on_several_hosts_merge(layers, monkeypatch):
     for index in (1, 2):
         monkeypatch.setenv("ADBENCH_MACHINE", f"node{index}")
@@ -203,6 +205,7 @@ def test_syncs_memory_and_answers_are_tracked_across_commits(project):
     assert json.loads((project.root / "reports" / "report.json").read_text())["warnings"] == []
 
 
+@pytest.mark.slow
 def test_stray_output_is_no_change_but_a_new_module_is(layers):
     layers.commit()
     layers.write("log.txt", "").write("venv/pyvenv.cfg", "").write("venv/lib/module.py", "")

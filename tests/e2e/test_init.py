@@ -52,6 +52,7 @@ def test_folders_of_the_users_own_are_neither_used_nor_ignored(fresh):
     assert fresh.git("status", "--porcelain", "--ignored", "results", "reports").count("??") == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "folder"), [("virtualenv", "suites"), ("existing", "benchmarks")])
 def test_an_asv_project_keeps_its_settings_benchmarks_and_history(fresh, kind, folder):
     settings = (

@@ -86,6 +86,7 @@ def test_a_shallow_clone(layers, tmp_path):
         assert Project(tmp_path / "shallow").adbench("compare", *arguments).refused("--unshallow")
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(devices.has_driver(), reason="this machine has an NVIDIA driver")
 def test_asking_for_cuda_without_a_gpu_names_the_cause_for_each_framework(layers):
     layers.edit("suites/layers.py", '"numpy"', '"torch.eager", "jax.jit"')

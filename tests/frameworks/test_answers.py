@@ -127,6 +127,7 @@ def test_fused_and_split_projections(answer):
     assert answer(apart, lambda: Attention(True, cut=True))[0] != "same"
 
 
+@pytest.mark.slow
 def test_flax_layers_that_draw_other_weights_under_other_names(answer):
     class Mlp(linen.Module):
         names: tuple[str, str]

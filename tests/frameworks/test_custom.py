@@ -72,7 +72,10 @@ def everything(**factories):
             for b in ["torch.eager", "torch.func", "torch.flat", "functorch"]
         ),
         pytest.param(everything(torch=Everything), "torch.compile", marks=pytest.mark.slow),
-        *((everything(jax=Linen), backend) for backend in ["jax.jit", "jax.flat"]),
+        *(
+            pytest.param(everything(jax=Linen), backend, marks=pytest.mark.slow)
+            for backend in ["jax.jit", "jax.flat"]
+        ),
         *((everything(jax=Stateful), backend) for backend in ["jax.jit", "jax.nnx"]),
         (Workload(Custom("f", torch=lambda: torch.matmul), (3, 4), (4, 2)), "torch.func"),
         (Workload(Custom("f", jax=lambda: jnp.matmul), (3, 4), (4, 2)), "jax.jit"),

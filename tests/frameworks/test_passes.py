@@ -74,6 +74,7 @@ def jax_model(fault=""):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pass_", ADVANCED)
 @pytest.mark.parametrize(
     ("model", "backend"), [(torch_model, "torch.func"), (jax_model, "jax.jit")]

@@ -73,18 +73,21 @@ def test_a_few_much_noisier_rows_keep_the_promise(rows, noisy, runs):
     assert covered([change for changes in results for change in changes[:noisy]], 1) >= 0.95
 
 
+@pytest.mark.slow
 def test_identical_code_that_is_erratic_on_both_sides_is_no_huge_change():
     rng = np.random.default_rng(7)
     results = [simulated_comparison(rng, [1], 0.05, noisy=1, erratic=1.5) for _ in range(200)]
     assert np.mean([alarms(changes) for changes in results]) <= 0.05
 
 
+@pytest.mark.slow
 def test_intervals_allow_for_a_change_that_depends_on_the_server():
     rng = np.random.default_rng(8)
     results = [simulated_comparison(rng, [1.1] * 10, 0.05, layouts=0.02) for _ in range(60)]
     assert covered([change for changes in results for change in changes], 1.1) >= 0.95
 
 
+@pytest.mark.slow
 def test_identical_code_is_called_the_same_and_stops_early():
     rng = np.random.default_rng(1)
     changes = [change for _ in range(50) for change in simulated_comparison(rng, [1] * 30, 0.05)]
@@ -94,6 +97,7 @@ def test_identical_code_is_called_the_same_and_stops_early():
     assert covered(changes, 1) >= 0.95
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("ratio", "verdict"), [(1.1, "slower"), (1 / 1.1, "faster")])
 def test_a_tenth_is_caught_and_its_interval_holds_it(ratio, verdict):
     rng = np.random.default_rng(2)

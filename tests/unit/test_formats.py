@@ -278,6 +278,7 @@ values = st.recursive(
 )
 
 
+@pytest.mark.slow
 @settings(seeded, max_examples=600)
 @given(
     st.sampled_from(DOCUMENTS),
