@@ -45,7 +45,9 @@ def conclusion(evidence: Evidence, ranking: str = "") -> tuple[str, str]:
     if dearer:
         gaps.append(f"Other costs rose in {counted(dearer, 'case')}.")
     if (count := evidence.not_compared) and evidence.previous:
-        gaps.append(f"{counted(count, 'case')} {'was' if count == 1 else 'were'} not compared.")
+        lead = "In all, " * any(change.verdict == "failed" for change in evidence.changes)
+        verb = "was" if count == 1 else "were"
+        gaps.append(f"{lead}{counted(count, 'case')} {verb} not compared.")
     if evidence.outdated:
         gaps.append("The code has changed since it was measured.")
     return " ".join([text, *gaps]), "unsure" if gaps and tone == "faster" else tone
