@@ -31,6 +31,7 @@ class Goal:
     task: Task = "time"
     blank: Comparison = field(default_factory=lambda: Comparison("", Run(), Run()))
     budgeted: bool = False
+    first_pairs_only: bool = False  # as many as a verdict needs, and nothing after them
     cold_starts: int = 0  # of each case, once all timing is over
     looks: bool = False  # a case that loads changed code gets a second look
     explain: Literal["none", "changed", "all"] = "none"
@@ -75,6 +76,9 @@ def next_jobs(
             jobs.append(Job(contrast, "time", tried, effort))
         elif pairs and (job := _follow_up(contrast, changes[contrast.name], done, goal)):
             jobs.append(job)
+    if goal.first_pairs_only:
+        early = [job for job in jobs if job.task == "time" and job.index < paired.FEWEST_PAIRS]
+        return _in_order(early, len(observations))
     jobs = jobs or [
         Job(contrast, "cold", done[contrast.name, "cold"])
         for contrast in idle

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -50,8 +51,12 @@ class Session:
             Sampler(starter, self._scratch, self._memos),
             _Progress(contrasts, advance),
         )
+        devices = list(dict.fromkeys(contrast.head.case.device for contrast in contrasts))
+        stages = [(device, goal) for device in devices]
+        if goal.budgeted and len(devices) > 1:  # or one device's open rows could use it all up
+            stages = [(d, replace(goal, first_pairs_only=True)) for d in devices] + stages
         with suppress(OutOfTime):
-            for device in dict.fromkeys(contrast.head.case.device for contrast in contrasts):
+            for device, goal in stages:
                 own = [contrast for contrast in contrasts if contrast.head.case.device == device]
                 if not (jobs := schedule.next_jobs(own, journal.observations, goal)):
                     continue

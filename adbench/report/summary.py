@@ -74,7 +74,7 @@ def gaps(evidence: Evidence) -> list[str]:
     for change in evidence.changes if evidence.previous else ():
         if not change.compared:
             found.setdefault(change.reason or change.verdict, []).append(change.name)
-    lines = [f"Not compared: {_some(cases)} ({reason})." for reason, cases in found.items()]
+    lines = [f"Not compared: {_some(cases)}: {reason}." for reason, cases in found.items()]
     more = [f"Not compared for {counted(len(lines) - _MOST_GAPS, 'other reason')}: see the rows."]
     return lines[:_MOST_GAPS] + more * (len(lines) > _MOST_GAPS)
 

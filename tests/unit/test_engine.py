@@ -132,6 +132,13 @@ def test_the_budget_ends_the_work_and_every_open_row_counts_as_missed(measure):
     assert NOT_REACHED in [change.reason for change in changes.values()]
 
 
+def test_one_devices_open_rows_do_not_use_up_the_budget_of_another(measure):
+    launcher = fake.Launcher(ratios(a=[0.8, 1.25], b=[2]), budget=1)
+    _, changes = measure(launcher, "a", fake.contrast("b", device="cpu2"), budgeted=True)
+    assert launcher.killed
+    assert [changes[name].verdict for name in "ab"] == ["unsure", "slower"]
+
+
 def failing(side, counts, cause="error", otherwise=ratios(a=[2])):  # noqa: B008
     def behave(worker):
         if worker.side == side and worker.count in counts:
