@@ -31,11 +31,11 @@ class Goal:
     task: Task = "time"
     blank: Comparison = field(default_factory=lambda: Comparison("", Run(), Run()))
     budgeted: bool = False
-    first_pairs_only: bool = False  # as many as a verdict needs, and nothing after them
     cold_starts: int = 0  # of each case, once all timing is over
     looks: bool = False  # a case that loads changed code gets a second look
     explain: Literal["none", "changed", "all"] = "none"
     until: Callable[[Observation], bool] | None = None  # ends the work as soon as it holds
+    first_pairs_only: bool = False  # as many as a verdict needs, and nothing after them
 
 
 @dataclass(frozen=True)
