@@ -69,8 +69,11 @@ def multiples(known: Times) -> list[Multiples]:
     return [Multiples(title, passes) for title, passes in ordered]
 
 
-def scalings(known: Times) -> list[Scaling]:
-    """Families of workloads that differ only in a width, or only in their batch."""
+def scalings(known: Times, paired: bool = True) -> list[Scaling]:
+    """Families of workloads that differ only in a width, or only in their batch.
+
+    Only paired times can say which backend leads.
+    """
     families: dict[tuple[str, str], dict[str, dict[float, float]]] = {}
     for name, seconds in known.items():
         square, batch = (
@@ -96,7 +99,11 @@ def scalings(known: Times) -> list[Scaling]:
         )
         for (title, axis), lines in families.items()
     )
-    return [each._replace(crossovers=_crossovers(each)) for each in scaled if each.lines]
+    return [
+        each._replace(crossovers=_crossovers(each) if paired else [])
+        for each in scaled
+        if each.lines
+    ]
 
 
 def _crossovers(scaling: Scaling) -> list[tuple[float, float, str]]:
@@ -113,7 +120,10 @@ def _crossovers(scaling: Scaling) -> list[tuple[float, float, str]]:
             lag = math.log(both[first][1] / both[then][1])
             if min(lead, lag) > math.log(_CLEAR_LEAD):
                 way, (start, end) = lead / (lead + lag), both[first]
-                found.append((small * (large / small) ** way, start * (end / start) ** way, then))
+                leaders = " or ".join(b for b in both if both[b][1] < both[then][1] * _CLEAR_LEAD)
+                found.append(
+                    (small * (large / small) ** way, start * (end / start) ** way, leaders)
+                )
     return found
 
 

@@ -52,7 +52,7 @@ def build(evidence: Evidence, layout: str = "ratio") -> Report:
         tables=[] if groups else backends.tables(evidence.current),
         multiples=backends.multiples(times),
         grids=backends.grids(times),
-        scalings=backends.scalings(times),
+        scalings=backends.scalings(times, paired=bool(groups)),
         trends=trends,
     )
 

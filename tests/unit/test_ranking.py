@@ -37,12 +37,15 @@ def test_unpaired_figures_name_no_winner(form):
     assert "0.50x" in text and not any(word in text for word in ("fastest", "wins", ">best<"))
 
 
-def test_the_crossover_lies_where_the_lines_cross():
-    lines = {"torch.eager": (1, 100), "jax.jit": (10, 10)}
+@pytest.mark.parametrize(("other", "leaders"), [(11, "jax.jit"), (10.1, "jax.jit or numpy")])
+def test_the_crossover_lies_where_the_lines_cross(other, leaders):
+    lines = {"torch.eager": (1, 100), "jax.jit": (10, 10), "numpy": (20, other)}
     figures = {
         case(f"Dense({n} => {n})", backend): timed(seconds)
         for backend, line in lines.items()
         for n, seconds in zip((2, 200), line, strict=True)
     }
     (scaling,) = backends.scalings(backends.times(run_of("a", figures)))
-    assert scaling.crossovers == [(pytest.approx(20), pytest.approx(10), "jax.jit")]
+    assert scaling.crossovers == [(pytest.approx(20), pytest.approx(10), leaders)]
+    (unpaired,) = build(evidence.from_runs(None, run_of("a", figures), Thresholds())).scalings
+    assert not unpaired.crossovers
