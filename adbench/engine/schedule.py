@@ -22,6 +22,7 @@ _MOST_UNSHARED_PAIRS = 12  # likewise, where every round costs new servers
 _MOST_PAIRS_IN_A_BUDGET = 60
 # While a row's ratio is inside the threshold, more pairs can do little but turn it into `same`.
 _MOST_SECONDS_ON_A_QUIET_ROW = 15  # of slow calls, without a budget
+_WIDEST_RANKED_INTERVAL = 2  # its upper end over its lower
 _MOST_BASE_FAILURES = 2  # after its first pair, for a row to go on
 _PAIRS_OF_A_GENERATION = 6  # shared between two servers, after which two new ones take over
 
@@ -71,7 +72,12 @@ def next_jobs(
         pairs, tried = so_far.pairs.get(contrast.name), done[contrast.name, "time"]
         sound = pairs and tried - len(pairs) <= _MOST_BASE_FAILURES
         most = _MOST_PAIRS if contrast.name in so_far.servers else _MOST_UNSHARED_PAIRS
-        if pairs and sound and _needs_another(changes[contrast.name], pairs, goal.budgeted, most):
+        vague = pairs and contrast.is_ranked and _is_vague(changes[contrast.name], pairs, most)
+        if (
+            pairs
+            and sound
+            and (vague or _needs_another(changes[contrast.name], pairs, goal.budgeted, most))
+        ):
             effort = SURVEY if len(pairs) < paired.FEWEST_PAIRS else SCRUTINY
             jobs.append(Job(contrast, "time", tried, effort))
         elif pairs and (job := _follow_up(contrast, changes[contrast.name], done, goal)):
@@ -116,6 +122,12 @@ def _needs_another(change: judge.Change, pairs: Sequence[Pair], budgeted: bool, 
     seconds = sum(sum(pair.base) + sum(pair.head) for pair in pairs) * (change.unit == "seconds")
     worth_it = change.beyond_threshold or seconds < _MOST_SECONDS_ON_A_QUIET_ROW
     return worth_it and len(pairs) < most
+
+
+def _is_vague(change: judge.Change, pairs: Sequence[Pair], most: int) -> bool:
+    """A ranking is read for its ratios, so a verdict alone is not enough."""
+    wide = change.low and change.high and change.high > _WIDEST_RANKED_INTERVAL * change.low
+    return bool(wide) and len(pairs) < most
 
 
 def _follow_up(

@@ -139,6 +139,14 @@ def test_one_devices_open_rows_do_not_use_up_the_budget_of_another(measure):
     assert [changes[name].verdict for name in "ab"] == ["unsure", "slower"]
 
 
+@pytest.mark.parametrize(("baseline", "another"), [("x", False), ("y", True)])
+def test_a_ranked_row_goes_on_while_its_interval_is_wide(baseline, another):
+    contrast = replace(fake.contrast("x"), base=Arm(fake.case(baseline), fake.BASE))
+    pairs = [Pair((1,) * 2, (ratio,) * 2) for ratio in (0.009, 0.01, 0.012)]
+    seen = [Observation("x", Figure(), Figure(), pair) for pair in pairs]
+    assert bool(schedule.next_jobs([contrast], seen, schedule.Goal())) == another
+
+
 def failing(side, counts, cause="error", otherwise=ratios(a=[2])):  # noqa: B008
     def behave(worker):
         if worker.side == side and worker.count in counts:
