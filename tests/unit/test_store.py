@@ -181,9 +181,13 @@ def test_other_hardware_under_one_name_is_no_step_in_the_history(project, store)
     assert (trend.values, len(trend.levels)) == ((2,) * 6, 1)
 
 
-def test_the_example_stored_in_format_1_opens_with_its_verdicts():
-    (path,) = (ROOT / "results" / "example").glob("*.comparison")
-    stored = json.loads((ROOT / "reports" / "example" / "report.json").read_text())
+@pytest.mark.parametrize(
+    ("results", "reports"),
+    [("results/example", "reports/example"), ("tests/fixtures/example-0135c4e",) * 2],
+)
+def test_a_stored_example_opens_with_its_verdicts(results, reports):
+    (path,) = (ROOT / results).glob("*.comparison")
+    stored = json.loads((ROOT / reports / "report.json").read_text())
     assert adbench("report", path, "--format=json").verdicts == {
         r["name"]: r["verdict"] for r in stored["rows"]
     }
