@@ -72,16 +72,18 @@ def next_jobs(
         pairs, tried = so_far.pairs.get(contrast.name), done[contrast.name, "time"]
         sound = pairs and tried - len(pairs) <= _MOST_BASE_FAILURES
         most = _MOST_PAIRS if contrast.name in so_far.servers else _MOST_UNSHARED_PAIRS
-        vague = pairs and contrast.is_ranked and _is_vague(changes[contrast.name], pairs, most)
-        if (
-            pairs
-            and sound
-            and (vague or _needs_another(changes[contrast.name], pairs, goal.budgeted, most))
-        ):
-            effort = SURVEY if len(pairs) < paired.FEWEST_PAIRS else SCRUTINY
-            jobs.append(Job(contrast, "time", tried, effort))
-        elif pairs and (job := _follow_up(contrast, changes[contrast.name], done, goal)):
-            jobs.append(job)
+        if not pairs:
+            continue
+        change, enough = changes[contrast.name], len(pairs) >= paired.FEWEST_PAIRS
+        follow_up = _follow_up(contrast, change, done, goal)
+        # An open row may take the whole budget, and without its look it would not be compared.
+        unseen = follow_up and follow_up.task == "look" and not done[contrast.name, "look"]
+        vague = contrast.is_ranked and _is_vague(change, pairs, most)
+        is_open = sound and (vague or _needs_another(change, pairs, goal.budgeted, most))
+        if is_open and not (unseen and enough and goal.budgeted):
+            jobs.append(Job(contrast, "time", tried, SCRUTINY if enough else SURVEY))
+        elif follow_up:
+            jobs.append(follow_up)
     if goal.first_pairs_only:
         early = [job for job in jobs if job.task == "time" and job.index < paired.FEWEST_PAIRS]
         return _in_order(early, len(observations))

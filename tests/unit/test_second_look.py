@@ -53,6 +53,18 @@ def test_a_case_that_loads_no_changed_file_gets_no_second_look(row):
     assert (change.verdict, looks, change.metrics) == ("same", 0, {})
 
 
+@pytest.mark.usefixtures("row")
+def test_an_open_row_gets_its_look_before_it_uses_up_the_budget(tmp_path):
+    def erratic(worker):
+        return 1e-3 * ((0.8, 1.25)[worker.count % 2] if worker.side == "head" else 1)
+
+    launcher = fake.Launcher(erratic, budget=1, loaded=lambda w: Loaded(("lib.py",)))
+    launcher.plain = lambda worker: 1e-3
+    found = fake.measured(launcher, [fake.contrast("x")], tmp_path, looks=True, budgeted=True)
+    (change,) = judge.comparison(found)
+    assert (launcher.killed, change.verdict, change.compared) == (True, "unsure", True)
+
+
 def test_one_look_is_enough_where_it_agrees_with_the_timing(row):
     change, looks = row()
     assert (change.verdict, change.metrics["plain"].verdict, looks) == ("same", "same", 1)
