@@ -70,10 +70,10 @@ def next_jobs(
     jobs = []
     for contrast in idle:
         pairs, tried = so_far.pairs.get(contrast.name), done[contrast.name, "time"]
-        sound = pairs and tried - len(pairs) <= _MOST_BASE_FAILURES
-        most = _MOST_PAIRS if contrast.name in so_far.servers else _MOST_UNSHARED_PAIRS
         if not pairs:
             continue
+        sound = tried - len(pairs) <= _MOST_BASE_FAILURES
+        most = _MOST_PAIRS if contrast.name in so_far.servers else _MOST_UNSHARED_PAIRS
         change, enough = changes[contrast.name], len(pairs) >= paired.FEWEST_PAIRS
         follow_up = _follow_up(contrast, change, done, goal)
         # An open row may take the whole budget, and without its look it would not be compared.

@@ -56,9 +56,9 @@ class Session:
         if goal.budgeted and len(devices) > 1:  # or one device's open rows could use it all up
             stages = [(d, replace(goal, first_pairs_only=True)) for d in devices] + stages
         with suppress(OutOfTime):
-            for device, goal in stages:
+            for device, stage in stages:
                 own = [contrast for contrast in contrasts if contrast.head.case.device == device]
-                if not (jobs := schedule.next_jobs(own, journal.observations, goal)):
+                if not (jobs := schedule.next_jobs(own, journal.observations, stage)):
                     continue
                 # Two workers that autotune on one GPU at once would mislead each other.
                 spare = bool(own[0].base) and not device.is_gpu
@@ -67,7 +67,7 @@ class Session:
                 with cores.lease(device.threads, count, spare, self.deadline, gpu) as lanes:
                     progress.say("starting workers")
                     self._preload(starter, jobs, lanes)
-                    self._run(sampler, own, goal, journal, lanes, progress)
+                    self._run(sampler, own, stage, journal, lanes, progress)
 
     def cancel(self) -> None:
         """Safe from another thread."""
