@@ -30,7 +30,7 @@ def check(config: Config, selection: Selection, jobs: int | None = None) -> int:
         cases = with_first_implementations(setup, selection, choose(setup, selection).cases)
         with console.progress() as advance:
             running.measure(
-                [Contrast(Arm(c, setup)) for c in cases], Goal("prove"), journal, advance
+                [Contrast(Arm(c, setup)) for c in cases], Goal(task="prove"), journal, advance
             )
     found = {seen.name: seen.proof for seen in journal.observations if seen.proof}
     proofs = {case.name: against_first(case, cases, found) for case in cases}

@@ -89,7 +89,7 @@ def _base_of_edits(space: Workspace, running: Session, head: Version, chosen: Ch
         return Version(head.commit)
     journal, setup = Journal(), space.setup(head, head)
     contrasts = [Contrast(Arm(case, setup)) for case in chosen.cases if edits]
-    running.measure(contrasts, Goal("trace", until=uses_an_edit), journal)
+    running.measure(contrasts, Goal(task="trace", until=uses_an_edit), journal)
     if len(journal.observations) < len(contrasts) or any(map(uses_an_edit, journal.observations)):
         return Version(head.commit)
     console.say("No case runs any uncommitted change to the project, so the base is HEAD's parent.")

@@ -103,7 +103,13 @@ def measure(
             console.say(f"Resuming after {counted(len(journal.observations), 'saved pair')}.")
         cold_pairs = plan.cold_pairs or FEWEST_PAIRS * ("first_result" in space.config.gate)
         plan = replace(plan, cold_pairs=cold_pairs)
-        goal = Goal("time", blank, session.deadline < math.inf, cold_pairs, True, plan.explain)
+        goal = Goal(
+            blank=blank,
+            budgeted=session.deadline < math.inf,
+            cold_starts=cold_pairs,
+            looks=True,
+            explain=plan.explain,
+        )
         try:
             with console.progress() as advance:
                 session.measure(contrasts, goal, journal, advance)

@@ -63,7 +63,12 @@ def rank(config: Config, plan: Plan, against: str | None, output: Output) -> int
             against={c.name: c.arms[0].case.name for c in contrasts},
         )
         console.say(f"Ranking {counted(len(contrasts), 'case')} of {version}.")
-        goal = Goal("time", blank, plan.deadline < math.inf, plan.cold_pairs, explain=plan.explain)
+        goal = Goal(
+            blank=blank,
+            budgeted=plan.deadline < math.inf,
+            cold_starts=plan.cold_pairs,
+            explain=plan.explain,
+        )
         try:
             with console.progress() as advance:
                 running.measure(contrasts, goal, journal, advance)

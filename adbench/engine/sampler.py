@@ -46,6 +46,7 @@ class Sampler:
         timer = self._timers.setdefault(contrast.name, PairTimer(contrast.head.case.device.threads))
         environments = _in_two_environments(contrast)
         how = Preparation(first, job.task == "time" and not timer.steady, first and environments)
+        how = replace(how, huge_pages=job.task == "time" and _is_read_as_a_ratio(contrast))
         with ExitStack() as workers:
             started = self._starter.start(contrast, job.index, how, lane, workers)
             if job.task == "prove":
@@ -249,6 +250,11 @@ def _stated(name: str, base: Figure, head: Figure) -> Observation:
     if not (base.value and head.value and base.unit == head.unit):
         return Observation(name, replace(base, exact=True), replace(head, exact=True))
     return Observation(name, base, head, Pair((base.value,), (head.value,)))
+
+
+def _is_read_as_a_ratio(contrast: Contrast) -> bool:
+    """True for the times of two versions. A lone or a ranked time must be what a user would get."""
+    return bool(contrast.base) and not contrast.is_ranked and contrast.head.case.is_timed
 
 
 def _in_two_environments(contrast: Contrast) -> bool:

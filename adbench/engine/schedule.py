@@ -24,10 +24,10 @@ _MOST_PAIRS_IN_A_BUDGET = 60
 _MOST_SECONDS_ON_A_QUIET_ROW = 15  # of slow calls, without a budget
 _WIDEST_RANKED_INTERVAL = 2  # its upper end over its lower
 _MOST_BASE_FAILURES = 2  # after its first pair, for a row to go on
-_PAIRS_OF_A_GENERATION = 6  # shared between two servers, after which two new ones take over
+_PAIRS_OF_A_GENERATION = 10  # shared between two servers, after which two new ones take over
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Goal:
     task: Task = "time"
     blank: Comparison = field(default_factory=lambda: Comparison("", Run(), Run()))
@@ -117,7 +117,7 @@ def _needs_another(change: judge.Change, pairs: Sequence[Pair], budgeted: bool, 
         return True
     if change.is_plain:
         return False
-    if change.verdict != "unsure":
+    if change.verdict != "unsure" or change.inside_threshold:
         return False
     if budgeted or len(pairs) < paired.FEWEST_PAIRS:
         return len(pairs) < _MOST_PAIRS_IN_A_BUDGET

@@ -10,6 +10,7 @@ from adbench.model.results import Pair
 
 BASE, HEAD = 0, 1
 _LONG_SAMPLE_SECONDS = 0.05  # beside which refilling the caches costs little
+_TURNS_OF_A_BURST = 12  # in fewer, a burst of noise can take over the median
 _SLICING_TRIES = 2  # a case that waits fails every time, and one that was disturbed seldom twice
 
 
@@ -89,6 +90,6 @@ def _enough(
     low, _, high = statistics.quantiles([math.log(h / b) for b, h in zip(base, head, strict=True)])
     error = 0.93 * (high - low) / math.sqrt(turns)  # the standard error of a median
     # A burst of noise is cheaper to outlast now than to make up for with another pair.
-    patience = 3 if error > 2.5 * effort.error else 1
+    patience = 1 if error <= 2.5 * effort.error else 3 if turns >= _TURNS_OF_A_BURST else 12
     spent = turns >= patience * effort.turns or seconds >= patience * effort.seconds
     return spent or (turns >= 10 and error < effort.error)

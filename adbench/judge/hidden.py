@@ -23,7 +23,8 @@ def judged(row: Change, previous: Figure, current: Figure) -> Change:
             return row
         reason = now["plain"].reason
         reason = reason if reason == NOT_LOOKED_AT else f"the second look failed: {reason}"
-        return replace(row, missed=True, reason=reason)
+        verdict = "unsure" if row.verdict == "same" else row.verdict
+        return replace(row, verdict=verdict, missed=True, reason=reason)
     metrics = dict(row.metrics)
     for key, least in _LEAST.items():
         if key in metrics and key in before and before[key].samples and now[key].samples:

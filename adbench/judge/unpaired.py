@@ -12,6 +12,7 @@ ASSUMED_DRIFT = 0.25
 """The standard deviation of a log ratio between runs of the same code on a shared machine."""
 FEWEST_STEPS = 3  # between earlier runs, before they are trusted over the assumption
 _FLOOR = 0.005
+_BIAS_OF_PAIRING = 0.03  # of a paired time against a lone one, from huge pages and shared caches
 _NORMAL = statistics.NormalDist()
 
 
@@ -38,7 +39,8 @@ def estimates(previous: Run, current: Run, history: Sequence[Run]) -> dict[str, 
         if moved or before.quick or now.quick:
             found[name] = Estimate(centre)
         elif None not in errors or len(steps[name]) >= FEWEST_STEPS:
-            noise = math.hypot(errors[0] or 0, errors[1] or 0)
+            mixed = now.unit == "seconds" and bool(before.comparison) != bool(now.comparison)
+            noise = math.hypot(errors[0] or 0, errors[1] or 0, _BIAS_OF_PAIRING * mixed)
             found[name] = _estimate(centre, noise, steps[name], typical, len(rows))
     return found
 

@@ -62,6 +62,12 @@ class Change:
         return self.verdict in ("same", "slower", "faster", "unsure") and not self.missed
 
     @property
+    def inside_threshold(self) -> bool:
+        """Whether the whole interval is, so that more pairs could add nothing."""
+        bound = _bound(self.threshold or 0)
+        return all(end and abs(math.log(end)) <= bound for end in (self.low, self.high))
+
+    @property
     def beyond_threshold(self) -> bool:
         """Whether the ratio lies outside the threshold, on however weak evidence."""
         if self.ratio is None:

@@ -44,6 +44,7 @@ class Preparation:
     adjustments: frozenset[str] = frozenset()
     plain: bool = False  # for a plain loop: the allocator is left alone, and inputs can be renewed
     origins: bool = False  # compiled code must know the lines that it came from
+    huge_pages: bool = False  # steadier from process to process, and a few percent faster
 
 
 @dataclass(frozen=True)

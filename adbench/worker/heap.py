@@ -1,11 +1,13 @@
 """glibc's allocator: holding it steady, and asking what it holds."""
 
 import ctypes
+import mmap
 import os
 import sys
 from contextlib import suppress
 
 _TRIM_THRESHOLD, _MMAP_MAX = -1, -4  # options of mallopt
+_HUGE_HEAP = 2**30  # bytes of address space, which take no memory until they are touched
 _BYTES_OF_A_SMALL_OBJECT = 48  # about; Python keeps those in arenas of its own
 _FIELDS = "arena ordblks smblks hblks hblkhd usmblks fsmblks uordblks fordblks keepcost"
 _LIBC = ctypes.CDLL(None)
@@ -22,6 +24,19 @@ def hold_steady() -> None:
     with suppress(AttributeError):  # another C library
         _LIBC.mallopt(_MMAP_MAX, 0)
         _LIBC.mallopt(_TRIM_THRESHOLD, 2**31 - 1)
+
+
+def use_huge_pages() -> None:
+    """For a heap that is held steady. Where small pages land in physical memory decides which of
+    them compete for the caches, so a case of many megabytes is some 4% off, by luck, in each
+    process. Huge pages lie alike in all."""
+    if not hasattr(mmap, "MADV_HUGEPAGE"):
+        return
+    _LIBC.malloc.restype = ctypes.c_void_p
+    if block := _LIBC.malloc(ctypes.c_size_t(_HUGE_HEAP)):
+        start = ctypes.c_void_p(block - block % mmap.PAGESIZE)
+        _LIBC.madvise(start, ctypes.c_size_t(_HUGE_HEAP), mmap.MADV_HUGEPAGE)
+        _LIBC.free(ctypes.c_void_p(block))  # the heap keeps it, and the advice with it
 
 
 def shuffle() -> None:

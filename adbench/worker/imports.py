@@ -4,6 +4,7 @@ import os
 import site
 import sys
 from collections.abc import Callable
+from functools import cached_property
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from typing import Any
@@ -109,14 +110,17 @@ class Redirect:
         """True for what lies in the user's working tree, and is not part of the environment."""
         if "/site-packages/" in f"{path}/" or "/dist-packages/" in f"{path}/":
             return False
-        path, origin = os.path.realpath(path), self._tree.origin
-        if not inside(path, origin):
-            return False
-        ours = [self._tree.root, self._tree.build, self._tree.data, self._setup.suites]
-        pythons = [prefix for prefix in (sys.prefix, sys.base_prefix) if prefix != origin]
-        folders = [*ours, os.path.dirname(adbench.__file__), *pythons]
-        allowed = [os.path.realpath(folder) for folder in folders if folder]
-        return not any(inside(path, folder) and inside(folder, origin) for folder in allowed)
+        path = os.path.realpath(path)
+        return inside(path, self._tree.origin) and not any(inside(path, f) for f in self._allowed)
+
+    @cached_property
+    def _allowed(self) -> list[str]:
+        """The folders inside the working tree that are no part of its code."""
+        tree = self._tree
+        ours = [tree.root, tree.build, tree.data, self._setup.suites]
+        pythons = [prefix for prefix in (sys.prefix, sys.base_prefix) if prefix != tree.origin]
+        folders = filter(None, [*ours, os.path.dirname(adbench.__file__), *pythons])
+        return [f for f in map(os.path.realpath, folders) if inside(f, tree.origin)]
 
     def _hooked(self, spec: Any, after: Callable[[], Any]) -> ModuleSpec | None:
         if spec and spec.loader:

@@ -68,6 +68,8 @@ class Runner:
             heap.shuffle()
         elif project.setup.tune_malloc:
             heap.hold_steady()
+            if how.huge_pages:
+                heap.use_huge_pages()
         if how.origins:
             keep_origins()
         if case.is_existing:

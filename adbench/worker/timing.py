@@ -3,6 +3,7 @@
 import gc
 import os
 import resource
+import sys
 import time
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
@@ -21,6 +22,7 @@ _WARM_SECONDS, _WARM_CALLS = 0.02, 1
 _GPU_WARM_SECONDS, _GPU_WARM_CALLS = 0.25, 8
 # The heap can take several calls to reach its size, and until then each call pays for new pages.
 _GROWING_SECONDS, _FEW_FAULTS = 0.4, 64
+_KILOBYTES_CLEARED_IN_A_FAULT = 64  # about, in the time that a small page's fault takes
 _SLOW_SECONDS = 0.25
 
 
@@ -50,7 +52,10 @@ def warm(once: Callable[[], float], gpu: bool, clock: Clock = time.perf_counter)
 
 
 def page_faults() -> int:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+    """Counted in small pages' worth of cost. A huge page is one fault, but is slow to clear."""
+    used = resource.getrusage(resource.RUSAGE_SELF)
+    peak = used.ru_maxrss if sys.platform == "linux" else 0
+    return used.ru_minflt + peak // _KILOBYTES_CLEARED_IN_A_FAULT
 
 
 def sample(call: Callable[[], Any], number: int, clock: Clock = time.perf_counter) -> float:
