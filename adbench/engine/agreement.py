@@ -27,9 +27,8 @@ def compare(
             workers[0].save_weights(path := os.path.join(folder, "weights.npz"))
             head, saved = workers[1].answer(False, path), path
             gap = answers.difference(base, head)
-        if gap and _is_rounding(workers, base, head, saved):
-            gap = None
-    if gap is None:
+        gap = gap and _beyond_rounding(workers, base, head, saved, gap)
+    if not gap:
         return "same", bool(moved) and "had a gradient" not in str(first)
     if moved:
         tried = "also on the base's weights, as far as they could be matched" if saved else "so"
@@ -38,15 +37,14 @@ def compare(
     return gap + (f", and the weights differ in the buffer {buffers[0]}" if buffers else ""), False
 
 
-def _is_rounding(
-    workers: tuple[WorkerApi, WorkerApi], base: Sketch, head: Sketch, saved: str
-) -> bool:
-    """True if the two agree in float64, and the head rounds no worse than the base itself does."""
+def _beyond_rounding(
+    workers: tuple[WorkerApi, WorkerApi], base: Sketch, head: Sketch, saved: str, gap: str
+) -> str | None:
+    """None if the two agree in float64, and the head rounds no worse than the base itself does."""
     exact = [worker.answer(True, saved) for worker in workers]
+    in_float64_already = head.tolerance == exact[1].tolerance
+    if in_float64_already or answers.difference(exact[0], exact[1], _IN_FLOAT64):
+        return gap
     allowed = distance.forgivable(head.tolerance, answers.rounding(base, exact[0]))
-    if head.tolerance == exact[1].tolerance:  # the case is in float64 already
-        return False
-    return not (
-        answers.difference(exact[0], exact[1], _IN_FLOAT64)
-        or answers.difference(base, head, allowed)
-    )
+    excess = answers.difference(base, head, allowed)
+    return excess and f"{excess}, through rounding: in float64 the two agree"

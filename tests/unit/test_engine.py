@@ -57,6 +57,15 @@ def test_a_decided_row_stops_at_three_pairs_and_an_open_one_goes_on(measure):
     }
 
 
+def test_only_the_pairs_of_two_versions_are_timed_on_huge_pages(measure):
+    launcher = fake.Launcher()
+    ranked = replace(fake.contrast("ranked"), base=Arm(fake.case("rival"), fake.HEAD))
+    measure(launcher, "paired", ranked)
+    measure(launcher, fake.contrast("lone", base=None))
+    found = {(worker.name, worker.how.huge_pages) for worker in launcher.workers}
+    assert found == {("paired", True), ("ranked", False), ("rival", False), ("lone", False)}
+
+
 def test_every_case_has_a_pair_before_any_has_another(measure):
     launcher = fake.Launcher()
     measure(launcher, *"abcde")

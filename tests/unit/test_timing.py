@@ -3,9 +3,11 @@
 import gc
 import platform
 import random
+import statistics
 import subprocess
 import sys
 from itertools import pairwise
+from pathlib import Path
 
 import pytest
 
@@ -111,6 +113,12 @@ def test_quiet_and_slow_cases_take_few_turns(seconds, expected):
     )
 
 
+def test_a_burst_of_noise_in_the_first_few_long_turns_is_outlasted():
+    heads = iter([0.3, 0.12, 0.3, 0.3, *[0.2] * 99])
+    pair = turns.take_turns(lambda s: next(heads) if s else 0.2, 1, turns.SURVEY, random.Random(0))
+    assert statistics.median(pair.head) == 0.2
+
+
 @pytest.mark.parametrize(
     ("files", "expected"),
     [
@@ -161,6 +169,29 @@ def test_a_large_buffer_is_kept_for_reuse_by_another_thread_only_in_one_arena(tu
     variables = conditions.of_server(Recipe(sys.executable, "cpu", tuned, ""))
     faults = int(subprocess.check_output([sys.executable, "-c", REALLOCATE], env=variables))
     assert (faults < 64) == tuned  # mapped afresh, it takes 128 even with huge pages
+
+
+ADVISED = """
+import ctypes, sys
+from adbench.worker import heap
+
+heap.hold_steady()
+if sys.argv[1] == "True":
+    heap.use_huge_pages()
+buffer = ctypes.create_string_buffer(2**26)
+for line in open("/proc/self/smaps"):
+    if "-" in (span := line.split()[0]):
+        start, end = (int(address, 16) for address in span.split("-"))
+    elif span == "VmFlags:" and start <= ctypes.addressof(buffer) + 2**25 < end:
+        print("hg" in line.split())
+"""
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="the settings are glibc's")
+@pytest.mark.skipif(not Path("/sys/kernel/mm/transparent_hugepage").exists(), reason="none here")
+@pytest.mark.parametrize("huge", ["True", "False"])
+def test_later_buffers_get_huge_pages_only_once_they_have_been_asked_for(huge):
+    assert subprocess.check_output([sys.executable, "-c", ADVISED, huge], text=True).strip() == huge
 
 
 def test_compiling_pays_once_its_savings_cover_its_cost():

@@ -118,3 +118,14 @@ def test_steps_in_a_history_are_found_and_noise_is_not():
         (0, 1),
         (400, 1.3),
     ]
+
+
+@pytest.mark.parametrize(("comparison", "verdict"), [("", "faster"), ("an id", "unsure")])
+def test_the_gap_between_a_paired_and_a_lone_time_is_not_taken_for_a_change(comparison, verdict):
+    def steady(value, **fields):
+        return Figure(value, samples=(value,) * 5, **fields)
+
+    history = [run_of(str(night), {"x": steady(1.0)}) for night in range(12)]
+    current = run_of("now", {"x": steady(0.94, comparison=comparison)})
+    (change,) = judge.runs(history[-1], current, Thresholds(), history)
+    assert change.verdict == verdict
