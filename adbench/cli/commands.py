@@ -87,6 +87,7 @@ def compare(settings: config.Config, selection: Any, output: Any, **given: Any) 
 @options.against
 @options.threshold
 @options.budget
+@options.resume
 @options.jobs
 @click.option("--cold/--no-cold", default=True, help="Time compiling too, with empty caches.")
 @click.option("--explain", is_flag=True, help="Set each case's operators against its baseline's.")
@@ -100,6 +101,7 @@ def rank(settings: config.Config, selection: Any, output: Any, **given: Any) -> 
         selection,
         settings.thresholds.with_default(given["threshold"]),
         deadline(given["budget"]),
+        given["resume"],
         cold_pairs=int(given["cold"]),
         jobs=given["jobs"],
         explain="all" if given["explain"] else "none",

@@ -1,19 +1,17 @@
 """Measures two versions together, for `compare`, `bisect` and the nightly run."""
 
-import hashlib
 import math
 import shlex
 import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Literal
 
 from adbench import console
+from adbench.commands.journalling import digest, journalled
 from adbench.config import Config
-from adbench.engine import cold, devices, explaining, resuming
-from adbench.engine import journal as journals
+from adbench.engine import cold, devices, explaining
 from adbench.engine.assembly import assemble
 from adbench.engine.schedule import Goal
 from adbench.engine.selection import Chosen, Selection, choose, discover
@@ -95,12 +93,9 @@ def measure(
     packages = [(elsewhere or chosen.found).packages, chosen.found.packages]
     blank = _blank(versions, (was, now), chosen, plan, space.config)
 
-    key = _digest(blank.selection, blank.shard, blank.head.machine, base.python, head.python)
-    key = _digest(key, was.tree.digest, now.tree.digest) if plan.label else key
-    resume = partial(_resumed, _digest(packages), packages, now) if plan.resume else None
-    with journals.on_disk(store.journals, key, _digest(packages), resume) as journal:
-        if plan.resume:
-            console.say(f"Resuming after {counted(len(journal.observations), 'saved pair')}.")
+    key = digest(blank.selection, blank.shard, blank.head.machine, base.python, head.python)
+    key = digest(key, was.tree.digest, now.tree.digest) if plan.label else key
+    with journalled(store, key, packages, now, plan.resume) as journal:
         cold_pairs = plan.cold_pairs or FEWEST_PAIRS * ("first_result" in space.config.gate)
         plan = replace(plan, cold_pairs=cold_pairs)
         goal = Goal(
@@ -161,7 +156,7 @@ def _blank(
     base, head = versions
     declared, environments = frozenset(chosen.found.declared), base.python != head.python
     contents = [*(setup.tree.digest for setup in setups), chosen.key]
-    own = _digest(*contents, environments and (base.python, head.python))
+    own = digest(*contents, environments and (base.python, head.python))
     return Comparison(
         id=new_id(),
         base=replace(base.blank_run(), declared=declared),
@@ -175,18 +170,6 @@ def _blank(
         environments=environments,
         left_out=chosen.left_out,
     )
-
-
-def _resumed(
-    digest: str, packages: list[dict[str, str]], head: Setup, saved: list[Observation]
-) -> list[Observation]:
-    kept = resuming.still_valid(saved, digest, packages, head.tree)
-    if dropped := len(saved) - len(kept):
-        console.say(
-            f"{counted(dropped, 'saved pair')} will be measured again, since the libraries, the "
-            "data or the timing method have changed."
-        )
-    return kept
 
 
 def _command(base: Version, head: Version, plan: Plan, config: Config) -> str:
@@ -213,7 +196,3 @@ def _notes(measured: Comparison, observations: Sequence[Observation], plan: Plan
     if plan.cold_pairs and (short := len(measured.pairs.keys() - started)):
         notes.append(f"The budget left no time for the cold start of {counted(short, 'case')}.")
     return notes if plan.cold_pairs else [*notes, *cold.hints(observations)]
-
-
-def _digest(*parts: object) -> str:
-    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]

@@ -2,18 +2,19 @@
 
 import math
 import shlex
+from contextlib import suppress
 from dataclasses import replace
 
 from adbench import console, names
 from adbench.backends import BACKENDS
 from adbench.backends.framework import FRAMEWORKS
 from adbench.commands import INTERRUPTED
-from adbench.commands.comparing import Plan
+from adbench.commands.comparing import Interrupted, Plan
+from adbench.commands.journalling import digest, journalled
 from adbench.commands.output import Output, present, shown
 from adbench.config import Config
 from adbench.engine import devices, explaining
 from adbench.engine.assembly import assemble
-from adbench.engine.journal import Journal
 from adbench.engine.schedule import Goal
 from adbench.engine.selection import choose, shard
 from adbench.engine.session import session
@@ -30,7 +31,7 @@ BASELINE = "torch.eager"
 
 
 def rank(config: Config, plan: Plan, against: str | None, output: Output) -> int:
-    journal, interrupted = Journal(), False
+    store = Store(config.results)
     with workspace(config) as space, session(space.scratch, plan.jobs, plan.deadline) as running:
         version = Version(space.repo.commit("HEAD"), space.working.is_dirty)
         setup = space.setup(version)
@@ -69,14 +70,22 @@ def rank(config: Config, plan: Plan, against: str | None, output: Output) -> int
             cold_starts=plan.cold_pairs,
             explain=plan.explain,
         )
-        try:
-            with console.progress() as advance:
-                running.measure(contrasts, goal, journal, advance)
-        except KeyboardInterrupt:
-            interrupted = True
-    measured = assemble(blank, contrasts, journal.observations)
-    measured = replace(measured, explanations=explaining.bounded(measured.explanations))
-    path = shown(Store(config.results).save_comparison(measured))
+        key = digest(
+            words, setup.tree.digest, chosen.key, blank.shard, blank.head.machine, setup.python
+        )
+        packages, interrupted = [chosen.found.packages] * 2, False
+        with suppress(Interrupted), journalled(store, key, packages, setup, plan.resume) as journal:
+            try:
+                with console.progress() as advance:
+                    running.measure(contrasts, goal, journal, advance)
+            except KeyboardInterrupt:
+                interrupted = True
+            measured = assemble(blank, contrasts, journal.observations)
+            measured = replace(measured, explanations=explaining.bounded(measured.explanations))
+            path = shown(store.save_comparison(measured))
+            if interrupted:
+                console.say("Interrupted. What was measured is saved: add --resume to carry on.")
+                raise Interrupted(measured)  # which keeps the journal
     console.say(f"To show this again: adbench report {shlex.quote(path)}")
     status = present(evidence.from_comparisons([measured]), config, output, measured=True)
     return INTERRUPTED if interrupted else status

@@ -1,8 +1,10 @@
 """`adbench rank`."""
 
 import shlex
+import signal
 
 import pytest
+from support import wait_until
 
 SUITE = """
 from adbench import Custom, Suite, Workload
@@ -42,3 +44,39 @@ def test_frameworks_are_ranked_on_the_same_weights(layers):
 
 def test_a_selection_with_only_the_baseline_says_what_to_select(layers):
     assert layers.adbench("rank", "--against", "numpy").refused("another backend")
+
+
+HANGS_IN_ITS_SECOND_PAIR = """
+import os, time
+from adbench import Custom, Suite, Workload
+
+def build():
+    return lambda x: x @ x
+
+def hanging():
+    with open({log!r}, "a") as file:
+        print(os.getpid(), file=file)
+    if len(set(open({log!r}))) == 2:
+        time.sleep(3600)
+    return build()
+
+class S(Suite):
+    backends, passes = ["torch.eager"], ["forward"]
+    workloads = [Workload(Custom("m", torch=dict(first=build, second=hanging)), (8, 8))]
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL], ids=lambda n: n.name)
+def test_a_stopped_ranking_carries_on(project, tmp_path, number):
+    (log := tmp_path / "workers").touch()
+    project.write("suites/s.py", HANGS_IN_ITS_SECOND_PAIR.format(log=str(log))).commit()
+    driver = project.start("rank", "-k", "second", "--threshold", "50%")
+    wait_until(lambda: len(set(log.read_text().split())) == 2)
+    driver.send_signal(number)
+    _, messages = driver.communicate()
+    assert ("--resume" in messages) == (number == signal.SIGINT)
+    result = project.json("rank", "-k", "second", "--threshold", "50%", "--resume")
+    assert "after 1 saved pair" in result.err
+    assert [row["compared"] for row in result.report["rows"]] == [True]
+    assert list(project.root.glob("results/unfinished/*")) == []
