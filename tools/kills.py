@@ -46,10 +46,11 @@ def trial(repo: Path, command: list[str], number: int, delay: float) -> tuple[bo
     driver.send_signal(number)
     hit = driver.wait() != 0
     psutil.wait_procs(workers, 3)
-    # Any process at all that runs a server, since a worker may have been forked at the last moment.
-    everything = psutil.process_iter(["cmdline"])
+    # Any process of this study, since a worker may have been forked at the last moment.
     left = [
-        p for p in everything if any("worker/boot.py" in word for word in p.info["cmdline"] or ())
+        p
+        for p in psutil.process_iter(["environ"])
+        if (p.info["environ"] or {}).get("ADBENCH_CACHE") == os.environ["ADBENCH_CACHE"]
     ]
     store = Store(repo / "results")
     before = saved(store)
