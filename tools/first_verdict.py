@@ -4,12 +4,13 @@ python tools/first_verdict.py [--runs 5]
 """
 
 import argparse
+import compileall
 import statistics
 import subprocess
 import sys
 import time
 
-from common import commit, compare, scratch_project
+from common import ROOT, commit, compare, scratch_project
 
 SUITE = """
 from adbench import Custom, Suite, Workload
@@ -34,6 +35,7 @@ class Net(torch.nn.Linear):
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=5)
+    compileall.compile_dir(ROOT / "adbench", quiet=1)  # as pip leaves it, and as torch is
     with scratch_project(SUITE) as repo:
         verdicts, imports = [], []
         for times in (1, 2):

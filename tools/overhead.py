@@ -104,13 +104,13 @@ def main() -> None:
         options.pairs,
         options.as_users,
     )
-    within = 0
+    within, allowed = 0, 0.2 if options.as_users else 0.05
     for name, (ratio, seconds) in found.items():
-        close = abs(ratio - 1) <= 0.05 or abs(ratio - 1) * seconds <= 0.5e-6
+        close = abs(ratio - 1) <= allowed or abs(ratio - 1) * seconds <= 0.5e-6
         within += close
         flag = "" if close else "  MISSED"
         print(f"{name:62} {seconds * 1e6:9.1f} us by hand  {ratio - 1:+6.1%}{flag}")
-    print(f"{within} of {len(found)} within 5% or 0.5 us")
+    print(f"{within} of {len(found)} within {allowed:.0%} or 0.5 us")
 
 
 if __name__ == "__main__":

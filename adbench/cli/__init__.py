@@ -1,5 +1,6 @@
 """The command line. Commands import what they need when they run, so that `--help` is instant."""
 
+import gc
 import io
 import os
 import signal
@@ -23,7 +24,11 @@ def main() -> NoReturn:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-    sys.exit(invoke(sys.argv[1:]))
+    # Nearly all that a command allocates lives to its end, so the collector's walks find little.
+    gc.set_threshold(50_000)
+    status = invoke(sys.argv[1:])
+    gc.freeze()
+    sys.exit(status)
 
 
 def invoke(arguments: Sequence[str]) -> int:
