@@ -119,5 +119,6 @@ def measured(launcher, contrasts, scratch, jobs=1, journal=None, **goal):
     blank = Comparison("", Run("a"), Run("b"), family=len(contrasts))
     journal = journal or Journal()
     goal = Goal(blank=blank, **goal)
-    Session(launcher, scratch, jobs).measure(contrasts, goal, journal)
+    session = Session(launcher, scratch, jobs, launcher.budget, lambda: launcher.clock)
+    session.measure(contrasts, goal, journal)
     return assemble(blank, contrasts, journal.observations, goal.looks)

@@ -1,5 +1,6 @@
 """Which jobs come next. A pure function of what has been observed."""
 
+import math
 import random
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
@@ -16,7 +17,9 @@ from adbench.model.arms import Contrast
 from adbench.model.cases import CaseSpec
 from adbench.model.observations import Observation, Task
 from adbench.model.results import Comparison, Figure, Pair, Run
+from adbench.model.sampling import SAMPLE_SECONDS
 
+_QUICK_PAIRS = 8  # while pairs are few, another one narrows an interval more than a longer one
 _MOST_PAIRS = 20  # without a budget, a row that so many leave undecided stays unsure
 _MOST_UNSHARED_PAIRS = 12  # likewise, where every round costs new servers
 _MOST_PAIRS_IN_A_BUDGET = 60
@@ -25,6 +28,10 @@ _MOST_SECONDS_ON_A_QUIET_ROW = 15  # of slow calls, without a budget
 _WIDEST_RANKED_INTERVAL = 2  # its upper end over its lower
 _MOST_BASE_FAILURES = 2  # after its first pair, for a row to go on
 _PAIRS_OF_A_GENERATION = 10  # shared between two servers, after which two new ones take over
+_SECONDS_TO_PREPARE = 0.3  # a pair of small workers, about
+
+Stage = Literal["first pairs", "verdicts", "follow-ups", "all"]
+"""The part of the work to do now. Only a budget needs them apart, to do first what matters most."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,7 +43,7 @@ class Goal:
     looks: bool = False  # a case that loads changed code gets a second look
     explain: Literal["none", "changed", "all"] = "none"
     until: Callable[[Observation], bool] | None = None  # ends the work as soon as it holds
-    first_pairs_only: bool = False  # as many as a verdict needs, and nothing after them
+    stage: Stage = "all"
 
 
 @dataclass(frozen=True)
@@ -67,33 +74,30 @@ def next_jobs(
 
     so_far = assemble(goal.blank, contrasts, observations, goal.looks)
     changes = {change.name: change for change in judge.comparison(so_far)} if so_far.pairs else {}
-    jobs = []
+    ranked: list[tuple[tuple[int, ...], Job]] = []
     for contrast in idle:
         pairs, tried = so_far.pairs.get(contrast.name), done[contrast.name, "time"]
         if not pairs:
             continue
         sound = tried - len(pairs) <= _MOST_BASE_FAILURES
         most = _MOST_PAIRS if contrast.name in so_far.servers else _MOST_UNSHARED_PAIRS
-        change, enough = changes[contrast.name], len(pairs) >= paired.FEWEST_PAIRS
-        follow_up = _follow_up(contrast, change, done, goal)
-        # An open row may take the whole budget, and without its look it would not be compared.
-        unseen = follow_up and follow_up.task == "look" and not done[contrast.name, "look"]
+        change = changes[contrast.name]
         vague = contrast.is_ranked and _is_vague(change, pairs, most)
-        is_open = sound and (vague or _needs_another(change, pairs, goal.budgeted, most))
-        if is_open and not (unseen and enough and goal.budgeted):
-            jobs.append(Job(contrast, "time", tried, SCRUTINY if enough else SURVEY))
-        elif follow_up:
-            jobs.append(follow_up)
-    if goal.first_pairs_only:
-        early = [job for job in jobs if job.task == "time" and job.index < paired.FEWEST_PAIRS]
-        return _in_order(early, len(observations))
-    jobs = jobs or [
-        Job(contrast, "cold", done[contrast.name, "cold"])
-        for contrast in idle
-        if _needs_cold_start(contrast, so_far, done[contrast.name, "cold"], goal.cold_starts)
-    ]
-    fewest = min((job.index for job in jobs), default=0)
-    return _in_order([job for job in jobs if job.index == fewest], len(observations))
+        another = None
+        if sound and (vague or _needs_another(change, pairs, goal.budgeted, most)):
+            another = Job(contrast, "time", tried, SCRUTINY if tried >= _QUICK_PAIRS else SURVEY)
+        follow_up = _follow_up(contrast, change, done, goal)
+        if goal.budgeted:
+            ranked += _in_a_budget(another, follow_up, change, pairs, goal.stage)
+        elif job := another or follow_up:
+            ranked.append(((job.index,), job))
+    if not ranked and goal.stage == "all":
+        for contrast in idle:
+            starts = done[contrast.name, "cold"]
+            if _needs_cold_start(contrast, so_far, starts, goal.cold_starts):
+                ranked.append(((starts,), Job(contrast, "cold", starts)))
+    first = min((rank for rank, _ in ranked), default=())
+    return _in_order([job for rank, job in ranked if rank == first], len(observations))
 
 
 def generation(index: int, shared: bool) -> int:
@@ -110,6 +114,33 @@ def cost(case: CaseSpec) -> float:
     """Rough seconds for one job. It depends on the case alone, never on the host."""
     compiling = 2 if case.framework == "torch" and BACKENDS[case.backend].compiles else 0
     return 0.5 + compiling + case.flops / (1e12 if case.device.is_gpu else 5e9)
+
+
+def _in_a_budget(
+    another: Job | None,
+    follow_up: Job | None,
+    change: judge.Change,
+    pairs: Sequence[Pair],
+    stage: Stage,
+) -> list[tuple[tuple[int, ...], Job]]:
+    """A row's next job in this stage, if it has one, with its rank. The lowest goes first."""
+    if another and len(pairs) < paired.FEWEST_PAIRS:
+        return [((0, another.index), another)]
+    if stage == "first pairs":
+        return []
+    # Without its look a row is not compared, unless it is slower anyway, as a suspect may yet be.
+    needed = follow_up and follow_up.task == "look" and change.verdict != "slower"
+    suspect = another and change.beyond_threshold and (change.ratio or 0) > 1
+    if follow_up and needed and not (suspect and stage == "verdicts"):
+        return [((1,), follow_up)]
+    if follow_up and (stage == "follow-ups" or (stage == "all" and not another)):
+        return [((2,), follow_up)]
+    if not another or stage == "follow-ups":
+        return []
+    # Open rows get about equal time, so cheap ones are decided first. They change servers together.
+    samples = [time for pair in pairs for side in pair for time in side if change.unit == "seconds"]
+    spent = _SECONDS_TO_PREPARE * len(pairs) + sum(max(time, SAMPLE_SECONDS) for time in samples)
+    return [((3, another.index // _PAIRS_OF_A_GENERATION, round(math.log(spent, 1.3))), another)]
 
 
 def _needs_another(change: judge.Change, pairs: Sequence[Pair], budgeted: bool, most: int) -> bool:

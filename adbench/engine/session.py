@@ -1,10 +1,12 @@
 """Runs jobs in lanes until the schedule has no more, or the budget has ended."""
 
 import math
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +17,7 @@ from adbench.engine.cores import Lane
 from adbench.engine.journal import Journal
 from adbench.engine.launcher import ProcessLauncher
 from adbench.engine.sampler import Sampler
-from adbench.engine.schedule import Goal, Job
+from adbench.engine.schedule import Goal, Job, Stage
 from adbench.engine.starter import Starter
 from adbench.engine.workers import Launcher
 from adbench.judge.paired import FEWEST_PAIRS
@@ -26,16 +28,23 @@ from adbench.model.observations import Observation
 
 _MOST_LANES = 16  # by default: one driver can pass on the samples of about so many
 _BYTES_OF_A_LANE = 6 * 2**30  # two workers of VGG16, or one float64 reference with room to spare
-_STAGES = {"cold": "cold start: ", "look": "second look: ", "explain": "explaining: "}
+_SHARE_FOR_FOLLOW_UPS = 0.2  # of a budget, which open rows may not use up before them
+_LABELS = {"cold": "cold start: ", "look": "second look: ", "explain": "explaining: "}
 
 
 class Session:
     """One set of servers, and one deadline. `jobs` is the most lanes to use."""
 
     def __init__(
-        self, launcher: Launcher, scratch: Path, jobs: int | None = None, deadline: float = math.inf
+        self,
+        launcher: Launcher,
+        scratch: Path,
+        jobs: int | None = None,
+        deadline: float = math.inf,
+        clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self._launcher, self._scratch, self._jobs, self.deadline = launcher, scratch, jobs, deadline
+        self._clock = clock
         self._memos: dict[object, dict[str, Any]] = {}
 
     def measure(
@@ -52,13 +61,16 @@ class Session:
             _Progress(contrasts, advance),
         )
         devices = list(dict.fromkeys(contrast.head.case.device for contrast in contrasts))
-        stages = [(device, goal) for device in devices]
-        if goal.budgeted and len(devices) > 1:  # or one device's open rows could use it all up
-            stages = [(d, replace(goal, first_pairs_only=True)) for d in devices] + stages
+        ends: dict[Stage, float] = {"all": math.inf}
+        if goal.budgeted:
+            pause = self._clock() + (1 - _SHARE_FOR_FOLLOW_UPS) * (self.deadline - self._clock())
+            ends = {"first pairs": math.inf, "verdicts": pause, "follow-ups": math.inf, **ends}
         with suppress(OutOfTime):
-            for device, stage in stages:
+            for (stage, end), device in product(ends.items(), devices):
                 own = [contrast for contrast in contrasts if contrast.head.case.device == device]
-                if not (jobs := schedule.next_jobs(own, journal.observations, stage)):
+                part = replace(goal, stage=stage)
+                jobs = schedule.next_jobs(own, journal.observations, part)
+                if not jobs or self._clock() > end:
                     continue
                 # Two workers that autotune on one GPU at once would mislead each other.
                 spare = bool(own[0].base) and not device.is_gpu
@@ -67,7 +79,7 @@ class Session:
                 with cores.lease(device.threads, count, spare, self.deadline, gpu) as lanes:
                     progress.say("starting workers")
                     self._preload(starter, jobs, lanes)
-                    self._run(sampler, own, stage, journal, lanes, progress)
+                    self._run(sampler, own, part, journal, lanes, progress, end)
 
     def cancel(self) -> None:
         """Safe from another thread."""
@@ -101,7 +113,10 @@ class Session:
         journal: Journal,
         lanes: list[Lane],
         progress: "_Progress",
+        end: float,
     ) -> None:
+        """Starts no job after `end`."""
+
         def work(job: Job, lane: Lane) -> Observation:
             cores.pin_thread([*lane.timing, *lane.spare])  # or it would wake on another lane's core
             return sampler.observe(job, lane)
@@ -111,7 +126,7 @@ class Session:
         with ThreadPoolExecutor(len(lanes)) as pool:
             try:
                 while True:
-                    while len(running) < most:
+                    while len(running) < most and self._clock() <= end:
                         busy = {job.contrast.name for job, _, _ in running.values()}
                         queue = queue or schedule.next_jobs(
                             contrasts, journal.observations, goal, busy
@@ -158,10 +173,10 @@ class _Progress:
 
     def begin(self, job: Job) -> None:
         cost, paired = schedule.cost(job.contrast.head.case), job.contrast.base is not None
-        if job.task in _STAGES or job.index >= FEWEST_PAIRS:
+        if job.task in _LABELS or job.index >= FEWEST_PAIRS:
             self._expected += cost
-        stage = _STAGES.get(job.task, f"pair {job.index + 1}: " * paired)
-        self.say(stage + job.contrast.name)
+        label = _LABELS.get(job.task, f"pair {job.index + 1}: " * paired)
+        self.say(label + job.contrast.name)
         self._spent += cost
 
 
