@@ -22,30 +22,33 @@ def estimates(
     servers: Mapping[str, Sequence[str]] | None = None,
 ) -> dict[str, Estimate]:
     """`family` is the number of rows among which one false alarm in twenty runs is allowed."""
-    rows = {name: _combine(pairs) for name, pairs in cases.items()}
-    prior = borrowing.prior([(row.variance, row.kept - 1) for row in rows.values() if row.variance])
+    trimmed = {name: _combine(pairs, _trim(pairs)) for name, pairs in cases.items()}
+    whole = {
+        name: _combine(pairs, 0) if _trim(pairs) else trimmed[name] for name, pairs in cases.items()
+    }
+    priors = [
+        borrowing.prior([(row.variance, row.kept - 1) for row in rows.values() if row.variance])
+        for rows in (trimmed, whole)
+    ]
     found = {}
-    for name, row in rows.items():
-        pairs = cases[name]
-        if not row.variance:
-            found[name] = Estimate(row.centre)
+    for name, pairs in cases.items():
+        centre = trimmed[name].centre
+        if not trimmed[name].variance:
+            found[name] = Estimate(centre)
             continue
-        between, shared = _of_servers(pairs, (servers or {}).get(name, ()))
-        # Pairs may agree by luck more closely than the noise inside each allows.
-        errors = [
-            c._replace(variance=max(max(c.variance, row.within) / row.kept, between) + shared)
-            for c in borrowing.mixture(row.variance, row.kept - 1, prior)
-        ]
+        # Trimming sheds a process that is far off, but leaves few pairs to judge the spread by. So
+        # a row is judged both ways, at half the level each, and the closer bound holds.
+        ways = [trimmed[name], whole[name]] if _trim(pairs) else [trimmed[name]]
         # Each look spends its own share of the 5%. The shares of all looks add up to one.
-        spent = ALPHA * FEWEST_PAIRS / (len(pairs) * (len(pairs) + 1))
-        # The interval is that of the likelier kind of row. An alarm must hold against either.
-        likelier = max(errors)._replace(weight=1)
-        margin = borrowing.margin([likelier], spent / 2)
+        tail = ALPHA * FEWEST_PAIRS / (len(pairs) * (len(pairs) + 1)) / 2 / len(ways)
+        of_servers = _of_servers(pairs, (servers or {}).get(name, ()))
+        bounds = [
+            _bounds(row, centre, prior, of_servers, tail, family)
+            for row, prior in zip(ways, priors, strict=False)
+        ]
         found[name] = Estimate(
-            row.centre,
-            math.sqrt(likelier.variance),
-            margin,
-            max(margin, borrowing.margin(errors, spent / 2 / family)),
+            centre,
+            *map(min, zip(*bounds, strict=True)),
             span=_span(pairs),
             provisional=len(pairs) < _PAIRS_FOR_A_RANGE,
         )
@@ -53,7 +56,7 @@ def estimates(
 
 
 def log_ratio(pairs: Sequence[Pair]) -> float:
-    return _combine(pairs).centre
+    return _combine(pairs, _trim(pairs)).centre
 
 
 class _Row(NamedTuple):
@@ -63,13 +66,37 @@ class _Row(NamedTuple):
     within: float  # the part of that which a typical pair's own turns account for
 
 
-def _combine(pairs: Sequence[Pair]) -> _Row:
-    """The 20% trimmed mean and its winsorised variance (Yuen 1974).
+def _bounds(
+    row: _Row,
+    centre: float,
+    prior: borrowing.Prior,
+    of_servers: tuple[float, float],
+    tail: float,
+    family: int,
+) -> tuple[float, float, float]:
+    """The standard error, and the margins around `centre` for one row and for the family."""
+    between, shared = of_servers
+    # Pairs may agree by luck more closely than the noise inside each allows.
+    errors = [
+        c._replace(variance=max(max(c.variance, row.within) / row.kept, between) + shared)
+        for c in borrowing.mixture(row.variance, row.kept - 1, prior)
+    ]
+    # The interval is that of the likelier kind of row. An alarm must hold against either.
+    likelier = max(errors)._replace(weight=1)
+    margin, offset = borrowing.margin([likelier], tail), abs(row.centre - centre)
+    alarm = max(margin, borrowing.margin(errors, tail / family))
+    return math.sqrt(likelier.variance), offset + margin, offset + alarm
 
-    Now and then a whole process is far off. Untrimmed, it leaves its row unsure for good.
-    """
+
+def _trim(pairs: Sequence[Pair]) -> int:
+    """How many to drop at each end. Now and then a whole process is far off, which would otherwise
+    leave its row unsure for good."""
+    return len(pairs) // 5
+
+
+def _combine(pairs: Sequence[Pair], cut: int) -> _Row:
+    """The trimmed mean and its winsorised variance (Yuen 1974)."""
     centres, withins = zip(*sorted(map(_summarise, pairs)), strict=True)
-    cut = len(pairs) // 5
     kept = centres[cut : len(pairs) - cut]
     variance = 0.0
     if len(pairs) >= FEWEST_PAIRS:
