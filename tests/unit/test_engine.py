@@ -141,6 +141,14 @@ def test_the_budget_ends_the_work_and_every_open_row_counts_as_missed(measure):
     assert NOT_REACHED in [change.reason for change in changes.values()]
 
 
+def test_open_rows_share_a_budget_by_time_and_not_by_pairs(measure):
+    erratic = ratios(cheap=[0.8, 1.25], dear=[0.8, 1.25])
+    launcher = fake.Launcher(lambda w: erratic(w) * (50 if w.name == "dear" else 1), budget=2)
+    _, changes = measure(launcher, "cheap", "dear", budgeted=True)
+    assert launcher.killed
+    assert changes["cheap"].pairs >= 2 * changes["dear"].pairs >= 6
+
+
 def test_one_devices_open_rows_do_not_use_up_the_budget_of_another(measure):
     launcher = fake.Launcher(ratios(a=[0.8, 1.25], b=[2]), budget=1)
     _, changes = measure(launcher, "a", fake.contrast("b", device="cpu2"), budgeted=True)

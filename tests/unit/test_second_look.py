@@ -53,16 +53,40 @@ def test_a_case_that_loads_no_changed_file_gets_no_second_look(row):
     assert (change.verdict, looks, change.metrics) == ("same", 0, {})
 
 
-@pytest.mark.usefixtures("row")
-def test_an_open_row_gets_its_look_before_it_uses_up_the_budget(tmp_path):
-    def erratic(worker):
-        return 1e-3 * ((0.8, 1.25)[worker.count % 2] if worker.side == "head" else 1)
+@pytest.fixture
+def in_a_budget(row, tmp_path):
+    """The head of each case is slower by each of its factors in turn, and all load changed code."""
 
-    launcher = fake.Launcher(erratic, budget=1, loaded=lambda w: Loaded(("lib.py",)))
-    launcher.plain = lambda worker: 1e-3
-    found = fake.measured(launcher, [fake.contrast("x")], tmp_path, looks=True, budgeted=True)
-    (change,) = judge.comparison(found)
-    assert (launcher.killed, change.verdict, change.compared) == (True, "unsure", True)
+    def measure(budget, **factors):
+        def behave(worker):
+            own = factors[worker.name]
+            return 1e-3 * (own[(worker.count - 1) % len(own)] if worker.side == "head" else 1)
+
+        launcher = fake.Launcher(behave, budget, loaded=lambda w: Loaded(("lib.py",)))
+        contrasts = list(map(fake.contrast, factors))
+        goal = {"looks": True, "budgeted": True, "explain": "changed"}
+        found = fake.measured(launcher, contrasts, tmp_path, **goal)
+        return launcher, found, {change.name: change for change in judge.comparison(found)}
+
+    return measure
+
+
+@pytest.mark.parametrize("factors", [(0.8, 1.25), (0.95, 1.25)])
+def test_an_open_row_gets_its_look_before_it_uses_up_the_budget(in_a_budget, factors):
+    launcher, _, changes = in_a_budget(1, x=factors)
+    assert (launcher.killed, changes["x"].verdict, changes["x"].compared) == (True, "unsure", True)
+
+
+def test_in_a_budget_a_suspect_is_decided_before_its_look(in_a_budget):
+    launcher, _, changes = in_a_budget(9, x=(1.08, 1.12, 1.16))
+    assert (changes["x"].verdict, changes["x"].pairs > 3) == ("slower", True)
+    looks = [worker.how.plain for worker in launcher.of("x", "head")]
+    assert looks.index(True) == changes["x"].pairs
+
+
+def test_an_open_row_leaves_time_in_the_budget_to_explain_a_changed_one(in_a_budget):
+    launcher, found, _ = in_a_budget(1, open=(0.8, 1.25), slow=(2,))
+    assert launcher.killed and list(found.explanations) == ["slow"]
 
 
 def test_one_look_is_enough_where_it_agrees_with_the_timing(row):

@@ -79,6 +79,17 @@ def test_two_pairs_are_not_enough_however_large_the_ratio():
     assert (change.verdict, change.low, round(change.ratio)) == ("unsure", None, 10)
 
 
+@pytest.mark.parametrize(
+    "ratios",
+    [(1.10, 1.11, 1.12, 1.13, 1.14), (1.118, 1.119, 1.12, 1.12, 1.12, 1.121, 1.122, 3)],
+    ids=["five that agree", "one far off"],
+)
+def test_a_row_is_decided_by_all_its_pairs_or_by_the_middle_ones(ratios):
+    pairs = {"x": [Pair((1,) * 2, (ratio,) * 2) for ratio in ratios]}
+    (change,) = judge.comparison(replace(comparison_of({"x": 1}), pairs=pairs, family=4))
+    assert (change.verdict, change.ratio) == ("slower", pytest.approx(1.12, abs=0.001))
+
+
 def test_a_shard_is_judged_as_part_of_the_whole():
     verdicts = [
         judge.comparison(comparison_of({"x": 1.06}, family=n))[0].verdict for n in (1, 10**6)
