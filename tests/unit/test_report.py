@@ -163,6 +163,16 @@ def test_text_stays_text_in_html_and_its_plots(hostile):
     assert HOSTILE[3] in page.prose  # in a plot, where matplotlib would take it for a formula
 
 
+@pytest.mark.parametrize("interactive", [True, False])
+def test_a_screenful_of_same_rows_is_folded_only_in_a_terminal(interactive, monkeypatch):
+    ratios = {f"quiet{index}": 1 for index in range(30)} | {"slowed": 2}
+    report = build(evidence.from_comparisons([comparison_of(ratios)]))
+    monkeypatch.setattr("sys.stdout.isatty", lambda: interactive)
+    text = render(report, "terminal")
+    assert "slowed" in text
+    assert ("30 rows are the same" in text, "quiet7" in text) == (interactive, not interactive)
+
+
 def test_text_stays_text_in_a_terminal(hostile, monkeypatch):
     assert "\x1b" not in render(hostile, "terminal")
     monkeypatch.setenv("FORCE_COLOR", "1")

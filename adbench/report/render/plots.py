@@ -56,11 +56,15 @@ def galleries(report: Report) -> dict[str, list[Plot]]:
     logging.getLogger("matplotlib").setLevel(logging.ERROR)
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings(action="ignore"):
         found = {
-            "Time against size": [_scaling(scaling) for scaling in report.scalings[:_MOST_PLOTS]],
+            "Time against size" + _of(_MOST_PLOTS, len(report.scalings)): [
+                _scaling(scaling) for scaling in report.scalings[:_MOST_PLOTS]
+            ],
             "Each pass as a multiple of forward" + _of(_MOST_MULTIPLES, len(report.multiples)): [
                 _multiples(each) for each in report.multiples[:_MOST_MULTIPLES]
             ],
-            "Backends, relative to torch.eager": [_heat(g) for g in report.grids[:_MOST_PLOTS]],
+            "Backends, relative to torch.eager" + _of(_MOST_PLOTS, len(report.grids)): [
+                _heat(g) for g in report.grids[:_MOST_PLOTS]
+            ],
             "Samples of the changed rows" + _of(_MOST_SAMPLES, len(sampled)): [
                 _samples(row) for row in sampled[:_MOST_SAMPLES]
             ],

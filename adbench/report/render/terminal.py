@@ -79,12 +79,18 @@ def _section(report: Report, section: Section) -> Iterator[Text]:
     yield Text(printable(f"{section.device}: {section.headline}".lstrip(": ")), "bold")
     yield from (Text(printable(cause)) for cause in section.causes)
     rows = [*section.changed, *section.rest]
+    same = sum(row.change.verdict == "same" for row in section.rest)
+    folded = same > _A_SCREEN and sys.stdout.isatty()  # they would scroll the others out of sight
+    if folded:
+        rows = [*section.changed, *(row for row in section.rest if row.change.verdict != "same")]
     lines = grid(report.columns, [row.cells for row in rows], left=(0, len(report.columns) - 1))
-    yield from lines[:2]
+    yield from lines[:2] if rows else ()
     for row, line in zip(rows, lines[2:], strict=True):
         line.stylize(_STYLES.get(row.tone, ""), len(line) - len(row.cells[-1]))
         yield line.append(f": {printable(row.note)}" if row.note else "", "dim")
         yield from (Text(f"    {printable(text)}") for text in row.why)
+    if folded:
+        yield Text(f"{same} rows are the same. To list them, pipe the output to a pager.", "dim")
 
 
 def _table(table: Table, left: Sequence[int] = (0,)) -> Iterator[Text]:
