@@ -36,19 +36,27 @@ def estimates(
         if not trimmed[name].variance:
             found[name] = Estimate(centre)
             continue
-        # Trimming sheds a process that is far off, but leaves few pairs to judge the spread by. So
-        # a row is judged both ways, at half the level each, and the closer bound holds.
-        ways = [trimmed[name], whole[name]] if _trim(pairs) else [trimmed[name]]
         # Each look spends its own share of the 5%. The shares of all looks add up to one.
-        tail = ALPHA * FEWEST_PAIRS / (len(pairs) * (len(pairs) + 1)) / 2 / len(ways)
+        tail = ALPHA * FEWEST_PAIRS / (len(pairs) * (len(pairs) + 1)) / 2
+        # Trimming sheds a process that is far off, but leaves few pairs to judge the spread by. So
+        # an alarm may come from the trimmed pairs or from all, at half the level each.
+        ways = [trimmed[name], whole[name]] if _trim(pairs) else [trimmed[name]]
         of_servers = _of_servers(pairs, (servers or {}).get(name, ()))
-        bounds = [
-            _bounds(row, centre, prior, of_servers, tail, family)
-            for row, prior in zip(ways, priors, strict=False)
+        errors = [
+            _errors(row, prior, *of_servers) for row, prior in zip(ways, priors, strict=False)
         ]
+        # The interval is that of the likelier kind of row. An alarm must hold against either.
+        likelier = max(errors[0])._replace(weight=1)
+        margin = borrowing.margin([likelier], tail)
+        alarm = min(
+            abs(row.centre - centre) + borrowing.margin(own, tail / family / len(ways))
+            for row, own in zip(ways, errors, strict=True)
+        )
         found[name] = Estimate(
             centre,
-            *map(min, zip(*bounds, strict=True)),
+            math.sqrt(likelier.variance),
+            margin,
+            max(margin, alarm),
             span=_span(pairs),
             provisional=len(pairs) < _PAIRS_FOR_A_RANGE,
         )
@@ -66,26 +74,15 @@ class _Row(NamedTuple):
     within: float  # the part of that which a typical pair's own turns account for
 
 
-def _bounds(
-    row: _Row,
-    centre: float,
-    prior: borrowing.Prior,
-    of_servers: tuple[float, float],
-    tail: float,
-    family: int,
-) -> tuple[float, float, float]:
-    """The standard error, and the margins around `centre` for one row and for the family."""
-    between, shared = of_servers
-    # Pairs may agree by luck more closely than the noise inside each allows.
-    errors = [
+def _errors(
+    row: _Row, prior: borrowing.Prior, between: float, shared: float
+) -> list[borrowing.Component]:
+    """How the row's centre may vary. Pairs may agree by luck more closely than the noise inside
+    each allows."""
+    return [
         c._replace(variance=max(max(c.variance, row.within) / row.kept, between) + shared)
         for c in borrowing.mixture(row.variance, row.kept - 1, prior)
     ]
-    # The interval is that of the likelier kind of row. An alarm must hold against either.
-    likelier = max(errors)._replace(weight=1)
-    margin, offset = borrowing.margin([likelier], tail), abs(row.centre - centre)
-    alarm = max(margin, borrowing.margin(errors, tail / family))
-    return math.sqrt(likelier.variance), offset + margin, offset + alarm
 
 
 def _trim(pairs: Sequence[Pair]) -> int:
