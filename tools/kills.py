@@ -82,13 +82,12 @@ def main() -> None:
             subprocess.run(command, cwd=repo, capture_output=True, check=True)
             lengths.append(time.monotonic() - started)
         signals = [signal.SIGKILL, signal.SIGKILL, signal.SIGKILL, signal.SIGTERM, signal.SIGINT]
-        results = [
-            trial(repo, commands[i % 2], signals[i % 5], rng.uniform(0.05, 0.7) * lengths[i % 2])
-            for i in range(times)
-        ]
-    faults = [fault for _, found in results for fault in found]
-    hits = sum(hit for hit, _ in results)
-    print(f"{hits} of {times} killed before their end; faults: {faults or 'none'}")
+        hits, faults = 0, []
+        while hits < times:  # A signal that comes after the end does not count.
+            delay = rng.uniform(0.05, 0.7) * lengths[hits % 2]
+            hit, found = trial(repo, commands[hits % 2], signals[hits % 5], delay)
+            hits, faults = hits + hit, faults + found
+    print(f"{hits} killed before their end; faults: {faults or 'none'}")
     sys.exit(bool(faults))
 
 

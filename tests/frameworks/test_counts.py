@@ -4,6 +4,7 @@ import itertools
 
 import inprocess
 import jax
+import numpy as np
 import torch
 
 from adbench import Custom, Workload
@@ -22,8 +23,9 @@ def test_a_product_a_view_and_an_activation():
 
 
 def test_a_product_on_jax():
-    found = counts(lambda x: x @ x, (16, 16), "jax.jit")  # one array is read, and one written
-    assert [figure.value for figure in found] == [1, 2 * 16**3, 4 * 2 * 256]
+    weights = np.random.default_rng(0).random((16, 16), np.float32)
+    found = counts(lambda x: x @ weights, (16, 16), "jax.jit")  # two arrays read, one written
+    assert [figure.value for figure in found] == [1, 2 * 16**3, 4 * 3 * 256]
 
 
 def test_attention_on_the_cpu_is_not_free():
