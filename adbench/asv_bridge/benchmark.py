@@ -20,6 +20,8 @@ from adbench.model.arms import Arm
 from adbench.model.cases import Axes, CaseSpec
 from adbench.sources import declaration, suites
 
+_members = cache(declaration.members)
+
 
 @cache
 def benchmark(suite: Any, name: str) -> Any:
@@ -44,7 +46,7 @@ def benchmark(suite: Any, name: str) -> Any:
         timer=lambda: clock,
         params=[list(cases)],
         param_names=["case"],
-        pretty_name=str(declaration.members(suite)[first.index]),
+        pretty_name=str(_members(suite)[first.index]),
         version=first.version,
         number=1,
         rounds=1,

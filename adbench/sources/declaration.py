@@ -15,6 +15,7 @@ from adbench.model.passes import CALL, CORE_PASSES, PASSES
 from adbench.sources.timed import spec
 from adbench.workloads import Call, Case, Custom, Workload, plain
 from adbench.workloads.case import DTYPES
+from adbench.workloads.workload import telling_constants
 
 MATRICES = ("smoke", "core", "full")
 
@@ -75,12 +76,14 @@ class Member(NamedTuple):
 
 
 def members(suite: type[Declaration]) -> list[Member]:
-    found, others = [], [each for each in suite.workloads if isinstance(each, Workload)]
+    """Every worker calls this, so it must stay quick for a suite of a thousand workloads."""
+    found = []
+    telling = iter(telling_constants([w for w in suite.workloads if isinstance(w, Workload)]))
     for workload in suite.workloads:
         if isinstance(workload, Call):
             found.append(Member(workload))
             continue
-        model, constants = workload.model, tuple(workload.constants_unlike(others))
+        model, constants = workload.model, next(telling)
         models = model.implementations() if isinstance(model, Custom) else [model]
         first = str(models[0]) if models[1:] else ""
         found += [Member(workload.with_model(each), first, constants) for each in models]
@@ -89,13 +92,13 @@ def members(suite: type[Declaration]) -> list[Member]:
 
 def method_names(suite: type[Declaration]) -> list[str]:
     """The asv benchmark of each workload. asv has one version a benchmark, hence one each."""
-    found: list[str] = []
+    found: dict[str, None] = {}
     for member in members(suite):
         name = "time_" + "_".join(re.findall(r"[a-z0-9]+", str(member).lower()))
         while name in found:
             name += "_"
-        found.append(name)
-    return found
+        found[name] = None
+    return list(found)
 
 
 def cases(suite: type[Declaration], matrix: str, axes: Axes, method: str) -> Iterator[CaseSpec]:

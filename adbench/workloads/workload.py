@@ -83,21 +83,14 @@ class Workload:
         given = [x for _, x in self.arguments if isinstance(x, Input | Data)]
         return ", ".join(map(str, given)) or "()"
 
-    def constants_unlike(self, others: Sequence["Workload"]) -> list[str]:
-        """The constant keywords that tell this workload from those with the same name."""
-        twins = [dict(other.keywords) for other in others if str(other) == str(self)]
-        return [
-            assignment(key, value)
-            for key, value in self.keywords
-            if isinstance(value, Constant) and any(twin.get(key, ...) != value for twin in twins)
-        ]
-
     @property
     def layers(self) -> list[tuple[str, Layer, Shape]]:
         """A described model's layers, with their paths and input shapes."""
         return [] if isinstance(self.model, Custom) else list(walk(self.model, self.shape))
 
     def with_model(self, model: Described | Custom) -> "Workload":
+        if model is self.model:
+            return self
         return Workload(model, *self.inputs, loss_inputs=self.loss_inputs, **dict(self.keywords))
 
     def smallest(self) -> "Workload":
@@ -105,6 +98,25 @@ class Workload:
         if isinstance(self.model, Custom):
             return self
         return Workload(self.model, (4, *self.shape[1:]))
+
+
+def telling_constants(workloads: Sequence[Workload]) -> list[tuple[str, ...]]:
+    """For each workload, the constant keywords that tell it from those with the same name."""
+    names = list(map(str, workloads))
+    firsts: dict[str, dict[str, object]] = {}
+    varying = set()
+    for name, workload in zip(names, workloads, strict=True):
+        own: dict[str, object] = dict(workload.keywords)
+        first = firsts.setdefault(name, own)
+        varying |= {(name, key) for key in first | own if first.get(key, ...) != own.get(key, ...)}
+    return [
+        tuple(
+            assignment(key, value)
+            for key, value in workload.keywords
+            if isinstance(value, Constant) and (name, key) in varying
+        )
+        for name, workload in zip(names, workloads, strict=True)
+    ]
 
 
 def _input(value: Any) -> Input | Data:
