@@ -48,9 +48,8 @@ def init(core: bool, ci: bool, update: bool = False) -> int:
     if existing:
         say(f"The workflows use your own benchmarks. Try `adbench compare {shlex.join(existing)}`.")
         return DONE
-    say(
-        f"Next: describe your models in {shown(config.suites)}/, then run `adbench compare`{where}."
-    )
+    first = "" if has_suite else f"describe your models in {shown(config.suites)}/, then "
+    say(f"Next: {first}run `adbench compare`{where}.")
     return DONE
 
 

@@ -23,7 +23,9 @@ def test_init_writes_an_example_and_a_second_time_changes_nothing(fresh):
         "check-ignore", "a.log", "results/a", "reports/a", "mylib/results/a"
     ).split() == ["a.log", "results/a", "reports/a"]
     before = contents(fresh.write("suites/example.py", "# adbench, edited"))
-    assert (fresh.adbench("init").status, contents(fresh)) == (0, before)
+    again = fresh.adbench("init")
+    assert (again.status, contents(fresh)) == (0, before)
+    assert again.err == "Next: run `adbench compare`.\n"
 
 
 def test_init_core_adds_the_core_matrix(fresh):
