@@ -31,8 +31,14 @@ class RecordingResults(Results):
         if not cases or not all(cases):
             super().add_result(benchmark, result, **options)
             return
+        if (selected := options.get("selected_idx")) is not None:
+            # asv fills in unselected cases from the stored file, and prints one that the file
+            # lacks as failed. Such a case takes this run's "n/a" instead.
+            stored = self.get_result_params(key) if key in self.get_all_result_keys() else []
+            absent = [i for i, name in enumerate(params[0]) if not stored or name not in stored[0]]
+            options["selected_idx"] = {*selected, *absent}
         super().add_result(benchmark, result, **options | {"record_samples": True})
-        posted, selected = handover.collect(), options.get("selected_idx")
+        posted = handover.collect()
         values, samples = self.get_result_value(key, params), self.get_result_samples(key, params)
         for index in range(len(cases)) if selected is None else selected:
             name, value = str(cases[index]), values[index]

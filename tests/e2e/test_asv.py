@@ -54,6 +54,17 @@ def test_ranges_continuous_compare_check_and_publish(layers):
     assert list(layers.root.glob(".asv/html/graphs/**/layers.Layers.time_dense_2_2_8_2.json"))
 
 
+def test_a_case_that_no_run_has_selected_is_not_printed_as_failed(layers):
+    assert layers.asv("run", "-b", r"\(2 => 2\)/cpu/forward").status == 0
+    again = layers.asv("run", "-b", r"\(2 => 2\)/cpu/forward")
+    assert (again.status, "n/a" in again.out, "failed" in again.out) == (0, True, False)
+    other = layers.asv("run", "-b", r"\(2 => 2\)/cpu/reverse")
+    assert (other.status, "n/a" in other.out) == (0, False)
+    assert layers.json("report").verdicts == dict.fromkeys(
+        [SMALL, SMALL.replace("forward", "reverse")], "new"
+    )
+
+
 def test_a_quick_run_is_never_a_baseline(layers):
     assert layers.asv("run", "--quick", *FORWARD).status == 0
     layers.commit()
