@@ -2,6 +2,7 @@
 
 import math
 import statistics
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -15,6 +16,7 @@ from adbench.model.sampling import rounded
 _MOST_ENTRIES = 200
 _LONGEST_SOURCE = 200
 _LEAST_CHANGE = 0.2  # of an entry's own time, where its counts are as before
+_LEAST_INTERRUPTION = 0.1  # of the whole call's time
 _NAMES = {
     "break": "graph break",
     "compilation": "compilation",
@@ -34,6 +36,8 @@ def explain(
         lines = sources[line.number > 0].get(line.file, ())
         return "".join(lines[abs(line.number) - 1 : abs(line.number)]).strip()
 
+    if not plain:
+        base, head = _uninterrupted(base, level[BASE]), _uninterrupted(head, level[HEAD])
     matches = match(_levelled((base, head), level), moves, text)
     _charge_breaks(matches, moves)
     entries = []
@@ -58,6 +62,26 @@ def explain(
         )
     entries.sort(key=lambda e: (not e.change, -abs(e.seconds[HEAD] - e.seconds[BASE])))
     return Explanation(tuple(entries[:_MOST_ENTRIES]), (base[-1].trace, head[-1].trace))
+
+
+def _uninterrupted(turns: Sequence[Profile], whole: float) -> list[Profile]:
+    """When another process takes the core, the wait is charged to whatever was running.
+
+    Drift does not double a time, so work that did, and by much, gets its time in the other turns.
+    """
+    times = defaultdict(list)
+    for profile in turns:
+        for work, cost in profile.costs.items():
+            times[work].append(cost.seconds)
+
+    def own(work: Work, cost: Cost) -> Cost:
+        least = min(times[work])
+        most = least + max(least, _LEAST_INTERRUPTION * whole)
+        if cost.seconds <= most:
+            return cost
+        return Cost(cost.calls, statistics.median(each for each in times[work] if each <= most))
+
+    return [replace(p, costs={work: own(work, c) for work, c in p.costs.items()}) for p in turns]
 
 
 def _levelled(

@@ -89,6 +89,29 @@ def test_a_profile_that_overstates_the_change_gives_no_share_far_above_the_whole
     assert 0.9 < found.rows[0].change.why[0].share < 1.3
 
 
+@pytest.mark.parametrize("side", [0, 1])
+def test_time_lost_to_another_process_is_no_cause(side):
+    """The scheduler takes the core for 4 ms during the same cheap operator, in most turns."""
+
+    def turns(costs, text, interrupted):
+        return [
+            Profile(
+                {
+                    w: Cost(n, (ms + lost * (w.name == "relu")) / 1e3)
+                    for w, (n, ms) in costs.items()
+                },
+                {},
+                {"lib.py": text},
+            )
+            for lost in ([4, 0, 4, 4, 0] if interrupted else [0] * 5)
+        ]
+
+    head = turns(SAME | {work("sort", 4): (1, 1)}, MOVED, side == 1)
+    found = explain(turns(BASE, SOURCE, side == 0), head, (1e-3, 2e-3), plain=False)
+    changed = [(entry.what, entry.seconds) for entry in found.entries if entry.change]
+    assert changed == [("sort (8, 8)", pytest.approx((0, 1e-3)))]
+
+
 def test_source_text_stays_text():
     after = (*MOVED[:3], "<script>alert(1)</script>")
     found = report(BASE, SAME | {work("@team <b>|", 4): (1, 1)}, after)
