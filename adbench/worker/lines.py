@@ -61,13 +61,14 @@ class Lines:
             return on_line
 
         earlier = sys.gettrace()
-        mark((now(), None, 0, 0, False))
+        # Since Python 3.12 this rewrites every function on the stack, which is not to be timed.
         sys.settrace(on_call)
         try:
+            mark((now(), None, 0, 0, False))
             call()
+            mark((now(), None, 0, events, False))
         finally:
             sys.settrace(earlier)
-        mark((now(), None, 0, events, False))
         if len(marks) > 5 * _MOST_MARKS:
             raise Overflow
         return _stretches(marks)

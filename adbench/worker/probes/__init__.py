@@ -21,6 +21,7 @@ PROBES = {  # each with its figures and their units
     "work": work.UNITS,
     "syncs": {"syncs": "count"},
 }
+_LONGEST_PRODUCT_SECONDS = 0.5
 
 
 def run(subject: Any, memo: dict[str, Any], only: Sequence[str] = ()) -> dict[str, Figure]:
@@ -41,6 +42,13 @@ def peak_rate(subject: Subject, memo: dict[str, Any]) -> float | None:
     if case.flops and key not in memo:
         with suppress(Exception):
             size = 8192 if case.hardware.is_gpu else 1024
-            product = subject.runtime.matrix_product(case.hardware, case.dtype, size)
-            memo[key] = 2 * size**3 / min(timing.sample(product, 1) for _ in range(8))
+            # Without BLAS, or in a dtype that the processor lacks, the full size takes minutes.
+            memo[key] = _rate(subject, size // 4)
+            if 2 * size**3 / memo[key] < _LONGEST_PRODUCT_SECONDS:
+                memo[key] = _rate(subject, size)
     return memo.get(key)
+
+
+def _rate(subject: Subject, size: int) -> float:
+    product = subject.runtime.matrix_product(subject.case.hardware, subject.case.dtype, size)
+    return 2 * size**3 / min(timing.sample(product, 1) for _ in range(8))
