@@ -7,6 +7,7 @@ import re
 import subprocess
 import sys
 from dataclasses import replace
+from importlib.metadata import version
 
 import pytest
 import yaml
@@ -124,7 +125,10 @@ def test_a_fortnight_reports_each_slowdown_once_and_at_its_commit(layers, remote
     ).commit()
     make_environment(sys.executable, older := tmp_path / "older")
     python = older / "bin" / "python"
-    subprocess.run([python, "-m", "pip", "install", "--quiet", "numpy==2.2.6"], check=True)
+    pins = [f"numpy!={version('numpy')}", f"scipy=={version('scipy')}", "--only-binary=:all:"]
+    subprocess.run([python, "-m", "pip", "install", "--quiet", *pins], check=True)
+    ask = [python, "-c", "import numpy; print(numpy.__version__, end='')"]
+    other = subprocess.check_output(ask, text=True)
     (older / "bin" / "adbench").write_text(f'#!/bin/sh\nexec {python} -P -m adbench "$@"\n')
     (older / "bin" / "adbench").chmod(0o755)
     shards = {3: [1], 5: [], 6: [], 12: [2]}  # one has failed, or there is no runner
@@ -144,7 +148,7 @@ def test_a_fortnight_reports_each_slowdown_once_and_at_its_commit(layers, remote
         summary = (publisher.temp / "summary").read_text()
         for commit in re.findall(r"(?m)^- `(\w{8})` `", summary.partition("behind it")[2]):
             reported[commit] = reported.get(commit, 0) + 1
-        upgrades += [number] * ("numpy: 2.2.6 before" in summary)
+        upgrades += [number] * (f"numpy: {other} before" in summary)
     assert (reported, upgrades) == (planted, [11, 14])
 
 
