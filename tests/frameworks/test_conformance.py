@@ -3,6 +3,7 @@
 from itertools import product
 
 import pytest
+import torch
 
 from adbench import Conv, Dense, Workload
 from adbench.backends import BACKENDS, CORE, prepare
@@ -60,7 +61,11 @@ def basic_if_compiled(backend, pass_):
         *cases([VGG], "fp64", lambda *_: False, CORE_PASSES, lambda backend, _: backend in CORE),
     ],
 )
-def test_backend_agrees_with_the_reference(case):
+def test_backend_agrees_with_the_reference(case, request):
+    attends = str(case.workload.model).startswith("transformer")
+    if attends and case.backend == "torch.compile" and torch.__version__.startswith("2.11."):
+        reason = "Inductor mixes dtypes in the backward pass of float64 attention"
+        request.applymarker(pytest.mark.xfail(reason=reason, raises=RuntimeError, strict=True))
     if str(case.workload.model).startswith(
         LACKING.get(case.backend, ()) + LACKING.get(case.pass_, ())
     ):

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache
+from itertools import repeat
 from typing import Any
 
 import torch
@@ -140,7 +141,9 @@ def _is_composite(name: str) -> bool:
 
 def _inputs(event: Any) -> tuple[str, str]:
     """The shapes of an operator's tensors, and their dtypes and layouts."""
-    inputs = zip(event.shapes(), event.dtypes(), event.structured_input_strides(), strict=False)
+    # torch 2.11 does not give the strides, so a change of layout goes unnamed there.
+    laid_out = getattr(event, "structured_input_strides", lambda: repeat(()))()
+    inputs = zip(event.shapes(), event.dtypes(), laid_out, strict=False)
     tensors = [(shape, dtype, strides) for shape, dtype, strides in inputs if shape]
     shapes = [str(tuple(shape)) for shape, _, _ in tensors[:_MOST_SHAPES]]
     forms = [
