@@ -10,13 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from adbench.errors import UserError
+from adbench.model.metrics import GATED
 from adbench.model.thresholds import Thresholds
 
 FILE_NAMES = ("asv.conf.json", "asv.conf.jsonc")
-GATED = (
-    *("time", "answer", "memory", "syncs", "graph_breaks", "first_result"),
-    *("operators", "flops", "traffic", "plain", "leak", "resident", "import"),
-)
 
 
 @dataclass(frozen=True)
@@ -36,6 +33,7 @@ class Config:
     install_timeout: float = 600
     thresholds: Thresholds = field(default_factory=Thresholds)
     gate: tuple[str, ...] = ("time", "answer")
+    rule_out: float | None = None  # the gate fails where a slowdown of this share is not excluded
     timeout: float = 600  # seconds that a case may take to prepare, or to give one sample
     memory_gb: float | None = None
     cache_gb: float = 5
@@ -199,6 +197,7 @@ _OWN: dict[str, Callable[[Any], Any]] = {
     "threshold": fraction,
     "thresholds": lambda value: {key: fraction(item) for key, item in _table(value).items()},
     "gate": _gate,
+    "rule_out": fraction,
     "timeout": _positive,
     "memory_gb": _positive,
     "cache_gb": _positive,

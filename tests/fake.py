@@ -1,9 +1,9 @@
 """Workers that only pretend, so that the engine is tested exactly and in milliseconds."""
 
+import math
 import threading
 from dataclasses import replace
 
-from adbench.engine.assembly import assemble
 from adbench.engine.journal import Journal
 from adbench.engine.schedule import Goal
 from adbench.engine.session import Session
@@ -14,8 +14,11 @@ from adbench.model.devices import Device
 from adbench.model.failure import Failure, OutOfTime
 from adbench.model.profiles import Cost, Footprint, Loop, Profile, Work
 from adbench.model.results import Comparison, Run
+from adbench.model.thresholds import Thresholds
 
 BASE, HEAD = (Setup("python", "suites", Tree(root=side)) for side in ("base", "head"))
+# What real ones cost on one core, in seconds.
+SERVER, FORK, REQUEST = 2.5, 0.1, 3e-4
 
 
 def case(name, device="cpu", **fields):
@@ -33,45 +36,54 @@ def contrast(name, base=BASE, device="cpu", **fields):
 class Launcher:
     """`behave(worker)` gives a worker's seconds for each call, or raises Failure.
 
-    The clock moves only when a worker samples, and `budget` is on that clock.
+    All that it does costs time on its own clock, and `budget` is on that clock.
     """
 
-    def __init__(self, behave=lambda worker: 1e-3, budget=float("inf"), loaded=lambda w: Loaded()):
+    def __init__(self, behave=lambda worker: 1e-3, budget=math.inf, loaded=lambda w: Loaded()):
         self.plain, self.footprint = lambda worker: worker.seconds, lambda worker: Footprint(0, 0)
+        self.noise, self.memory = lambda worker: 1, lambda worker: 2**20
         self.behave, self.budget, self.loaded = behave, budget, loaded
-        self.clock, self.killed, self.lock = 0.0, False, threading.Lock()
-        self.workers, self.preloaded = [], []
+        self.clock, self.cancelled, self.lock = 0.0, False, threading.Lock()
+        self.workers, self.servers, self._by_arm = [], set(), {}
 
-    def preload(self, servers, cores):
-        self.preloaded += servers
-
-    def start(self, recipe, generation, setup, cores):
+    def spend(self, seconds):
         with self.lock:
-            self.workers.append(worker := Worker(self, recipe, generation, setup, cores))
+            self.clock += seconds
+            if self.clock > self.budget:
+                raise OutOfTime
+
+    def preload(self, recipes, cores):
+        for recipe in recipes:
+            if recipe and recipe not in self.servers:
+                self.servers.add(recipe)
+                self.preload([recipe.parent], cores)
+                self.spend(SERVER)
+
+    def start(self, recipe, setup, cores, shift=None):
+        self.preload([recipe], cores)
+        self.spend(FORK)
+        self.workers.append(worker := Worker(self, recipe, setup, cores))
         return worker
 
-    def kill(self):
-        self.killed = True
+    def cancel(self):
+        self.cancelled = True
 
     def of(self, name, side):
-        return [w for w in self.workers if (w.name, w.side) == (name, side)]
+        return self._by_arm.setdefault((name, side), [])
 
 
 class Worker:
-    def __init__(self, launcher, recipe, generation, setup, cores):
-        self.launcher, self.recipe, self.generation, self.setup = (
-            launcher,
-            recipe,
-            generation,
-            setup,
-        )
+    def __init__(self, launcher, recipe, setup, cores):
+        self.launcher, self.recipe, self.setup = launcher, recipe, setup
         self.side, self.name, self.cores, self.running = setup.tree.root, None, list(cores), True
-        self.server = f"{hash(recipe)} {generation}" if recipe.fork else ""
+        self.server, self.numbers = str(hash(recipe)) if recipe.fork else "", []
 
     def prepare(self, case, how):
         self.name, self.how = case.name, how
+        self.launcher.of(self.name, self.side).append(self)
         self.count = len(self.launcher.of(self.name, self.side))  # 1 for this arm's first worker
         self.seconds = self.launcher.behave(self)
+        self.launcher.spend(2 * self.seconds)
         return Prepared(self.seconds, 2.0, adjustments=how.adjustments)
 
     def loaded(self):
@@ -80,11 +92,9 @@ class Worker:
     def sample(self, number):
         if not self.running:
             raise Failure("the worker has ended", "crash")
-        with self.launcher.lock:
-            self.launcher.clock += number * self.seconds
-            if self.launcher.clock > self.launcher.budget:
-                raise OutOfTime
-        return self.seconds
+        self.numbers.append(number)
+        self.launcher.spend(REQUEST + number * self.seconds)
+        return self.seconds * self.launcher.noise(self)
 
     def verify(self):
         pass
@@ -97,14 +107,16 @@ class Worker:
 
     def loop(self, seconds, fresh):
         mean = self.launcher.plain(self)
-        calls = max(1, int(seconds / mean))
+        calls = math.ceil(seconds / mean)
+        self.launcher.spend(calls * mean)
         return Loop(calls, calls * mean, typical=calls * self.seconds)
 
     def profile(self, how):
+        self.launcher.spend(0.02 + how.number * self.seconds)
         return Profile({Work("operator", "work"): Cost(1, self.seconds)})
 
     def move(self, to):
-        self.cores = list(to)
+        self.cores = list(to) or self.cores
 
     def pause(self):
         pass
@@ -113,12 +125,10 @@ class Worker:
 
     def stop(self):
         self.running = False
+        return self.launcher.memory(self)
 
 
-def measured(launcher, contrasts, scratch, jobs=1, journal=None, **goal):
-    blank = Comparison("", Run("a"), Run("b"), family=len(contrasts))
-    journal = journal or Journal()
-    goal = Goal(blank=blank, **goal)
+def measured(launcher, contrasts, scratch, jobs=1, journal=None, threshold=0.05, **goal):
+    blank = Comparison("", Run("a"), Run("b"), Thresholds(threshold), family=len(contrasts))
     session = Session(launcher, scratch, jobs, launcher.budget, lambda: launcher.clock)
-    session.measure(contrasts, goal, journal)
-    return assemble(blank, contrasts, journal.observations, goal.looks)
+    return session.measure(contrasts, Goal(blank=blank, **goal), journal or Journal(), quiet=True)

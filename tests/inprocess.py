@@ -11,7 +11,6 @@ from adbench.model.api import Preparation
 from adbench.model.arms import Setup
 from adbench.model.cases import Axes
 from adbench.sources import declaration
-from adbench.worker.files import OpenedFiles
 from adbench.worker.imports import Redirect
 from adbench.worker.project import Project
 from adbench.worker.runner import Runner
@@ -23,6 +22,7 @@ def bench(workload, backend="torch.eager", pass_="reverse", device="cpu", dtype=
     suite = type("S", (Suite,), {"workloads": [workload], **axes})
     with mock.patch.object(Redirect, "install"):
         project = Project(Setup("python", "suites"))
+    project.opened.watch = lambda: None  # its hook would stay for good
     project.suite_module = lambda name: SimpleNamespace(S=suite)
     (case,) = declaration.cases(suite, "core", Axes(), "")
     return Runner(project), case
@@ -33,8 +33,7 @@ def prepared(workload, *axes, **how):
     """The worker, and what it said of the case. Compiled code is forgotten afterwards."""
     worker, case = bench(workload, *axes)
     try:
-        with mock.patch.object(OpenedFiles, "watch"):  # its hook would stay for good
-            reply = worker.prepare(case, Preparation(**how))
+        reply = worker.prepare(case, Preparation(**{"first": True} | how))
         yield worker, reply
     finally:
         if "torch._dynamo" in sys.modules:

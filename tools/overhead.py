@@ -10,15 +10,17 @@ import signal
 import statistics
 import subprocess
 import sys
+from contextlib import ExitStack
 
 from common import ROOT
 
 from adbench import config
 from adbench.backends import BACKENDS
-from adbench.engine import conditions, cores
-from adbench.engine.launcher import ProcessLauncher
-from adbench.engine.pairing import quiet
+from adbench.engine import resources
+from adbench.engine.processes import conditions
+from adbench.engine.processes.launcher import ProcessLauncher
 from adbench.engine.selection import Selection, choose
+from adbench.engine.workers import alone
 from adbench.git import Repo
 from adbench.model import sampling
 from adbench.model.api import Preparation, Recipe
@@ -35,7 +37,7 @@ def one_pair(setup: Setup, group: list[CaseSpec], as_users: bool) -> dict[str, t
     modules = {name: None for case in group for name in BACKENDS[case.backend].imports(case.pass_)}
     recipe = Recipe(setup.python, device.name, True, setup.tree.origin, framework, tuple(modules))
     with (
-        cores.lease(device.threads) as (lane,),
+        resources.lease(device) as (lane,),
         ProcessLauncher() as launcher,
         subprocess.Popen(
             [sys.executable, ROOT / "tools" / "by_hand.py"],
@@ -48,7 +50,7 @@ def one_pair(setup: Setup, group: list[CaseSpec], as_users: bool) -> dict[str, t
     ):
 
         def by_hand(request: object) -> float:
-            with quiet(worker, device.threads):
+            with alone(loop, [worker] * (device.threads > 1)):
                 loop.send_signal(signal.SIGCONT)
                 print(request, file=loop.stdin, flush=True)
                 seconds = float(loop.stdout.readline())
@@ -58,7 +60,8 @@ def one_pair(setup: Setup, group: list[CaseSpec], as_users: bool) -> dict[str, t
         found = {}
         try:
             for case in group:
-                with launcher.start(recipe, 0, setup, lane.timing) as worker:
+                with ExitStack() as stack:
+                    stack.callback((worker := launcher.start(recipe, setup, lane.timing)).stop)
                     by_hand(case.name)
                     number = sampling.calls_per_sample(worker.prepare(case, Preparation()).seconds)
                     turns = [(worker.sample(number), by_hand(number)) for _ in range(TURNS)]

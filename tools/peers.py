@@ -1,6 +1,6 @@
 """adbench beside pytest-benchmark, torch.utils.benchmark and a textbook asv suite.
 
-    python tools/peers.py [--runs 3]
+    python tools/peers.py [--runs 3] [--times]
 
 Each tool compares identical code, and then code with 10% of extra work, on the same 30 cases. The
 peers get adbench's conditions: one pinned core, fixed malloc thresholds and warm compile caches.
@@ -19,15 +19,16 @@ import sys
 import tempfile
 import time
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import overhead
-from common import ROOT, THIRTY, commit, compare, scratch_clone
+from common import ADBENCH, ROOT, THIRTY, commit, compare, scratch_clone
 from planting import calibrate, plant
 
-from adbench.engine import conditions
+from adbench.engine.processes import conditions
 from adbench.engine.selection import Selection
 from adbench.git import git
 from adbench.model.api import Recipe
@@ -141,14 +142,50 @@ class TextbookAsv(Peer):
         return [{"+": "slower", "-": "faster", "": "same"}[mark] for mark in marks]
 
 
+def harmless(repo: Path, base: str) -> dict[str, str]:
+    """Commits on top of the base that change a file which every case loads, and no time."""
+    edits = {"no edit": "", "a comment": "# A remark.\n", "a line of code": "UNUSED = 1\n"}
+    found = {}
+    for label, text in edits.items():
+        git(repo, "checkout", "--quiet", base)
+        with (repo / "adbench" / "backends" / "entry.py").open("a") as file:
+            file.write(text)
+        found[label] = commit(repo, "Change nothing that matters")
+    return found
+
+
+def times(runs: int) -> None:
+    """adbench's wall time over pytest-benchmark's for two commits, run by run."""
+    with scratch_clone() as repo, tempfile.TemporaryDirectory() as folder:
+        git(Path(folder), "init", "--quiet")
+        base, peer = git(repo, "rev-parse", "HEAD"), PytestBenchmark(Path(folder))
+        heads = harmless(repo, base)
+        listed = subprocess.check_output([*ADBENCH, "list", *THIRTY], cwd=repo, text=True)
+        for _ in range(runs):
+            started, none = time.monotonic(), dict.fromkeys(listed.splitlines(), 0)
+            flags = Counter(peer.verdicts(peer.measure(none), peer.measure(none)))
+            whole = time.monotonic() - started
+            print(f"pytest-benchmark: {whole:.0f} s, {dict(flags)}", flush=True)
+            for label, head in heads.items():
+                rows, seconds = compare(repo, [base, head, *THIRTY])
+                verdicts = dict(Counter(row["verdict"] for row in rows))
+                print(
+                    f"  {label}: {seconds:.0f} s, {seconds / whole:.2f} x, {verdicts}", flush=True
+                )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument("--runs", type=int, default=3, help="asv is slow, so it runs once")
     parser.add_argument("--only", help="one peer, such as pytest-benchmark")
+    parser.add_argument("--times", action="store_true", help="wall times after harmless edits")
     options = parser.parse_args()
     runs = options.runs
+    if options.times:
+        times(runs)
+        return
     peers = {
         "pytest-benchmark": PytestBenchmark,
         "torch.utils.benchmark": TorchTimer,

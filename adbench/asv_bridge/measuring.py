@@ -49,7 +49,7 @@ class _Measurer:
     """A session for as long as asv's variables stay the same."""
 
     def __init__(self, stack: ExitStack, inherited: Mapping[str, str]) -> None:
-        from adbench.engine.launcher import ProcessLauncher
+        from adbench.engine.processes.launcher import ProcessLauncher
         from adbench.engine.session import Session
 
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="adbench-")))
@@ -57,17 +57,13 @@ class _Measurer:
         self.inherited = inherited
 
     def measure(self, arm: Arm) -> Figure:
-        from adbench.engine.journal import Journal
         from adbench.engine.schedule import Goal
 
-        journal = Journal()
         try:
-            self.session.measure([Contrast(arm)], Goal(), journal)
+            measured = self.session.measure([Contrast(arm)], Goal(), quiet=True)
         except Exception as error:  # or asv would wait for its timeout
             return Figure(status="failed", reason=str(error) or type(error).__name__)
-        (seen,) = journal.observations
-        assert seen.head
-        return seen.head
+        return measured.head.figures[arm.case.name]
 
 
 def _serve(listener: Listener, stack: ExitStack) -> None:
@@ -82,6 +78,6 @@ def _serve(listener: Listener, stack: ExitStack) -> None:
                 job = pool.submit(measurer.measure, arm)
                 while not wait([job], _WATCH_SECONDS).done:
                     if measurer and connection.poll():  # asv has ended the process that asked
-                        measurer.session.cancel()
+                        measurer.session.launcher.cancel()
                         measurer = None
                 connection.send(job.result())

@@ -67,6 +67,7 @@ class Runtime:
 
     name_of_compiler = ""
     memory_note = ""
+    counts_any_call = False  # `count` needs no step
     lacks_rule = "$^"  # matches the errors by which it says that it cannot differentiate so
 
     def settle_server(self) -> None:

@@ -13,16 +13,15 @@ from adbench.ci.nights import CULPRIT, ROLES, label
 from adbench.commands import BROKEN, DONE
 from adbench.commands.bisect import Search
 from adbench.commands.comparing import Plan, deadline, measure, suites_for
-from adbench.commands.run import as_shard, lone_run
+from adbench.commands.run import as_shard, reached
 from adbench.config import Config
-from adbench.engine.journal import Journal
 from adbench.engine.schedule import Goal
 from adbench.engine.selection import Chosen, Selection, choose
 from adbench.engine.session import session
 from adbench.errors import UserError
 from adbench.model.arms import Arm, Contrast
 from adbench.model.failure import OutOfTime
-from adbench.model.results import Comparison, Figure, new_id
+from adbench.model.results import Comparison, Figure, Run, new_id
 from adbench.report.summary import headline
 from adbench.results.store import Store
 from adbench.versions.workspace import Version, Workspace, workspace
@@ -105,11 +104,10 @@ class _Shard:
         self.done.setdefault(role, []).append(measured)
 
     def alone(self) -> None:
-        setup, journal = self.space.setup(self.head), Journal()
+        setup, blank = self.space.setup(self.head), Comparison("", Run(), self.head.blank_run())
         contrasts = [Contrast(Arm(case, setup)) for case in self.chosen.cases]
-        with session(self.space.scratch) as running, console.progress() as advance:
-            running.measure(contrasts, Goal(), journal, advance)
-        current = lone_run(self.head.blank_run(), contrasts, journal.observations)
+        with session(self.space.scratch) as running:
+            current = reached(running.measure(contrasts, Goal(blank=blank)))
         measured = as_shard(
             current, self.plan.selection, self.chosen, label(self.night, "previous")
         )

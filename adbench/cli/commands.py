@@ -16,7 +16,8 @@ def adbench() -> None:
     """Continuous benchmarks for torch and JAX models.
 
     Exit status: 0 done; 1 a slowdown or changed answer, with --gate; 2 wrong usage or input;
-    3 a case failed or a shard is missing; 4 a case was not compared, with --gate; 130 interrupted.
+    3 a case failed or a shard is missing; 4 a case was not compared, with --gate, or a slowdown
+    was not ruled out; 130 interrupted.
     """
 
 
@@ -52,6 +53,7 @@ def run(settings: config.Config, selection: Any, output: Any, **given: Any) -> i
 @options.threshold
 @options.budget
 @options.gate
+@options.rule_out
 @options.resume
 @options.jobs
 @click.option("--base-python", metavar="PYTHON", help="Run the base in this environment.")
@@ -77,6 +79,7 @@ def compare(settings: config.Config, selection: Any, output: Any, **given: Any) 
         given["cold_pairs"] or int(given["cold"]),
         jobs=given["jobs"],
         explain="changed" if given["explain"] is None else "all" if given["explain"] else "none",
+        rule_out=output.rule_out,
     )
     pythons = given["base_python"], given["head_python"]
     return compare(settings, (given["base"], given["head"]), pythons, plan, output)
@@ -117,6 +120,7 @@ def rank(settings: config.Config, selection: Any, output: Any, **given: Any) -> 
 @click.option("--environment", help="Which environment's results, where there are several.")
 @options.threshold
 @options.gate
+@options.rule_out
 @options.reporting
 @options.config_file
 def report(**given: Any) -> int:

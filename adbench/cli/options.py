@@ -37,7 +37,7 @@ def _shard(text: str) -> tuple[int, int]:
 
 
 def _threads(text: str) -> list[int]:
-    from adbench.engine.cores import usable
+    from adbench.engine.resources import usable
 
     most = usable()
     words = [str(most) if word == "all" else word for word in _words(text)]
@@ -135,6 +135,11 @@ gate = click.option(
     "--gate",
     is_flag=True,
     help="Exit 1 on a confirmed slowdown or a changed answer, and 4 if a case was not compared.",
+)
+rule_out = click.option(
+    "--rule-out",
+    type=Parsed("share", config.fraction),
+    help="Gate, and exit 4 too unless a slowdown of this size is excluded in every row.",
 )
 _EXISTING = [
     click.option(
@@ -241,7 +246,9 @@ def reporting(command: Command) -> Command:
     def collect(form: str | None, out: Path | None, layout: str, **values: Any) -> Any:
         from adbench.commands.output import Output
 
-        return command(output=Output(form, out, layout, values.pop("gate", False)), **values)
+        limit = values.pop("rule_out", None)
+        gates = values.pop("gate", False) or bool(limit)
+        return command(output=Output(form, out, layout, gates, limit), **values)
 
     return _with(
         collect,

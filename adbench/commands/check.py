@@ -10,12 +10,12 @@ from adbench import console, names
 from adbench.commands import BROKEN, DONE
 from adbench.config import Config
 from adbench.engine.journal import Journal
-from adbench.engine.proofs import against_first
 from adbench.engine.schedule import Goal
 from adbench.engine.selection import Selection, choose, with_first_implementations
 from adbench.engine.session import session
+from adbench.engine.tasks import proving
 from adbench.model.arms import Arm, Contrast
-from adbench.model.observations import Proof
+from adbench.model.records import Proof
 from adbench.report.numbers import counted
 from adbench.report.render import terminal
 from adbench.report.rows import COUNTED
@@ -28,12 +28,9 @@ def check(config: Config, selection: Selection, jobs: int | None = None) -> int:
     with workspace(config) as space, session(space.scratch, jobs) as running:
         setup = space.setup(Version(space.repo.commit("HEAD"), space.working.is_dirty))
         cases = with_first_implementations(setup, selection, choose(setup, selection).cases)
-        with console.progress() as advance:
-            running.measure(
-                [Contrast(Arm(c, setup)) for c in cases], Goal(task="prove"), journal, advance
-            )
-    found = {seen.name: seen.proof for seen in journal.observations if seen.proof}
-    proofs = {case.name: against_first(case, cases, found) for case in cases}
+        running.measure([Contrast(Arm(c, setup)) for c in cases], Goal(only=proving.run), journal)
+    found = {each.name: each for each in journal.records if isinstance(each, Proof)}
+    proofs = {case.name: proving.against_first(case, cases, found) for case in cases}
     count = Counter(proof.status for proof in proofs.values())
     summary = ", ".join(f"{number} {status}" for status, number in sorted(count.items()))
     lines = [*_grid(proofs), Text(), *(Text(console.printable(line)) for line in _details(proofs))]

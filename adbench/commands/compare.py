@@ -6,16 +6,18 @@ from dataclasses import replace
 
 from adbench import console
 from adbench.commands import INTERRUPTED
-from adbench.commands.comparing import Interrupted, Plan, measure, suites_for
+from adbench.commands.comparing import Plan, measure, suites_for
+from adbench.commands.journalling import INTERRUPTED_LINE
 from adbench.commands.output import Output, present
 from adbench.config import Config
 from adbench.engine.journal import Journal
 from adbench.engine.schedule import Goal
 from adbench.engine.selection import Chosen, choose
-from adbench.engine.session import Session, session
+from adbench.engine.session import Interrupted, Session, session
+from adbench.engine.tasks import tracing
 from adbench.errors import UserError
 from adbench.model.arms import Arm, Contrast
-from adbench.model.observations import Observation
+from adbench.model.records import Record, Trace
 from adbench.report import evidence
 from adbench.report.sources import Sources
 from adbench.results.archive import Archive
@@ -48,7 +50,7 @@ def compare(
             store.export(measured)
         except Interrupted as stop:
             measured, interrupted = stop.partial, True
-            console.say("Interrupted. What was measured is saved: add --resume to carry on.")
+            console.say(INTERRUPTED_LINE)
     found = Sources(Archive(store, space.repo), config.thresholds).with_history(
         evidence.from_comparisons([measured])
     )
@@ -81,16 +83,15 @@ def _base_of_edits(space: Workspace, running: Session, head: Version, chosen: Ch
     working, parents = space.working, space.repo.log(head.commit.hash, 2)[1:]
     edits = [name for name in working.edits if not space.benchmarks.holds(name)]
 
-    def uses_an_edit(seen: Observation) -> bool:
-        failed = seen.head is not None and seen.head.status == "failed"
-        return failed or bool(working.bearing(edits, seen.files))
+    def uses_an_edit(seen: Record) -> bool:
+        return (isinstance(seen, Trace) and seen.failed) or bool(working.bearing(edits, seen.files))
 
     if not parents or working.bearing(edits, ()):
         return Version(head.commit)
     journal, setup = Journal(), space.setup(head, head)
     contrasts = [Contrast(Arm(case, setup)) for case in chosen.cases if edits]
-    running.measure(contrasts, Goal(task="trace", until=uses_an_edit), journal)
-    if len(journal.observations) < len(contrasts) or any(map(uses_an_edit, journal.observations)):
+    running.measure(contrasts, Goal(only=tracing.run, until=uses_an_edit), journal, quiet=True)
+    if len(journal.records) < len(contrasts) or any(map(uses_an_edit, journal.records)):
         return Version(head.commit)
     console.say("No case runs any uncommitted change to the project, so the base is HEAD's parent.")
     return Version(parents[0])

@@ -3,25 +3,26 @@
 import math
 import shlex
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Literal
 
 from adbench import console
 from adbench.commands.journalling import digest, journalled
 from adbench.config import Config
-from adbench.engine import cold, devices, explaining
-from adbench.engine.assembly import assemble
+from adbench.engine import cold, devices
+from adbench.engine.journal import Journal
+from adbench.engine.rows import Row, folded
 from adbench.engine.schedule import Goal
 from adbench.engine.selection import Chosen, Selection, choose, discover
 from adbench.engine.session import Session
-from adbench.judge.paired import FEWEST_PAIRS
+from adbench.judge.paired import PAIRS_FOR_AN_ALARM
 from adbench.model.arms import Arm, Contrast, Existing, Setup
 from adbench.model.cases import Discovery
 from adbench.model.failure import Failure
-from adbench.model.observations import Observation
-from adbench.model.results import NOT_REACHED, Comparison, new_id
+from adbench.model.profiles import Explaining
+from adbench.model.records import ColdStart
+from adbench.model.results import Comparison, new_id
 from adbench.model.thresholds import Thresholds
 from adbench.report.numbers import counted
 from adbench.results.store import Store
@@ -42,12 +43,8 @@ class Plan:
     suites: Version | None = None  # whose suites to use, in place of the head's
     jobs: int | None = None
     keep: bool = True  # the comparison is stored
-    explain: Literal["none", "changed", "all"] = "changed"
-
-
-class Interrupted(KeyboardInterrupt):
-    def __init__(self, partial: Comparison) -> None:
-        self.partial = partial
+    explain: Explaining = "changed"
+    rule_out: float | None = None  # in place of the setting
 
 
 def deadline(budget: float | None) -> float:
@@ -95,37 +92,26 @@ def measure(
 
     key = digest(blank.selection, blank.shard, blank.head.machine, base.python, head.python)
     key = digest(key, was.tree.digest, now.tree.digest) if plan.label else key
-    with journalled(store, key, packages, now, plan.resume) as journal:
-        cold_pairs = plan.cold_pairs or FEWEST_PAIRS * ("first_result" in space.config.gate)
-        plan = replace(plan, cold_pairs=cold_pairs)
-        goal = Goal(
-            blank=blank,
-            budgeted=session.deadline < math.inf,
-            cold_starts=cold_pairs,
-            looks=True,
-            explain=plan.explain,
-        )
-        try:
-            with console.progress() as advance:
-                session.measure(contrasts, goal, journal, advance)
-        except KeyboardInterrupt:
-            stopped = replace(blank, notes=("This run was interrupted.",))
-            raise Interrupted(assemble(stopped, contrasts, journal.observations, True)) from None
-        measured = assemble(blank, contrasts, journal.observations, looks=True)
+    starts = plan.cold_pairs or PAIRS_FOR_AN_ALARM * ("first_result" in space.config.gate)
+    rule_out = plan.rule_out or space.config.rule_out
+    goal = Goal(blank=blank, rule_out=rule_out, cold_starts=starts, explain=plan.explain)
+
+    def keep(measured: Comparison, journal: Journal) -> Comparison:
         notes = [
             *measured.notes,
             *coverage.notes(was.tree, now.tree, changed, journal.files),
-            *_notes(measured, journal.observations, plan),
+            *_notes(folded(contrasts, journal.records).values(), goal),
             *chosen.found.notes,
         ]
         if theirs and (gone := sorted({*theirs.declared} - {*chosen.found.declared})):
             notes.append(f"Only the base's suites have {console.listed(gone, 3)}.")
         contents = space.working.contents(journal.files, head.dirty)
         measured = replace(measured, id=new_id(), notes=tuple(notes), contents=contents)
-        measured = replace(measured, explanations=explaining.bounded(measured.explanations))
         if plan.keep:
             store.save_comparison(measured)
-    return measured
+        return measured
+
+    return journalled(session, contrasts, goal, store, key, packages, plan.resume, keep)
 
 
 def _discovered(setup: Setup, plan: Plan) -> Discovery | None:
@@ -182,17 +168,16 @@ def _command(base: Version, head: Version, plan: Plan, config: Config) -> str:
     return f"{shlex.join(words)} {plan.selection.flags}".strip()
 
 
-def _notes(measured: Comparison, observations: Sequence[Observation], plan: Plan) -> list[str]:
+def _notes(rows: Collection[Row], goal: Goal) -> list[str]:
     notes = []
-    shared = {seen.name.partition("/")[0] for seen in observations if seen.shared}
-    if shared and not measured.environments:
+    shared = {row.name.partition("/")[0] for row in rows if any(t.shared for t in row.timings)}
+    if shared and not goal.blank.environments:
         notes.append(
             f"Both sides share the definition of {', '.join(sorted(shared))}, which loads "
             "nothing of the project: move it out of the suites, or no change to it can be seen."
         )
-    if unreached := sum(f.reason == NOT_REACHED for f in measured.head.figures.values()):
+    if unreached := sum(not row.timings for row in rows):
         notes.append(f"The budget ran out before {counted(unreached, 'case')}: raise --budget.")
-    started = {seen.name for seen in observations if seen.task == "cold"}
-    if plan.cold_pairs and (short := len(measured.pairs.keys() - started)):
+    if goal.cold_starts and (short := sum(bool(r.pairs and not r.of(ColdStart)) for r in rows)):
         notes.append(f"The budget left no time for the cold start of {counted(short, 'case')}.")
-    return notes if plan.cold_pairs else [*notes, *cold.hints(observations)]
+    return notes if goal.cold_starts else [*notes, *cold.hints(rows)]

@@ -1,27 +1,39 @@
-"""The journal of a comparison or a ranking, and what `--resume` takes over from an earlier one."""
+"""Measures with a journal on disk, from which `--resume` carries on."""
 
 import hashlib
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 
 from adbench import console
 from adbench.engine import journal as journals
 from adbench.engine import resuming
-from adbench.model.arms import Setup
-from adbench.model.observations import Observation
+from adbench.engine.journal import Journal
+from adbench.engine.schedule import Goal
+from adbench.engine.session import Session
+from adbench.model.arms import Contrast
+from adbench.model.records import Record, Timing
+from adbench.model.results import Comparison
 from adbench.report.numbers import counted
 from adbench.results.store import Store
 
+INTERRUPTED_LINE = "Interrupted. What was measured is saved: add --resume to carry on."
 
-@contextmanager
+
 def journalled(
-    store: Store, key: str, packages: list[dict[str, str]], head: Setup, resume: bool
-) -> Iterator[journals.Journal]:
-    """`packages` are the base's and the head's. The journal stays if the block ends in an error."""
+    session: Session,
+    contrasts: Sequence[Contrast],
+    goal: Goal,
+    store: Store,
+    key: str,
+    packages: list[dict[str, str]],
+    resume: bool,
+    keep: Callable[[Comparison, Journal], Comparison],
+) -> Comparison:
+    """`packages` are the base's and the head's. The journal stays until `keep` has returned."""
 
-    def resumed(saved: list[Observation]) -> list[Observation]:
-        kept = resuming.still_valid(saved, digest(packages), packages, head.tree)
-        if dropped := len(saved) - len(kept):
+    def resumed(saved: list[Record]) -> list[Record]:
+        trees = [contrast.head.setup.tree for contrast in contrasts]
+        kept = resuming.still_valid(saved, digest(packages), packages, trees[0]) if trees else []
+        if dropped := _pairs(saved) - _pairs(kept):
             console.say(
                 f"{counted(dropped, 'saved pair')} will be measured again, since the libraries, "
                 "the data or the timing method have changed."
@@ -30,10 +42,17 @@ def journalled(
 
     with journals.on_disk(
         store.journals, key, digest(packages), resumed if resume else None
-    ) as found:
+    ) as journal:
         if resume:
-            console.say(f"Resuming after {counted(len(found.observations), 'saved pair')}.")
-        yield found
+            console.say(f"Resuming after {counted(_pairs(journal.records), 'saved pair')}.")
+        measured = keep(session.measure(contrasts, goal, journal), journal)
+    if journal.is_cut_short:
+        console.say("The budget ended with work left: add --resume to carry on.")
+    return measured
+
+
+def _pairs(records: Sequence[Record]) -> int:
+    return sum(isinstance(record, Timing) for record in records)
 
 
 def digest(*parts: object) -> str:

@@ -1,5 +1,6 @@
 """Shows a report, writes its files and decides the exit status."""
 
+import math
 import os
 import sys
 from collections.abc import Sequence
@@ -8,11 +9,12 @@ from pathlib import Path
 
 from adbench.commands import BROKEN, DONE, GATED, NOT_COMPARED
 from adbench.config import Config
-from adbench.console import say
+from adbench.console import listed, say
 from adbench.judge import Change
 from adbench.report import render
 from adbench.report.build import build
 from adbench.report.evidence import Evidence
+from adbench.report.numbers import percent
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,7 @@ class Output:
     folder: Path | None = None
     layout: str = "ratio"
     gate: bool = False
+    rule_out: float | None = None  # in place of the setting
 
 
 def present(evidence: Evidence, config: Config, output: Output, *, measured: bool) -> int:
@@ -41,7 +44,10 @@ def present(evidence: Evidence, config: Config, output: Output, *, measured: boo
         return DONE
     if any(_gates(change, config.gate) for change in evidence.changes):
         return GATED
-    return NOT_COMPARED if _is_incomplete(evidence, config.gate) else DONE
+    limit = output.rule_out or config.rule_out or math.inf
+    if vague := [change.name for change in evidence.changes if change.possible_slowdown > limit]:
+        say(f"A slowdown of {percent(limit)} was not ruled out in {listed(vague, 3)}.")
+    return NOT_COMPARED if vague or _is_incomplete(evidence, config.gate) else DONE
 
 
 def shown(path: Path) -> str:

@@ -1,23 +1,20 @@
 """`adbench rank`."""
 
-import math
 import shlex
-from contextlib import suppress
 from dataclasses import replace
 
 from adbench import console, names
 from adbench.backends import BACKENDS
 from adbench.backends.framework import FRAMEWORKS
 from adbench.commands import INTERRUPTED
-from adbench.commands.comparing import Interrupted, Plan
-from adbench.commands.journalling import digest, journalled
+from adbench.commands.comparing import Plan
+from adbench.commands.journalling import INTERRUPTED_LINE, digest, journalled
 from adbench.commands.output import Output, present, shown
 from adbench.config import Config
-from adbench.engine import devices, explaining
-from adbench.engine.assembly import assemble
+from adbench.engine import devices
 from adbench.engine.schedule import Goal
 from adbench.engine.selection import choose, shard
-from adbench.engine.session import session
+from adbench.engine.session import Interrupted, session
 from adbench.errors import UserError
 from adbench.model.arms import Arm, Contrast
 from adbench.model.cases import CaseSpec, Discovery
@@ -64,29 +61,22 @@ def rank(config: Config, plan: Plan, against: str | None, output: Output) -> int
             against={c.name: c.arms[0].case.name for c in contrasts},
         )
         console.say(f"Ranking {counted(len(contrasts), 'case')} of {version}.")
-        goal = Goal(
-            blank=blank,
-            budgeted=plan.deadline < math.inf,
-            cold_starts=plan.cold_pairs,
-            explain=plan.explain,
-        )
+        goal = Goal(blank=blank, cold_starts=plan.cold_pairs, explain=plan.explain)
         key = digest(
             words, setup.tree.digest, chosen.key, blank.shard, blank.head.machine, setup.python
         )
         packages, interrupted = [chosen.found.packages] * 2, False
-        with suppress(Interrupted), journalled(store, key, packages, setup, plan.resume) as journal:
-            try:
-                with console.progress() as advance:
-                    running.measure(contrasts, goal, journal, advance)
-            except KeyboardInterrupt:
-                interrupted = True
-            measured = assemble(blank, contrasts, journal.observations)
-            measured = replace(measured, explanations=explaining.bounded(measured.explanations))
+
+        def keep(measured: Comparison, journal: object = None) -> Comparison:
             path = shown(store.save_comparison(measured))
-            if interrupted:
-                console.say("Interrupted. What was measured is saved: add --resume to carry on.")
-                raise Interrupted(measured)  # which keeps the journal
-    console.say(f"To show this again: adbench report {shlex.quote(path)}")
+            console.say(f"To show this again: adbench report {shlex.quote(path)}")
+            return measured
+
+        try:
+            measured = journalled(running, contrasts, goal, store, key, packages, plan.resume, keep)
+        except Interrupted as stop:
+            measured, interrupted = keep(stop.partial), True
+            console.say(INTERRUPTED_LINE)
     status = present(evidence.from_comparisons([measured]), config, output, measured=True)
     return INTERRUPTED if interrupted else status
 

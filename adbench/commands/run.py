@@ -1,21 +1,22 @@
 """`adbench run`."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 from adbench import console
 from adbench.commands import INTERRUPTED
+from adbench.commands.journalling import INTERRUPTED_LINE
 from adbench.commands.output import Output, present
 from adbench.config import Config
 from adbench.engine import resuming
 from adbench.engine.assembly import assemble
 from adbench.engine.journal import Journal
+from adbench.engine.rows import folded
 from adbench.engine.schedule import Goal
 from adbench.engine.selection import Chosen, Selection, choose
-from adbench.engine.session import session
+from adbench.engine.session import Interrupted, session
 from adbench.model.arms import Arm, Contrast
-from adbench.model.observations import Observation
-from adbench.model.results import Comparison, Figure, Run, new_id
+from adbench.model.records import Record, Timing
+from adbench.model.results import NOT_REACHED, Comparison, Figure, Run, new_id
 from adbench.report.sources import Sources
 from adbench.results.archive import Archive
 from adbench.results.store import Store
@@ -45,22 +46,21 @@ def run(
         if resume:
             console.say(f"Resuming: {len(figures)} of {len(contrasts)} cases are measured already.")
 
-        def save(seen: Observation) -> None:
+        def save(record: Record) -> None:
             """A lone run's journal is its commit's result file."""
-            now = lone_run(blank, contrasts, journal.observations).figures
+            now = reached(assemble(goal.blank, folded(contrasts, journal.records).values())).figures
             new = {name: figure for name, figure in now.items() if figure != figures.get(name)}
             store.save_run(replace(blank, figures=new))
             figures.update(new)
 
-        journal = Journal((Observation(name, head=old) for name, old in figures.items()), save)
+        goal = Goal(blank=Comparison("", Run(), blank), cold_starts=int(cold))
+        journal = Journal((Timing(name, head=old) for name, old in figures.items()), save)
         try:
-            with console.progress() as advance:
-                running.measure(contrasts, Goal(cold_starts=int(cold)), journal, advance)
-        except KeyboardInterrupt:
-            interrupted = True
-            console.say("Interrupted. What was measured is saved: add --resume to carry on.")
+            current = reached(running.measure(contrasts, goal, journal))
+        except Interrupted as stop:
+            current, interrupted = reached(stop.partial), True
+            console.say(INTERRUPTED_LINE)
 
-    current = lone_run(blank, contrasts, journal.observations)
     if selection.shard != (1, 1) and not interrupted:
         # Hosts would overwrite each other's asv file, so each shard also leaves one of its own.
         store.save_comparison(as_shard(current, selection, chosen))
@@ -71,13 +71,10 @@ def run(
     return INTERRUPTED if interrupted else status
 
 
-def lone_run(blank: Run, contrasts: Sequence[Contrast], seen: Sequence[Observation]) -> Run:
-    """The figures of the cases that have been reached."""
-    reached = {observation.name for observation in seen}
-    measured = assemble(
-        Comparison("", Run(), blank), [c for c in contrasts if c.name in reached], seen
-    )
-    return replace(measured.head, notes=measured.notes)
+def reached(measured: Comparison) -> Run:
+    """A lone run, without the cases that it did not get to."""
+    figures = {name: f for name, f in measured.head.figures.items() if f.reason != NOT_REACHED}
+    return replace(measured.head, figures=figures, notes=measured.notes)
 
 
 def as_shard(run: Run, selection: Selection, chosen: Chosen, label: str = "") -> Comparison:

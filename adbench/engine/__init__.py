@@ -1,5 +1,5 @@
-"""The driver: from contrasts to observations. It imports no framework, suite or project.
+"""The driver: from contrasts to a comparison. It imports no framework, suite or project.
 
-Every measuring command is `session.measure(contrasts)`. The `schedule` says which jobs come next,
-the `sampler` does one on workers from the `launcher`, and the `journal` keeps what it found.
+Every measuring command is `session.measure(contrasts)`. The `schedule` says from the `rows` which
+jobs come next, one of the `tasks` does each, and the `journal` keeps what it found.
 """

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable
 
 from adbench.engine.gpus import gpu
-from adbench.engine.launcher import lone_worker
+from adbench.engine.processes.launcher import lone_worker
 from adbench.errors import UserError
 from adbench.model.arms import Setup
 from adbench.model.cases import CaseSpec

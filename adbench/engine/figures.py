@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from adbench import machine
-from adbench.engine import cores
+from adbench.engine import resources
 from adbench.model import method
 from adbench.model.api import Prepared
 from adbench.model.arms import Arm
@@ -21,7 +21,7 @@ def measured(arm: Arm, prepared: Prepared, samples: Sequence[float], number: int
         **prepared.context,
         "cpu": machine.cpu(),
         "cores": str(case.device.threads),
-        "pinned": "yes" if cores.CAN_PIN else "no",
+        "pinned": "yes" if resources.CAN_PIN else "no",
         **({"precision": case.dtype} if case.dtype else {}),
         "method": method.name(arm.setup.tune_malloc),
     }
@@ -39,13 +39,14 @@ def measured(arm: Arm, prepared: Prepared, samples: Sequence[float], number: int
 
 def stated(arm: Arm, prepared: Prepared) -> Figure:
     """The figure of a benchmark that gives its own, once."""
-    value = in_its_unit(prepared)
+    value = units.normalised(prepared.seconds, prepared.unit or "seconds").value or 0
     figure = replace(measured(arm, prepared, [value], 1), exact=value == 0)
     return figure if figure.usable else absent(arm.case, Failure(f"{value:g} has no ratio", "skip"))
 
 
-def in_its_unit(prepared: Prepared) -> float:
-    return units.normalised(prepared.seconds, prepared.unit).value or 0
+def differing(base: Prepared, head: Prepared) -> tuple[str, ...]:
+    """The packages that both sides have loaded, in different versions."""
+    return tuple(name for name, own in head.packages.items() if base.packages.get(name, own) != own)
 
 
 def absent(case: CaseSpec, failure: Failure) -> Figure:

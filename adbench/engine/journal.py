@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -10,39 +10,47 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from adbench.files import explained
-from adbench.model.observations import Observation
+from adbench.model.records import ColdStart, Explained, Record, SecondLook, Timing
 from adbench.model.results import new_id
 from adbench.results import encoding
 
-VERSION = 2
-_READABLE = (1, 2)  # version 2 has only gained keys
+VERSION = 3
+_TASKS: dict[str, type[Record]] = {
+    "time": Timing,
+    "look": SecondLook,
+    "explain": Explained,
+    "cold": ColdStart,
+}
 
 
 class Journal:
-    """Each observation is saved before its lane begins another job."""
+    """Each record is saved before its lane begins another job."""
 
     def __init__(
-        self,
-        observations: Iterable[Observation] = (),
-        save: Callable[[Observation], None] = lambda seen: None,
+        self, records: Iterable[Record] = (), save: Callable[[Record], None] = lambda record: None
     ) -> None:
-        self.observations, self._save = list(observations), save
+        self.records, self._save = list(records), save
+        # The project's files that cases have used, with the digests that they have in the head.
+        self.files = {name: digest for each in self.records for name, digest in each.files.items()}
+        self.is_cut_short = False  # the budget ended with work left
 
-    def add(self, seen: Observation) -> None:
-        self.observations.append(seen)
-        self._save(seen)
-
-    @property
-    def files(self) -> Mapping[str, str]:
-        """The project's files that cases have used, with the digests that they have in the head."""
-        return {name: digest for seen in self.observations for name, digest in seen.files.items()}
+    def add(self, record: Record) -> None:
+        new = {name: digest for name, digest in record.files.items() if name not in self.files}
+        self.files |= new
+        self.records.append(record := replace(record, files=new))
+        self._save(record)
 
 
-def read(path: Path) -> Iterator[Observation]:
+def read(path: Path) -> Iterator[Record]:
     for line in path.read_bytes().splitlines():
         with suppress(ValueError, TypeError, KeyError):  # a kill has cut it short
-            if (plain := json.loads(line))["version"] in _READABLE:
-                yield encoding.structured(plain, Observation)
+            plain = json.loads(line)
+            if plain["version"] == 1:  # which did not say, so the row gets a second look
+                plain["touched"] = True
+            if plain["version"] == 2 and "head" in plain:  # as a failed look was kept
+                plain["failure"] = plain["head"].get("reason", "")
+            if plain["version"] <= VERSION:
+                yield encoding.structured(plain, _TASKS[plain.get("task", "time")])
 
 
 @contextmanager
@@ -50,21 +58,23 @@ def on_disk(
     folder: Path,
     key: str,
     packages: str,
-    resume: Callable[[list[Observation]], list[Observation]] | None,
+    resume: Callable[[list[Record]], list[Record]] | None,
 ) -> Iterator[Journal]:
     """A journal of the comparison that `key` identifies, in an environment of these `packages`.
 
-    `resume` chooses, from the longest journal left behind, the observations that still hold. Once
-    the block has ended without an error, the comparison is stored, and its journals go.
+    `resume` chooses, from the longest journal left behind, the records that still hold. Once the
+    block has ended without an error the comparison is stored, and only a cut-short journal stays.
     """
     path = folder / f"{key}-{new_id()}.journal"
+    tasks = {kind: task for task, kind in _TASKS.items()}
 
-    def append(*observations: Observation) -> None:
+    def append(*records: Record) -> None:
         with explained(path), path.open("a", encoding="utf-8") as file:
-            for seen in observations:
-                plain = encoding.plain(replace(seen, packages=packages))
+            for record in records:
+                plain = {"version": VERSION, "task": tasks[type(record)]}
+                plain |= encoding.plain(replace(record, packages=packages))
                 # The newline comes first, so that it ends any line that a kill cut short.
-                file.write("\n" + json.dumps({"version": VERSION, **plain}))
+                file.write("\n" + json.dumps(plain))
             file.flush()
             os.fsync(file.fileno())
 
@@ -75,13 +85,13 @@ def on_disk(
         left = [other for other in sorted(folder.glob(f"{key}-*.journal")) if _lock(other, locks)]
         _lock(path, locks)
         append()
-        kept: list[Observation] = []
+        kept: list[Record] = []
         if resume and left:
             longest = max(left, key=lambda other: other.stat().st_size)
             append(*(kept := resume(list(read(longest)))))
             _remove(longest)
-        yield Journal(kept, append)
-        for finished in [path, *left]:
+        yield (journal := Journal(kept, append))
+        for finished in [] if journal.is_cut_short else [path, *left]:
             _remove(finished)
 
 

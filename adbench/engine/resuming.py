@@ -1,9 +1,9 @@
-"""Which saved observations still describe what would be measured now."""
+"""Which saved records still describe what would be measured now."""
 
 from collections.abc import Mapping, Sequence
 
 from adbench.model.arms import Tree
-from adbench.model.observations import Observation
+from adbench.model.records import Record, Timing
 from adbench.model.results import Figure
 from adbench.versions.coverage import digest_in
 
@@ -20,8 +20,8 @@ def is_current(figure: Figure, packages: Mapping[str, str]) -> bool:
 
 
 def still_valid(
-    saved: Sequence[Observation], digest: str, packages: Sequence[Mapping[str, str]], head: Tree
-) -> list[Observation]:
+    saved: Sequence[Record], digest: str, packages: Sequence[Mapping[str, str]], head: Tree
+) -> list[Record]:
     """`packages` are the base's and the head's, and `digest` stands for both."""
     for seen in saved:
         files = (digest_in(head, name) not in ("", then) for name, then in seen.files.items())
@@ -30,6 +30,7 @@ def still_valid(
     stale = {
         seen.name
         for seen in saved
+        if isinstance(seen, Timing)
         for figure, installed in zip((seen.base, seen.head), packages, strict=True)
         if figure and not seen.packages and not is_current(figure, installed)
     }

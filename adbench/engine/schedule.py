@@ -1,113 +1,90 @@
-"""Which jobs come next. A pure function of what has been observed."""
+"""Which jobs come next: the only place that decides when a row stops, from its records alone."""
 
 import math
 import random
-from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
-from typing import Literal
+from enum import IntEnum
+from functools import partial
+from typing import NamedTuple
 
 from adbench import judge
 from adbench.backends import BACKENDS
-from adbench.engine.assembly import assemble
-from adbench.engine.second_look import BRIEF, THOROUGH
-from adbench.engine.turns import SCRUTINY, SURVEY, Effort
+from adbench.engine.rows import Row
+from adbench.engine.starter import ROUNDS_OF_A_GENERATION
+from adbench.engine.tasks import cold_start, explaining, looking, timing
+from adbench.engine.workplace import Workplace
 from adbench.judge import hidden, paired
-from adbench.model.arms import Contrast
 from adbench.model.cases import CaseSpec
-from adbench.model.observations import Observation, Task
-from adbench.model.results import Comparison, Figure, Pair, Run
-from adbench.model.sampling import SAMPLE_SECONDS
+from adbench.model.profiles import Explaining
+from adbench.model.records import ColdStart, Explained, Record, SecondLook
+from adbench.model.results import Comparison, Run
 
-_QUICK_PAIRS = 8  # while pairs are few, another one narrows an interval more than a longer one
+Task = Callable[[Row, Workplace], Record]
+
+_PAIRS_TO_CONFIRM = 5  # a very noisy row among calm ones can pass for a change in fewer
 _MOST_PAIRS = 20  # without a budget, a row that so many leave undecided stays unsure
 _MOST_UNSHARED_PAIRS = 12  # likewise, where every round costs new servers
-_MOST_PAIRS_IN_A_BUDGET = 60
+_MOST_PAIRS_IN_A_BUDGET = 60  # also where a slowdown is to be ruled out without one
 # While a row's ratio is inside the threshold, more pairs can do little but turn it into `same`.
 _MOST_SECONDS_ON_A_QUIET_ROW = 15  # of slow calls, without a budget
 _WIDEST_RANKED_INTERVAL = 2  # its upper end over its lower
 _MOST_BASE_FAILURES = 2  # after its first pair, for a row to go on
-_PAIRS_OF_A_GENERATION = 10  # shared between two servers, after which two new ones take over
-_SECONDS_TO_PREPARE = 0.3  # a pair of small workers, about
+_SHARE_FOR_FOLLOW_UPS = 0.2  # the last of a budget, in which they go before open rows
+_SUSPECTS_WEIGHT = 5  # a suspect gets so many times the time of another open row
 
-Stage = Literal["first pairs", "verdicts", "follow-ups", "all"]
-"""The part of the work to do now. Only a budget needs them apart, to do first what matters most."""
+
+class Urgency(IntEnum):
+    """The lowest goes first, which matters when a budget ends."""
+
+    FIRST_PAIRS = 0
+    SUSPECT = 1  # up to the pairs that can confirm it
+    LOOK = 2  # without which the row is not compared
+    OPEN = 3
+    FOLLOW_UP = 4
+    COLD_START = 5
 
 
 @dataclass(frozen=True, kw_only=True)
 class Goal:
-    task: Task = "time"
     blank: Comparison = field(default_factory=lambda: Comparison("", Run(), Run()))
-    budgeted: bool = False
+    rule_out: float | None = None  # a slowdown of this share must be excluded, or found
     cold_starts: int = 0  # of each case, once all timing is over
-    looks: bool = False  # a case that loads changed code gets a second look
-    explain: Literal["none", "changed", "all"] = "none"
-    until: Callable[[Observation], bool] | None = None  # ends the work as soon as it holds
-    stage: Stage = "all"
+    explain: Explaining = "none"
+    only: Task | None = None  # done once for each row, in place of timing it
+    until: Callable[[Record], bool] | None = None  # ends that as soon as it holds
 
 
-@dataclass(frozen=True)
-class Job:
-    contrast: Contrast
+class Job(NamedTuple):
+    row: Row
     task: Task
-    index: int = 0  # the round, which decides the servers that its workers come from
-    effort: Effort = SURVEY
-    plain: bool = False
-    level: tuple[float, float] = (0, 0)  # each side's seconds: of a loop, or in the row to explain
+    label: str = ""
+    round: int = 0  # which decides the servers that its workers come from
 
 
 def next_jobs(
-    contrasts: Sequence[Contrast],
-    observations: Sequence[Observation],
-    goal: Goal,
-    running: Collection[str] = (),
+    rows: Collection[Row], goal: Goal, spent: float | None = None, busy: Collection[str] = ()
 ) -> list[Job]:
-    """The jobs that can start now, in order. No contrast has two at once."""
-    done = Counter((seen.name, seen.task) for seen in observations)
-    idle = [contrast for contrast in contrasts if contrast.name not in running]
-    fresh = [Job(contrast, goal.task) for contrast in idle if not done[contrast.name, goal.task]]
+    """The most urgent jobs, in order. `spent` is the share of the budget, if there is one."""
+    idle = [row for row in rows if row.name not in busy]
+    fresh = [Job(row, goal.only or _timing(row, goal)) for row in idle if not row.records]
     if goal.until:
-        cheapest = sorted(fresh, key=lambda job: cost(job.contrast.head.case))[:1]
-        return [] if any(map(goal.until, observations)) else cheapest
-    if fresh or goal.task != "time":
-        return _in_order(fresh, len(observations))
+        found = any(goal.until(record) for row in rows for record in row.records)
+        return [] if found else sorted(fresh, key=lambda job: cost(job.row.case))[:1]
+    if fresh or goal.only:
+        return _in_order(fresh)
 
-    so_far = assemble(goal.blank, contrasts, observations, goal.looks)
-    changes = {change.name: change for change in judge.comparison(so_far)} if so_far.pairs else {}
-    ranked: list[tuple[tuple[int, ...], Job]] = []
-    for contrast in idle:
-        pairs, tried = so_far.pairs.get(contrast.name), done[contrast.name, "time"]
-        if not pairs:
-            continue
-        sound = tried - len(pairs) <= _MOST_BASE_FAILURES
-        most = _MOST_PAIRS if contrast.name in so_far.servers else _MOST_UNSHARED_PAIRS
-        change = changes[contrast.name]
-        vague = contrast.is_ranked and _is_vague(change, pairs, most)
-        another = None
-        if sound and (vague or _needs_another(change, pairs, goal.budgeted, most)):
-            another = Job(contrast, "time", tried, SCRUTINY if tried >= _QUICK_PAIRS else SURVEY)
-        follow_up = _follow_up(contrast, change, done, goal)
-        if goal.budgeted:
-            ranked += _in_a_budget(another, follow_up, change, pairs, goal.stage)
-        elif job := another or follow_up:
-            ranked.append(((job.index,), job))
-    if not ranked and goal.stage == "all":
-        for contrast in idle:
-            starts = done[contrast.name, "cold"]
-            if _needs_cold_start(contrast, so_far, starts, goal.cold_starts):
-                ranked.append(((starts,), Job(contrast, "cold", starts)))
+    summaries = {row.name: row.summary for row in rows if row.pairs and row.sides[1].usable}
+    estimates = paired.estimates(summaries, goal.blank.family)
+    ranked = []
+    for row in idle:
+        own = {"time": estimates[row.name]} if row.name in estimates else {}
+        change = judge.row(row.name, *row.sides, own, goal.blank.thresholds.of(row.name))
+        ranked += [
+            (_rank(*each, change, spent), each[1]) for each in _wanted(row, change, goal, spent)
+        ]
     first = min((rank for rank, _ in ranked), default=())
-    return _in_order([job for rank, job in ranked if rank == first], len(observations))
-
-
-def generation(index: int, shared: bool) -> int:
-    """Which server of its recipe a job's workers come from.
-
-    A server's memory layout biases all its forks by some percent. Where both arms share the server
-    that cancels, and servers only alternate because a real change can depend on the layout. Arms
-    that cannot share one need new servers for every pair.
-    """
-    return 2 * (index // _PAIRS_OF_A_GENERATION) + index % 2 if shared else index
+    return _in_order(list({job.row.name: job for rank, job in ranked if rank == first}.values()))
 
 
 def cost(case: CaseSpec) -> float:
@@ -116,88 +93,84 @@ def cost(case: CaseSpec) -> float:
     return 0.5 + compiling + case.flops / (1e12 if case.device.is_gpu else 5e9)
 
 
-def _in_a_budget(
-    another: Job | None,
-    follow_up: Job | None,
-    change: judge.Change,
-    pairs: Sequence[Pair],
-    stage: Stage,
-) -> list[tuple[tuple[int, ...], Job]]:
-    """A row's next job in this stage, if it has one, with its rank. The lowest goes first."""
-    if another and len(pairs) < paired.FEWEST_PAIRS:
-        return [((0, another.index), another)]
-    if stage == "first pairs":
-        return []
-    # Without its look a row is not compared, unless it is slower anyway, as a suspect may yet be.
-    needed = follow_up and follow_up.task == "look" and change.verdict != "slower"
-    suspect = another and change.beyond_threshold and (change.ratio or 0) > 1
-    if follow_up and needed and not (suspect and stage == "verdicts"):
-        return [((1,), follow_up)]
-    if follow_up and (stage == "follow-ups" or (stage == "all" and not another)):
-        return [((2,), follow_up)]
-    if not another or stage == "follow-ups":
-        return []
-    # Open rows get about equal time, so cheap ones are decided first. They change servers together.
-    samples = [time for pair in pairs for side in pair for time in side if change.unit == "seconds"]
-    spent = _SECONDS_TO_PREPARE * len(pairs) + sum(max(time, SAMPLE_SECONDS) for time in samples)
-    return [((3, another.index // _PAIRS_OF_A_GENERATION, round(math.log(spent, 1.3))), another)]
-
-
-def _needs_another(change: judge.Change, pairs: Sequence[Pair], budgeted: bool, most: int) -> bool:
-    if change.provisional:
-        return True
-    if change.is_plain:
-        return False
-    if change.verdict != "unsure" or change.inside_threshold:
-        return False
-    if budgeted or len(pairs) < paired.FEWEST_PAIRS:
-        return len(pairs) < _MOST_PAIRS_IN_A_BUDGET
-    seconds = sum(sum(pair.base) + sum(pair.head) for pair in pairs) * (change.unit == "seconds")
-    worth_it = change.beyond_threshold or seconds < _MOST_SECONDS_ON_A_QUIET_ROW
-    return worth_it and len(pairs) < most
-
-
-def _is_vague(change: judge.Change, pairs: Sequence[Pair], most: int) -> bool:
-    """A ranking is read for its ratios, so a verdict alone is not enough."""
-    wide = change.low and change.high and change.high > _WIDEST_RANKED_INTERVAL * change.low
-    return bool(wide) and len(pairs) < most
-
-
-def _follow_up(
-    contrast: Contrast, change: judge.Change, done: Counter[tuple[str, Task]], goal: Goal
-) -> Job | None:
-    """Its round is that of the last pair, whose servers are still there."""
-    index, looks = done[contrast.name, "time"] - 1, done[contrast.name, "look"]
-    if not (contrast.head.case.is_timed and change.previous and change.current):
-        return None
-    if "plain" in change.metrics and goal.looks and looks < hidden.LOOKS:
+def _wanted(
+    row: Row, change: judge.Change, goal: Goal, spent: float | None
+) -> Iterator[tuple[Urgency, Job]]:
+    pairs, tried = len(row.pairs), len(row.timings)
+    if change.ratio and pairs and tried - pairs <= _MOST_BASE_FAILURES:
+        urgency = _another_pair(row, change, goal, budgeted=spent is not None)
+        if urgency is not None and (urgency < Urgency.OPEN or (spent or 0) < 1):
+            yield urgency, Job(row, _timing(row, goal), f"pair {tried + 1}", tried)
+    if pairs and row.case.is_timed and change.previous and change.current:
+        looks = len(row.of(SecondLook))
         doubts = [key for key, metric in change.metrics.items() if metric.provisional]
-        if not looks or doubts:
+        doubts = [key for key in doubts if key == "plain" or not row.contrast.is_ranked]
+        explain = goal.explain == "changed" and change.verdict in ("slower", "faster")
+        if row.needs_look and (not looks or (doubts and looks < hidden.LOOKS)):
             # Only the head can break the promise. A doubt is settled on loops of equal length.
             thorough = "plain" in doubts or not (looks or change.verdict == "slower")
-            head = THOROUGH if thorough else BRIEF
-            return Job(
-                contrast, "look", index + looks, plain=True, level=(head if looks else BRIEF, head)
-            )
-    changed = goal.explain == "changed" and change.verdict in ("slower", "faster")
-    if (changed or goal.explain == "all") and not done[contrast.name, "explain"]:
-        level = change.previous, change.current
-        return Job(contrast, "explain", index, plain=change.is_plain, level=level)
-    return None
+            head = looking.THOROUGH if thorough else looking.BRIEF
+            look = partial(looking.run, seconds=(head if looks else looking.BRIEF, head))
+            urgency = Urgency.FOLLOW_UP if change.verdict == "slower" else Urgency.LOOK
+            yield urgency, Job(row, look, "second look", looks)
+        elif (explain or goal.explain == "all") and not row.of(Explained):
+            level = change.previous, change.current
+            why = partial(explaining.run, level=level, plain=change.is_plain)
+            yield Urgency.FOLLOW_UP, Job(row, why, "explaining")
+    if cold_start.is_wanted(row, goal.cold_starts):
+        yield Urgency.COLD_START, Job(row, cold_start.run, "cold start", len(row.of(ColdStart)))
 
 
-def _needs_cold_start(contrast: Contrast, so_far: Comparison, done: int, wanted: int) -> bool:
-    figure = so_far.head.figures.get(contrast.name, Figure())
-    if contrast.is_ranked and not any(BACKENDS[a.case.backend].compiles for a in contrast.arms):
-        return False
-    if contrast.base:
-        return figure.usable and contrast.name in so_far.pairs and done < wanted
-    return figure.usable and bool(wanted) and "first_result" not in figure.metrics
+def _timing(row: Row, goal: Goal) -> Task:
+    """A pair aims at a quarter of the change that matters, but not below its own bias."""
+    matters = min(goal.blank.thresholds.of(row.name), goal.rule_out or math.inf)
+    return partial(timing.run, error=min(max(matters / 4, 0.005), 0.02))
 
 
-def _in_order(jobs: list[Job], seed: int) -> list[Job]:
+def _another_pair(row: Row, change: judge.Change, goal: Goal, budgeted: bool) -> Urgency | None:
+    pairs = len(row.pairs)
+    if not (change.low and change.high):
+        return Urgency.FIRST_PAIRS if pairs < paired.PAIRS_FOR_AN_ALARM else None
+    if change.is_plain:  # its verdict is that of its looks
+        return None
+    most = _MOST_PAIRS if any(row.servers) else _MOST_UNSHARED_PAIRS
+    bound = 1 + (change.threshold or 0)
+    is_open = change.verdict == "unsure" and not 1 / bound <= change.low <= change.high <= bound
+    is_alarm = change.verdict in ("slower", "faster") and not change.is_obvious
+    if pairs < _PAIRS_TO_CONFIRM and (is_alarm or is_open) and _is_suspect(change):
+        return Urgency.SUSPECT
+    if goal.rule_out and change.low - 1 <= goal.rule_out < change.possible_slowdown:
+        return Urgency.OPEN if budgeted or pairs < _MOST_PAIRS_IN_A_BUDGET else None
+    if row.contrast.is_ranked and change.high > _WIDEST_RANKED_INTERVAL * change.low:
+        return Urgency.OPEN if pairs < most else None  # a ranking is read for its ratios
+    if not is_open:
+        return None
+    seconds = sum(sum(map(sum, pair)) for pair in row.pairs) * (change.unit == "seconds")
+    worth_it = budgeted or change.beyond_threshold or seconds < _MOST_SECONDS_ON_A_QUIET_ROW
+    most = _MOST_PAIRS_IN_A_BUDGET if budgeted else most
+    return Urgency.OPEN if worth_it and pairs < most else None
+
+
+def _is_suspect(change: judge.Change) -> bool:
+    """Its ratio is beyond the threshold, or over half of the way to a slowdown."""
+    return change.beyond_threshold or (change.ratio or 1) > 1 + (change.threshold or 0) / 2
+
+
+def _rank(urgency: Urgency, job: Job, change: judge.Change, spent: float | None) -> tuple[int, ...]:
+    row = job.row
+    if urgency == Urgency.FOLLOW_UP and (spent or 0) > 1 - _SHARE_FOR_FOLLOW_UPS:
+        return Urgency.LOOK, 1, job.round
+    if urgency == Urgency.OPEN and spent is not None and any(row.servers):
+        # Open rows get about equal time, so cheap ones are decided first.
+        seconds = sum(each.seconds or 1 for each in row.timings)
+        share = seconds / (_SUSPECTS_WEIGHT if _is_suspect(change) else 1)
+        return urgency, round(math.log(share, 1.3)), job.round // ROUNDS_OF_A_GENERATION
+    return urgency, 0, job.round
+
+
+def _in_order(jobs: list[Job]) -> list[Job]:
     """At random, so that no case always follows the same other one, but model by model, since a
     model may have servers of its own."""
-    shuffled = random.Random(seed).sample(jobs, len(jobs))
-    models = {job.contrast.head.case.model: place for place, job in enumerate(shuffled)}
-    return sorted(shuffled, key=lambda job: models[job.contrast.head.case.model])
+    shuffled = random.Random(sum(len(job.row.records) for job in jobs)).sample(jobs, len(jobs))
+    models = {job.row.case.model: place for place, job in enumerate(shuffled)}
+    return sorted(shuffled, key=lambda job: models[job.row.case.model])

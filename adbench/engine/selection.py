@@ -8,8 +8,8 @@ from pathlib import Path
 
 from adbench import names
 from adbench.console import say
-from adbench.engine import cores, devices
-from adbench.engine.launcher import lone_worker
+from adbench.engine import devices, resources
+from adbench.engine.processes.launcher import lone_worker
 from adbench.engine.schedule import cost
 from adbench.errors import UserError
 from adbench.model.arms import Existing, Setup
@@ -165,7 +165,7 @@ def runnable(
         affected = " and ".join(name for name, why in problems.items() if why == cause)
         reasons.append(f"The CUDA cases of {affected} are left out: {cause}.")
     cases = [e for e in cases if not e.device.is_gpu or e.framework not in problems]
-    most = cores.usable()
+    most = resources.usable()
     fitting = [case for case in cases if case.device.is_gpu or case.device.threads <= most]
     if len(fitting) < len(cases):
         reasons.append(f"The cases for more cores are left out: {most} can be used here.")

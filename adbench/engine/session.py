@@ -4,180 +4,182 @@ import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager, suppress
-from dataclasses import replace
-from itertools import product
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from adbench import machine
-from adbench.console import Advance
-from adbench.engine import cores, gpus, schedule
-from adbench.engine.cores import Lane
+from adbench import console, machine
+from adbench.engine import resources, schedule
+from adbench.engine.assembly import assemble
 from adbench.engine.journal import Journal
-from adbench.engine.launcher import ProcessLauncher
-from adbench.engine.sampler import Sampler
-from adbench.engine.schedule import Goal, Job, Stage
+from adbench.engine.processes.launcher import ProcessLauncher
+from adbench.engine.resources import Lane
+from adbench.engine.rows import Row, folded
+from adbench.engine.schedule import Goal, Job
 from adbench.engine.starter import Starter
 from adbench.engine.workers import Launcher
+from adbench.engine.workplace import Workplace
 from adbench.judge.paired import FEWEST_PAIRS
 from adbench.model.api import Recipe
 from adbench.model.arms import Contrast
+from adbench.model.devices import Device
 from adbench.model.failure import KILLED, OutOfTime
-from adbench.model.observations import Observation
+from adbench.model.records import Record
+from adbench.model.results import Comparison
 
 _MOST_LANES = 16  # by default: one driver can pass on the samples of about so many
-_BYTES_OF_A_LANE = 6 * 2**30  # two workers of VGG16, or one float64 reference with room to spare
-_SHARE_FOR_FOLLOW_UPS = 0.2  # of a budget, which open rows may not use up before them
-_LABELS = {"cold": "cold start: ", "look": "second look: ", "explain": "explaining: "}
+_LEAST_BYTES_OF_A_JOB = 2**30  # that is assumed of a row until it has been seen
 
 
+class Interrupted(KeyboardInterrupt):
+    def __init__(self, partial: Comparison) -> None:
+        self.partial = partial
+
+
+@dataclass
 class Session:
     """One set of servers, and one deadline. `jobs` is the most lanes to use."""
 
-    def __init__(
-        self,
-        launcher: Launcher,
-        scratch: Path,
-        jobs: int | None = None,
-        deadline: float = math.inf,
-        clock: Callable[[], float] = time.monotonic,
-    ) -> None:
-        self._launcher, self._scratch, self._jobs, self.deadline = launcher, scratch, jobs, deadline
-        self._clock = clock
-        self._memos: dict[object, dict[str, Any]] = {}
+    launcher: Launcher
+    scratch: Path
+    jobs: int | None = None
+    deadline: float = math.inf
+    clock: Callable[[], float] = time.monotonic
+    lease: Callable[..., AbstractContextManager[list[Lane]]] = resources.lease
+    memos: dict[object, dict[str, Any]] = field(default_factory=dict)
 
     def measure(
         self,
         contrasts: Sequence[Contrast],
         goal: Goal,
-        journal: Journal,
-        advance: Advance = lambda text, done: None,
+        journal: Journal | None = None,
+        quiet: bool = False,
+    ) -> Comparison:
+        """Carries on from the journal, and adds to it. Ctrl-C raises Interrupted."""
+        work = _Work(self, contrasts, goal, journal or Journal())
+        try:
+            with nullcontext(work.advance) if quiet else console.progress() as work.advance:
+                work.run()
+        except KeyboardInterrupt:
+            stopped = replace(goal.blank, notes=(*goal.blank.notes, "This run was interrupted."))
+            raise Interrupted(assemble(stopped, work.rows.values())) from None
+        return assemble(goal.blank, work.rows.values())
+
+
+class _Work:
+    def __init__(
+        self, session: Session, contrasts: Sequence[Contrast], goal: Goal, journal: Journal
     ) -> None:
-        """Adds observations to the journal. After the deadline, the session is of no more use."""
-        starter = Starter(self._launcher, contrasts)
-        sampler, progress = (
-            Sampler(starter, self._scratch, self._memos),
-            _Progress(contrasts, advance),
-        )
-        devices = list(dict.fromkeys(contrast.head.case.device for contrast in contrasts))
-        ends: dict[Stage, float] = {"all": math.inf}
-        if goal.budgeted:
-            pause = self._clock() + (1 - _SHARE_FOR_FOLLOW_UPS) * (self.deadline - self._clock())
-            ends = {"first pairs": math.inf, "verdicts": pause, "follow-ups": math.inf, **ends}
+        self.rows = folded(contrasts, journal.records)
+        self.advance: console.Advance = lambda text, done: None
+        self._session, self._goal, self._journal = session, goal, journal
+        self._starter, self._began = Starter(session.launcher, contrasts), session.clock()
+        self._free_memory = machine.free_memory()
+
+    def run(self) -> None:
+        session = self._session
         with suppress(OutOfTime):
-            for (stage, end), device in product(ends.items(), devices):
-                own = [contrast for contrast in contrasts if contrast.head.case.device == device]
-                part = replace(goal, stage=stage)
-                jobs = schedule.next_jobs(own, journal.observations, part)
-                if not jobs or self._clock() > end:
-                    continue
-                # Two workers that autotune on one GPU at once would mislead each other.
-                spare = bool(own[0].base) and not device.is_gpu
-                count = 1 if device.is_gpu else min(len(own), self._lanes(own, goal))
-                gpu = gpus.gpu().identity if device.is_gpu else ""
-                with cores.lease(device.threads, count, spare, self.deadline, gpu) as lanes:
-                    progress.say("starting workers")
-                    self._preload(starter, jobs, lanes)
-                    self._run(sampler, own, part, journal, lanes, progress, end)
+            while jobs := self._next():
+                first = jobs[0].row.contrast
+                device, count = first.head.case.device, len(self.rows)
+                # A time with no partner has nothing to cancel the other lanes' load against.
+                can_share = self._goal.only or (first.base and resources.CAN_PIN)
+                lanes = min(count, session.jobs or (_MOST_LANES if can_share else 1))
+                with session.lease(device, lanes, bool(first.base), session.deadline) as held:
+                    self._preload(self._next(device), held)
+                    self._run(device, held)
+        self._journal.is_cut_short = bool(self._next(spent=0))
 
-    def cancel(self) -> None:
-        """Safe from another thread."""
-        self._launcher.kill()
+    def _next(
+        self, device: Device | None = None, busy: Sequence[str] = (), spent: float | None = None
+    ) -> list[Job]:
+        if spent is None and self._session.deadline < math.inf:
+            whole = max(self._session.deadline - self._began, 1e-9)
+            spent = (self._session.clock() - self._began) / whole
+        spent = spent if self._session.deadline < math.inf else None
+        jobs = schedule.next_jobs(self.rows.values(), self._goal, spent, busy)
+        return [job for job in jobs if device in (None, job.row.case.device)]
 
-    def _lanes(self, contrasts: Sequence[Contrast], goal: Goal) -> int:
-        """A time with no partner has nothing to cancel the other lanes' load against."""
-        if self._jobs:
-            return self._jobs
-        if goal.task == "time" and not (contrasts[0].base and cores.CAN_PIN):
-            return 1
-        return max(1, min(_MOST_LANES, machine.free_memory() // _BYTES_OF_A_LANE))
+    def _preload(self, jobs: Sequence[Job], lanes: Sequence[Lane]) -> None:
+        """The first servers start together, before anything is timed beside them: one for each
+        arm, or the two that the arms will share in turn."""
+        self.advance("starting workers", self._share_done())
+        servers: dict[Recipe, None] = {}
+        for row, *_, round_ in (job for job in jobs if not (job.label or job.row.case.alone)):
+            arms = self._starter.arms(row.contrast)
+            own = (s for n in (0, 1) for s in self._starter.servers(arms, round_ + n))
+            servers |= dict.fromkeys(list(dict.fromkeys(own))[: len(arms)])
+        cores = [core for lane in lanes for core in (*lane.timing, *lane.spare)]
+        self._session.launcher.preload(list(servers), cores)
 
-    def _preload(self, starter: Starter, jobs: Sequence[Job], lanes: Sequence[Lane]) -> None:
-        """The first servers start together, before anything is timed beside them."""
-        servers = {
-            server: None
-            for job in jobs
-            if job.task != "cold"
-            if not job.contrast.head.case.alone
-            for server in _first_servers(starter, job)
-        }
-        everything = [core for lane in lanes for core in (*lane.timing, *lane.spare)]
-        self._launcher.preload(list(servers), everything)
-
-    def _run(
-        self,
-        sampler: Sampler,
-        contrasts: Sequence[Contrast],
-        goal: Goal,
-        journal: Journal,
-        lanes: list[Lane],
-        progress: "_Progress",
-        end: float,
-    ) -> None:
-        """Starts no job after `end`."""
-
-        def work(job: Job, lane: Lane) -> Observation:
-            cores.pin_thread([*lane.timing, *lane.spare])  # or it would wake on another lane's core
-            return sampler.observe(job, lane)
-
-        free, queue, most = lanes[::-1], list[Job](), len(lanes)
-        running: dict[Future[Observation], tuple[Job, Lane, bool]] = {}
-        with ThreadPoolExecutor(len(lanes)) as pool:
+    def _run(self, device: Device, free: list[Lane]) -> None:
+        """Until the most urgent jobs are for another device."""
+        queue, running = list[Job](), dict[Future[Record], tuple[Job, Lane, bool]]()
+        lanes = most = len(free)
+        with ThreadPoolExecutor(lanes) as pool:
             try:
                 while True:
-                    while len(running) < most and self._clock() <= end:
-                        busy = {job.contrast.name for job, _, _ in running.values()}
-                        queue = queue or schedule.next_jobs(
-                            contrasts, journal.observations, goal, busy
+                    busy = [job.row for job, *_ in running.values()]
+                    if len(running) < most:
+                        queue = queue or self._next(device, [row.name for row in busy])
+                    if queue and len(running) < most and self._has_room(queue[0].row, busy):
+                        job, lane = queue.pop(0), free.pop(0)
+                        self.advance(
+                            f"{job.label}: {job.row.name}".lstrip(": "), self._share_done()
                         )
-                        if not queue:
-                            break
-                        job, lane = queue.pop(0), free.pop()
-                        progress.begin(job)
-                        running[pool.submit(work, job, lane)] = job, lane, most > 1
+                        if lane.timing:
+                            running[pool.submit(self._do, job, lane)] = job, lane, most > 1
+                        else:  # in this process, where a function may depend on its thread
+                            self._add(self._do(job, lane))
+                            free.append(lane)
+                        continue
                     if not running:
                         return
                     for future in wait(running, return_when=FIRST_COMPLETED).done:
                         job, lane, in_company = running.pop(future)
-                        seen = future.result()
                         free.append(lane)
-                        if in_company and KILLED in (
-                            f and f.reason for f in (seen.base, seen.head)
-                        ):
+                        if in_company and _was_killed(future.result()):
                             most = 1  # the lanes together took too much memory; the job comes again
-                            sampler.forget(job)
                         else:
-                            journal.add(seen)
+                            self._add(future.result())
             except BaseException:
-                self.cancel()
+                self._session.launcher.cancel()
                 raise
 
-
-def _first_servers(starter: Starter, job: Job) -> list[tuple[Recipe, int]]:
-    """Two for a pair: one for each arm, or the two that the arms will share in turn."""
-    arms = starter.arms(job.contrast)
-    own = [*starter.servers(arms, job.index), *starter.servers(arms, job.index + 1)]
-    return list(dict.fromkeys(own))[: len(arms)]
-
-
-class _Progress:
-    def __init__(self, contrasts: Sequence[Contrast], advance: Advance) -> None:
-        self._advance, self._spent = advance, 0.0
-        self._expected = sum(
-            schedule.cost(c.head.case) * (FEWEST_PAIRS if c.base else 1) for c in contrasts
+    def _do(self, job: Job, lane: Lane) -> Record:
+        session, started = self._session, self._session.clock()
+        resources.pin_thread([*lane.timing, *lane.spare])  # or it would wake on another lane's core
+        place = Workplace(
+            self._starter, lane, job.round, session.scratch, session.memos, session.clock
         )
+        record = job.task(job.row, place)
+        memory = sum(side.memory for side in place.sides)
+        return replace(record, seconds=round(session.clock() - started, 3), memory=memory)
 
-    def say(self, text: str) -> None:
-        self._advance(text, self._spent / self._expected)
+    def _add(self, record: Record) -> None:
+        row = self.rows[record.name]
+        self.rows[record.name] = Row(row.contrast, (*row.records, record))
+        self._journal.add(record)
 
-    def begin(self, job: Job) -> None:
-        cost, paired = schedule.cost(job.contrast.head.case), job.contrast.base is not None
-        if job.task in _LABELS or job.index >= FEWEST_PAIRS:
-            self._expected += cost
-        label = _LABELS.get(job.task, f"pair {job.index + 1}: " * paired)
-        self.say(label + job.contrast.name)
-        self._spent += cost
+    def _has_room(self, row: Row, busy: Sequence[Row]) -> bool:
+        """A row that has not run yet is taken to need as much memory as the largest so far."""
+        unknown = max([_LEAST_BYTES_OF_A_JOB, *(each.memory for each in self._journal.records)])
+        needs = (max((r.memory for r in each.records), default=0) for each in (row, *busy))
+        return not busy or sum(need or unknown for need in needs) < self._free_memory
+
+    def _share_done(self) -> float:
+        done = left = 0.0
+        for row in self.rows.values():
+            wanted = (FEWEST_PAIRS if row.contrast.base else 1) + row.needs_look
+            done += schedule.cost(row.case) * len(row.records)
+            left += schedule.cost(row.case) * max(wanted - len(row.records), 0)
+        return done / (done + max(left, done / 20))
+
+
+def _was_killed(record: Record) -> bool:
+    figures = (getattr(record, side, None) for side in ("base", "head"))
+    return KILLED in (*(f.reason for f in figures if f), *getattr(record, "remarks", ()))
 
 
 @contextmanager

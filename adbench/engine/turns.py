@@ -1,95 +1,108 @@
-"""In what order samples are taken, and when there are enough."""
+"""How two workers share a core for one pair, and when they have taken enough samples."""
 
 import math
 import random
 import statistics
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
+from adbench.engine.workers import Worker, alone
+from adbench.model import sampling
+from adbench.model.api import Computed, Prepared
+from adbench.model.failure import Failure
 from adbench.model.results import Pair
 
-BASE, HEAD = 0, 1
+Clock = Callable[[], float]
 _LONG_SAMPLE_SECONDS = 0.05  # beside which refilling the caches costs little
-_TURNS_OF_A_BURST = 12  # in fewer, a burst of noise can take over the median
-_SLICING_TRIES = 2  # a case that waits fails every time, and one that was disturbed seldom twice
+_LEAST_SECONDS, _MOST_SECONDS = 0.25, 0.5  # of a pair; it may take less if it has many turns
+_MANY_TURNS, _MOST_TURNS = 8, 160
+_LEAST_OF_WHOLE = 0.7  # in slices, a call that spins until a deadline reads half of its time
+_TRIES_FOR_A_GROWN_HEAP = 4  # each side's heap can grow in a few steps, a call apart
+# With no other side to keep pace with, fewer and longer samples keep the files small.
+_LONE_SAMPLE_SECONDS = 0.01
+_FEWEST_ALONE, _MOST_ALONE, _SECONDS_ALONE = 3, 20, 0.5
 
 
 class Effort(NamedTuple):
-    """A pair stops at the first of these that it reaches."""
-
-    error: float  # of the median log ratio; more turns cannot remove a process's own 1% of bias
-    turns: int
-    seconds: float
+    error: float  # of the pair's median log ratio, at which it stops
+    clock: Clock
 
 
-SURVEY = Effort(0.007, 60, 0.3)
-SCRUTINY = Effort(0.005, 120, 0.6)  # for a row that its first pairs have left open
-# With no other side to keep pace with, fewer and longer samples keep the files small.
-LONE_SAMPLE_SECONDS = 0.01
-FEWEST_ALONE, MOST_ALONE, SECONDS_ALONE = 3, 20, 0.5
+def numbers(prepared: Sequence[Prepared]) -> list[int]:
+    """The calls in each side's sample. They are equal unless that would time the faster cold."""
+    if len(prepared) == 1:
+        whole = prepared[0].seconds + prepared[0].overhead
+        return [sampling.calls_per_sample(whole, _LONE_SAMPLE_SECONDS)]
+    own = [sampling.calls_per_sample(each.seconds + each.overhead) for each in prepared]
+    return own if max(own) > 2 * min(own) else [min(own)] * 2
 
 
-def take_samples(
-    sample: Callable[[], float], number: int, taken: list[float], overhead: float = 0
-) -> list[float]:
-    """For an arm with no partner. `taken` holds any samples that there are already."""
-    samples = list(taken)
-    while len(samples) < FEWEST_ALONE or (
-        len(samples) < MOST_ALONE
-        and (sum(samples) + len(samples) * overhead) * number < SECONDS_ALONE
-    ):
-        samples.append(sample())
+def without_partner(worker: Worker, prepared: Prepared, clock: Clock) -> list[float]:
+    samples = [sampling.rounded(prepared.seconds)] if prepared.steady else []
+    (number,), ends = numbers([prepared]), clock() + _SECONDS_ALONE
+    while len(samples) < _FEWEST_ALONE or (len(samples) < _MOST_ALONE and clock() < ends):
+        samples.append(worker.sample(number))
     return samples
 
 
-def take_turns(
-    sample: Callable[[int], float],
-    number: int,
-    effort: Effort,
-    rng: random.Random,
-    overhead: float = 0,
+def one_by_one(
+    workers: Sequence[Worker], counts: Sequence[int], effort: Effort, spin: bool
 ) -> Pair:
-    """`sample(side)` times one side.
+    """A short sample runs faster straight after its own side's than after the other's, so short
+    ones alternate strictly. Long ones drift, so each side goes first once in every two turns.
 
-    A short sample runs faster straight after its own side's than after the other's, so short ones
-    alternate strictly. Long ones drift, so each side goes first once in every two turns.
+    Idle thread pools `spin` for a while, so then the other side is paused.
     """
     times: tuple[list[float], list[float]] = ([], [])
-    first = rng.randrange(2)
-    while not _enough(*times, number, effort, overhead):
-        order = [first, 1 - first, first, 1 - first]
-        if not times[BASE] or number * times[BASE][-1] > _LONG_SAMPLE_SECONDS:
+    started, side, rng = effort.clock(), 0, random.Random()
+    while not _is_enough(times, effort.clock() - started, effort.error):
+        order = [1 - side, side] * 2
+        if not times[0] or times[0][-1] > _LONG_SAMPLE_SECONDS:
             first = rng.randrange(2)
             order = [first, 1 - first, 1 - first, first]
         for side in order:
-            times[side].append(sample(side))
-        first = 1 - side
-    return Pair(tuple(times[BASE]), tuple(times[HEAD]))
+            with alone(workers[side], workers if spin else ()):
+                times[side].append(workers[side].sample(counts[side]))
+    return Pair(*map(tuple, times))
 
 
-def take_sliced_turns(turn: Callable[[], list[float] | None], effort: Effort) -> Pair | None:
-    """`turn()` times both sides at once, or fails to. Returns None if no turn counted."""
-    base: list[float] = []
-    head: list[float] = []
-    misses = 0
-    while misses < _SLICING_TRIES and not _enough(base, head, 1, effort):
-        if seconds := turn():
-            base.append(seconds[BASE])
-            head.append(seconds[HEAD])
-        else:
-            misses += 1
-    return Pair(tuple(base), tuple(head)) if base else None
+def in_slices(workers: Sequence[Worker], whole: Sequence[float], effort: Effort) -> Pair | None:
+    """Both sides make one call at once, and the kernel hands the core back and forth.
+
+    A core's speed drifts within one long call. In slices both meet the same drift, and each is
+    charged what it computed. Returns None if that is far less than its time as a `whole`.
+    """
+    times: tuple[list[float], list[float]] = ([], [])
+    started, first, tries = effort.clock(), random.Random().randrange(2), _TRIES_FOR_A_GROWN_HEAP
+    while not _is_enough(times, effort.clock() - started, effort.error):
+        base, head = _at_once(workers, first := 1 - first)
+        grew = abs(base.faults - head.faults) > sampling.HARMLESS_FAULTS_A_SECOND * base.seconds
+        if not (grew and (tries := tries - 1) > 0):  # a gap that stays belongs to the code
+            times[0].append(base.seconds)
+            times[1].append(head.seconds)
+    medians = map(statistics.median, times)
+    is_whole = all(own > _LEAST_OF_WHOLE * least for own, least in zip(medians, whole, strict=True))
+    return Pair(*map(tuple, times)) if is_whole else None
 
 
-def _enough(
-    base: list[float], head: list[float], number: int, effort: Effort, overhead: float = 0
-) -> bool:
-    turns, seconds = len(base), (sum(base) + sum(head) + 2 * len(base) * overhead) * number
-    if turns < 4:  # a median of two has no defence against an outlier, so only slow calls stop here
-        return seconds >= 4 * effort.seconds
-    low, _, high = statistics.quantiles([math.log(h / b) for b, h in zip(base, head, strict=True)])
-    error = 0.93 * (high - low) / math.sqrt(turns)  # the standard error of a median
-    # A burst of noise is cheaper to outlast now than to make up for with another pair.
-    patience = 1 if error <= 2.5 * effort.error else 3 if turns >= _TURNS_OF_A_BURST else 12
-    spent = turns >= patience * effort.turns or seconds >= patience * effort.seconds
-    return spent or (turns >= 10 and error < effort.error)
+def _at_once(workers: Sequence[Worker], first: int) -> list[Computed]:
+    workers[first].begin_call()
+    workers[1 - first].begin_call()
+    try:
+        base = workers[0].end_call()
+    except Failure:
+        with suppress(Failure):  # its reply would be taken for that of its next request
+            workers[1].end_call()
+        raise
+    return [base, workers[1].end_call()]
+
+
+def _is_enough(times: Sequence[list[float]], seconds: float, error: float) -> bool:
+    ratios = [math.log(head / base) for base, head in zip(*times, strict=True)]
+    if ratios and (len(ratios) >= _MOST_TURNS or seconds >= _MOST_SECONDS):
+        return True
+    if len(ratios) < (2 if seconds >= _LEAST_SECONDS else _MANY_TURNS):
+        return False
+    low, _, high = statistics.quantiles(ratios)
+    return 0.93 * (high - low) / math.sqrt(len(ratios)) < error  # the standard error of a median

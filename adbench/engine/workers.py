@@ -1,15 +1,17 @@
-"""What the engine needs of workers, whether they are real or not."""
+"""What the engine needs of workers, whether they are processes or not."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
-from adbench.model.api import Clocked, Recipe, WorkerApi
+from adbench.model.api import Computed, Recipe, WorkerApi
 from adbench.model.arms import Setup
-from adbench.model.failure import Failure
 
 
 class Worker(WorkerApi, Protocol):
+    """A `Failure` that it raises has it as its `worker`."""
+
+    pid: int
     server: str  # what it was forked from, or "" for a fresh process
 
     def move(self, to: Sequence[int]) -> None: ...
@@ -19,37 +21,47 @@ class Worker(WorkerApi, Protocol):
     def resume(self) -> None: ...
 
     def begin_call(self) -> None:
-        """Asks for `clocked`, without waiting."""
+        """Asks for `computed`, without waiting."""
 
-    def end_call(self, within: float) -> Clocked | None:
-        """The reply to `begin_call`, if it comes within so many seconds."""
+    def end_call(self) -> Computed: ...
 
-    def stop(self) -> None: ...
+    def stop(self) -> int:
+        """Returns the most bytes that it was seen to hold."""
+
+
+class Shift(NamedTuple):
+    """The jobs that one kept process may serve: those of one round, under the same conditions."""
+
+    kind: object
+    round: int
+
+    def precedes(self, other: "Shift") -> bool:
+        return self.kind == other.kind and self.round < other.round
 
 
 class Launcher(Protocol):
-    """Workers of one recipe and generation come from one server, and share its memory layout."""
+    """Workers of one recipe come from one server, and share its memory layout."""
 
-    def preload(self, servers: Sequence[tuple[Recipe, int]], cores: Sequence[int]) -> None:
+    def preload(self, recipes: Sequence[Recipe], cores: Sequence[int]) -> None:
         """Starts those of these servers that nobody has, side by side, and waits for them."""
 
-    def start(self, recipe: Recipe, generation: int, setup: Setup, cores: Sequence[int]) -> Worker:
+    def start(
+        self, recipe: Recipe, setup: Setup, cores: Sequence[int], shift: Shift | None = None
+    ) -> Worker:
         """Safe from any thread."""
 
-    def kill(self) -> None:
-        """Ends every process now. Whoever is waiting for one gets a Failure."""
-
-
-class WorkerFailed(Exception):
-    """A failure while two workers were at work, with the one that it belongs to."""
-
-    def __init__(self, worker: Worker, failure: Failure) -> None:
-        self.worker, self.failure = worker, failure
+    def cancel(self) -> None:
+        """Whoever is waiting for a process soon gets OutOfTime. Safe from any thread."""
 
 
 @contextmanager
-def blaming(worker: Worker) -> Iterator[None]:
+def alone(worker: Worker, workers: Sequence[Worker]) -> Iterator[None]:
+    """The others are paused meanwhile, with any threads of their own."""
+    others = [other for other in workers if other is not worker]
+    for other in others:
+        other.pause()
     try:
         yield
-    except Failure as failure:
-        raise WorkerFailed(worker, failure) from None
+    finally:
+        for other in others:
+            other.resume()

@@ -1,9 +1,24 @@
-"""Which of the things that steady the timing has hidden a cost."""
+"""The figures of second looks, and which of the things that steady the timing has hidden a cost."""
 
-from collections.abc import Sequence
+import statistics
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
+from adbench.model.metrics import METRICS, labels
 from adbench.model.profiles import Look
-from adbench.model.results import NO_KNOWN_CAUSE
+from adbench.model.records import SecondLook
+from adbench.model.results import NO_KNOWN_CAUSE, NOT_LOOKED_AT, Figure
+from adbench.model.sampling import rounded
+
+
+def metrics(records: Sequence[SecondLook]) -> list[Mapping[str, Figure]]:
+    """The base's figures and the head's, from one case's looks."""
+    looks = [each.looks for each in records if each.looks]
+    if not looks:
+        absent = Figure(status="skipped", reason=records[0].failure if records else NOT_LOOKED_AT)
+        return [{}, dict.fromkeys(labels("look"), absent)]
+    base, head = map(_figures, zip(*looks, strict=True))
+    return [base, head | {"plain": replace(head["plain"], reason=cause(looks))}]
 
 
 def cause(looks: Sequence[Sequence[Look]]) -> str:
@@ -34,3 +49,19 @@ def _parts(looks: Sequence[Look]) -> dict[str, float]:
         "work that only some calls do": mean("seconds") - mean("typical"),
         "work that is spared only if the input is the same object": mean("typical") - reused,
     }
+
+
+def _figures(looks: Sequence[Look]) -> dict[str, Figure]:
+    values: dict[str, list[float | None]] = {
+        "plain": [look.loop.seconds / look.loop.calls for look in looks],
+        "leak": [look.footprint.leak for look in looks],
+        "resident": [look.footprint.resident for look in looks],
+        "import": [look.footprint.importing for look in looks],
+    }
+    found = {}
+    for key, own in values.items():
+        found[key] = Figure(None, METRICS[key].unit, "skipped", "it needs glibc 2.33 or later")
+        if samples := tuple(rounded(value) for value in own if value is not None):
+            middle = statistics.median(samples)
+            found[key] = Figure(middle, METRICS[key].unit, samples=samples, exact=middle == 0)
+    return found

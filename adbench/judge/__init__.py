@@ -1,41 +1,51 @@
 """Pure statistics: a Comparison or two Runs in, Changes out."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from adbench.judge import hidden, paired, unpaired
 from adbench.judge.causes import causes
-from adbench.judge.verdicts import Change, change
-from adbench.model.results import Comparison, Run
+from adbench.judge.verdicts import Change, Estimate, change
+from adbench.model.results import Comparison, Figure, Run
 from adbench.model.thresholds import Thresholds
 
-__all__ = ["Change", "comparison", "runs"]
+__all__ = ["Change", "comparison", "row", "runs"]
 
 
 def comparison(measured: Comparison) -> list[Change]:
-    base, head = measured.base, measured.head
-    whole = [n for n in measured.pairs if base.figures[n].usable and head.figures[n].usable]
+    base, head = measured.base.figures, measured.head.figures
+    times = {
+        name: paired.summary(pairs, measured.servers.get(name, ()))
+        for name, pairs in measured.pairs.items()
+        if base[name].usable and head[name].usable
+    }
+    starts = {name: paired.summary(pairs) for name, pairs in measured.cold_pairs.items()}
     by_figure = {
-        "time": paired.estimates(
-            {name: measured.pairs[name] for name in whole}, measured.family, measured.servers
-        ),
-        "first_result": paired.estimates(measured.cold_pairs, measured.family),
+        "time": paired.estimates(times, measured.family),
+        "first_result": paired.estimates(starts, measured.family),
     }
     changes = []
-    for name in head.figures:
+    for name, figure in head.items():
         estimates = {key: found[name] for key, found in by_figure.items() if name in found}
-        found = change(name, base, head, estimates, measured.thresholds.of(name))
+        found = row(name, base.get(name), figure, estimates, measured.thresholds.of(name))
         if found.ratio is not None and name in measured.pairs:
             found = replace(found, pairs=len(measured.pairs[name]))
-            found = hidden.judged(found, base.figures[name], head.figures[name])
         if name in measured.explanations:
             found = replace(found, why=causes(found, measured.explanations[name]))
-        if (answer := measured.answers.get(name)) and head.figures[name].usable:
+        if (answer := measured.answers.get(name)) and figure.usable:
             differs = answer != "same"
             found = replace(found, answer="differs" if differs else "same")
             found = replace(found, reason=answer) if differs else found
         changes.append(found)
     return changes
+
+
+def row(
+    name: str, base: Figure | None, head: Figure, estimates: Mapping[str, Estimate], share: float
+) -> Change:
+    """One paired row, with its second look, at a threshold of this share."""
+    found = change(name, base, head, estimates, share)
+    return hidden.judged(found, base, head) if base else found
 
 
 def runs(
@@ -44,7 +54,12 @@ def runs(
     """`history` is earlier runs on the same machine, oldest first."""
     previous = previous or Run()
     estimates = {n: {"time": e} for n, e in unpaired.estimates(previous, current, history).items()}
+    now = {
+        name: Figure(unit=figure.unit, status="skipped", reason="not selected in this run")
+        for name, figure in previous.figures.items()
+        if name in current.declared
+    } | dict(current.figures)
     return [
-        change(name, previous, current, estimates.get(name, {}), thresholds.of(name))
-        for name in {**current.figures, **previous.figures}
+        change(n, previous.figures.get(n), now.get(n), estimates.get(n, {}), thresholds.of(n))
+        for n in {**current.figures, **previous.figures}
     ]

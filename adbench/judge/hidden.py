@@ -5,12 +5,11 @@ import statistics
 from dataclasses import replace
 
 from adbench.judge.verdicts import Change
+from adbench.model.metrics import METRICS
 from adbench.model.results import NO_KNOWN_CAUSE, NOT_LOOKED_AT, Figure
 
 LOOKS = 3  # that must agree
-_LARGE, _EVERY_TIME = 1.3, 1.15  # for the median ratio, and for each
-# The least difference in a figure's own unit, and the least ratio.
-_LEAST = {"leak": (64, 1.5), "resident": (2**22, 1), "import": (0.05, 1.5)}
+_LARGE, _EVERY_TIME = METRICS["plain"].factor, 1.15  # for the median ratio, and for each
 
 
 def judged(row: Change, previous: Figure, current: Figure) -> Change:
@@ -26,13 +25,15 @@ def judged(row: Change, previous: Figure, current: Figure) -> Change:
         verdict = "unsure" if row.verdict == "same" else row.verdict
         return replace(row, verdict=verdict, missed=True, reason=reason)
     metrics = dict(row.metrics)
-    for key, least in _LEAST.items():
+    for key in ("leak", "resident", "import"):
         if key in metrics and key in before and before[key].samples and now[key].samples:
-            metrics[key] = _footprint(metrics[key], before[key], now[key], *least)
+            metrics[key] = _footprint(metrics[key], before[key], now[key])
     return _with_plain(replace(row, metrics=metrics), before["plain"], now["plain"])
 
 
-def _footprint(metric: Change, before: Figure, now: Figure, gap: float, factor: float) -> Change:
+def _footprint(metric: Change, before: Figure, now: Figure) -> Change:
+    gap, factor = METRICS[metric.name].gap, METRICS[metric.name].factor
+
     def exceeds(high: float, low: float) -> bool:
         return high > max(low + gap, low * factor, low * (1 + (metric.threshold or 0)))
 
@@ -78,6 +79,5 @@ def _with_plain(row: Change, before: Figure, now: Figure) -> Change:
         low=ratios[0],
         high=ratios[-1],
         reason=f"in a plain loop the {'cost' if gap > 0 else 'gain'} is in {now.reason}; {timing}",
-        provisional=False,
         is_plain=True,
     )

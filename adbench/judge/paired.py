@@ -1,138 +1,97 @@
-"""Estimates from pairs of processes, valid however often they are looked at."""
+"""One estimate and one t test for each row of pairs, with a false-discovery rule over the rows."""
 
 import math
 import statistics
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
 from typing import NamedTuple
 
-from adbench.judge import borrowing
 from adbench.judge.verdicts import ALPHA, APART, Estimate
 from adbench.model.results import Pair
 
-FEWEST_PAIRS = 3
+FEWEST_PAIRS, PAIRS_FOR_AN_ALARM = 2, 3
+_FALSE_DISCOVERIES = 0.005  # far below the promised 5%, since a row is tested after every pair
+_MOST_BORROWED = 4  # degrees of freedom that a row takes from the median row
+_ALIKE = 3  # a row with more than so many times the median variance borrows that much less
+_PAIRS_TO_WINSORISE = 7  # with fewer, the middle ones too often agree by luck
 _FLOOR = 0.002  # no pair of processes is trusted to agree more closely than this
 _SERVER_BIAS = 0.003  # the most that was seen between forks of one server, on identical code
-_PAIRS_FOR_A_RANGE = 6  # from so many on, the pairs' range holds their median 97 times in 100
+_LAYOUTS = 0.02  # the deviation of a large change between servers
 
 
-def estimates(
-    cases: Mapping[str, Sequence[Pair]],
-    family: int,
-    servers: Mapping[str, Sequence[str]] | None = None,
-) -> dict[str, Estimate]:
-    """`family` is the number of rows among which one false alarm in twenty runs is allowed."""
-    trimmed = {name: _combine(pairs, _trim(pairs)) for name, pairs in cases.items()}
-    whole = {
-        name: _combine(pairs, 0) if _trim(pairs) else trimmed[name] for name, pairs in cases.items()
-    }
-    priors = [
-        borrowing.prior([(row.variance, row.kept - 1) for row in rows.values() if row.variance])
-        for rows in (trimmed, whole)
-    ]
-    found = {}
-    for name, pairs in cases.items():
-        centre = trimmed[name].centre
-        if not trimmed[name].variance:
-            found[name] = Estimate(centre)
-            continue
-        # Each look spends its own share of the 5%. The shares of all looks add up to one.
-        tail = ALPHA * FEWEST_PAIRS / (len(pairs) * (len(pairs) + 1)) / 2
-        # Trimming sheds a process that is far off, but leaves few pairs to judge the spread by. So
-        # an alarm may come from the trimmed pairs or from all, at half the level each.
-        ways = [trimmed[name], whole[name]] if _trim(pairs) else [trimmed[name]]
-        of_servers = _of_servers(pairs, (servers or {}).get(name, ()))
-        errors = [
-            _errors(row, prior, *of_servers) for row, prior in zip(ways, priors, strict=False)
-        ]
-        # The interval is that of the likelier kind of row. An alarm must hold against either.
-        likelier = max(errors[0])._replace(weight=1)
-        margin = borrowing.margin([likelier], tail)
-        alarm = min(
-            abs(row.centre - centre) + borrowing.margin(own, tail / family / len(ways))
-            for row, own in zip(ways, errors, strict=True)
-        )
-        found[name] = Estimate(
-            centre,
-            math.sqrt(likelier.variance),
-            margin,
-            max(margin, alarm),
-            span=_span(pairs),
-            provisional=len(pairs) < _PAIRS_FOR_A_RANGE,
-        )
+class Summary(NamedTuple):
+    """Of one row's pairs. Each gives one log ratio: the median of its turns'."""
+
+    centre: float  # their mean without a fifth at each end, as a whole process can be far off
+    variance: float  # of one pair
+    freedom: int
+    within: float  # the part of that variance which a typical pair's own turns account for
+    between: float  # the variance of the mean over servers, whose forks share a bias
+    bias: float  # the variance of the bias that so few servers can have in common
+    span: tuple[float, float] | None  # their range, if the sides' processes are wholly apart
+
+
+def summary(pairs: Sequence[Pair], servers: Sequence[str] = ()) -> Summary:
+    turns = [[math.log(head / base) for base, head in zip(*pair, strict=True)] for pair in pairs]
+    ratios = list(map(statistics.median, turns))
+    within = statistics.median(
+        (1.4826 * statistics.median(abs(turn - ratio) for turn in own)) ** 2 / len(own)
+        for own, ratio in zip(turns, ratios, strict=True)
+    )
+    cut = len(pairs) // 5
+    kept = sorted(ratios)[cut : len(pairs) - cut]
+    spread, freedom = ratios, len(pairs) - 1
+    if len(pairs) >= _PAIRS_TO_WINSORISE:  # Yuen (1974)
+        spread, freedom = kept + [kept[0], kept[-1]] * cut, len(kept) - 1
+    groups: dict[object, list[float]] = {}
+    for index, (ratio, server) in enumerate(zip(ratios, servers, strict=False)):
+        groups.setdefault(server or index, []).append(ratio)
+    shared = list(map(statistics.median, groups.values())) if len(groups) < len(pairs) else []
+    base, head = (list(map(statistics.median, side)) for side in zip(*pairs, strict=True))
+    is_apart = max(min(head) / max(base), min(base) / max(head)) >= APART
+    return Summary(
+        statistics.fmean(kept),
+        _squares(spread) / max(freedom, 1),
+        freedom,
+        within,
+        _squares(shared) / max(len(shared) * (len(shared) - 1), 1),
+        _SERVER_BIAS**2 / len(shared) if shared else 0,
+        (min(ratios), max(ratios)) if is_apart else None,
+    )
+
+
+def estimates(rows: Mapping[str, Summary], family: int) -> dict[str, Estimate]:
+    """`family` is the number of rows in all shards together."""
+    from scipy.special import stdtr, stdtrit
+
+    tested = {name: row for name, row in rows.items() if row.freedom}
+    # A variance from few pairs is usually below the true one, by about this factor.
+    unbiased = [row.variance / (1 - 2 / (9 * row.freedom)) ** 3 for row in tested.values()]
+    lent = min(_MOST_BORROWED, (len(tested) - 1) // 2)
+    typical = max(statistics.median(unbiased) if lent > 0 else 0, _FLOOR**2)
+    tests = {}
+    for name, row in tested.items():
+        borrowed = lent * min(1, _ALIKE * typical / (row.variance or typical))
+        pooled = (row.freedom * row.variance + borrowed * typical) / (row.freedom + borrowed)
+        variance = max(max(pooled, typical, row.within) / (row.freedom + 1), row.between)
+        tests[name] = math.sqrt(variance + row.bias), row.freedom + borrowed
+    chances = sorted(
+        2 * stdtr(df, -abs(rows[n].centre) / error) for n, (error, df) in tests.items()
+    )
+    step = _FALSE_DISCOVERIES / max(family, len(tests), 1)  # Benjamini and Hochberg (1995)
+    level = step * max((k for k, p in enumerate(chances, 1) if p <= k * step), default=1)
+    found = {name: Estimate(row.centre) for name, row in rows.items()}
+    for name, (error, freedom) in tests.items():
+        row, count = rows[name], rows[name].freedom + 1
+        # A real change can depend on the memory layout, of which few servers show few.
+        of_layouts = min(abs(row.centre) / 5, _LAYOUTS) * math.sqrt(row.bias) / _SERVER_BIAS
+        misses = ALPHA * FEWEST_PAIRS / min(count, 4)  # a row that goes on may stop on its luck
+        margin = float(-stdtrit(freedom, misses / 2)) * math.hypot(error, of_layouts)
+        alarm = float(-stdtrit(freedom, level / 2)) * error
+        can_alarm = count >= PAIRS_FOR_AN_ALARM
+        found[name] = Estimate(row.centre, error, margin, alarm, span=row.span, can_alarm=can_alarm)
     return found
 
 
-def log_ratio(pairs: Sequence[Pair]) -> float:
-    return _combine(pairs, _trim(pairs)).centre
-
-
-class _Row(NamedTuple):
-    centre: float
-    kept: int  # pairs left after trimming
-    variance: float  # of one kept pair; 0 while there are too few to say
-    within: float  # the part of that which a typical pair's own turns account for
-
-
-def _errors(
-    row: _Row, prior: borrowing.Prior, between: float, shared: float
-) -> list[borrowing.Component]:
-    """How the row's centre may vary. Pairs may agree by luck more closely than the noise inside
-    each allows."""
-    return [
-        c._replace(variance=max(max(c.variance, row.within) / row.kept, between) + shared)
-        for c in borrowing.mixture(row.variance, row.kept - 1, prior)
-    ]
-
-
-def _trim(pairs: Sequence[Pair]) -> int:
-    """How many to drop at each end. Now and then a whole process is far off, which would otherwise
-    leave its row unsure for good."""
-    return len(pairs) // 5
-
-
-def _combine(pairs: Sequence[Pair], cut: int) -> _Row:
-    """The trimmed mean and its winsorised variance (Yuen 1974)."""
-    centres, withins = zip(*sorted(map(_summarise, pairs)), strict=True)
-    kept = centres[cut : len(pairs) - cut]
-    variance = 0.0
-    if len(pairs) >= FEWEST_PAIRS:
-        winsorised = [kept[0]] * cut + [*kept] + [kept[-1]] * cut
-        variance = max(
-            statistics.variance(winsorised) * (len(pairs) - 1) / (len(kept) - 1), _FLOOR**2
-        )
-    return _Row(statistics.fmean(kept), len(kept), variance, statistics.median(withins))
-
-
-@lru_cache(maxsize=2**14)  # the schedule judges the same pairs again and again
-def _summarise(pair: Pair) -> tuple[float, float]:
-    """The median log ratio of a pair's turns, and that median's variance."""
-    ratios = [math.log(head / base) for base, head in zip(*pair, strict=True)]
-    centre = statistics.median(ratios)
-    deviation = 1.4826 * statistics.median(abs(ratio - centre) for ratio in ratios)
-    return centre, deviation**2 / len(ratios)
-
-
-def _of_servers(pairs: Sequence[Pair], servers: Sequence[str]) -> tuple[float, float]:
-    """Pairs forked from one server share its memory layout, which more of them cannot average out.
-
-    Returns the variance of the mean over servers, and that of the bias which servers can have.
-    """
-    groups: dict[object, list[float]] = {}
-    for index, (pair, server) in enumerate(zip(pairs, servers, strict=False)):
-        groups.setdefault(server or index, []).append(_summarise(pair)[0])
-    if len(groups) in (0, len(pairs)):
-        return 0, 0
-    centres = list(map(statistics.median, groups.values()))
-    between = statistics.variance(centres) / len(centres) if centres[1:] else 0
-    return between, _SERVER_BIAS**2 / len(centres)
-
-
-def _span(pairs: Sequence[Pair]) -> tuple[float, float] | None:
-    """The least and greatest log ratio, if every process of one side was far slower than every
-    process of the other."""
-    base, head = (list(map(statistics.median, side)) for side in zip(*pairs, strict=True))
-    if max(min(head) / max(base), min(base) / max(head)) < APART:
-        return None
-    ratios = [_summarise(pair)[0] for pair in pairs]
-    return min(ratios), max(ratios)
+def _squares(values: Sequence[float]) -> float:
+    mean = sum(values) / max(len(values), 1)
+    return sum((value - mean) ** 2 for value in values)

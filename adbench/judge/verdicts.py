@@ -6,12 +6,11 @@ from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import NamedTuple
 
 from adbench.model import method
+from adbench.model.metrics import METRICS
 from adbench.model.profiles import Entry
-from adbench.model.results import NOT_REACHED, Figure, Run
+from adbench.model.results import NOT_REACHED, Figure
 
 ALPHA = 0.05
-# Counts in which any change matters, however many there were before.
-_EACH_MATTERS = ("syncs", "host_tensors", "graph_breaks", "operators", "flops", "traffic")
 APART = 1.5  # no bias of a process comes near this factor
 POWER = 0.8416  # the normal quantile for a four in five chance of seeing a change
 
@@ -26,7 +25,7 @@ class Estimate:
     family_margin: float = math.inf  # how far from zero it must be, among so many rows
     _: KW_ONLY
     span: tuple[float, float] | None = None  # of the pairs, where the sides are wholly apart
-    provisional: bool = False  # too few pairs for the span to be a 95% interval
+    can_alarm: bool = True  # if not, there are only enough pairs to say `same`
 
 
 class Cause(NamedTuple):
@@ -52,7 +51,8 @@ class Change:
     detectable: float | None = None  # the smallest slowdown likely to have been called one
     pairs: int | None = None
     metrics: Mapping[str, "Change"] = field(default_factory=dict)
-    provisional: bool = False  # the verdict stands, but more pairs should confirm it
+    provisional: bool = False  # of a figure from second looks: more of them should confirm it
+    is_obvious: bool = False  # the sides are wholly apart, and the test agrees
     missed: bool = False  # it should have had a verdict, and the head is not to blame
     is_plain: bool = False  # its figures are those of the plain loop
     why: Sequence[Cause] = ()
@@ -62,10 +62,10 @@ class Change:
         return self.verdict in ("same", "slower", "faster", "unsure") and not self.missed
 
     @property
-    def inside_threshold(self) -> bool:
-        """Whether the whole interval is, so that more pairs could add nothing."""
-        bound = _bound(self.threshold or 0)
-        return all(end and abs(math.log(end)) <= bound for end in (self.low, self.high))
+    def possible_slowdown(self) -> float:
+        """The largest share by which a row that is not `slower` may still be slower."""
+        worst = self.high or self.ratio or 1
+        return max(worst - 1, 0) if self.verdict in ("same", "unsure") else 0
 
     @property
     def beyond_threshold(self) -> bool:
@@ -76,13 +76,13 @@ class Change:
 
 
 def change(
-    name: str, base: Run, head: Run, estimates: Mapping[str, Estimate], threshold: float
+    name: str,
+    previous: Figure | None,
+    current: Figure | None,
+    estimates: Mapping[str, Estimate],
+    threshold: float,
 ) -> Change:
     """`estimates` has the case's time under "time", and any of its other figures by name."""
-    previous, current = base.figures.get(name), head.figures.get(name)
-    if current is None and name in head.declared:
-        assert previous
-        current = Figure(unit=previous.unit, status="skipped", reason="not selected in this run")
     found = _judge(name, previous, current, estimates.get("time"), threshold)
     if current is None or not current.usable:
         return found
@@ -159,7 +159,8 @@ def _judge(
         if previous.exact and current.exact:
             return replace(row, verdict=moved)
         return replace(row, reason="the figures have no spread")
-    if estimate.margin == math.inf:
+    is_same = abs(centre) + estimate.margin <= bound
+    if estimate.margin == math.inf or not (is_same or estimate.can_alarm):
         return replace(row, reason="too little evidence for an interval", missed=True)
     row = replace(
         row,
@@ -167,17 +168,13 @@ def _judge(
         high=_exp(centre + estimate.margin),
         detectable=_exp(max(bound, estimate.family_margin) + POWER * estimate.error) - 1,
     )
-    if (
-        estimate.span
-        and min(map(abs, estimate.span)) > bound > abs(centre) - estimate.family_margin
-    ):
+    if abs(centre) > max(bound, estimate.family_margin):
+        return replace(row, verdict=moved, is_obvious=bool(estimate.span))
+    if estimate.span and min(map(abs, estimate.span)) > bound:
         # A huge but erratic change has a spread that says nothing of how far it is from none.
         low, high = map(_exp, estimate.span)
-        row = replace(row, low=low, high=high, detectable=max(APART - 1, threshold))
-        return replace(row, verdict=moved, provisional=estimate.provisional)
-    if abs(centre) > max(bound, estimate.family_margin):
-        return replace(row, verdict=moved)
-    return replace(row, verdict="same") if abs(centre) + estimate.margin <= bound else row
+        return replace(row, verdict=moved, low=low, high=high, detectable=max(APART - 1, threshold))
+    return replace(row, verdict="same") if is_same else row
 
 
 def _metric(
@@ -187,7 +184,8 @@ def _metric(
         assert previous
         # One cold compile proves nothing.
         estimate = Estimate(log_ratio(previous, current)) if previous.value else None
-    found = _judge(name, previous, current, estimate, 0 if name in _EACH_MATTERS else threshold)
+    each_matters = name in METRICS and METRICS[name].rule in ("events", "work")
+    found = _judge(name, previous, current, estimate, 0 if each_matters else threshold)
     if current.derived and found.ratio is not None:
         return replace(found, reason="follows from the time, which has the verdict")
     if found.verdict == "slower" and previous and current.sites:

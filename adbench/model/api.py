@@ -34,11 +34,13 @@ class Recipe:
     source: str = ""  # "pytest" or "asv", for a server that collects the owner's benchmarks
     alone: bool = False  # it serves one case, and has collected no other
     cold: str = ""  # an empty folder for all compile caches
+    parent: "Recipe | None" = None  # the server that this one is a fork of
+    generation: int = 0  # tells apart servers that are alike but for their memory layout
 
 
 @dataclass(frozen=True)
 class Preparation:
-    first: bool = False  # also sketch the answer, and watch which files are used
+    first: bool = False  # also check and sketch the answer, and watch which files are used
     warm: bool = True
     packages: bool = False  # also say which packages the case has loaded
     adjustments: frozenset[str] = frozenset()
@@ -61,6 +63,7 @@ class Prepared:
     overhead: float = 0  # untimed seconds that go with each call
     unit: str = ""  # set if a sample is the case's own figure, and not a time taken of it
     repeats: bool = True  # if not, `seconds` is that figure, and there are no more samples
+    can_slice: bool = False  # a sample is one call on one core, which computes and never waits
 
 
 @dataclass(frozen=True)
@@ -73,12 +76,10 @@ class Loaded:
     frameworks: tuple[str, ...] = ()  # their modules, where a plain call has imported them
 
 
-class Clocked(NamedTuple):
-    """One call, for a driver that pauses it often. Times are on the shared monotonic clock."""
+class Computed(NamedTuple):
+    """One call, on a core that it may have shared."""
 
-    start: float
-    end: float
-    computing: float
+    seconds: float  # of processor time
     faults: int
 
 
@@ -114,13 +115,16 @@ class WorkerApi(Protocol):
     def sample(self, number: int) -> float:
         """Seconds per call, over so many calls."""
 
-    def clocked(self) -> Clocked: ...
+    def computed(self) -> Computed: ...
 
     def verify(self) -> None:
         """After the timing, checks that the case still gives a sound result from its own code."""
 
-    def finish(self) -> None:
-        """Lets a benchmark run on to its assertions and its teardown. Nothing may follow."""
+    def finish(self) -> bool:
+        """Lets a benchmark run on to its assertions and its teardown.
+
+        Returns whether this process holds fixtures that are worth keeping for the next one.
+        """
 
     def inspect(self, memo: Memo) -> Inspection:
         """Runs the probes."""

@@ -56,6 +56,7 @@ class Preload:
     variables: tuple[tuple[str, str], ...] = ()  # set before the framework is imported
     before: tuple[str, ...] = ()  # modules that are imported before the framework
     after: tuple[str, ...] = ()
+    is_first: bool = False  # the project must come before any library, so nothing can be shared
 
 
 @dataclass(frozen=True)
@@ -83,6 +84,10 @@ class Contrast:
     def is_ranked(self) -> bool:
         """True if the base is another case of the same version."""
         return self.base is not None and self.base.case.name != self.name
+
+    @property
+    def in_two_environments(self) -> bool:
+        return len({arm.setup.python for arm in self.arms}) > 1
 
     @property
     def arms(self) -> tuple[Arm, ...]:

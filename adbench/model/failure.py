@@ -18,6 +18,7 @@ class Failure(Exception):
     def __init__(self, reason: str, cause: Cause = "check") -> None:
         super().__init__(reason)
         self.cause = cause
+        self.worker: object = None  # that it befell, as the driver knows it
 
     @property
     def status(self) -> str:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 Kind = Literal["operator", "python", "break", "compilation", "collection", "thread"]
+Explaining = Literal["none", "changed", "all"]  # which rows
 UNEXPLAINED = "unexplained"
 SEVERAL = "several"  # the change of an entry that stands for several on one line
 

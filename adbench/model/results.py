@@ -50,6 +50,9 @@ class Figure:
             return False
         return plausible(self.value) or (self.exact and self.value == 0)
 
+    def with_metrics(self, more: "Mapping[str, Figure]") -> "Figure":
+        return replace(self, metrics={**self.metrics, **more})
+
     @property
     def why_unusable(self) -> str:
         if self.status == "ok":

@@ -12,5 +12,5 @@ def rounded(seconds: float) -> float:
 
 
 def calls_per_sample(seconds_per_call: float, span: float = SAMPLE_SECONDS) -> int:
-    """Two at least of a short call, since a sample of several begins with an untimed one."""
+    """A sample of several calls begins with untimed ones, which only a short call needs."""
     return max(math.ceil(span / max(seconds_per_call, 1e-7)), 1 + (seconds_per_call < 0.002))

@@ -1,32 +1,25 @@
-"""Pairs functions on the engine's schedule, with this process as every worker."""
+"""Sets functions against each other, as a ranking of plain calls in this process."""
 
-import copy
-import statistics
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import replace
+from contextlib import nullcontext
 from functools import partial
-from random import Random
+from pathlib import Path
 from typing import Any
 
 from adbench import config
-from adbench.checks import answers
-from adbench.engine import schedule, turns
-from adbench.engine.assembly import assemble
-from adbench.judge.paired import FEWEST_PAIRS
-from adbench.model import sampling
+from adbench.engine.resources import Lane
+from adbench.engine.schedule import Goal
+from adbench.engine.session import Session
 from adbench.model.arms import Arm, Contrast, Setup
-from adbench.model.observations import Observation
-from adbench.model.results import Comparison, Figure, Run, new_id
+from adbench.model.results import Comparison, Run, new_id
 from adbench.model.thresholds import Thresholds
 from adbench.notebook.result import Point, Result
-from adbench.sources.timed import Timed, spec
-from adbench.worker import calls
+from adbench.notebook.workers import Arguments, Candidate, InProcess
+from adbench.sources.timed import spec
 
 Function = Callable[..., Any]
-_EFFORT = turns.Effort(0.007, 30, 0.15)
-_SECONDS_A_SIZE = 1.0  # without a budget, after which open rows stay unsure
+_SECONDS_A_ROW = 2.5  # without a budget, with its second look; after that, open rows stay unsure
 
 
 def bench(
@@ -45,7 +38,7 @@ def bench(
         sizes: Each gets its own rows, and a point in `.plot()`.
         threshold: The smallest change that matters, as 0.05 or "5%".
         budget: Seconds, or a time such as "2m", for deciding rows that are still open. Every row
-            gets its first three pairs whatever they take.
+            gets its first pairs and its second look whatever they take.
     """
     named = _named(functions)
     chosen = [None] if sizes is None else list(dict.fromkeys(sizes))
@@ -53,29 +46,28 @@ def bench(
         raise ValueError("sizes is empty: give at least one, or leave it out")
     try:
         thresholds = Thresholds(config.fraction(threshold))
-        seconds = _SECONDS_A_SIZE if budget is None else config.duration(str(budget)) / len(chosen)
+        seconds = None if budget is None else config.duration(str(budget))
     except ValueError as error:
         raise ValueError(f"the threshold or the budget {error}") from None
     first, *others = named
-    base = Run(first) if others else Run()
-    blank = Comparison(new_id(), base, Run(), thresholds, len(chosen) * max(1, len(others)))
-    contrasts: list[Contrast] = []
-    seen: list[Observation] = []
-    points: dict[str, Point] = {}
+    contrasts, points, candidates = [], {}, {}
     for size in chosen:
-        rows = {name + ("" if size is None else f"/{size}"): name for name in others or [first]}
-        points |= {row: Point(name, size) for row, name in rows.items()}
-        arms = {row: Arm(spec("call", row, ""), Setup("", "")) for row in rows}
-        own = [Contrast(arm, arm if others else None) for arm in arms.values()]
-        goal, ends = schedule.Goal(blank=blank, budgeted=True), time.monotonic() + seconds
-        while jobs := schedule.next_jobs(own, seen, goal):
-            if jobs[0].index >= FEWEST_PAIRS and time.monotonic() > ends:
-                break
-            for job in jobs:
-                pair = [named[first], named[rows[job.contrast.name]]][not others :]
-                seen.append(_observe(job, pair, _arguments(setup, size)))
-        contrasts += own
-    return Result(assemble(blank, contrasts, seen), first, points)
+        arguments, arms = Arguments(partial(_arguments, setup, size)), {}
+        for name, function in named.items():
+            row = name + ("" if size is None else f"/{size}")
+            candidates[row], points[row] = Candidate(function, arguments), Point(name, size)
+            arms[name] = Arm(spec("call", row, ""), Setup("", ""))
+        contrasts += [Contrast(arms[name], arms[first]) for name in others] or [
+            Contrast(arms[first])
+        ]
+    blank = Comparison(new_id(), Run(first if others else ""), Run(), thresholds, len(contrasts))
+    session = Session(
+        InProcess(candidates),
+        Path(),
+        deadline=time.monotonic() + (seconds or _SECONDS_A_ROW * len(contrasts)),
+        lease=lambda *wanted: nullcontext([Lane(())]),
+    )
+    return Result(session.measure(contrasts, Goal(blank=blank), quiet=True), first, points)
 
 
 def _named(functions: Sequence[Function | Mapping[str, Function]]) -> dict[str, Function]:
@@ -96,40 +88,3 @@ def _arguments(setup: Callable[..., Any] | None, size: Any) -> tuple[Any, ...]:
     given = () if size is None else (size,)
     made = setup(*given) if setup else given
     return made if isinstance(made, tuple) else (made,)
-
-
-def _observe(job: schedule.Job, functions: Sequence[Function], arguments: Any) -> Observation:
-    """Both functions are timed on the same arguments, which are made anew for each pair."""
-    name = job.contrast.name
-    answer = _answer(functions, arguments) if job.index == 0 and functions[1:] else None
-    subjects = [calls.CallSubject(Timed(partial(function, *arguments))) for function in functions]
-    for subject in subjects:
-        subject.warm(gpu=False)
-    number = sampling.calls_per_sample(max(subject.seconds for subject in subjects))
-
-    def sample(side: int) -> float:
-        return sampling.rounded(subjects[side].time(number))
-
-    figure = Figure(number=number)
-    if len(subjects) == 1:
-        samples = turns.take_samples(partial(sample, 0), number, [])
-        median = statistics.median(samples)
-        return Observation(name, head=replace(figure, value=median, samples=tuple(samples)))
-    return Observation(
-        name, figure, figure, turns.take_turns(sample, number, _EFFORT, Random()), answer
-    )
-
-
-def _answer(functions: Sequence[Function], arguments: Any) -> str | None:
-    """None unless each function agrees with itself. Each call gets its own copy to write to."""
-
-    def sketch(function: Function) -> Any:
-        own = arguments
-        with suppress(Exception):  # not everything can be copied
-            own = copy.deepcopy(arguments)
-        return calls.sketch(function(*own))
-
-    twice = [(sketch(function), sketch(function)) for function in functions]
-    if not all(one and other and not answers.difference(one, other) for one, other in twice):
-        return None
-    return answers.difference(twice[0][0], twice[1][0]) or "same"

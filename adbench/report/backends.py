@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from itertools import pairwise
 
 from adbench import names
+from adbench.model.metrics import labels
 from adbench.model.results import Figure, Run
 from adbench.names import Name
 from adbench.report import numbers
@@ -14,13 +15,7 @@ from adbench.report.model import Grid, Multiples, Scaling, Table
 BASELINE = "torch.eager"
 _UNPAIRED = "These cases were timed one after another. For paired ratios, use `adbench rank`."
 _CLEAR_LEAD = 1.05
-_FIGURES = {
-    "memory": "Peak memory",
-    "gflops": "Rate",
-    "peak_share": "Of matmul peak",
-    "first_result": "First result",
-    "break_even": "Break-even calls",
-}
+_FIGURES = {"memory": "Peak memory", "first_result": "First result"} | labels("derived")
 Times = dict[Name, float]
 _Pivot = dict[tuple[str, str], dict[str, dict[str, float]]]
 

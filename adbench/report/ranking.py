@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import combinations
 from typing import NamedTuple
 
 from adbench import names
@@ -30,7 +31,15 @@ class _Runner(NamedTuple):
 class Group(NamedTuple):
     title: str
     runners: Sequence[_Runner]  # the baseline first
-    leaders: Sequence[str]  # several for a tie, and none if nothing was paired
+    leaders: Sequence[str]  # those that nothing beats; none if nothing was paired
+    is_settled: bool  # every runner was compared, and the leaders are known to be level
+
+    @property
+    def place(self) -> str:
+        """That of each leader."""
+        if not (self.leaders and self.is_settled):
+            return "undecided"
+        return "tie" if self.leaders[1:] else "winner"
 
 
 def groups(evidence: Evidence) -> list[Group]:
@@ -43,7 +52,7 @@ def groups(evidence: Evidence) -> list[Group]:
 def table(group: Group) -> Table:
     rows = []
     for label, change, figure in sorted(group.runners, key=lambda r: r.change.ratio or math.inf):
-        place = ("tie" if group.leaders[1:] else "winner") if label in group.leaders else ""
+        place = group.place if label in group.leaders else ""
         if not change.compared:
             place = f"{change.verdict}: {change.reason}"
         elif change.answer == "differs":
@@ -61,17 +70,19 @@ def table(group: Group) -> Table:
                 place,
             ]
         )
-    outcome = f"{group.leaders[0]} wins" if len(group.leaders) == 1 else "tie"
+    outcome = f"{group.leaders[0]} wins" if group.place == "winner" else group.place
     return Table(f"{group.title}: {outcome if group.leaders else 'not ranked'}", _COLUMNS, rows)
 
 
 def conclusion(found: Sequence[Group]) -> str:
-    wins = [group.leaders[0] for group in found if len(group.leaders) == 1]
+    wins = [group.leaders[0] for group in found if group.place == "winner"]
     order = sorted(set(wins), key=lambda label: (-wins.count(label), label))
     parts = [f"{label} wins {wins.count(label)}" for label in order[:6]]
     parts += [f"others win {sum(map(wins.count, order[6:]))}"] * bool(order[6:])
-    ties = sum(len(group.leaders) > 1 for group in found)
-    return f"Of {numbers.counted(len(found), 'table')}: {', '.join([*parts, f'{ties} tied'])}."
+    places = [group.place for group in found]
+    parts.append(f"{places.count('tie')} tied")
+    parts += [f"{places.count('undecided')} undecided"] * ("undecided" in places)
+    return f"Of {numbers.counted(len(found), 'table')}: {', '.join(parts)}."
 
 
 def times(found: Sequence[Group]) -> Times:
@@ -107,8 +118,18 @@ def _group(evidence: Evidence, baseline: str, changes: Sequence[Change]) -> Grou
         runners.append(_Runner(label(change.name), levelled, evidence.current.figures[change.name]))
     title = f"{base.model} {base.shape}, {base.device}, {base.pass_}" if base else baseline
     entered = [r for r in runners if r.change.ratio and r.change.answer != "differs"]
-    leaders = [r.label for r in entered if not any(_beats(other, r, own) for other in entered)]
-    return Group(title, runners, leaders if entered[1:] else [])
+    leaders = [r for r in entered if not any(_beats(other, r, own) for other in entered)]
+    is_level = all(_is_level(one, other, own) for one, other in combinations(leaders, 2))
+    is_settled = is_level and not any(change.missed for change in changes)
+    return Group(title, runners, [r.label for r in leaders if entered[1:]], is_settled)
+
+
+def _is_level(one: _Runner, other: _Runner, baseline: Change) -> bool:
+    """Whether the gap between them is known to lie inside the threshold."""
+    if one.change is baseline:
+        return other.change.verdict == "same"
+    gap = abs(math.log((other.change.ratio or 1) / (one.change.ratio or 1)))
+    return gap + math.hypot(one.margin, other.margin) <= math.log1p(one.change.threshold or 0)
 
 
 def _beats(one: _Runner, other: _Runner, baseline: Change) -> bool:

@@ -6,6 +6,7 @@ import statistics
 from collections.abc import Sequence
 
 from adbench.judge import Change
+from adbench.model.metrics import labels
 from adbench.model.profiles import Explanation
 from adbench.model.results import Figure
 from adbench.report import numbers, why
@@ -13,8 +14,7 @@ from adbench.report.axis import Axis
 from adbench.report.evidence import Evidence
 from adbench.report.model import Row
 
-COUNTED = {"syncs": "host sync", "host_tensors": "CPU tensor", "graph_breaks": "graph break"}
-WORK = {"operators": "operators", "flops": "FLOPs", "traffic": "bytes moved"}
+COUNTED, WORK = labels("events"), labels("work")
 _LARGE = 1.5  # a ratio that is worth a look however weak the evidence
 _Cell = tuple[str, float | None]
 

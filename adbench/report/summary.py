@@ -7,6 +7,7 @@ from itertools import combinations
 
 from adbench import names
 from adbench.judge import Change, unpaired
+from adbench.model.metrics import METRICS
 from adbench.report import numbers
 from adbench.report.evidence import Evidence
 from adbench.report.numbers import counted
@@ -14,11 +15,6 @@ from adbench.report.rows import COUNTED, WORK, moved
 
 _FEWEST_FOR_A_CAUSE = 3
 _MOST_GAPS = 5
-_LABELS = {
-    "leak": "What each call leaves behind",
-    "resident": "Memory held after set-up",
-    "import": "Import time",
-}
 
 
 def headline(changes: Sequence[Change], layout: str = "ratio") -> str:
@@ -36,6 +32,10 @@ def headline(changes: Sequence[Change], layout: str = "ratio") -> str:
 def conclusion(evidence: Evidence, ranking: str = "") -> tuple[str, str]:
     """What a reviewer needs first, and its tone."""
     text, tone = (ranking, "same") if ranking else _outcome(evidence)
+    worst = max((change.possible_slowdown for change in evidence.changes if change.high), default=0)
+    if worst and not ranking:
+        where = "Elsewhere, a" if tone == "slower" else "A"
+        text += f" {where} slowdown of up to {numbers.percent(worst)} was not ruled out."
     gaps = []
     dearer = sum(
         any(metric.verdict == "slower" for metric in moved(change).values())
@@ -169,7 +169,7 @@ def _findings(change: Change) -> Iterator[tuple[int, str]]:
             before, now = (
                 numbers.quantity(v, metric.unit) for v in (metric.previous, metric.current)
             )
-            label = _LABELS.get(key) or key.replace("_", " ").capitalize()
+            label = METRICS[key].label if key in METRICS else key
             yield 2 if worse else 3, f"{label} {'rose' if worse else 'fell'} from {before} to {now}"
 
 

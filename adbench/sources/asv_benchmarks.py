@@ -76,6 +76,9 @@ class _Benchmarks:
         except SkipNotImplemented as skip:
             raise Failure(str(skip) or "it raised SkipNotImplemented", "skip") from None
 
+    def tear_down(self) -> None:
+        """Each benchmark is torn down as it ends, however that happens."""
+
     def _modules(self, folder: str, name: str) -> Iterator[str]:
         yield name
         for child in pkgutil.iter_modules([folder]):
@@ -138,7 +141,7 @@ def _labels(benchmark: Any) -> list[str]:
 def _timed(benchmark: Any) -> Timed:
     parameters = benchmark._build_params()
     if benchmark.type != "time":
-        return Timed(benchmark.do_run, unit=benchmark.unit, repeats=False)
+        return Timed(benchmark.do_run, unit=benchmark.unit, only_sample=1)
     number = max(benchmark.number, 1)
     if benchmark.name_regex.match("timeraw_x"):
         timer = benchmark._get_timer(*parameters)

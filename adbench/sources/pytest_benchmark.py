@@ -76,6 +76,10 @@ class _Suite:
         if self.outcome:
             raise self.outcome
 
+    def tear_down(self) -> None:
+        for item in list(self.items.values())[:1]:
+            item.session._setupstate.teardown_exact(None)
+
 
 def _plugin(pytest: Any, suite: _Suite, then: Callable[[Collection], NoReturn]) -> object:
     wanted = {file.rpartition("/")[2] for file in suite.host.setup.existing.modules}

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from types import ModuleType
 from typing import Any, Protocol
@@ -15,15 +16,22 @@ from adbench.model.passes import CALL
 
 @dataclass
 class Timed:
-    """A round is `before`, so many timed `iterations` of the call, and `after`."""
+    """The protocol to which every source adapts its benchmarks.
+
+    A round is `before`, so many timed `iterations` of the call, and `after`.
+    """
 
     call: Callable[[], Any]
     before: Callable[[], None] | None = None
     after: Callable[[], None] | None = None
     iterations: int = 1
     rounds: float = math.inf  # if more are wanted, the benchmark is run again from its start
+    only_sample: int = 0  # if set, a process gives one sample, of its first so many rounds
     unit: str = ""  # set if the call is not timed, but returns its own figure
-    repeats: bool = True  # False for such a figure that one process can give only once
+    timer: Callable[[], float] | None = None  # the benchmark's own clock
+    collects: bool = False  # the garbage collector runs while it is timed
+    mode: Callable[[], AbstractContextManager[Any]] = nullcontext  # entered around the rounds
+    renew: Callable[[], None] | None = None  # has the next call use new copies of its inputs
 
 
 Serve = Callable[[Timed], tuple[Any, float]]
@@ -50,6 +58,9 @@ class Collection(Protocol):
 
     def run(self, case: CaseSpec, serve: Serve) -> None:
         """Runs one benchmark from its set-up to its last assertion. Raises Failure."""
+
+    def tear_down(self) -> None:
+        """Ends what benchmarks share, and whatever an interrupted one has left."""
 
 
 def spec(source: str, name: str, module: str, suite: str = "", **fields: Any) -> CaseSpec:

@@ -3,12 +3,10 @@
 import importlib.util
 import os
 import sys
+from multiprocessing.connection import Connection
 
 
 def main() -> None:
-    channel, driver, *cores = map(int, sys.argv[1:])
-    if cores:  # before any library sizes its thread pool
-        os.sched_setaffinity(0, cores)
     if sys.version_info < (3, 11):  # noqa: UP036 (this may be another environment's Python)
         sys.exit("adbench needs Python 3.11 or later")
     if importlib.util.find_spec("numpy") is None:
@@ -21,9 +19,9 @@ def main() -> None:
     sys.modules["adbench"] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(sys.modules["adbench"])
 
-    from adbench.worker.server import serve
+    from adbench.worker.server import obey
 
-    serve(channel, driver)
+    obey(Connection(int(sys.argv[1])))
 
 
 if __name__ == "__main__":

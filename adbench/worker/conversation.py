@@ -1,23 +1,32 @@
 """A worker's side of the socket: one reply to each request."""
 
+import signal
 import traceback
 from collections.abc import Callable
+from contextlib import suppress
 from multiprocessing.connection import Connection
-from typing import Any
+from typing import Any, NoReturn
 
 from adbench.model.failure import Failure
 
 
 class Conversation:
-    """A test calls its benchmark from inside itself, so requests are also answered from there."""
+    """A test calls its benchmark from inside itself, so requests are also answered from there.
+
+    It ends in a KeyboardInterrupt, by which a benchmark in progress is torn down.
+    """
 
     def __init__(self, channel: Connection) -> None:
         self._channel = channel
         self._waiting: tuple[str, tuple[Any, ...]] | None = None
+        signal.signal(signal.SIGINT, _end)
 
     def next_request(self) -> str:
         """Its name. It stays next until it has been answered."""
-        self._waiting = self._waiting or self._channel.recv()
+        try:
+            self._waiting = self._waiting or self._channel.recv()
+        except (EOFError, OSError):
+            _end()
         assert self._waiting
         return self._waiting[0]
 
@@ -36,4 +45,10 @@ class Conversation:
 
     def reply(self, result: Any, failure: tuple[str, str] | None = None) -> None:
         self._waiting = None
-        self._channel.send((result, failure))
+        with suppress(OSError):  # the driver's end is found out on reading
+            self._channel.send((result, failure))
+
+
+def _end(*details: object) -> NoReturn:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # or the teardown could be interrupted too
+    raise KeyboardInterrupt

@@ -1,9 +1,10 @@
 """The time that the project takes to import, with its libraries but without its frameworks."""
 
-import time
 from collections.abc import Callable
 from importlib.machinery import SourceFileLoader
 from types import ModuleType
+
+from adbench.worker.timing import REAL
 
 _APART = ("adbench", "torch", "jax", "jaxlib", "flax")
 
@@ -29,6 +30,6 @@ class ImportClock:
         SourceFileLoader.exec_module = exec_module  # type: ignore[method-assign, assignment]
 
     def _tick(self) -> None:
-        now = time.perf_counter()
+        now = REAL.perf_counter()
         self.seconds += (now - self._since) * self._counting[-1]
         self._since = now

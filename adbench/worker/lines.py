@@ -2,7 +2,6 @@
 
 import signal
 import sys
-import time
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from itertools import pairwise
@@ -10,6 +9,7 @@ from types import FrameType
 from typing import Any, NamedTuple
 
 from adbench.backends.framework import Frame
+from adbench.worker.timing import REAL
 
 _MOST_MARKS = 100_000
 _SAMPLE_SECONDS = 5e-4
@@ -36,7 +36,7 @@ class Lines:
     def traced(self, call: Callable[[], Any]) -> Iterable[Stretch]:
         """The result is worked out only when it is read, which would empty the caches."""
         marks: list[Any] = []  # flat, since tuples would bring on garbage collections
-        mark, now, is_wanted, events = marks.extend, time.time_ns, self._is_wanted, 0
+        mark, now, is_wanted, events = marks.extend, REAL.time_ns, self._is_wanted, 0
         running: list[FrameType] = []
 
         def on_call(frame: FrameType, event: str, argument: Any) -> Any:
@@ -76,11 +76,11 @@ class Lines:
     def sampled(self, call: Callable[[], Any]) -> Iterable[Stretch]:
         """Python handles a signal only at its next call or loop, so a line may be one late."""
         found: list[Stretch] = []
-        last = time.time_ns()
+        last = REAL.time_ns()
 
         def on_alarm(number: int, frame: FrameType | None) -> None:
             nonlocal last
-            start, last = last, time.time_ns()
+            start, last = last, REAL.time_ns()
             found.append(Stretch(self.innermost(frame), start, last, 0, False))
 
         earlier = signal.signal(signal.SIGALRM, on_alarm)
@@ -90,7 +90,7 @@ class Lines:
         finally:
             signal.setitimer(signal.ITIMER_REAL, 0)
             signal.signal(signal.SIGALRM, earlier)
-        return [*found, Stretch(None, last, time.time_ns(), 0, False)]
+        return [*found, Stretch(None, last, REAL.time_ns(), 0, False)]
 
     def innermost(self, frame: FrameType | None) -> Frame | None:
         while frame and not self._is_wanted(frame.f_code.co_filename):

@@ -3,46 +3,39 @@
 import gc
 import resource
 import statistics
-import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
-from typing import Any, Protocol
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
 
 from adbench.backends.framework import imported_runtimes
 from adbench.model.profiles import Loop
-from adbench.worker import heap, timing
+from adbench.model.sampling import calls_per_sample
+from adbench.worker import heap
+from adbench.worker.subject import Subject
+from adbench.worker.timing import REAL
 
 _LEAK_SECONDS, _MOST_LEAK_CALLS = 0.03, 400
 _LEAST_GROWTH = 2**13  # bytes; allocators' own caches move by less
 
 
-class Source(Protocol):
-    def __call__(self, number: int, fresh: bool = False) -> timing.Calls: ...
-
-
-def loop(calls: Source, seconds: float, fresh: bool) -> Loop:
-    if gc.get_freeze_count():  # in an ordinary process, a full collection walks the framework too
-        gc.unfreeze()
-        gc.collect()
-    times: list[float] = []
-    clock, others = time.perf_counter, background()
-    before, used = resource.getrusage(resource.RUSAGE_SELF), timing.usage()
-    with collections() as pauses, closing(calls(sys.maxsize, fresh)) as each:
-        began = clock()
-        for call in each:
-            start = clock()
-            call()
-            times.append((end := clock()) - start)
-            if end - began >= seconds:
-                break
-    elapsed, after = clock() - began, resource.getrusage(resource.RUSAGE_SELF)
-    own = timing.own_share(elapsed, used, timing.usage()) / elapsed
+def loop(subject: Subject, seconds: float, fresh: bool) -> Loop:
+    """Batches of calls, each about as long as a sample, for about so many seconds."""
+    number = calls_per_sample(subject.seconds + subject.overhead)
+    batches: list[tuple[float, int]] = []
+    others, before = background(), resource.getrusage(resource.RUSAGE_SELF)
+    with collections() as pauses:
+        ends = REAL.perf_counter() + seconds
+        while subject.left and not (batches and REAL.perf_counter() >= ends):
+            rounds = int(min(number, subject.left))
+            mean = subject.time(rounds, plain=True, fresh=fresh)
+            batches.append((mean, rounds * subject.timed.iterations))
+    after, calls = resource.getrusage(resource.RUSAGE_SELF), sum(count for _, count in batches)
     return Loop(
-        len(times),
-        own * sum(times),
-        typical=statistics.median(times) * len(times),
+        calls,
+        sum(mean * count for mean, count in batches),
+        typical=statistics.median(mean for mean, _ in batches) * calls,
         collecting=sum(end - start for start, end in pauses) / 1e9,
         kernel=after.ru_stime - before.ru_stime,
         faults=after.ru_minflt - before.ru_minflt,
@@ -57,12 +50,16 @@ def held() -> int | None:
     return host and host + sum(runtime.device_bytes() for runtime in imported_runtimes())
 
 
-def leak(calls: Source, seconds_per_call: float) -> float | None:
+def leak(subject: Subject) -> float | None:
     """The least growth a call in three stretches, since a cache that is filling soon stops."""
-    number = min(max(1, int(_LEAK_SECONDS / max(seconds_per_call, 1e-9))), _MOST_LEAK_CALLS)
+    number = min(
+        max(1, int(_LEAK_SECONDS / max(subject.seconds + subject.overhead, 1e-9))), _MOST_LEAK_CALLS
+    )
     rates, before = list[float](), held()
     while before is not None and len(rates) < 3:
-        made = sum(_make(call) for call in calls(number, fresh=True))
+        made = int(min(number, subject.left)) * subject.timed.iterations
+        if made:
+            subject.time(number, plain=True, fresh=True)
         growth = (held() or 0) - before
         if not made or growth < _LEAST_GROWTH:
             return 0
@@ -78,9 +75,9 @@ def collections() -> Iterator[list[list[int]]]:
 
     def note(phase: str, details: Any) -> None:
         if phase == "start":
-            pauses.append([time.time_ns()] * 2)
+            pauses.append([REAL.time_ns()] * 2)
         elif pauses:
-            pauses[-1][1] = time.time_ns()
+            pauses[-1][1] = REAL.time_ns()
 
     gc.callbacks.append(note)
     try:
@@ -99,8 +96,3 @@ def background(since: dict[int, float] | None = None) -> dict[int, float]:
                 earlier = (since or {}).get(thread.ident, 0)
                 found[thread.ident] = total - earlier
     return found
-
-
-def _make(call: Callable[[], Any]) -> int:
-    call()
-    return 1

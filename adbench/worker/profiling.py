@@ -1,10 +1,10 @@
 """Where a call's time goes: the frameworks' operators, set against the project's lines."""
 
 import linecache
+import math
 import os
 import statistics
 import sys
-import time
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -17,6 +17,8 @@ from adbench.model.profiles import Cost, Line, Profile, Profiling, Span, Work
 from adbench.worker import plain, timing
 from adbench.worker.lines import Lines, Overflow, Stretch, event_cost
 from adbench.worker.project import Project
+from adbench.worker.subject import Subject
+from adbench.worker.timing import REAL
 
 _EVENTS_OF_A_RECORD = 10  # torch's profiler takes about as long as the tracer does for so many
 _MOST_SPANS = 1500
@@ -32,10 +34,8 @@ class _Overhead(NamedTuple):
 
 
 class Profiler:
-    def __init__(
-        self, project: Project, calls: plain.Source, can_spare: bool, libraries: Sequence[str]
-    ) -> None:
-        self._project, self._calls, self._can_spare = project, calls, can_spare
+    def __init__(self, project: Project, subject: Subject, libraries: Sequence[str]) -> None:
+        self._project, self._subject = project, subject
         self._libraries = tuple(f"{os.sep}site-packages{os.sep}{n}{os.sep}" for n in libraries)
         self._runtimes = imported_runtimes()
         self._generated = {f: k for r in self._runtimes for f, k in r.generated().items()}
@@ -59,7 +59,7 @@ class Profiler:
             pauses = stack.enter_context(plain.collections())
             compiled, threads = self._compiled(), plain.background()
             try:
-                followed = [follow(call) for call in self._calls(how.number, how.plain)]
+                followed = [follow(call) for call in self._subject.calls(how.number, how.plain)]
             except Overflow:
                 return Profile(overflowed=True)
             compiles, compiling = (a - b for a, b in zip(self._compiled(), compiled, strict=True))
@@ -93,12 +93,10 @@ class Profiler:
 
     def _mean(self, number: int) -> float:
         """A benchmark that allows only so many calls keeps them for the profile itself."""
-        times = []
-        for call in self._calls(number if self._can_spare else 0):
-            start = time.perf_counter()
-            call()
-            times.append(time.perf_counter() - start)
-        return statistics.median(times or [0])
+        spare = number if math.isinf(self._subject.left) else 0
+        return statistics.median(
+            [self._subject.time(1, REAL.perf_counter) for _ in range(spare)] or [0]
+        )
 
     def _attribute(
         self,

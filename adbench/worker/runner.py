@@ -1,16 +1,14 @@
-"""What a worker does when it is asked. It serves one case, and then ends."""
+"""What a worker does when it is asked."""
 
-import math
-import time
+import gc
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 from adbench.backends.framework import FRAMEWORKS, keep_origins
-from adbench.checks import answers
 from adbench.checks.agreement import Prover
 from adbench.model import method, sampling
-from adbench.model.api import Checked, Clocked, Inspection, Loaded, Memo, Preparation, Prepared
+from adbench.model.api import Checked, Computed, Inspection, Loaded, Memo, Preparation, Prepared
 from adbench.model.cases import Axes, CaseSpec, Discovery
 from adbench.model.failure import Failure
 from adbench.model.profiles import Footprint, Loop, Profile, Profiling
@@ -24,13 +22,17 @@ from adbench.worker.profiling import Profiler
 from adbench.worker.project import Project
 from adbench.worker.startup import Startup
 from adbench.worker.subject import Subject
+from adbench.worker.timing import REAL
+from adbench.worker.workload import Built
 from adbench.workloads import Call, Case
 
-_REQUESTS_THAT_CALL = ("sample", "clocked", "inspect", "footprint", "loop", "profile")
+_REQUESTS_THAT_CALL = ("sample", "computed", "inspect", "footprint", "loop", "profile")
 
 
 class Runner:
     """The `WorkerApi`, in the process that does the work."""
+
+    _subject: Subject
 
     def __init__(
         self,
@@ -41,7 +43,7 @@ class Runner:
         self._project, self._collection, self._conversation = project, collection, conversation
         self._guard = CompileGuard()
         self._startup: Startup | None = None
-        self._subject: Subject | calls.CallSubject | None = None
+        self._built: Built | None = None
         self._profiler: Profiler | None = None
 
     def discover(self, matrix: str, axes: Axes) -> Discovery:
@@ -58,10 +60,9 @@ class Runner:
         return FRAMEWORKS[framework].runtime.gpu_name()
 
     def prepare(self, case: CaseSpec, how: Preparation) -> Prepared:
-        project = self._project
+        project, self._profiler = self._project, None
         if project.tree.broken:
             raise Failure(project.tree.broken)
-        startup = self._startup = Startup(project, FRAMEWORKS[case.framework])
         if how.first:
             project.opened.watch()
         if how.plain:
@@ -74,13 +75,12 @@ class Runner:
             keep_origins()
         if case.is_existing:
             return self._run_existing(case, how)
+        startup = self._startup = Startup(project, FRAMEWORKS[case.framework])
         try:
             if case.source == "call":
                 project.configure_on_import(case.device)
-            wanted = declaration.case_of(
-                getattr(project.suite_module(case.module), case.suite), case
-            )
-            if isinstance(wanted, Call):
+            suite = getattr(project.suite_module(case.module), case.suite)
+            if isinstance(wanted := declaration.case_of(suite, case), Call):
                 return self._prepare_call(wanted, case, how, startup.built)
             return self._prepare_workload(wanted, case, how, startup.built)
         except BaseException as error:
@@ -88,59 +88,48 @@ class Runner:
             raise
 
     def loaded(self) -> Loaded:
-        files = tuple(self._project.files())
-        if self._startup is None or self._collection:
+        files, startup = tuple(self._project.files()), self._startup
+        if startup is None:
             return Loaded(files)
-        return Loaded(
-            files, self._startup.needed(), self._startup.useful(), self._startup.frameworks()
-        )
+        return Loaded(files, startup.needed(), startup.useful(), startup.frameworks())
 
     def sample(self, number: int) -> float:
-        return sampling.rounded(self._time(number, time.perf_counter))
+        seconds = self._subject.sample(number)
+        self._guard.check()
+        return sampling.rounded(seconds)
 
-    def clocked(self) -> Clocked:
-        readings = []
-
-        def clock() -> float:
-            readings.append((time.monotonic(), time.process_time(), timing.page_faults()))
-            return readings[-1][0]
-
-        self._time(1, clock)
-        (start, cpu_before, faults_before), (end, cpu, faults) = readings
-        return Clocked(start, end, cpu - cpu_before, faults - faults_before)
+    def computed(self) -> Computed:
+        before, seconds = timing.page_faults(), self._subject.sample(1, REAL.process_time)
+        self._guard.check()
+        return Computed(sampling.rounded(seconds), timing.page_faults() - before)
 
     def verify(self) -> None:
-        if isinstance(self._subject, Subject):
-            self._subject.verify()
+        if self._built:
+            self._built.verify()
         self._project.prove_origin()
 
-    def finish(self) -> None:
+    def finish(self) -> bool:
         """Only another tool's benchmark has anything left to do, and it answers this itself."""
+        return False
 
     def inspect(self, memo: Memo) -> Inspection:
-        if not isinstance(self._subject, Subject):
-            timed = self._subject and not self._subject.timed.unit
-            return Inspection(probes.run(self._subject, {}, only=["work"]) if timed else {})
-        known = dict(memo)
-        metrics = probes.run(self._subject, known)
-        return Inspection(metrics, probes.peak_rate(self._subject, known), known)
+        if self._subject.timed.unit:
+            return Inspection()
+        metrics = probes.run(probes.Probed(self._subject, self._built, known := dict(memo)))
+        peak = probes.peak_rate(self._built, known) if self._built else None
+        return Inspection(metrics, peak, known)
 
     def footprint(self) -> Footprint:
-        assert self._subject
         held, before = plain.held(), self._project.held_before
         resident = None if held is None or before is None else max(held - before, 0)
-        leak = plain.leak(self._subject.calls, self._subject.seconds)
-        return Footprint(leak, resident, self._project.import_clock.seconds)
+        return Footprint(plain.leak(self._subject), resident, self._project.import_clock.seconds)
 
     def loop(self, seconds: float, fresh: bool) -> Loop:
-        assert self._subject
-        return plain.loop(self._subject.calls, seconds, fresh)
+        gc.unfreeze()  # in an ordinary process, a full collection walks the framework too
+        return plain.loop(self._subject, seconds, fresh)
 
     def profile(self, how: Profiling) -> Profile:
-        assert self._subject
-        if self._profiler is None:
-            spare = isinstance(self._subject, Subject) or math.isinf(self._subject.left)
-            self._profiler = Profiler(self._project, self._subject.calls, spare, how.libraries)
+        self._profiler = self._profiler or Profiler(self._project, self._subject, how.libraries)
         return self._profiler.profile(how)
 
     def save_weights(self, path: str) -> None:
@@ -150,132 +139,113 @@ class Runner:
         return self._workload().answer(exact, weights)
 
     def check(self, memo: Memo) -> Checked:
-        if not isinstance(self._subject, Subject):
+        if not (built := self._built):
             return Checked((), ("a plain call has nothing to be held against",), None, Inspection())
-        subject, known = self._subject, dict(memo)
-        subject.step()
-        if not subject.backend.may_recompile:
+        built.step()
+        if not built.backend.may_recompile:
             self._guard.settle()
-            subject.runtime.call_without_transfers(subject.step)
+            built.runtime.call_without_transfers(built.step)
             self._guard.check()
-        subject.verify()
-        metrics = probes.run(subject, known, only=("graph_breaks", "syncs"))
-        subject.step.close()
-        step = subject.prepare(subject.case, dropout=False)
+        built.verify()
+        probed = probes.Probed(self._subject, built, known := dict(memo))
+        metrics = probes.run(probed, only=("graph_breaks", "syncs"))
+        built.step.close()
+        step = built.prepare(built.case, dropout=False)
         arrays = {name: value.array for name, value in step.answer().items()}
-        findings = list(Prover(subject.prepare, known).prove(subject.case, arrays))
+        findings = list(Prover(built.prepare, known).prove(built.case, arrays))
         return Checked(
             wrong=tuple(str(finding) for finding in findings if finding.wrong),
             unchecked=tuple(finding.against for finding in findings if finding.error is None),
             worst=max((float(f.largest) for f in findings if f.error is not None), default=None),
             inspection=Inspection(metrics, memo=known),
-            gradients=subject.count_gradients(arrays),
+            gradients=built.count_gradients(arrays),
         )
 
     def _prepare_workload(
         self, wanted: Case, case: CaseSpec, how: Preparation, on_built: Callable[[], None]
     ) -> Prepared:
-        subject = Subject(self._project, wanted, how.adjustments, renewable=how.plain)
-        code = self._project.tree.digest if subject.custom else ""
-        configured = subject.runtime.configure(case.device, code)
-        sketch = subject.start(on_built, how.first)
-        self._subject, threads = subject, subject.runtime.threads()
+        built = Built(self._project, wanted, how.adjustments, renewable=how.plain)
+        code = self._project.tree.digest if built.custom else ""
+        configured = built.runtime.configure(case.device, code)
+        sketch = built.start(on_built, how.first)
+        self._built, threads = built, built.runtime.threads()
         if not case.device.is_gpu and threads not in (None, case.device.threads):
             raise Failure(
                 f"{case.framework} computes on {threads} threads, "
                 f"in a case labelled {case.device.threads}"
             )
-        caveats = subject.caveats if how.first else ()
-        guard = CompileGuard() if subject.backend.may_recompile else self._guard
+        caveats = built.caveats if how.first else ()
+        guard = CompileGuard() if built.backend.may_recompile else self._guard
         guard.settle()
-        seconds, steady = subject.first_result, False
-        if how.warm:
-            seconds, steady = timing.warm(lambda: subject.time(1), case.device.is_gpu)
-            steady = guard.settle() and steady
-        subject.seconds = seconds
-        found = self._prepared(case, how, seconds, steady, configured | subject.context)
-        shared = how.first and subject.is_shared
+        subject = Subject(built.timed(), built.first_result)
+        found = self._ready(subject, case, how, configured | built.context)
         return replace(
-            found, sketch=sketch, shared=shared, adjustments=subject.adjustments, caveats=caveats
+            found,
+            steady=guard.settle() and found.steady,
+            sketch=sketch,
+            shared=how.first and built.is_shared,
+            adjustments=built.adjustments,
+            caveats=caveats,
         )
 
     def _prepare_call(
         self, call: Call, case: CaseSpec, how: Preparation, on_built: Callable[[], None]
     ) -> Prepared:
-        started = time.perf_counter()
-        timed = calls.timed(call, case.device)
-        on_built()
-        subject = calls.CallSubject(timed, time.perf_counter() - started)
+        def begun() -> Subject:
+            started = REAL.perf_counter()
+            subject = Subject(calls.timed(call, case.device), REAL.perf_counter() - started)
+            on_built()
+            subject.begin()
+            return subject
+
+        subject, caveats = begun(), list[str]()
         sketch = calls.sketch(subject.result) if how.first and not call.random else None
-        caveats: tuple[str, ...] = ()
-        if sketch:
-            again = calls.sketch(calls.CallSubject(calls.timed(call, case.device)).result)
-            if not again or answers.difference(sketch, again):
-                sketch, caveats = (
-                    None,
-                    ("its result differs from one set-up to the next, so it is not compared",),
-                )
-        return replace(self._prepared_call(subject, case, how), sketch=sketch, caveats=caveats)
+        if sketch and not calls.agree(sketch, calls.sketch(begun().result)):
+            sketch = None
+            caveats.append("its result differs from one set-up to the next, so it is not compared")
+        self._project.prove_origin()
+        found = self._ready(subject, case, how, self._project.context)
+        return replace(found, sketch=sketch, caveats=tuple(caveats))
 
     def _run_existing(self, case: CaseSpec, how: Preparation) -> Any:
         """The benchmark answers `prepare` from inside itself, and returning answers `finish`."""
-        collection, conversation, self._subject = self._collection, self._conversation, None
+        collection, conversation, runs = self._collection, self._conversation, 0
         assert collection and conversation
-        served = False
 
         def serve(timed: Timed) -> tuple[Any, float]:
-            nonlocal served
-            subject, served = self._subject, True
-            if isinstance(subject, calls.CallSubject):
-                subject.take(timed)
+            nonlocal runs
+            runs += 1
+            if runs > 1:
+                self._subject.take(timed)
             else:
-                subject = calls.CallSubject(timed, time.perf_counter() - started)
-                conversation.reply(self._prepared_call(subject, case, how))
+                subject = Subject(timed, REAL.perf_counter() - started)
+                subject.begin()
+                self._project.prove_origin()
+                conversation.reply(self._ready(subject, case, how, self._project.context))
             # It is only run again once a sample is wanted, or that would fall in the other's turn.
             while (request := conversation.next_request()) != "finish":
-                if request in _REQUESTS_THAT_CALL and not subject.left:
+                if request in _REQUESTS_THAT_CALL and not self._subject.left:
                     break
                 conversation.answer(self, self._project.failure)
-            subject.finish()
-            return subject.result, subject.seconds
+            self._subject.finish()
+            return self._subject.result, self._subject.seconds
 
         while True:
-            started, served = time.perf_counter(), False
+            started, before = REAL.perf_counter(), runs
             collection.run(case, serve)
-            if not served:
+            if runs == before:
                 raise Failure("the test never used its benchmark", "skip")
             if conversation.next_request() == "finish":
-                return None
+                return False
 
-    def _prepared_call(
-        self, subject: calls.CallSubject, case: CaseSpec, how: Preparation
+    def _ready(
+        self, subject: Subject, case: CaseSpec, how: Preparation, own: dict[str, str]
     ) -> Prepared:
-        self._project.prove_origin()
-        self._subject, timed = subject, subject.timed
-        steady = how.warm and subject.warm(case.device.is_gpu)
-        found = self._prepared(case, how, subject.seconds, steady, self._project.context)
-        return replace(found, overhead=subject.overhead, unit=timed.unit, repeats=timed.repeats)
-
-    def _prepared(
-        self, case: CaseSpec, how: Preparation, seconds: float, steady: bool, own: dict[str, str]
-    ) -> Prepared:
-        assert self._subject
+        self._subject, found = subject, subject.ready(how.warm, case.device.is_gpu)
         loaded = context.loaded() if how.packages else {}
-        return Prepared(
-            seconds,
-            self._subject.first_result,
-            steady,
-            own | context.of_case(case),
-            packages=loaded,
-        )
+        return replace(found, context=own | context.of_case(case), packages=loaded)
 
-    def _workload(self) -> Subject:
-        if not isinstance(self._subject, Subject):
+    def _workload(self) -> Built:
+        if not self._built:
             raise Failure("a plain call has no other form")
-        return self._subject
-
-    def _time(self, number: int, clock: timing.Clock) -> float:
-        assert self._subject
-        seconds = self._subject.time(number, clock)
-        self._guard.check()
-        return seconds
+        return self._built

@@ -1,16 +1,18 @@
-"""Imports a framework once, runs nothing in it, and forks a worker whenever the driver asks.
+"""A process that does as the driver orders: it imports things and forks, or it works.
 
-Where forking is not sound, the server becomes the one worker itself. Messages travel on private
-sockets, which no `print` can reach.
+A server imports a framework once and runs nothing in it. Its forks are workers, or servers that
+have one version of the project too. Where forking is not sound, it takes the next order itself.
+Messages travel on private sockets, which no `print` can reach.
 """
 
 import gc
 import importlib
 import os
-import signal
+import random
 import socket
 import sys
-from collections.abc import Iterable, Sequence
+import traceback
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
 from multiprocessing.connection import Connection
@@ -18,9 +20,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
 from adbench.model.api import Recipe
-from adbench.model.arms import Setup
 from adbench.model.devices import Device
-from adbench.worker import heap
+from adbench.worker import heap, timing
 from adbench.worker.conversation import Conversation
 from adbench.worker.imports import inside, note_harmless
 from adbench.worker.project import Project
@@ -28,93 +29,79 @@ from adbench.worker.project import Project
 if TYPE_CHECKING:
     from adbench.sources.timed import Collection
 
-_PR_SET_PDEATHSIG = 1
 _SOURCES = {"pytest": "pytest_benchmark", "asv": "asv_benchmarks"}
 
 
-def serve(descriptor: int, driver: int) -> NoReturn:
-    _end_with(driver, signal.SIGKILL)
-    os.set_inheritable(descriptor, False)
-    channel = Connection(descriptor)
-    recipe: Recipe = channel.recv()
-    project = _preload(recipe)
-    if project and recipe.source:
-        project.configure_on_import(Device(recipe.device))
-        source = importlib.import_module(f"adbench.sources.{_SOURCES[recipe.source]}")
-        source.collect(project, partial(_fork_workers, channel, driver, recipe, project))
-    _fork_workers(channel, driver, recipe, project)
+def obey(
+    channel: Connection, project: Project | None = None, collection: "Collection | None" = None
+) -> NoReturn:
+    try:
+        os.set_inheritable(channel.fileno(), False)
+        order, variables, cores = channel.recv()
+        if cores:  # before any library sizes its thread pool
+            os.sched_setaffinity(0, cores)
+        os.environ.update(variables)
+        if not isinstance(order, Recipe):
+            _work(channel, project or Project(order), collection)
+        project = _preload(order)
+        if project and order.source:
+            project.configure_on_import(Device(order.device))
+            source = importlib.import_module(f"adbench.sources.{_SOURCES[order.source]}")
+            source.collect(project, partial(_serve, channel, order, project))
+        _serve(channel, order, project)
+    except Exception:
+        traceback.print_exc()
+    finally:
+        os._exit(1)  # frameworks take seconds to shut down
 
 
-def _fork_workers(
+def _serve(
     channel: Connection,
-    driver: int,
     recipe: Recipe,
     project: Project | None,
     collection: "Collection | None" = None,
 ) -> NoReturn:
     gc.freeze()  # the collector's walks would copy every shared page
-    gc.enable()
-    sys.stderr, workers = sys.__stderr__, set[int]()
-    if not (recipe.fork and _can_fork()):
-        channel.send(False)
-        _work(channel, project, collection)
-
-    def leave(*details: object) -> NoReturn:
-        for worker in workers:  # with its compilers, which would outlive a killed driver
-            with suppress(OSError):
-                os.killpg(worker, signal.SIGKILL)
-        os._exit(0)
-
-    signal.signal(signal.SIGTERM, leave)
-    _end_with(driver, signal.SIGTERM)
-    channel.send(True)
-    with suppress(EOFError, OSError), socket.socket(fileno=os.dup(channel.fileno())) as carrier:
-        while True:
+    sys.stderr, seeded = sys.__stderr__, random.getstate()
+    channel.send(forks := recipe.fork and _can_fork())
+    with suppress(EOFError, OSError, KeyboardInterrupt):
+        while forks:
             if (ended := channel.recv()) is not None:
                 channel.send(os.waitstatus_to_exitcode(os.waitpid(ended, 0)[1]))
-                workers.discard(ended)
                 continue
-            (own, output), server = socket.recv_fds(carrier, 1, 2)[1], os.getpid()
-            if (worker := os.fork()) == 0:
-                try:
-                    carrier.close()
-                    channel.close()
-                    _leave_server(server, own, output)
-                    _work(Connection(own), project, collection)
-                finally:
-                    os._exit(1)
-            workers.add(worker)
-            os.close(own)
+            with socket.socket(fileno=os.dup(channel.fileno())) as carrier:
+                own, output = socket.recv_fds(carrier, 1, 2)[1]
+            if (child := os.fork()) == 0:
+                os.setsid()
+                channel.send(os.getpid())  # from here on, the driver may signal this group
+                channel.close()
+                channel = Connection(own)
+                os.dup2(output, 1)
+                os.dup2(output, 2)
+                random.setstate(seeded)  # a fork reseeds it, whatever seed the project has set
+                forks = False
             os.close(output)
-            channel.send(worker)
-    leave()
+            if child:
+                os.close(own)
+        obey(channel, project, collection)
+    os._exit(0)
 
 
 def _preload(recipe: Recipe) -> Project | None:
-    gc.disable()
-    os.environ.update(recipe.preload.variables)
     project, path = Project(recipe.owner) if recipe.owner else None, sys.path[:]
     if project and os.path.isdir(project.tree.data):  # imports may want postponed data
         project.opened.watch()
     if not project:
-        sys.path[:] = [
-            entry for entry in path if not inside(entry, recipe.origin) or _is_env(entry)
-        ]
-    _import(
-        [
-            *recipe.preload.before,
-            *recipe.modules,
-            "adbench.worker.runner",
-            "adbench.asv_bridge.suite",
-        ]
-    )
-    if recipe.framework:
-        from adbench.backends.framework import FRAMEWORKS
+        sys.path[:] = [e for e in path if not inside(e, recipe.origin) or _is_env(e)]
+    _import(recipe.preload.before)
+    with timing.uncollected():
+        _import([*recipe.modules, "adbench.worker.runner", "adbench.asv_bridge.suite"])
+        if recipe.framework and not recipe.cold:
+            from adbench.backends.framework import FRAMEWORKS
 
-        with suppress(Exception):  # a worker meets the same fault, and reports it
-            runtime = FRAMEWORKS[recipe.framework].runtime
-            if not recipe.cold:
-                runtime.settle_server()
+            with suppress(Exception):  # a worker meets the same fault, and reports it
+                FRAMEWORKS[recipe.framework].runtime.settle_server()
+        gc.freeze()
     if project:
         project.held_before = heap.in_use()
         _import([name for name in recipe.preload.after if not project.is_suite(name)])
@@ -145,43 +132,16 @@ def _can_fork() -> bool:
     return len(os.listdir("/proc/self/task")) == 1
 
 
-def _leave_server(server: int, own: int, output: int) -> None:
-    os.setsid()
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    _end_with(server, signal.SIGKILL)
-    os.set_inheritable(own, False)
-    for stream in (1, 2):
-        os.dup2(output, stream)
-    os.close(output)
-
-
-def _work(
-    channel: Connection, project: Project | None, collection: "Collection | None"
-) -> NoReturn:
-    with suppress(OSError):  # if memory runs out, the kernel should pick this process
-        Path("/proc/self/oom_score_adj").write_text("1000")
-    channel.send(os.getpid())  # from here on, the driver may pause or kill this process's group
-    setup: Setup
-    cores: Sequence[int]
-    setup, variables, cores = channel.recv()
-    if cores:
-        os.sched_setaffinity(0, cores)
-    os.environ.update(variables)
+def _work(channel: Connection, project: Project, collection: "Collection | None") -> NoReturn:
     from adbench.worker.runner import Runner
 
-    project, conversation = project or Project(setup), Conversation(channel)
+    with suppress(OSError):  # if memory runs out, the kernel should pick this process
+        Path("/proc/self/oom_score_adj").write_text("1000")
+    conversation = Conversation(channel)
     runner = Runner(project, collection, conversation)
-    with suppress(EOFError, OSError):
+    with suppress(KeyboardInterrupt):
         while True:
             conversation.answer(runner, project.failure)
-    os._exit(0)  # frameworks take seconds to shut down
-
-
-def _end_with(parent: int, number: int) -> None:
-    """Has the kernel send this signal when the parent dies, however it dies."""
-    if sys.platform == "linux":
-        import ctypes
-
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, number)
-    if os.getppid() != parent:
-        os._exit(0)
+    if collection:
+        collection.tear_down()
+    os._exit(0)

@@ -37,8 +37,9 @@ class Startup:
             str(self.error or ""),
             re.IGNORECASE,
         ):
-            return Preload(changed, before=(first,))
-        return Preload(changed) if read_on_import or self._project.imports.shadowed() else None
+            return Preload(changed, before=(first,), is_first=True)
+        is_first = read_on_import or self._project.imports.shadowed()
+        return Preload(changed, is_first=True) if is_first else None
 
     def useful(self) -> Preload | None:
         """Set if the case imports much. Without its own edits to the path, a server could find

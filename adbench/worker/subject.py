@@ -1,172 +1,164 @@
-"""A workload's case, built in this worker and called once."""
+"""The one loop that times a call, whichever source it came from and whatever it is timed for."""
 
-import re
-import time
-from collections.abc import Callable
-from dataclasses import replace
+import math
+import numbers
+from collections.abc import Callable, Generator
+from contextlib import closing, nullcontext
 from typing import Any
 
-import numpy as np
-
-from adbench.backends import BACKENDS
-from adbench.backends.framework import NotCompiled
-from adbench.backends.step import Skip, Step, Value, Weight
-from adbench.checks import answers, distance, sanity, transplant
+from adbench.backends.framework import imported_runtimes
+from adbench.model.api import Prepared
 from adbench.model.failure import Failure
-from adbench.model.passes import PASSES
-from adbench.model.sketches import SLOPE, Sketch
+from adbench.sources.timed import Timed
 from adbench.worker import timing
-from adbench.worker.project import Project
-from adbench.workloads import Case, Custom
-from adbench.workloads.plain import to_plain
+from adbench.worker.timing import REAL
 
-_CONTEXT = {"copy_inputs": ("inputs", "copied"), "finite_loss": ("loss", "of finite outputs")}
+_WARM_ROUNDS = 3  # of a benchmark that allows only so many, and a quarter of them at most
+_MOST_SECONDS_LEFT_OVER = 1.0  # rounds that were not needed are still run, if they are this quick
+_WORTH_A_USAGE = 1e-4  # seconds; asking the kernel just before a shorter batch would disturb it
 
 
 class Subject:
-    def __init__(
-        self, project: Project, case: Case, adjustments: frozenset[str], renewable: bool = False
-    ) -> None:
-        self.project, self.case, self.adjustments = project, case, adjustments
-        self.backend = BACKENDS[case.backend]
-        self.runtime = self.backend.framework.runtime
-        self.custom = case.workload.model if isinstance(case.workload.model, Custom) else None
-        self.graph_breaks: int | None = None
-        self.seconds = 0.0  # about how long a call takes
-        self._options = {"renewable": True} if renewable and self.custom else {}
+    def __init__(self, timed: Timed, first_result: float = 0) -> None:
+        """`first_result` is the seconds that have been spent on the case so far."""
+        self.first_result = self.seconds = first_result
+        self.overhead, self.result = 0.0, None
+        self._wait: Callable[[Any], Any] | None = None
+        self.take(timed)
 
-    def start(self, on_built: Callable[[], None], sketch: bool) -> Sketch | None:
-        """Builds the step, makes its first call and checks the result."""
-        started = time.perf_counter()
-        self.step = self.prepare(self.case)
-        on_built()
-        self.first_result = time.perf_counter() - started
-        weights = answers.fingerprints(self._weights(self.step)) if sketch else {}
-        confirm = self.runtime.watch_compiler() if self.backend.compiles else lambda: None
-        started = time.perf_counter()
-        try:
-            values = self.step.answer()
-        except Exception as error:
-            if PASSES[self.case.pass_].advanced and (
-                lack := re.search(f".*({self.runtime.lacks_rule}).*", str(error))
-            ):
-                raise Skip(f"{self.case.backend} cannot do this: {lack[0].strip()[:300]}") from None
-            if "in-place" not in str(error) or not self._adjust("copy_inputs"):
-                raise
-            return self.start(on_built, sketch)
-        self.first_result += time.perf_counter() - started
-        if self._adjust_to(values):
-            return self.start(on_built, sketch)
-        try:
-            self.graph_breaks = confirm()
-        except NotCompiled as error:
-            raise Failure(str(error)) from None
-        self.project.prove_origin()
-        sanity.check_values(self.case, values)
-        self._masked = sanity.not_finite(values)
-        if not sketch or (self.custom and self.custom.random):
-            return None
-        return answers.sketch(self.without_dropout(values), distance.tolerance(self.case), weights)
+    def take(self, timed: Timed) -> None:
+        """The benchmark has been run again, or for the first time, as far as its call."""
+        self.timed, self.left = timed, timed.rounds
 
-    def time(self, number: int, clock: timing.Clock = time.perf_counter) -> float:
-        with self.step.mode():
-            if before := getattr(self.step, "before", None):
-                return timing.sample_rounds(self.step.call, before, None, 1, number, clock)
-            return timing.sample(self.step.call, number, clock)
+    def begin(self) -> None:
+        """Makes a plain call's first, and learns from its result what later ones must wait for."""
+        started, timed = REAL.perf_counter(), self.timed
+        self.overhead = self.first_result / timed.rounds
 
-    def calls(self, number: int, fresh: bool = False) -> timing.Calls:
-        wanted = ["renew", "before"] if fresh and self._options else ["before"]
-        untimed = [work for name in wanted if (work := getattr(self.step, name, None))]
-        with self.step.mode():
-            for _ in range(number):
-                for work in untimed:
-                    work()
-                yield self.step.call
+        def call() -> None:
+            self.result = timed.call()
+            waits = [wait for each in imported_runtimes() if (wait := each.waiter(self.result))]
+            self._wait = _all_of(waits)
+            if self._wait:
+                self._wait(self.result)
 
-    def prepare(self, case: Case, **options: Any) -> Step:
-        options = dict.fromkeys(self.adjustments, True) | self._options | options
-        step = self.project.entry_point()(to_plain(case), options)
-        if isinstance(step, str):
-            raise Skip(step)
-        return step
+        self.seconds = self._figure() if timed.unit else self._time(call, timed.only_sample or 1)
+        self.first_result += REAL.perf_counter() - started
 
-    def without_dropout(self, values: dict[str, Value]) -> dict[str, Value]:
-        return self.prepare(self.case, dropout=False).answer() if self.step.is_random() else values
-
-    def verify(self) -> None:
-        values = self.step.answer()
-        spoilt = [name for name in sanity.not_finite(values) if name not in self._masked]
-        if name := sanity.unsound(values) or next(iter(spoilt), ""):
-            raise Failure(f"{name} holds NaN or infinity after many calls, but not after the first")
-
-    def count_gradients(self, answer: dict[str, Any]) -> tuple[int, int] | None:
-        """How many of a user's parameters got a gradient other than zero, and of how many."""
-        if not (self.custom and self.case.training) or SLOPE in answer:
-            return None
-        parameters = self._parameters(self.step)
-        return sum(bool(np.any(answer.get(f"grad {name}", 0))) for name in parameters), len(
-            parameters
+    def ready(self, warm: bool, gpu: bool) -> Prepared:
+        timed, steady, computes = self.timed, False, not warm
+        if warm and not timed.only_sample and math.isinf(timed.rounds):
+            self.seconds, untimed, steady, computes = timing.warm(lambda: self.time(1), gpu)
+            self.overhead = untimed if timed.before or timed.after or timed.timer else 0
+        elif warm and not timed.only_sample:
+            started, count = REAL.perf_counter(), min(_WARM_ROUNDS, int(timed.rounds) // 4)
+            times = [self.time(1) for _ in range(count)]
+            self.seconds = min([self.seconds, *times])
+            untimed = (REAL.perf_counter() - started - sum(times)) / max(count, 1)
+            self.overhead += max(untimed, (timed.iterations - 1) * self.seconds)
+        is_one_call = not (timed.unit or timed.timer) and self.overhead < self.seconds / 2
+        return Prepared(
+            self.seconds,
+            self.first_result,
+            steady,
+            overhead=self.overhead,
+            unit=timed.unit,
+            repeats=not timed.only_sample,
+            can_slice=computes and is_one_call,
         )
 
-    def save_weights(self, path: str) -> None:
-        parameters = self._parameters(self.prepare(self.case))
-        np.savez(path, np.array(list(parameters)), *parameters.values())
+    def sample(self, number: int, clock: timing.Clock | None = None) -> float:
+        """The other side's turn has emptied the caches, so a short call has a few untimed first."""
+        if number > 1 and math.isinf(self.left):
+            self.time(1 + number // 8)
+        return self.time(number, clock)
 
-    def answer(self, exact: bool, path: str) -> Sketch:
-        self.step.close()
-        case = replace(self.case, dtype="fp64") if exact else self.case
-        step = self.prepare(case, dropout=False)
-        if not path:
-            weights = answers.fingerprints(self._weights(step))
-            return answers.sketch(step.answer(), distance.tolerance(case), weights)
-        with np.load(path) as saved:
-            names, *arrays = saved.values()
-        theirs, ours = dict(zip(names.tolist(), arrays, strict=True)), self._parameters(step)
-        links = transplant.links(theirs, ours)
-        step = self.prepare(case, dropout=False, weights=transplant.to_head(links, theirs, ours))
-        dtype = np.float64 if exact else None
-        taken = {n: Weight(np.asarray(theirs[n], dtype), True) for k in links for n in k.base}
-        state = {n: weight for n, weight in self._weights(step).items() if not weight.is_parameter}
-        weights = answers.fingerprints(state | taken)
-        values = transplant.to_base(links, theirs, step.answer())
-        return answers.sketch(values, distance.tolerance(case), weights)
+    def time(
+        self,
+        number: int,
+        clock: timing.Clock | None = None,
+        *,
+        plain: bool = False,
+        fresh: bool = False,
+    ) -> float:
+        """Seconds per call over so many rounds, or over those that are left. A `plain` loop leaves
+        the collector as it is, and a `fresh` one renews the inputs for each call."""
+        return (
+            self._figure()
+            if self.timed.unit
+            else self._time(self._call(), number, clock, plain, fresh)
+        )
 
-    @property
-    def context(self) -> dict[str, str]:
-        return dict(_CONTEXT[name] for name in self.adjustments) | getattr(self.step, "context", {})
+    def calls(self, number: int, fresh: bool = False) -> Generator[Callable[[], Any], None, None]:
+        """The same rounds, for a probe or a profiler that makes each call itself."""
+        call = self._call()
+        with closing(self._batches(number, fresh)) as batches:
+            for count in batches:
+                yield from (call for _ in range(count))
 
-    @property
-    def caveats(self) -> tuple[str, ...]:
-        return tuple(getattr(self.step, "caveats", list)())
+    def finish(self) -> None:
+        """A test may go on to count its calls."""
+        if 0 < self.left < _MOST_SECONDS_LEFT_OVER / (self.seconds + self.overhead + 1e-9):
+            self.time(int(self.left))
 
-    @property
-    def is_shared(self) -> bool:
-        """True for a model that has loaded nothing of the project, so that both sides share it."""
-        return bool(self.custom) and not self.project.in_use()
+    def _time(
+        self,
+        call: Callable[[], Any],
+        number: int,
+        clock: timing.Clock | None = None,
+        plain: bool = False,
+        fresh: bool = False,
+    ) -> float:
+        total, calls, clock = 0.0, 0, clock or self.timed.timer
+        collector = nullcontext if plain or self.timed.collects else timing.uncollected
+        with closing(self._batches(number, fresh)) as batches:
+            for count in batches:
+                brief = REAL.perf_counter if count * self.seconds < _WORTH_A_USAGE else None
+                with collector():
+                    total += timing.elapsed(call, count, clock or brief)
+                calls += count
+        return total / calls
 
-    def _adjust_to(self, values: dict[str, Value]) -> bool:
-        """True if the first call has shown that this model needs another kind of step."""
-        if not self.custom:
-            return False
-        if getattr(self.step, "wrote_inputs", bool)() and self._adjust("copy_inputs"):
-            return True
-        infinite = "loss" in values and np.isposinf(values["loss"].array).all()
-        if not infinite or self.custom.loss_for(self.backend.framework.name):
-            return False
-        forward = self.prepare(replace(self.case, pass_="forward")).answer()
-        masked = sanity.not_finite(forward) and not sanity.unsound(forward)
-        return bool(masked) and self._adjust("finite_loss")
+    def _batches(self, number: int, fresh: bool) -> Generator[int, None, None]:
+        """Yields how many calls to make at once, and does the untimed work in between."""
+        timed, number = self.timed, int(min(number, self.left))
+        resets = [work for work in (timed.renew if fresh else None, timed.before) if work]
+        with timed.mode():
+            for rounds in [1] * number if resets or timed.after else [number]:
+                self.left -= rounds
+                if math.isfinite(self.left):  # or freeing it would be timed
+                    self.result = None
+                for reset in resets:
+                    reset()
+                if resets and self._wait:
+                    self._wait(None)
+                try:
+                    yield rounds * timed.iterations
+                finally:
+                    if timed.after:
+                        timed.after()
 
-    def _adjust(self, option: str) -> bool:
-        if option in self.adjustments or not self.custom:
-            return False
-        self.step.close()
-        self.adjustments |= {option}
-        return True
+    def _call(self) -> Callable[[], Any]:
+        function, wait = self.timed.call, self._wait
 
-    def _weights(self, step: Step) -> dict[str, Weight]:
-        """A described model's are seeded by name, and an older commit's steps show none."""
-        return getattr(step, "weights", dict)() if self.custom else {}
+        def keeping() -> None:
+            self.result = function()
+            if wait:
+                wait(self.result)
 
-    def _parameters(self, step: Step) -> dict[str, Any]:
-        return {name: w.array for name, w in self._weights(step).items() if w.is_parameter}
+        if math.isfinite(self.left):  # its test wants the last result, and allows no other call
+            return keeping
+        return (lambda: wait(function())) if wait else function
+
+    def _figure(self) -> float:
+        value = self.timed.call()
+        value = value["samples"][0] if isinstance(value, dict) and value.get("samples") else value
+        if not isinstance(value, numbers.Real) or math.isnan(value):
+            raise Failure(f"its result, {value!r:.40}, is not a number", "skip")
+        return float(value)
+
+
+def _all_of(waits: list[Callable[[Any], Any]]) -> Callable[[Any], Any] | None:
+    if waits[1:]:
+        return lambda result: [wait(result) for wait in waits]
+    return waits[0] if waits else None

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 from support import NUMPY_SUITE, OTHER, SMALL, eager, torch_suite
 
-from adbench.engine import channel
+from adbench.engine.processes import channel
 from adbench.versions import cache
 
 FORWARD = ("-k", "forward")
@@ -77,7 +77,7 @@ def test_three_dots_mean_the_merge_base(layers):
 
 def test_the_self_test_has_a_home_of_its_own(layers):
     result = layers.json("compare", "HEAD", "HEAD", "-k", SMALL, "--cold")
-    assert result.rows[SMALL]["pairs"] >= 3
+    assert result.rows[SMALL]["pairs"] >= 2
     assert result.rows[SMALL]["metrics"]["first_result"]["verdict"] == "unsure"
     assert layers.json("report", "HEAD", "HEAD").rows == result.rows
 

@@ -1,18 +1,19 @@
-"""Slow calls, which a pair of workers makes at once, in slices."""
+"""Long calls, which a pair of workers makes at once, in slices."""
 
 import time
 from contextlib import ExitStack
+from types import SimpleNamespace
 
 import pytest
 from support import SMALL
 
 from adbench import config
-from adbench.engine import cores, slices, turns
-from adbench.engine.launcher import ProcessLauncher
+from adbench.engine import resources, turns
+from adbench.engine.processes.launcher import ProcessLauncher
 from adbench.engine.selection import Selection, choose
-from adbench.engine.workers import WorkerFailed
 from adbench.git import Repo
-from adbench.model.api import Preparation, Recipe
+from adbench.model.api import Computed, Preparation, Recipe
+from adbench.model.failure import Failure
 from adbench.versions.workspace import in_place
 
 
@@ -32,7 +33,7 @@ def prepared(layers):
     """Makes two workers on one core, with a case that runs the given statement."""
     with ExitStack() as stack:
 
-        def prepare(statement):
+        def prepare(statement, warm=False):
             settings = config.load(layers.plant(statement).root / "asv.conf.json")
             setup = in_place(settings, Repo.of(settings))
             (case,) = choose(setup, Selection([SMALL])).cases
@@ -40,61 +41,55 @@ def prepared(layers):
                 stack.enter_context(ProcessLauncher()),
                 Recipe(setup.python, "cpu", True, ""),
             )
-            workers = [launcher.start(recipe, 0, setup, cores.allowed()[-1:]) for _ in "ab"]
-            for worker in workers:
-                worker.prepare(case, Preparation(warm=False))
-            return workers
+            workers = [launcher.start(recipe, setup, resources.allowed()[-1:]) for _ in "ab"]
+            return workers, [worker.prepare(case, Preparation(warm=warm)) for worker in workers]
 
         yield prepare
+
+
+def sliced(workers, whole=(0, 0)):
+    return turns.in_slices(workers, whole, turns.Effort(0.01, time.monotonic))
 
 
 def test_the_calls_overlap_and_each_is_charged_only_its_own_slices(prepared, tmp_path):
     log = tmp_path / "log"
     note = f"print('%s', file=open({str(log)!r}, 'a'), flush=True)"
-    workers = prepared(f"{note % 'start'}; {spin('process_time', 1)}; {note % 'end'}")
+    workers, _ = prepared(f"{note % 'start'}; {spin('process_time', 1)}; {note % 'end'}")
     log.write_text("")
-    started = time.monotonic()
-    calls = slices.one_call_each(workers, first=0)
-    ended = time.monotonic()
+    base, head = sliced(workers)
     assert log.read_text().split() == ["start", "start", "end", "end"]
-    assert [call.computing for call in calls] == pytest.approx([1, 1], abs=0.1)
-    assert 1.9 < sum(call.seconds for call in calls) <= ended - started
+    assert [*base, *head] == pytest.approx([1, 1], abs=0.1)
 
 
 def test_new_pages_are_counted_on_the_side_that_touched_them(prepared, tmp_path):
     touch = "__import__('mmap').mmap(-1, 2**28).write(b'x' * 2**28)"
-    workers = prepared(f"{spin('process_time')}; {marked(tmp_path)} and {touch}")
+    workers, _ = prepared(f"{spin('process_time')}; {marked(tmp_path)} and {touch}")
     (tmp_path / str(workers[1].pid)).touch()
-    base, head = slices.one_call_each(workers, first=0)
+    base, head = (worker.computed() for worker in workers)
     assert head.faults > base.faults + 100
 
 
 @pytest.mark.parametrize("fault", ["__import__('os')._exit(7)", "1 / 0"])
 def test_a_failure_names_its_worker_and_leaves_the_other_ready(prepared, tmp_path, fault):
-    workers = prepared(
+    workers, _ = prepared(
         f"{spin('process_time', 0.1)}; {marked(tmp_path)} and {fault}; {spin('process_time')}"
     )
     (tmp_path / str(workers[0].pid)).touch()
-    with pytest.raises(WorkerFailed) as raised:
-        slices.one_call_each(workers, first=0)
+    with pytest.raises(Failure) as raised:
+        sliced(workers)
     assert raised.value.worker is workers[0]
     assert workers[1].sample(1) > 0.39
 
 
-@pytest.mark.parametrize(
-    ("base", "head", "seconds"),
-    [
-        pytest.param((1, 0.995), (1.1, 1.09), [1, 1.1], id="both compute"),
-        pytest.param((1, 0.94), (1.1, 1.03), [1, 1.1], id="the host takes a little from both"),
-        pytest.param((1, 0.995), (1.05, 0.995), None, id="one waits"),
-        pytest.param((1, 0.8), (1, 0.8), None, id="both wait"),
-        pytest.param((1, 1), (0.5, 0.5), None, id="one spins until a deadline"),
-        pytest.param((1, 1), (0, 0), None, id="one returns at once"),
-    ],
-)
-def test_a_sliced_turn_counts_only_if_no_wait_distorts_it(base, head, seconds):
-    calls = [slices.Sliced(*call, faults=0) for call in (base, head)]
-    assert slices.turn(lambda: calls, whole=[1, 1]) == seconds
+@pytest.mark.parametrize(("wait", "can_slice"), [("0", True), ("time.sleep(0.01)", False)])
+def test_a_call_that_waits_is_never_sliced(prepared, wait, can_slice):
+    _, replies = prepared(f"{spin('process_time', 0.05)}; {wait}", warm=True)
+    assert any(reply.can_slice for reply in replies) == can_slice
+
+
+def test_a_call_that_spins_until_a_deadline_is_found_out(prepared):
+    workers, _ = prepared(spin("monotonic", 0.3))
+    assert sliced(workers, whole=(0.3, 0.3)) is None
 
 
 @pytest.mark.parametrize(
@@ -106,24 +101,12 @@ def test_a_sliced_turn_counts_only_if_no_wait_distorts_it(base, head, seconds):
     ],
 )
 def test_new_pages_on_one_side_count_only_if_they_keep_coming(faults, seconds):
-    left = [[slices.Sliced(1 + n / 1e5, 1 + n / 1e5, n) for n in turn] for turn in faults]
-    assert slices.turn(lambda: left.pop(0), whole=[1, 1]) == pytest.approx(seconds)
-    assert left == []
-
-
-@pytest.mark.parametrize(
-    ("outcomes", "pair"),
-    [
-        ([[2, 3]], ((2,), (3,))),
-        ([None, [2, 3]], ((2,), (3,))),
-        ([[0.3, 0.4], None, None], ((0.3,), (0.4,))),
-        ([None, None], None),
-    ],
-)
-def test_a_disturbed_turn_is_taken_again_but_only_once(outcomes, pair):
-    left = list(outcomes)
-    assert turns.take_sliced_turns(lambda: left.pop(0), turns.SURVEY) == pair
-    assert left == []
+    left = [[Computed(1 + n / 1e5, n) for n in side] for side in zip(*faults, strict=True)]
+    workers = [
+        SimpleNamespace(begin_call=list, end_call=lambda own=own: own.pop(0)) for own in left
+    ]
+    base, head = turns.in_slices(workers, [1, 1], turns.Effort(0.01, lambda: -len(left[0])))
+    assert ([*base, *head], left) == (pytest.approx(seconds), [[], []])
 
 
 @pytest.mark.parametrize(

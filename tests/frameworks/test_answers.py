@@ -9,7 +9,7 @@ from torch import nn
 
 from adbench import Custom, Workload
 from adbench.backends.step import Skip
-from adbench.engine import agreement
+from adbench.engine.tasks import agreement
 from adbench.model.failure import Failure
 
 

@@ -16,8 +16,10 @@ from adbench.backends.jax.model import JaxModel
 from adbench.backends.step import Program, leaves
 from adbench.backends.torch import precision
 from adbench.backends.torch.model import TorchModel
-from adbench.engine import conditions, cores, devices, gpus
+from adbench.engine import devices, gpus, resources
+from adbench.engine.processes import conditions
 from adbench.model.api import Recipe
+from adbench.model.devices import CPU, GPU
 from adbench.model.failure import OutOfTime
 from adbench.worker import timing
 from adbench.workloads import Case, models
@@ -40,7 +42,7 @@ def test_torch_waits_for_the_gpu_before_the_clock_stops(monkeypatch):
     model = TorchModel(Case(DENSE, "cpu", "forward", "torch.eager"), Options())
     model.device = torch.device("cuda")
     step = model.step(Program(lambda: events.append("launch"), None))
-    timing.sample(step.call, 1, clock=lambda: events.append("clock") or 0)
+    timing.elapsed(step.call, 1, clock=lambda: events.append("clock") or 0)
     assert events == ["clock", "launch", "wait", "clock"]
 
 
@@ -135,11 +137,17 @@ def test_a_gpu_is_locked_by_its_identity_however_it_is_named(two_gpus, monkeypat
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
         identities.append(gpus.gpu().identity)
     assert identities == ["GPU-bb", "GPU-bb", "GPU-aa"]
-    monkeypatch.setattr(cores, "allowed", lambda: [0, 1, 2])
-    with cores.lease(1, gpu="GPU-bb"), cores.lease(1, gpu="GPU-aa"):
-        with pytest.raises(OutOfTime), cores.lease(1, deadline=0, gpu="GPU-bb"):
+    monkeypatch.setattr(resources, "allowed", lambda: list(range(6)))
+    monkeypatch.setattr(resources, "physical", str)
+
+    def lease(visible, device=GPU):
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+        return resources.lease(device, deadline=0)
+
+    with lease("1"), lease("0"):
+        with pytest.raises(OutOfTime), lease("GPU-bb"):
             pass
-        with cores.lease(1, deadline=0) as lanes:
+        with lease("0", CPU) as lanes:
             assert len(lanes) == 1
 
 

@@ -161,7 +161,7 @@ def quick_compiler(monkeypatch):
 def test_torch_recompiling_while_being_timed(quick_compiler):
     scale = [2]
     worker, entry = inprocess.bench(function(lambda x: x * scale[0]), "torch.compile", "forward")
-    worker.prepare(entry, Preparation())
+    worker.prepare(entry, Preparation(first=True))
     assert worker.sample(3) > 0
     scale[0] = 3
     with pytest.raises(Failure, match=r"torch\.compile recompiled while being timed"):
@@ -171,7 +171,7 @@ def test_torch_recompiling_while_being_timed(quick_compiler):
 
 def test_jax_recompiling_while_being_timed():
     worker, entry = inprocess.bench(DENSE, "jax.jit")
-    worker.prepare(entry, Preparation())
+    worker.prepare(entry, Preparation(first=True))
     assert worker.sample(3) > 0
     jax.clear_caches()
     with pytest.raises(Failure, match="JAX recompiled while being timed"):
@@ -212,7 +212,7 @@ def test_jax_gets_its_weights_and_inputs_as_arguments(pass_):
 def test_the_cheap_checks_stop_a_case_before_it_is_timed(body, message):
     worker, entry = inprocess.bench(function(body), "torch.eager", "forward")
     with pytest.raises(Failure, match=message):
-        worker.prepare(entry, Preparation())
+        worker.prepare(entry, Preparation(first=True))
 
 
 def test_a_cpu_result_labelled_cuda():
@@ -226,7 +226,7 @@ def test_a_cpu_result_labelled_cuda():
 def test_one_thread_labelled_four(backend):
     worker, entry = inprocess.bench(DENSE, backend, "forward", "cpu4")
     with pytest.raises(Failure, match="on 1 threads, in a case labelled 4"):
-        worker.prepare(entry, Preparation())
+        worker.prepare(entry, Preparation(first=True))
 
 
 def test_sketches_tell_rounding_from_a_changed_answer():
@@ -254,7 +254,7 @@ def test_memory_is_that_of_the_call_alone(backend):
 
 
 def test_a_slow_call_that_compiles_never_stands_for_a_sample(monkeypatch):
-    monkeypatch.setattr(timing, "warm", lambda call, gpu: (call(), (9.0, True))[1])
+    monkeypatch.setattr(timing, "warm", lambda call, gpu: (call(), (9.0, 0, True, True))[1])
     sizes = iter(range(1, 9))
 
     def growing(x):
@@ -263,7 +263,7 @@ def test_a_slow_call_that_compiles_never_stands_for_a_sample(monkeypatch):
     def steady(model):
         workload = Workload(Custom("m", torch=lambda: model), (8,))
         worker, entry = inprocess.bench(workload, pass_="forward")
-        return worker.prepare(entry, Preparation()).steady
+        return worker.prepare(entry, Preparation(first=True)).steady
 
     assert steady(torch.sin)
     assert not steady(lambda x: (growing(x.numpy()), x)[1])

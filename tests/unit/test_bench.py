@@ -1,6 +1,9 @@
 """`adbench.bench`, on effects too large to miss."""
 
+import itertools
 import os
+import threading
+import time
 
 import pytest
 
@@ -38,3 +41,41 @@ def test_one_function_has_no_ratio():
 def test_a_result_in_place_of_a_function_says_what_to_pass():
     with pytest.raises(TypeError, match="pass `f`"):
         adbench.bench(quick(3))
+
+
+def test_a_function_that_writes_to_its_arguments_gets_them_afresh_and_spoils_no_others():
+    shared, seen = [3, 1, 2], set()
+
+    def sorting(items):
+        seen.add(tuple(items))
+        items.sort()
+        return items
+
+    def reading(items):
+        seen.add(tuple(items))
+        return sorted(items)
+
+    result = adbench.bench(sorting, reading, setup=lambda: shared, budget=0.01)
+    assert (seen, shared) == ({(3, 1, 2)}, [3, 1, 2])
+    assert result.to_dict()["rows"][0]["answer"] == "same"
+
+
+@pytest.mark.slow
+def test_a_cost_that_only_some_calls_have_is_seen():
+    calls = itertools.count(1)
+
+    def periodic():
+        if next(calls) % 2000 == 0:
+            time.sleep(0.5)
+        return quick(100)
+
+    (row,) = adbench.bench(lambda: slow(100), periodic).to_dict()["rows"]
+    assert row["verdict"] in ("slower", "unsure")
+
+
+def test_a_functions_own_error_reaches_the_caller_from_its_own_thread():
+    def failing():
+        raise KeyError(threading.current_thread().name)
+
+    with pytest.raises(KeyError, match=threading.current_thread().name):
+        adbench.bench(failing, failing)

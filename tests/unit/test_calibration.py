@@ -11,7 +11,8 @@ from support import run_of, timed
 from adbench import judge
 from adbench.engine import schedule
 from adbench.engine.assembly import assemble
-from adbench.model.observations import Observation
+from adbench.engine.rows import Row
+from adbench.model.records import Timing
 from adbench.model.results import Comparison, Figure, Pair, Run
 from adbench.model.thresholds import Thresholds
 
@@ -37,13 +38,14 @@ def simulated_comparison(rng, ratios, threshold, noisy=0, layouts=0.0, erratic=0
     biases[:noisy] = erratic or 0.1
     by_server = rng.normal(0, layouts, (len(ratios), 20))
     blank = Comparison("", Run(), Run(), Thresholds(threshold), len(ratios))
-    seen = []
-    while jobs := schedule.next_jobs(contrasts, seen, schedule.Goal(blank=blank)):
+    rows = list(map(Row, contrasts))
+    while jobs := schedule.next_jobs(rows, schedule.Goal(blank=blank)):
         for job in jobs:
-            row, server = int(job.contrast.name), schedule.generation(job.index, shared=True)
+            row, server = int(job.row.name), 2 * (job.round // 10) + job.round % 2
             pair = simulated_pair(rng, biases[row], ratios[row] * math.exp(by_server[row, server]))
-            seen.append(Observation(str(row), Figure(), Figure(), pair, server=str(server)))
-    return judge.comparison(assemble(blank, contrasts, seen))
+            timing = Timing(job.row.name, Figure(), Figure(), pair, server=str(server))
+            rows[row] = Row(job.row.contrast, (*job.row.records, timing))
+    return judge.comparison(assemble(blank, rows))
 
 
 def alarms(changes):
@@ -93,7 +95,7 @@ def test_identical_code_is_called_the_same_and_stops_early():
     changes = [change for _ in range(50) for change in simulated_comparison(rng, [1] * 30, 0.05)]
     assert alarms(changes) == 0
     assert np.mean([change.verdict == "unsure" for change in changes]) <= 0.05
-    assert np.median([change.pairs for change in changes]) <= 4
+    assert np.median([change.pairs for change in changes]) <= 2
     assert covered(changes, 1) >= 0.95
 
 

@@ -6,24 +6,26 @@ from dataclasses import replace
 import fake
 import pytest
 
-from adbench import judge
-from adbench.engine import cores, schedule
+from adbench import judge, machine
+from adbench.engine import resources, schedule
 from adbench.engine.journal import Journal
+from adbench.engine.rows import Row
 from adbench.model.api import Loaded
 from adbench.model.arms import Arm, Preload
 from adbench.model.failure import KILLED, Failure
-from adbench.model.observations import Observation
+from adbench.model.records import SecondLook, Timing
 from adbench.model.results import NOT_REACHED, Figure, Pair
 
 
 @pytest.fixture(autouse=True)
-def machine(monkeypatch):
+def many_cores(monkeypatch):
     """64 cores, each with two hyperthreads."""
-    monkeypatch.setattr(cores, "CAN_PIN", True)
-    monkeypatch.setattr(cores, "allowed", lambda: list(range(128)))
-    monkeypatch.setattr(cores, "usable", lambda: 128)
-    monkeypatch.setattr(cores, "physical", lambda core: core % 64)
-    monkeypatch.setattr(cores, "pin_thread", lambda on: None)
+    monkeypatch.setattr(resources, "CAN_PIN", True)
+    monkeypatch.setattr(resources, "allowed", lambda: list(range(128)))
+    monkeypatch.setattr(resources, "usable", lambda: 128)
+    monkeypatch.setattr(resources, "physical", lambda core: core % 64)
+    monkeypatch.setattr(resources, "pin_thread", lambda on: None)
+    monkeypatch.setattr(machine, "free_memory", lambda: 2**37)
 
 
 @pytest.fixture
@@ -47,14 +49,23 @@ def ratios(**by_case):
     return behave
 
 
-def test_a_decided_row_stops_at_three_pairs_and_an_open_one_goes_on(measure):
-    launcher = fake.Launcher(ratios(slow=[2], noisy=[0.8, 1, 1.25]))
-    _, changes = measure(launcher, "quiet", "slow", "noisy")
+def test_each_row_gets_the_pairs_that_its_verdict_needs(measure):
+    launcher = fake.Launcher(ratios(slight=[1.1], slow=[2], noisy=[0.8, 1, 1.25]))
+    _, changes = measure(launcher, "quiet", "calm", "slight", "slow", "noisy")
     assert {name: (change.verdict, change.pairs) for name, change in changes.items()} == {
-        "quiet": ("same", 3),
+        "quiet": ("same", 2),
+        "calm": ("same", 2),
+        "slight": ("slower", 5),
         "slow": ("slower", 3),
         "noisy": ("unsure", 20),
     }
+
+
+@pytest.mark.parametrize(("ratio", "numbers"), [(1.5, [67, 67]), (500, [100, 1])])
+def test_the_sides_make_equal_calls_unless_that_would_time_one_cold(measure, ratio, numbers):
+    launcher = fake.Launcher(lambda worker: 1e-5 * (ratio if worker.side == "head" else 1))
+    measure(launcher, "a")
+    assert [launcher.of("a", side)[0].numbers[0] for side in ("base", "head")] == numbers
 
 
 def test_only_the_pairs_of_two_versions_are_timed_on_huge_pages(measure):
@@ -69,7 +80,7 @@ def test_only_the_pairs_of_two_versions_are_timed_on_huge_pages(measure):
 def test_every_case_has_a_pair_before_any_has_another(measure):
     launcher = fake.Launcher()
     measure(launcher, *"abcde")
-    assert [w.count for w in launcher.workers if w.side == "head"] == [1] * 5 + [2] * 5 + [3] * 5
+    assert [w.count for w in launcher.workers if w.side == "head"] == [1] * 5 + [2] * 5
 
 
 def test_both_workers_of_a_pair_come_from_one_server_and_a_row_meets_two(measure):
@@ -77,13 +88,13 @@ def test_both_workers_of_a_pair_come_from_one_server_and_a_row_meets_two(measure
     found, _ = measure(launcher, "a")
     base, head = ([w.server for w in launcher.of("a", side)] for side in ("base", "head"))
     assert base == head == found.servers["a"]
-    assert (len(set(head)), len(launcher.preloaded)) == (2, 2)
+    assert (len(set(head)), len(launcher.servers)) == (2, 2)
 
 
 def test_two_environments_get_new_servers_for_every_pair(measure):
     launcher = fake.Launcher()
     found, _ = measure(launcher, fake.contrast("a", replace(fake.BASE, python="other")))
-    assert (len({worker.server for worker in launcher.workers}), found.servers) == (6, {})
+    assert (len({worker.server for worker in launcher.workers}), found.servers) == (4, {})
 
 
 def test_64_lanes_each_have_a_physical_core_and_no_case_is_in_two(measure):
@@ -101,7 +112,7 @@ def test_64_lanes_each_have_a_physical_core_and_no_case_is_in_two(measure):
     _, changes = measure(launcher, *map(str, range(64)), jobs=200)
     assert sorted(worker.cores[0] % 64 for worker in seen) == list(range(64))
     assert all(launcher.of(w.name, "base")[0].cores == w.cores for w in seen)
-    assert {(change.verdict, change.pairs) for change in changes.values()} == {("same", 3)}
+    assert {(change.verdict, change.pairs) for change in changes.values()} == {("same", 2)}
 
 
 @pytest.mark.parametrize(
@@ -111,6 +122,26 @@ def test_lanes_are_bounded_by_the_flag_the_cores_and_the_gpu(measure, device, jo
     launcher = fake.Launcher()
     measure(launcher, *(fake.contrast(name, device=device) for name in "abcdef"), jobs=jobs)
     assert len({tuple(worker.cores) for worker in launcher.workers}) == lanes
+
+
+@pytest.mark.parametrize(("each", "together"), [(2**28, True), (2**32, False)])
+def test_lanes_are_bounded_by_the_memory_that_cases_really_use(
+    measure, monkeypatch, each, together
+):
+    monkeypatch.setattr(machine, "free_memory", lambda: 10 * 2**30)
+    second_pairs, met = threading.Barrier(4), []
+
+    def behave(worker):
+        if (worker.side, worker.count) == ("head", 2):
+            met.append({w.name for w in launcher.workers if w.running} - {None, worker.name})
+            if together:
+                second_pairs.wait(60)
+        return 1e-3
+
+    launcher = fake.Launcher(behave)
+    launcher.memory = lambda worker: each
+    measure(launcher, *"abcd", jobs=None)
+    assert (len(met), any(met)) == (4, together)
 
 
 def test_times_with_no_partner_are_taken_one_at_a_time(measure):
@@ -131,9 +162,9 @@ def test_a_worker_that_the_kernel_kills_beside_others_is_tried_again_alone(measu
 
 
 def test_the_budget_ends_the_work_and_every_open_row_counts_as_missed(measure):
-    launcher = fake.Launcher(budget=0.06)  # a pair takes 0.04
-    _, changes = measure(launcher, "a", "b")
-    assert launcher.killed
+    launcher = fake.Launcher(budget=5.4)  # the servers take 5, and a pair 0.25
+    _, changes = measure(launcher, "a", "b", journal=(journal := Journal()))
+    assert journal.is_cut_short
     assert sorted((c.verdict, c.missed) for c in changes.values()) == [
         ("skipped", True),
         ("unsure", True),
@@ -143,16 +174,16 @@ def test_the_budget_ends_the_work_and_every_open_row_counts_as_missed(measure):
 
 def test_open_rows_share_a_budget_by_time_and_not_by_pairs(measure):
     erratic = ratios(cheap=[0.8, 1.25], dear=[0.8, 1.25])
-    launcher = fake.Launcher(lambda w: erratic(w) * (50 if w.name == "dear" else 1), budget=2)
-    _, changes = measure(launcher, "cheap", "dear", budgeted=True)
-    assert launcher.killed
+    launcher = fake.Launcher(lambda w: erratic(w) * (200 if w.name == "dear" else 1), budget=30)
+    _, changes = measure(launcher, "cheap", "dear")
+    assert launcher.cancelled
     assert changes["cheap"].pairs >= 2 * changes["dear"].pairs >= 6
 
 
 def test_one_devices_open_rows_do_not_use_up_the_budget_of_another(measure):
-    launcher = fake.Launcher(ratios(a=[0.8, 1.25], b=[2]), budget=1)
-    _, changes = measure(launcher, "a", fake.contrast("b", device="cpu2"), budgeted=True)
-    assert launcher.killed
+    launcher = fake.Launcher(ratios(a=[0.8, 1.25], b=[2]), budget=16)
+    _, changes = measure(launcher, "a", fake.contrast("b", device="cpu2"))
+    assert launcher.cancelled
     assert [changes[name].verdict for name in "ab"] == ["unsure", "slower"]
 
 
@@ -160,8 +191,13 @@ def test_one_devices_open_rows_do_not_use_up_the_budget_of_another(measure):
 def test_a_ranked_row_goes_on_while_its_interval_is_wide(baseline, another):
     contrast = replace(fake.contrast("x"), base=Arm(fake.case(baseline), fake.BASE))
     pairs = [Pair((1,) * 2, (ratio,) * 2) for ratio in (0.009, 0.01, 0.012)]
-    seen = [Observation("x", Figure(), Figure(), pair) for pair in pairs]
-    assert bool(schedule.next_jobs([contrast], seen, schedule.Goal())) == another
+    row = Row(contrast, tuple(Timing("x", Figure(), Figure(), pair) for pair in pairs))
+    labels = [job.label for job in schedule.next_jobs([row], schedule.Goal())]
+    looked = Row(contrast, (*row.records, SecondLook("x", failure="none")))
+    assert labels == ["second look"] * another
+    assert [job.label for job in schedule.next_jobs([looked], schedule.Goal())] == [
+        "pair 4"
+    ] * another
 
 
 def failing(side, counts, cause="error", otherwise=ratios(a=[2])):  # noqa: B008
@@ -221,12 +257,12 @@ def test_a_base_that_cannot_run_the_heads_suite_runs_its_own_from_then_on(measur
     own = Arm(plain.base.case, replace(fake.BASE, suites="own"))
     launcher = fake.Launcher(behave)
     found, changes = measure(launcher, replace(plain, base=replace(plain.base, fallback=own)))
-    assert [w.setup.suites for w in launcher.of("a", "base")] == ["suites", "own", "own", "own"]
+    assert [w.setup.suites for w in launcher.of("a", "base")] == ["suites", "own", "own"]
     assert (changes["a"].verdict, "ran its own" in found.notes[0]) == ("same", True)
 
 
 def test_a_project_that_must_come_first_gets_servers_of_its_own(measure):
-    needed = Preload(variables=(("JAX_X", "1"),))
+    needed = Preload(variables=(("JAX_X", "1"),), is_first=True)
 
     def loaded(worker):
         return Loaded(
@@ -235,23 +271,24 @@ def test_a_project_that_must_come_first_gets_servers_of_its_own(measure):
 
     launcher = fake.Launcher(loaded=loaded)
     found, _ = measure(launcher, "a")
-    assert [w.recipe.preload for w in launcher.of("a", "head")[1:]] == [needed] * 3
-    assert [w.recipe.owner for w in launcher.of("a", "base")[1:]] == [fake.BASE] * 3
-    assert (len({w.server for w in launcher.of("a", "head")[1:]}), found.servers) == (3, {})
+    assert [w.recipe.preload for w in launcher.of("a", "head")[1:]] == [needed] * 2
+    assert [w.recipe.owner for w in launcher.of("a", "base")[1:]] == [fake.BASE] * 2
+    assert (len({w.server for w in launcher.of("a", "head")[1:]}), found.servers) == (2, {})
 
 
-def test_slow_imports_are_made_once_a_round_and_never_shared_between_versions(measure):
+def test_slow_imports_are_made_in_each_versions_own_fork_of_a_shared_server(measure):
     launcher = fake.Launcher(loaded=lambda w: Loaded(useful=Preload(after=(w.side,) * 900)))
     measure(launcher, *(f"m/{index}" for index in range(4)))
     later = launcher.workers[2:]
     assert all(w.recipe.preload.after[0] == w.side and w.recipe.owner == w.setup for w in later)
-    assert len({worker.server for worker in later}) == 2 * 3
+    assert len({worker.server for worker in later}) == 2 * 2
+    assert len({worker.recipe.parent for worker in later}) == 2
 
 
 def test_a_huge_and_erratic_change_is_called_and_then_confirmed(measure):
     _, changes = measure(fake.Launcher(ratios(a=[6, 200, 20, 61])), "a")
     change = changes["a"]
-    assert (change.verdict, change.pairs <= 6) == ("slower", True)
+    assert (change.verdict, change.pairs) == ("slower", 5)
     assert (change.low, change.high) == pytest.approx((6, 200))
 
 
@@ -259,15 +296,15 @@ def test_cold_starts_follow_the_timing_in_fresh_processes(measure):
     launcher = fake.Launcher()
     found, _ = measure(launcher, "a", cold_starts=2)
     kinds = [(worker.recipe.fork, bool(worker.recipe.cold)) for worker in launcher.workers]
-    assert kinds == [(True, False)] * 6 + [(False, True)] * 4
+    assert kinds == [(True, False)] * 4 + [(False, True)] * 4
     assert found.cold_pairs == {"a": [Pair((2.0,), (2.0,))] * 2}
 
 
 def test_resumed_work_repeats_nothing(measure):
     measure(fake.Launcher(), "a", "b", journal=(whole := Journal()))
     launcher = fake.Launcher()
-    _, changes = measure(launcher, "a", "b", journal=Journal(whole.observations[:4]))
-    assert (len(launcher.workers), [change.pairs for change in changes.values()]) == (4, [3, 3])
+    _, changes = measure(launcher, "a", "b", journal=Journal(whole.records[:2]))
+    assert (len(launcher.workers), [change.pairs for change in changes.values()]) == (4, [2, 2])
 
 
 @pytest.mark.parametrize(
@@ -278,8 +315,5 @@ def test_a_slow_unsure_row_goes_on_only_as_a_suspect_or_in_a_budget(
     seconds, ratio, budgeted, another
 ):
     pairs = [Pair((seconds,) * 2, (seconds * ratio * noise,) * 2) for noise in (0.9, 1, 1.1)]
-    seen = [Observation("x", Figure(), Figure(), pair) for pair in pairs]
-    assert (
-        bool(schedule.next_jobs([fake.contrast("x")], seen, schedule.Goal(budgeted=budgeted)))
-        == another
-    )
+    row = Row(fake.contrast("x"), tuple(Timing("x", Figure(), Figure(), pair) for pair in pairs))
+    assert bool(schedule.next_jobs([row], schedule.Goal(), 0 if budgeted else None)) == another

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 from support import comparison_of
 
-from adbench.engine.explaining import bounded
+from adbench.engine.assembly import bounded
 from adbench.explain.difference import explain
 from adbench.model.profiles import Cost, Entry, Explanation, Line, Profile, Span, Work
 from adbench.report import evidence

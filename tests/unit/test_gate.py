@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 from support import adbench, case, comparison_of
 
-from adbench.model.results import NOT_REACHED, Figure
+from adbench.model.results import NOT_REACHED, Figure, Pair
 from adbench.results.formats import comparison
 
 SKIPPED, FAILED = Figure(status="skipped", reason="not here"), Figure(status="failed", reason="no")
@@ -36,7 +36,7 @@ def report(text, settings=None):
     [
         ({"base": FAILED}, 4),
         ({"head": replace(SKIPPED, reason=NOT_REACHED)}, 4),
-        ({"pairs": 2}, 4),
+        ({"pairs": 1}, 4),
         ({"base": Figure(1e-3, version="other")}, 4),
         ({"base": SKIPPED}, 0),
         ({"head": SKIPPED}, 0),
@@ -48,6 +48,28 @@ def test_a_row_without_a_verdict(changes, status):
     assert (result.status, result.report["not_compared"]) == (status, 1)
     assert "1 case was not compared" in result.report["conclusion"]
     assert [row["compared"] for row in result.rows.values()] == [False, True]
+
+
+def test_two_pairs_can_clear_a_row_but_never_pass_a_suspect():
+    assert [gated({"x": ratio, "y": 1, "z": 1}, pairs=2).status for ratio in (1, 2)] == [0, 4]
+
+
+@pytest.mark.parametrize(
+    ("flags", "settings", "status"),
+    [
+        (["--gate"], {}, 0),
+        (["--rule-out", "10%"], {}, 4),
+        (["--gate"], {"rule_out": "10%"}, 4),
+        ([], {"rule_out": "10%"}, 0),
+        (["--rule-out", "60%"], {"rule_out": "10%"}, 0),
+    ],
+)
+def test_a_vague_row_passes_unless_a_slowdown_is_to_be_ruled_out(flags, settings, status):
+    pairs = {"x": [Pair((1,) * 2, (ratio,) * 2) for ratio in (0.9, 1, 1.1)]}
+    report(comparison.dumps(replace(comparison_of({"x": 1}), pairs=pairs)), settings)
+    result = adbench("report", "a.comparison", *flags, "--format", "json")
+    assert (result.status, "not ruled out in x" in result.err) == (status, status == 4)
+    assert "A slowdown of up to 36% was not ruled out." in result.report["conclusion"]
 
 
 def test_a_slowdown_outranks_what_was_not_compared():

@@ -1,7 +1,6 @@
 """What a worker finds out beside the timing, on a fake clock."""
 
 import sys
-import time
 from types import SimpleNamespace as Fake
 
 import pytest
@@ -13,7 +12,7 @@ from adbench.worker.lines import Lines
 @pytest.mark.parametrize(("rate", "largest"), [(5e10, 1024), (2e8, 256)])
 def test_a_slow_matrix_product_is_rated_at_a_smaller_size(monkeypatch, rate, largest):
     sizes = []
-    monkeypatch.setattr(timing, "sample", lambda size, _: sizes.append(size) or 2 * size**3 / rate)
+    monkeypatch.setattr(timing, "elapsed", lambda size, _: sizes.append(size) or 2 * size**3 / rate)
     subject = Fake(
         case=Fake(device="cpu", dtype="fp32", flops=1, hardware=Fake(is_gpu=False)),
         backend=Fake(framework=Fake(name="numpy")),
@@ -25,7 +24,7 @@ def test_a_slow_matrix_product_is_rated_at_a_smaller_size(monkeypatch, rate, lar
 def test_turning_the_tracer_on_and_off_is_not_charged_to_the_call(monkeypatch):
     spent = []
     with monkeypatch.context() as patch:
-        patch.setattr(time, "time_ns", lambda: sum(spent))
+        patch.setattr(timing.REAL, "time_ns", lambda: sum(spent))
         patch.setattr(sys, "settrace", lambda _: spent.append(100_000))
         stretches = list(Lines(lambda file: True).traced(lambda: spent.append(3000)))
     assert sum(each.end - each.start for each in stretches) == 3000

@@ -1,8 +1,11 @@
 """Who wins, from made-up pairs."""
 
+from dataclasses import replace
+
 import pytest
 from support import case, comparison_of, run_of, timed
 
+from adbench.model.results import Pair
 from adbench.model.thresholds import Thresholds
 from adbench.report import backends, evidence
 from adbench.report.build import build
@@ -28,6 +31,16 @@ def test_a_winner_is_named_only_where_the_intervals_allow(ratios, outcome, leade
     (table,) = ranked(**ratios).rankings
     assert table.title.endswith(f": {outcome}")
     assert [row[0] for row in table.rows if row[-1]] == leaders
+
+
+@pytest.mark.parametrize("ratios", [[0.05], [0.05, 0.05], [0.4, 1, 2]])
+def test_missing_or_weak_evidence_is_no_tie(ratios):
+    name = case(backend="jax.jit")
+    measured = comparison_of({name: 1}, against={name: case()})
+    pairs = {name: [Pair((1,) * 2, (ratio,) * 2) for ratio in ratios]}
+    report = build(evidence.from_comparisons([replace(measured, pairs=pairs)]))
+    assert report.rankings[0].title.endswith(": undecided")
+    assert report.conclusion.startswith("Of 1 table: 0 tied, 1 undecided.")
 
 
 @pytest.mark.parametrize("form", ["terminal", "markdown", "html"])

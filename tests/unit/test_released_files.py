@@ -1,9 +1,10 @@
-"""Files that release 0135c4e wrote open whole."""
+"""Files that releases 0135c4e and a452df5 wrote open whole."""
 
 import json
 import shutil
 from dataclasses import replace
 
+import fake
 import pytest
 from support import RELEASED, adbench, run_of
 
@@ -15,8 +16,18 @@ from adbench.results import formats
 from adbench.results.formats import comparison
 from adbench.results.store import Store
 
-STORED = RELEASED / "stored"
-(COMPARISON,) = STORED.glob("comparisons/*")
+LATEST = RELEASED.with_name("release-a452df5")
+(COMPARISON,) = RELEASED.glob("stored/comparisons/*")
+
+
+@pytest.fixture(params=[RELEASED, LATEST], ids=lambda folder: folder.name)
+def release(request):
+    return request.param
+
+
+@pytest.fixture
+def stored(release):
+    return next(release.glob("stored/comparisons/*"))
 
 
 def holds(found, written):
@@ -26,14 +37,14 @@ def holds(found, written):
     return found == written
 
 
-def test_a_comparison_loses_nothing_on_being_read():
-    again = comparison.dumps(formats.read(COMPARISON))
-    assert holds(json.loads(again), json.loads(COMPARISON.read_text()))
+def test_a_comparison_loses_nothing_on_being_read(stored):
+    again = comparison.dumps(formats.read(stored))
+    assert holds(json.loads(again), json.loads(stored.read_text()))
 
 
-def test_a_comparison_gives_the_report_that_it_gave():
-    then = json.loads((RELEASED / "report.json").read_text())
-    now = adbench("report", COMPARISON, "--format", "json").report
+def test_a_comparison_gives_the_report_that_it_gave(release, stored):
+    then = json.loads((release / "report.json").read_text())
+    now = adbench("report", stored, "--format", "json").report
     assert now.keys() >= then.keys()
     for before, after in zip(then["rows"], now["rows"], strict=True):
         assert after.keys() >= before.keys()
@@ -42,14 +53,30 @@ def test_a_comparison_gives_the_report_that_it_gave():
     assert now["rows"][0]["verdict"] == then["rows"][0]["verdict"] == "slower"
 
 
-def test_a_run_and_its_details_lose_nothing_when_another_figure_is_added(tmp_path):
-    store = Store(shutil.copytree(STORED, tmp_path / "results"))
+def test_a_run_and_its_details_lose_nothing_when_another_figure_is_added(release, tmp_path):
+    store = Store(shutil.copytree(release / "stored", tmp_path / "results"))
     for path in sorted(store.folder.glob("box/*-adbench-*.json")):
         written = json.loads(path.with_suffix(".details").read_text())
         run = store.run(path)
         store.save_run(replace(run, figures={}))
         assert holds(json.loads(path.with_suffix(".details").read_text()), written)
-        assert (store.run(path), len(run.figures), store.warnings) == (run, 5, [])
+        assert (store.run(path), store.warnings) == (run, [])
+        assert len(run.figures) == (5 if release == RELEASED else 2)
+
+
+def test_a_journal_of_version_2_gives_the_comparison_that_it_gave_and_repeats_nothing(tmp_path):
+    then = formats.read(next(LATEST.glob("stored/comparisons/*")))
+    saved, launcher = journal.Journal(journal.read(LATEST / "interrupted.journal")), fake.Launcher()
+    contrasts = list(map(fake.contrast, then.pairs))
+    now = fake.measured(
+        launcher, contrasts, tmp_path, journal=saved, cold_starts=1, explain="changed"
+    )
+    assert (launcher.workers, now.head.figures, now.base.figures) == (
+        [],
+        then.head.figures,
+        then.base.figures,
+    )
+    assert judge.comparison(now) == judge.comparison(then)
 
 
 def test_a_journal_resumes_but_for_the_cases_whose_figures_would_move():

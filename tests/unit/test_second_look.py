@@ -6,23 +6,24 @@ import fake
 import pytest
 
 from adbench import judge
-from adbench.engine import cold, cores
+from adbench.engine import cold, resources
+from adbench.engine.rows import Row
 from adbench.model.api import Loaded
 from adbench.model.arms import Tree
 from adbench.model.failure import Failure
-from adbench.model.observations import Observation
 from adbench.model.profiles import Footprint
+from adbench.model.records import Timing
 from adbench.results.formats import comparison, read
 
 
 @pytest.fixture
 def row(tmp_path, monkeypatch):
     """The sides differ in lib.py. Each function is given the side and which look this is."""
-    monkeypatch.setattr(cores, "pin_thread", lambda on: None)
+    monkeypatch.setattr(resources, "pin_thread", lambda on: None)
     for side in ("base", "head"):
         (tmp_path / side).mkdir()
         (tmp_path / side / "lib.py").write_text(side)
-        (tmp_path / side / "same.py").write_text("")
+        (tmp_path / side / "same.py").write_text(f"x = 1  # of the {side}")
 
     def measure(timing=1, plain=(1,), footprint=lambda head, look: Footprint(0, 0), file="lib.py"):
         def look(worker):
@@ -39,7 +40,7 @@ def row(tmp_path, monkeypatch):
         launcher.plain = looping
         launcher.footprint = lambda worker: footprint(worker.side == "head", look(worker))
         contrast = fake.contrast("x", replace(fake.BASE, tree=Tree(root="base")))
-        found = fake.measured(launcher, [contrast], tmp_path, looks=True, explain="changed")
+        found = fake.measured(launcher, [contrast], tmp_path, explain="changed")
         (tmp_path / "stored").write_text(comparison.dumps(found))
         assert judge.comparison(read(tmp_path / "stored")) == judge.comparison(found)
         looks = sum(w.how.plain and not w.how.origins for w in launcher.of("x", "head"))
@@ -48,7 +49,7 @@ def row(tmp_path, monkeypatch):
     return measure
 
 
-def test_a_case_that_loads_no_changed_file_gets_no_second_look(row):
+def test_a_case_that_loads_no_changed_code_gets_no_second_look(row):
     change, looks = row(plain=[9], file="same.py")
     assert (change.verdict, looks, change.metrics) == ("same", 0, {})
 
@@ -64,7 +65,7 @@ def in_a_budget(row, tmp_path):
 
         launcher = fake.Launcher(behave, budget, loaded=lambda w: Loaded(("lib.py",)))
         contrasts = list(map(fake.contrast, factors))
-        goal = {"looks": True, "budgeted": True, "explain": "changed"}
+        goal = {"explain": "changed"}
         found = fake.measured(launcher, contrasts, tmp_path, **goal)
         return launcher, found, {change.name: change for change in judge.comparison(found)}
 
@@ -73,20 +74,24 @@ def in_a_budget(row, tmp_path):
 
 @pytest.mark.parametrize("factors", [(0.8, 1.25), (0.95, 1.25)])
 def test_an_open_row_gets_its_look_before_it_uses_up_the_budget(in_a_budget, factors):
-    launcher, _, changes = in_a_budget(1, x=factors)
-    assert (launcher.killed, changes["x"].verdict, changes["x"].compared) == (True, "unsure", True)
+    launcher, _, changes = in_a_budget(15, x=factors)
+    assert (launcher.cancelled, changes["x"].verdict, changes["x"].compared) == (
+        True,
+        "unsure",
+        True,
+    )
 
 
 def test_in_a_budget_a_suspect_is_decided_before_its_look(in_a_budget):
-    launcher, _, changes = in_a_budget(9, x=(1.08, 1.12, 1.16))
+    launcher, _, changes = in_a_budget(40, x=(1.1, 1.12, 1.14))
     assert (changes["x"].verdict, changes["x"].pairs > 3) == ("slower", True)
     looks = [worker.how.plain for worker in launcher.of("x", "head")]
     assert looks.index(True) == changes["x"].pairs
 
 
 def test_an_open_row_leaves_time_in_the_budget_to_explain_a_changed_one(in_a_budget):
-    launcher, found, _ = in_a_budget(1, open=(0.8, 1.25), slow=(2,))
-    assert launcher.killed and list(found.explanations) == ["slow"]
+    launcher, found, _ = in_a_budget(15, open=(0.8, 1.25), slow=(2,))
+    assert launcher.cancelled and list(found.explanations) == ["slow"]
 
 
 def test_one_look_is_enough_where_it_agrees_with_the_timing(row):
@@ -119,7 +124,7 @@ def test_a_gain_that_a_plain_loop_does_not_have_is_not_called_faster(row):
 def test_a_row_whose_second_look_failed_is_not_vouched_for(row):
     change, _ = row(plain=[Failure("out of memory")])
     assert (change.compared, change.reason) == (False, "the second look failed: out of memory")
-    assert (change.verdict, change.pairs) == ("unsure", 3)  # more pairs could not help
+    assert (change.verdict, change.pairs) == ("unsure", 2)  # more pairs could not help
 
 
 @pytest.mark.parametrize(
@@ -153,4 +158,5 @@ def test_a_footprint_must_change_every_time(row):
     ],
 )
 def test_a_far_slower_compile_gets_a_line_unless_a_cache_explains_it(firsts, lines):
-    assert len(cold.hints([Observation("x", first_results=pair) for pair in firsts])) == lines
+    row = Row(fake.contrast("x"), tuple(Timing("x", first_results=pair) for pair in firsts))
+    assert len(list(cold.hints([row]))) == lines

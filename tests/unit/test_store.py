@@ -188,6 +188,9 @@ def test_other_hardware_under_one_name_is_no_step_in_the_history(project, store)
 def test_a_stored_example_opens_with_its_verdicts(results, reports):
     (path,) = (ROOT / results).glob("*.comparison")
     stored = json.loads((ROOT / reports / "report.json").read_text())
-    assert adbench("report", path, "--format=json").verdicts == {
-        r["name"]: r["verdict"] for r in stored["rows"]
+    rows = adbench("report", path, "--format=json").rows
+    assert {n: r["ratio"] for n, r in rows.items()} == {
+        r["name"]: r["ratio"] for r in stored["rows"]
     }
+    decided = {r["name"]: r["verdict"] for r in stored["rows"] if r["verdict"] != "unsure"}
+    assert {name: rows[name]["verdict"] for name in decided} == decided

@@ -8,16 +8,21 @@ import subprocess
 import sys
 from itertools import pairwise
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
-from adbench.engine import conditions, cores, turns
+from adbench.engine import resources, turns
 from adbench.engine.cold import break_even
+from adbench.engine.processes import conditions
 from adbench.model import sampling
 from adbench.model.api import Recipe
+from adbench.model.devices import CPU, Device
 from adbench.model.failure import OutOfTime
 from adbench.model.results import Figure
+from adbench.sources.timed import Timed
 from adbench.worker import timing
+from adbench.worker.subject import Subject
 
 
 class Clock:
@@ -34,25 +39,36 @@ class Clock:
 
 def test_a_sample_is_seconds_per_call_without_the_cold_first_call():
     clock = Clock(1.0, 2e-6)
-    assert timing.sample(clock.step, 1000, clock) == pytest.approx(2e-6)
+    assert Subject(Timed(clock.step)).sample(1000, clock) == pytest.approx(2e-6)
 
 
 def test_a_slow_call_is_made_only_once_a_sample():
     clock = Clock(5.0)
-    assert (timing.sample(clock.step, 1, clock), clock.calls) == (5.0, 1)
+    assert (Subject(Timed(clock.step)).sample(1, clock), clock.calls) == (5.0, 1)
 
 
 def test_the_collector_is_off_only_during_a_sample():
     seen = []
-    timing.sample(lambda: seen.append(gc.isenabled()), 1)
-    assert (seen, gc.isenabled()) == ([False], True)
+    subject = Subject(Timed(lambda: seen.append(gc.isenabled())))
+    subject.sample(1)
+    subject.time(1, plain=True)
+    assert (seen, gc.isenabled()) == ([False, True], True)
+
+
+@pytest.mark.parametrize("plain", [False, True])
+def test_set_up_and_teardown_surround_every_round_and_are_never_timed(plain):
+    clock, log = Clock(9, 1, 1, 9, 9, 1, 1, 9), []
+    call, before, after = (lambda word=word: (log.append(word), clock.step()) for word in "c<>")
+    subject = Subject(Timed(call, before, after, iterations=2, rounds=2))
+    assert (subject.time(5, clock, plain=plain), "".join(log), subject.left) == (1, "<cc><cc>", 0)
 
 
 def test_a_gpu_is_warmed_past_autotuning_and_graph_recording(monkeypatch):
     monkeypatch.setattr(timing, "page_faults", lambda: 0)
     clock = Clock(*[3.0] * 5, 0.5)
-    assert timing.warm(lambda: timing.sample(clock.step, 1, clock), gpu=True, clock=clock) == (
+    assert timing.warm(lambda: timing.elapsed(clock.step, 1, clock), gpu=True, clock=clock)[:3] == (
         0.5,
+        0,
         False,
     )
 
@@ -63,14 +79,22 @@ def test_a_gpu_is_warmed_past_autotuning_and_graph_recording(monkeypatch):
 def test_only_a_slow_call_on_a_grown_heap_stands_for_a_sample(monkeypatch, seconds, faults, steady):
     clock = Clock(seconds)
     monkeypatch.setattr(timing, "page_faults", lambda: faults * clock.calls)
-    assert timing.warm(lambda: timing.sample(clock.step, 1, clock), gpu=False, clock=clock) == (
+    assert timing.warm(lambda: timing.elapsed(clock.step, 1, clock), gpu=False, clock=clock)[
+        :3
+    ] == (
         pytest.approx(seconds),
+        pytest.approx(0),
         steady,
     )
 
 
 def test_samples_last_about_a_millisecond():
     assert [sampling.calls_per_sample(seconds) for seconds in (1e-5, 1.5e-3, 7)] == [100, 2, 1]
+
+
+def take_turns(sample, error, clock):
+    workers = [SimpleNamespace(sample=lambda number, side=side: sample(side)) for side in (0, 1)]
+    return turns.one_by_one(workers, [1, 1], turns.Effort(error, clock), spin=False)
 
 
 def order_of_turns(seconds):
@@ -80,7 +104,7 @@ def order_of_turns(seconds):
         order.append(side)
         return seconds * noise.uniform(1, 2)
 
-    pair = turns.take_turns(sample, 1, turns.Effort(0, 40, 99), random.Random(1))
+    pair = take_turns(sample, 0, lambda: 0)
     assert len(pair.base) == len(pair.head) >= 40
     assert all(
         {first, second} == {0, 1} for first, second in zip(order[::2], order[1::2], strict=True)
@@ -105,18 +129,20 @@ def test_time_that_others_took_is_left_out_unless_the_call_itself_waited(waits, 
     assert timing.own_share(1.0, before, after) == pytest.approx(seconds)
 
 
-@pytest.mark.parametrize(("seconds", "expected"), [(0.002, 10), (0.1, 4), (7.0, 2)])
+def surveyed(sample):
+    spent = [0]
+    timed = lambda side: spent.append(sample(side)) or spent[-1]  # noqa: E731
+    return take_turns(timed, 0.01, lambda: sum(spent))
+
+
+@pytest.mark.parametrize(("seconds", "expected"), [(0.002, 8), (0.05, 4), (7.0, 2)])
 def test_quiet_and_slow_cases_take_few_turns(seconds, expected):
-    assert (
-        len(turns.take_turns(lambda side: seconds, 1, turns.SURVEY, random.Random(0)).base)
-        == expected
-    )
+    assert len(surveyed(lambda side: seconds).base) == expected
 
 
 def test_a_burst_of_noise_in_the_first_few_long_turns_is_outlasted():
-    heads = iter([0.3, 0.12, 0.3, 0.3, *[0.2] * 99])
-    pair = turns.take_turns(lambda s: next(heads) if s else 0.2, 1, turns.SURVEY, random.Random(0))
-    assert statistics.median(pair.head) == 0.2
+    heads = iter([0.09, 0.03, 0.09, *[0.05] * 99])
+    assert statistics.median(surveyed(lambda side: next(heads) if side else 0.05).head) == 0.05
 
 
 @pytest.mark.parametrize(
@@ -131,21 +157,21 @@ def test_a_burst_of_noise_in_the_first_few_long_turns_is_outlasted():
     ],
 )
 def test_container_quotas_bound_the_usable_cores(tmp_path, monkeypatch, files, expected):
-    monkeypatch.setattr(cores, "allowed", lambda: list(range(8)))
+    monkeypatch.setattr(resources, "allowed", lambda: list(range(8)))
     (tmp_path / "cpu").mkdir()
     for name, text in files.items():
         (tmp_path / name).write_text(text)
-    assert cores.usable(tmp_path) == expected
+    assert resources.usable(tmp_path) == expected
 
 
 def test_two_runs_never_hold_one_core(monkeypatch):
-    monkeypatch.setattr(cores, "allowed", lambda: [4, 5])
-    monkeypatch.setattr(cores, "physical", str)
-    with cores.lease(1) as (first,), cores.lease(1) as (second,):
+    monkeypatch.setattr(resources, "allowed", lambda: [4, 5])
+    monkeypatch.setattr(resources, "physical", str)
+    with resources.lease(CPU) as (first,), resources.lease(CPU) as (second,):
         assert (first.timing, second.timing) == ([5], [4])
-        with pytest.raises(OutOfTime), cores.lease(1, deadline=0):
+        with pytest.raises(OutOfTime), resources.lease(CPU, deadline=0):
             pass
-    with cores.lease(2) as (both,):
+    with resources.lease(Device("cpu2")) as (both,):
         assert both.timing == [5, 4]
 
 

@@ -19,6 +19,7 @@ from . import counts, model, recording, steps, syncs  # noqa: F401 (so that a se
 
 class _Torch(Runtime):
     name_of_compiler = "torch.compile"
+    counts_any_call = True
     lacks_rule = (
         "forward.(mode )?AD|derivative for .* is not implemented|once_differentiable|vmap"
         "|[Bb]atching rule|setup_context|[Dd]ouble backward|(functorch|torch.func) transforms"

@@ -1,12 +1,36 @@
-"""Holds each of several implementations against the first."""
+"""Proves a case right, and holds each of several implementations against the first."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from adbench import names
 from adbench.checks import answers
+from adbench.engine.rows import Row
+from adbench.engine.workplace import Workplace
+from adbench.model.api import Preparation
 from adbench.model.cases import CaseSpec
-from adbench.model.observations import Proof
+from adbench.model.failure import Failure
+from adbench.model.records import Proof
+
+
+def run(row: Row, place: Workplace) -> Proof:
+    memo = place.memo(row.contrast.head)
+    try:
+        with place.start(row.contrast, Preparation(first=True, warm=False)) as (side,):
+            checked = side.worker.check(dict(memo))
+    except Failure as failure:
+        return Proof(row.name, failure.status, remarks=(str(failure),))
+    memo.update(checked.inspection.memo)
+    unchecked = (f"not checked: {reason}" for reason in checked.unchecked)
+    return Proof(
+        row.name,
+        "wrong" if checked.wrong else "unchecked" if checked.worst is None else "ok",
+        checked.worst,
+        (*unchecked, *checked.wrong, *side.prepared.caveats),
+        checked.inspection.metrics,
+        checked.gradients,
+        side.prepared.sketch,
+    )
 
 
 def against_first(case: CaseSpec, cases: Sequence[CaseSpec], proofs: Mapping[str, Proof]) -> Proof:

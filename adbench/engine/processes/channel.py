@@ -1,11 +1,11 @@
 """The driver's end of the socket to one process, which survives whatever that process does."""
 
-import math
 import os
 import selectors
 import signal
+import socket
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Any
@@ -18,53 +18,57 @@ from adbench.model.failure import KILLED, Failure, OutOfTime
 
 _KEPT_OUTPUT = 4096  # bytes; the rest of a flood is dropped
 _WATCH_SECONDS = 0.5  # between looks at the memory of a busy process
+_TEARDOWN_SECONDS = 5
 
 
 class Channel:
     """`output` is a pipe from all that the process prints. `reap` waits for its exit status."""
 
-    def __init__(self, socket: int, output: int, pid: int, reap: Callable[[], int]) -> None:
-        self.connection, self.pid = Connection(socket), pid
-        self.limits, self.deadline = Setup("", ""), math.inf
+    def __init__(
+        self,
+        own: int,
+        output: int,
+        pid: int,
+        reap: Callable[[], int],
+        deadline: Callable[[], float],
+    ) -> None:
+        self.connection, self.pid, self._deadline = Connection(own), pid, deadline
+        self.limits, self._most_memory = Setup("", ""), 0
+        self.tears_down = False  # it may hold fixtures, so it is interrupted before it is killed
         self._output, self._last_output, self._reap = output, b"", reap
         self._status: int | None = None
+        os.set_blocking(output, False)
         self._selector = selectors.PollSelector()
-        for descriptor in (socket, output):
+        for descriptor in (own, output):
             self._selector.register(descriptor, selectors.EVENT_READ)
-        self.asked = self._next_look = time.monotonic()
+        self._asked = self._next_look = time.monotonic()
 
-    def send(self, message: Any) -> None:
-        self.asked = time.monotonic()
-        self._next_look = self.asked + _WATCH_SECONDS
+    def send(self, message: Any, descriptors: Sequence[int] = ()) -> None:
+        self._asked = time.monotonic()
+        self._next_look = self._asked + _WATCH_SECONDS
         with suppress(OSError):  # a death is found out on reading
             self.connection.send(message)
+            if descriptors:
+                with socket.socket(fileno=os.dup(self.connection.fileno())) as carrier:
+                    socket.send_fds(carrier, [b" "], descriptors)
 
     def receive(self) -> Any:
-        self.is_ready(math.inf)
-        try:
-            return self.connection.recv()
-        except (EOFError, OSError):
-            raise self._death() from None
-
-    def is_ready(self, within: float) -> bool:
-        """Whether there is something to read by then. Meanwhile the limits are enforced."""
-        until = time.monotonic() + within
-        if self._status is not None:
-            raise self._death()
-        while True:
-            wait = min(self._next_look, self.deadline, until) - time.monotonic()
+        """Enforces the limits while it waits."""
+        while self._status is None:
+            wait = min(self._next_look, self._deadline()) - time.monotonic()
             ready = [key.fd for key, _ in self._selector.select(max(wait, 0))]
             if self._output in ready and not self._drain():
                 self._selector.unregister(self._output)
-            if (now := time.monotonic()) >= self.deadline:
+            if (now := time.monotonic()) >= self._deadline():
                 raise OutOfTime
             if self.connection.fileno() in ready:
-                return True
+                with suppress(EOFError, OSError):
+                    return self.connection.recv()
+                break
             if now >= self._next_look:
                 self._next_look = now + _WATCH_SECONDS
                 self._enforce_limits()
-            if now >= until:
-                return False
+        raise self._death()
 
     def signal(self, number: int) -> None:
         """Reaches the process's compilers too. Safe from any thread."""
@@ -72,18 +76,29 @@ class Channel:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(self.pid, number)
 
+    def most_memory(self) -> int:
+        with suppress(psutil.Error):
+            self._most_memory = max(self._most_memory, psutil.Process(self.pid).memory_info().rss)
+        return self._most_memory
+
     def close(self) -> None:
         if self._status is None:
+            if self.tears_down:
+                self.signal(signal.SIGCONT)
+                with suppress(ProcessLookupError):
+                    os.kill(self.pid, signal.SIGINT)
+                self._await_end()
             self.signal(signal.SIGKILL)
             self._status = self._reap()
-            os.set_blocking(self._output, False)
-            with suppress(BlockingIOError):
-                self._drain()
+            self._drain()
             os.close(self._output)
             self.connection.close()
 
     def _drain(self) -> bool:
-        chunk = os.read(self._output, 1 << 16)
+        try:
+            chunk = os.read(self._output, 1 << 16)
+        except BlockingIOError:
+            return True
         self._last_output = (self._last_output + chunk)[-_KEPT_OUTPUT:]
         return bool(chunk)
 
@@ -94,16 +109,19 @@ class Channel:
         )
         if self._has_ended():  # a child of the process holds its socket open
             raise self._death()
-        if time.monotonic() - self.asked > timeout:
+        if time.monotonic() - self._asked > timeout:
             self.close()
             fix = 'raise "timeout" in asv.conf.json if it is only slow'
             raise Failure(f"timed out after {timeout:g} s: {fix}", "crash")
-        with suppress(psutil.Error):
-            if psutil.Process(self.pid).memory_info().rss > limit * 2**30:
-                self.close()
-                raise Failure(
-                    f'ran out of memory: it took over {limit:.3g} GB ("memory_gb")', "crash"
-                )
+        if self.most_memory() > limit * 2**30:
+            self.close()
+            raise Failure(f'ran out of memory: it took over {limit:.3g} GB ("memory_gb")', "crash")
+
+    def _await_end(self) -> None:
+        patience = time.monotonic() + _TEARDOWN_SECONDS
+        while self._status is None and not self._has_ended() and time.monotonic() < patience:
+            self._drain()
+            time.sleep(0.002)
 
     def _has_ended(self) -> bool:
         with suppress(psutil.Error):
@@ -111,9 +129,7 @@ class Channel:
         return True
 
     def _death(self) -> Failure:
-        patience = time.monotonic() + 5  # or its status would be that of the kill in `close`
-        while self._status is None and not self._has_ended() and time.monotonic() < patience:
-            time.sleep(0.005)
+        self._await_end()  # or its status would be that of the kill in `close`
         self.close()
         code = self._status or 0
         if code == -signal.SIGKILL:

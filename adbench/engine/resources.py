@@ -1,4 +1,4 @@
-"""Which cores to time on, and making sure that no other adbench is timing on them."""
+"""The lanes to work in, and making sure that no other adbench is timing on their cores or GPU."""
 
 import math
 import os
@@ -14,14 +14,16 @@ from typing import NamedTuple
 from filelock import FileLock, Timeout
 
 from adbench.console import say
+from adbench.engine import gpus
 from adbench.errors import UserError
+from adbench.model.devices import Device
 from adbench.model.failure import OutOfTime
 
 CAN_PIN = hasattr(os, "sched_setaffinity")
 
 
 class Lane(NamedTuple):
-    """The cores of one job at a time."""
+    """The cores of one job at a time. Work in the driver's own process has none."""
 
     timing: Sequence[int]
     spare: Sequence[int] = ()  # as many again if they were free, to prepare the other side on
@@ -54,11 +56,13 @@ def most_lanes(threads: int) -> int:
 
 @contextmanager
 def lease(
-    threads: int, lanes: int = 1, spare: bool = False, deadline: float = math.inf, gpu: str = ""
+    device: Device, lanes: int = 1, spare: bool = False, deadline: float = math.inf
 ) -> Iterator[list[Lane]]:
-    """Up to so many lanes, each on physical cores of its own. Waits until there is one,
-    and until nobody else holds the `gpu` of this identity."""
-    threads, waiting = min(threads, len(allowed())), False
+    """Up to so many lanes, each on physical cores of its own. Waits until there is one."""
+    threads, waiting = min(device.threads, len(allowed())), False
+    gpu = gpus.gpu().identity if device.is_gpu else ""
+    if device.is_gpu:  # two workers that autotune on one GPU at once would mislead each other
+        lanes, spare = 1, False
     lanes = min(lanes, most_lanes(threads))
     wanted = max(threads, min(usable(), lanes * threads * (1 + (spare and CAN_PIN))))
     while True:
@@ -89,7 +93,7 @@ def pin(process: int, cores: Sequence[int]) -> None:
 
 
 def pin_thread(cores: Sequence[int]) -> None:
-    if CAN_PIN:
+    if CAN_PIN and cores:
         os.sched_setaffinity(0, cores)
 
 

@@ -38,8 +38,6 @@ def of_server(recipe: Recipe, inherited: Mapping[str, str] = os.environ) -> dict
         fixed |= cache.compile_variables(Path(recipe.cold)) | {"TMPDIR": recipe.cold}
     else:  # so that an explanation finds the lines of a kernel in the cache
         defaults["INDUCTOR_PROVENANCE"] = "1"
-    if recipe.owner:
-        fixed |= of_worker(recipe, recipe.owner)
     binding = ("OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY")
     return defaults | {key: value for key, value in inherited.items() if key not in binding} | fixed
 

@@ -1,13 +1,13 @@
 """Whether a pair of workers gave the same answer, asking them for more where that is in doubt."""
 
 import os
-import tempfile
 from contextlib import suppress
 from pathlib import Path
 
 from adbench.checks import answers, distance
 from adbench.model.api import WorkerApi
 from adbench.model.failure import Failure
+from adbench.model.results import new_id
 from adbench.model.sketches import Sketch, Tolerance
 
 # Looser than float64 needs, since many models compute a norm or a softmax in float32 regardless.
@@ -22,12 +22,14 @@ def compare(
     if gap is None:
         return "same", False
     moved, saved = answers.other_weights(base, head, parameters=True), ""
-    with tempfile.TemporaryDirectory(dir=scratch) as folder, suppress(Failure):
+    with suppress(Failure):
         if moved:
-            workers[0].save_weights(path := os.path.join(folder, "weights.npz"))
+            workers[0].save_weights(path := str(scratch / f"weights-{new_id()}.npz"))
             head, saved = workers[1].answer(False, path), path
             gap = answers.difference(base, head)
         gap = gap and _beyond_rounding(workers, base, head, saved, gap)
+    if saved:
+        os.unlink(saved)
     if not gap:
         return "same", bool(moved) and "had a gradient" not in str(first)
     if moved:

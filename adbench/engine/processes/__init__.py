@@ -1,0 +1,1 @@
+"""Servers, their forks, and the channels to them."""

@@ -1,0 +1,209 @@
+"""Starts servers, and has them fork workers and other servers."""
+
+import math
+import os
+import signal
+import socket
+import subprocess
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import Self, cast
+
+from adbench.engine.processes import conditions
+from adbench.engine.processes.channel import Channel
+from adbench.engine.processes.process import Process
+from adbench.engine.processes.watchdog import Watchdog
+from adbench.engine.resources import CAN_PIN
+from adbench.engine.workers import Shift, Worker
+from adbench.model.api import Recipe
+from adbench.model.arms import Setup
+from adbench.model.devices import CPU, Device
+from adbench.model.failure import Failure, OutOfTime
+
+_BOOT = Path(__file__).parents[2] / "worker" / "boot.py"
+_MOST_IDLE_SERVERS = 8  # each holds a framework, some 300 MB
+_LEAST_IMPORT_SECONDS = 120  # a short "timeout" is meant for cases, not for the framework's import
+
+
+@dataclass
+class _Server:
+    channel: Channel | None = None  # until it is first needed
+    forks: bool = False
+    children: set[int] = field(default_factory=set)
+    name: str = field(default_factory=lambda: os.urandom(4).hex())
+    lock: threading.Lock = field(default_factory=threading.Lock)
+
+
+class ProcessLauncher:
+    def __init__(
+        self, deadline: float = math.inf, inherited: Mapping[str, str] = os.environ
+    ) -> None:
+        self.deadline, self._inherited = deadline, inherited
+        self._servers: dict[Recipe, _Server] = {}  # the one used last comes last
+        self._kept: list[tuple[Setup, Shift, Channel, str]] = []
+        self._channels: dict[int, Channel] = {}  # the oldest first
+        self._lock, self._watchdog = threading.Lock(), Watchdog()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *details: object) -> None:
+        self.cancel()
+        for channel in reversed([*self._channels.values()]):
+            channel.close()
+        self._watchdog.close()
+
+    def cancel(self) -> None:
+        self.deadline = -math.inf
+
+    def preload(self, recipes: Sequence[Recipe], cores: Sequence[int]) -> None:
+        def start(recipe: Recipe) -> None:
+            with suppress(Failure), self._ready(recipe, cores):  # its first case reports a fault
+                pass
+
+        if new := [recipe for recipe in recipes if recipe not in self._servers]:
+            with ThreadPoolExecutor(len(new)) as pool:
+                try:
+                    list(pool.map(start, new))
+                except BaseException:
+                    self.cancel()
+                    raise
+
+    def start(
+        self, recipe: Recipe, setup: Setup, cores: Sequence[int], shift: Shift | None = None
+    ) -> Worker:
+        with self._lock:
+            kept = next((k for k in self._kept if k[:2] == (recipe.owner, shift)), None)
+            self._kept = [other for other in self._kept if other is not kept]
+        channel, server = kept[2:] if kept else self._offspring(recipe, cores)
+        if not kept:
+            channel.send((setup, conditions.of_worker(recipe, setup), cores if CAN_PIN else ()))
+        channel.limits, channel.tears_down = setup, bool(recipe.source)
+        worker = Process(channel, server, partial(self._release, recipe, shift, channel, server))
+        worker.move(cores if kept else ())
+        return cast(Worker, worker)
+
+    def _release(
+        self, recipe: Recipe, shift: Shift | None, channel: Channel, server: str, keep: bool
+    ) -> None:
+        """A kept process runs more benchmarks in its shift, as their own tool would."""
+        stale = [channel]
+        if keep and shift and recipe.owner and not recipe.alone:
+            with self._lock:
+                over = [k for k in self._kept if k[0] == recipe.owner and k[1].precedes(shift)]
+                self._kept = [k for k in self._kept if k not in over]
+                self._kept.append((recipe.owner, shift, channel, server))
+            stale = [k[2] for k in over]
+        for each in stale:
+            each.close()
+
+    def _offspring(self, recipe: Recipe, cores: Sequence[int]) -> tuple[Channel, str]:
+        """A process in the state of this server, and the server's name if that is a fork of it."""
+        with self._ready(recipe, cores) as server:
+            assert server.channel
+            if server.forks:
+                return self._fork(server), server.name
+            self._withdraw(recipe, server)
+            return server.channel, ""
+
+    @contextmanager
+    def _ready(self, recipe: Recipe, cores: Sequence[int]) -> Iterator[_Server]:
+        """The server, once it has imported everything, for this thread alone."""
+        while True:
+            with self._lock:
+                server = self._servers.get(recipe) or _Server()
+                others = {other: each for other, each in self._servers.items() if other != recipe}
+                self._servers = others | {recipe: server}
+            if not server.channel:
+                self._retire([item for item in others.items() if not item[1].children])
+            with server.lock:
+                if self._servers.get(recipe) is server:  # or it has become a worker meanwhile
+                    try:
+                        self._boot(recipe, server, cores)
+                        yield server
+                    except Failure:
+                        self._withdraw(recipe, server)
+                        raise
+                    return
+
+    def _boot(self, recipe: Recipe, server: _Server, cores: Sequence[int]) -> None:
+        if server.channel:
+            return
+        parent, limits = recipe.parent, recipe.owner or Setup("", "")
+        channel = self._offspring(parent, cores)[0] if parent else self._spawn(recipe)
+        channel.limits = replace(limits, timeout=max(limits.timeout, _LEAST_IMPORT_SECONDS))
+        variables = conditions.of_worker(recipe, recipe.owner) if recipe.owner else {}
+        channel.send((recipe, variables | dict(recipe.preload.variables), cores if CAN_PIN else ()))
+        server.forks, server.channel = channel.receive(), channel
+
+    def _retire(self, idle: list[tuple[Recipe, _Server]]) -> None:
+        for recipe, server in idle[:-_MOST_IDLE_SERVERS]:
+            if server.channel and server.lock.acquire(blocking=False):
+                if not server.children and self._withdraw(recipe, server):
+                    server.channel.close()
+                server.lock.release()
+
+    def _withdraw(self, recipe: Recipe, server: _Server) -> bool:
+        with self._lock:
+            return self._servers.get(recipe) is server and bool(self._servers.pop(recipe))
+
+    def _spawn(self, recipe: Recipe) -> Channel:
+        (ours, theirs), (output, printed) = socket.socketpair(), os.pipe()
+        with theirs, open(printed, "wb"):
+            process = subprocess.Popen(
+                [recipe.python, str(_BOOT), str(theirs.fileno())],
+                stdin=subprocess.DEVNULL,
+                stdout=printed,
+                stderr=printed,
+                pass_fds=[theirs.fileno()],
+                cwd=recipe.origin or None,
+                env=conditions.of_server(recipe, self._inherited),
+                start_new_session=True,  # so that its compilers can be ended with it
+            )
+        return self._adopt(ours.detach(), output, process.pid, process.wait)
+
+    def _fork(self, server: _Server) -> Channel:
+        parent = server.channel
+        assert parent
+
+        def reap() -> int:
+            with server.lock, suppress(Failure, OutOfTime):
+                server.children.discard(pid)
+                parent.send(pid)
+                return parent.receive()
+            return -signal.SIGKILL  # it went with its server
+
+        (ours, theirs), (output, printed) = socket.socketpair(), os.pipe()
+        with ours, open(output, "rb"):
+            with theirs, open(printed, "wb"):
+                parent.send(None, [theirs.fileno(), printed])
+            pid = parent.receive()
+            server.children.add(pid)
+            return self._adopt(ours.detach(), os.dup(output), pid, reap)
+
+    def _adopt(self, connection: int, output: int, pid: int, wait: Callable[[], int]) -> Channel:
+        def reap() -> int:
+            self._watchdog.watch(pid, alive=False)
+            self._channels.pop(pid)
+            return wait()
+
+        self._watchdog.watch(pid)
+        channel = self._channels[pid] = Channel(
+            connection, output, pid, reap, lambda: self.deadline
+        )
+        return channel
+
+
+@contextmanager
+def lone_worker(setup: Setup, device: Device = CPU, source: str = "") -> Iterator[Worker]:
+    """A fresh process, with no framework, for a question that times nothing."""
+    recipe = Recipe(
+        setup.python, device.name, False, setup.tree.origin, owner=setup, fork=False, source=source
+    )
+    with ProcessLauncher() as launcher:
+        yield launcher.start(recipe, setup, ())

@@ -1,0 +1,114 @@
+"""All that is known of one contrast, folded from its records in the journal."""
+
+import math
+import statistics
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TypeVar
+
+from adbench.engine import figures
+from adbench.explain import hidden
+from adbench.judge import paired
+from adbench.model.arms import Contrast
+from adbench.model.cases import CaseSpec
+from adbench.model.failure import Failure
+from adbench.model.records import ColdStart, Record, SecondLook, Timing
+from adbench.model.results import NOT_REACHED, Figure, Pair
+
+_R = TypeVar("_R", bound=Record)
+
+
+@dataclass(frozen=True)
+class Row:
+    contrast: Contrast
+    records: tuple[Record, ...] = ()
+
+    @property
+    def name(self) -> str:
+        return self.contrast.name
+
+    @property
+    def case(self) -> CaseSpec:
+        return self.contrast.head.case
+
+    def of(self, kind: type[_R]) -> list[_R]:
+        return [record for record in self.records if isinstance(record, kind)]
+
+    @cached_property
+    def timings(self) -> list[Timing]:
+        return self.of(Timing)
+
+    @cached_property
+    def pairs(self) -> list[Pair]:
+        return [each.pair for each in self.timings if each.pair]
+
+    @property
+    def servers(self) -> list[str]:
+        return [each.server for each in self.timings if each.pair]
+
+    @cached_property
+    def summary(self) -> paired.Summary:
+        return paired.summary(self.pairs, self.servers)
+
+    @property
+    def needs_look(self) -> bool:
+        """A ranking's sides are different code, wherever they come from."""
+        differs = self.contrast.is_ranked or any(each.touched for each in self.timings)
+        return differs and self.case.is_timed and bool(self.pairs)
+
+    @property
+    def notes(self) -> list[str]:
+        failures = [each.base.reason for each in self.timings[1:] if each.base and not each.pair]
+        late = [
+            f"The base of {self.name} failed in a later pair: {why}." for why in failures if why
+        ]
+        return [*(note for each in self.timings for note in each.notes), *late]
+
+    @cached_property
+    def sides(self) -> tuple[Figure | None, Figure]:
+        """The base's figure, if it has one, and the head's."""
+        if not self.timings:
+            return None, figures.absent(self.case, Failure(NOT_REACHED, "skip"))
+        # Once there is a pair, only a failure of the head can take away what it has given.
+        failed = (each.head for each in self.timings if each.head and each.head.status != "ok")
+        base, head = self.timings[0].base, next(failed, self.timings[0].head)
+        assert head
+        if base and self.pairs:
+            base, head = self._paired(base, head)
+        if base and self.needs_look:
+            was, now = hidden.metrics(self.of(SecondLook))
+            base, head = base.with_metrics(was), head.with_metrics(now)
+        if base and self.contrast.is_ranked:  # another backend is timed in another way
+            context = {key: value for key, value in base.context.items() if key != "method"}
+            base = replace(base, version="", context=context)
+        return base and self._with_first_result(base, 0), self._with_first_result(head, 1)
+
+    def _paired(self, base: Figure, head: Figure) -> tuple[Figure, Figure]:
+        """The two times lie either side of their common level, so that they show the ratio."""
+        turns = [turn for pair in self.pairs for turn in zip(*pair, strict=True)]
+        level = statistics.median(math.sqrt(first * second) for first, second in turns)
+        half, peak = math.exp(self.summary.centre / 2), self.timings[0].peak
+
+        def timed(figure: Figure, seconds: float, samples: tuple[float, ...]) -> Figure:
+            rated = figure.with_metrics(figures.rates(self.case, seconds, peak))
+            return (
+                replace(rated, value=seconds, samples=samples) if figure.status == "ok" else figure
+            )
+
+        was, now = zip(*turns, strict=True)
+        return timed(base, level / half, was), timed(head, level * half, now)
+
+    def _with_first_result(self, figure: Figure, side: int) -> Figure:
+        starts = self.of(ColdStart)
+        found = [failed for each in starts if (failed := (each.base, each.head)[side])]
+        if seconds := tuple(x for each in starts if each.pair for x in each.pair[side]):
+            found = [Figure(statistics.geometric_mean(seconds), samples=seconds)]
+        return figure.with_metrics({"first_result": found[-1]}) if found else figure
+
+
+def folded(contrasts: Sequence[Contrast], records: Iterable[Record]) -> dict[str, Row]:
+    own: dict[str, list[Record]] = {}
+    for record in records:
+        own.setdefault(record.name, []).append(record)
+    return {each.name: Row(each, tuple(own.get(each.name, ()))) for each in contrasts}

@@ -1,0 +1,59 @@
+"""Profiles a pair of workers in turns, apart from their timing."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from adbench.engine import figures
+from adbench.engine.rows import Row
+from adbench.engine.workers import Worker, alone
+from adbench.engine.workplace import Workplace
+from adbench.explain import difference
+from adbench.model.api import Preparation
+from adbench.model.failure import Failure
+from adbench.model.profiles import Explanation, Profile, Profiling
+from adbench.model.records import Explained
+
+_FEWEST_TURNS, _MOST_TURNS, _SECONDS = 3, 9, 0.6
+_TURN_SECONDS, _MOST_CALLS = 0.005, 10
+_PLAIN_TURN_SECONDS, _MOST_PLAIN_CALLS = 0.7, 200
+
+
+def run(row: Row, place: Workplace, level: tuple[float, float], plain: bool) -> Explained:
+    """`level` is each side's time in the row. If this fails, the row keeps its verdict."""
+    span, most = (_PLAIN_TURN_SECONDS, _MOST_PLAIN_CALLS) if plain else (_TURN_SECONDS, _MOST_CALLS)
+    how = Preparation(plain=plain, origins=True, packages=row.contrast.in_two_environments)
+    try:
+        with place.start(row.contrast, how) as sides:
+            libraries = figures.differing(*(side.prepared for side in sides))
+            profiling = Profiling(
+                min(math.ceil(span / max(level)), most), plain, libraries=libraries
+            )
+            base, head = _profiles([side.worker for side in sides], profiling, level, place.clock)
+    except Failure as failure:
+        return Explained(row.name, Explanation(failure=str(failure)))
+    return Explained(row.name, difference.explain(base, head, level, plain))
+
+
+def _profiles(
+    workers: Sequence[Worker], how: Profiling, level: Sequence[float], clock: Callable[[], float]
+) -> list[tuple[Profile, ...]]:
+    def turn(how: Profiling) -> list[Profile]:
+        found = []
+        for worker in workers:
+            with alone(worker, workers):
+                found.append(worker.profile(how))
+        return found
+
+    if max(level) < _SECONDS:  # a profiler is slow the first time
+        turn(replace(how, number=1))
+    turns: list[list[Profile]] = []
+    started = clock()
+    while len(turns) < _MOST_TURNS:
+        turns.append(turn(how))
+        if any(profile.overflowed for profile in turns[-1]):
+            turns, how = [], replace(how, sampled=True)
+        spent = clock() - started
+        if len(turns) >= _FEWEST_TURNS - (spent > 20 * _SECONDS) and spent > _SECONDS:
+            break
+    return list(zip(*turns, strict=True))

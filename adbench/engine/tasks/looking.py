@@ -1,0 +1,52 @@
+"""The second look: plain loops on a pair of workers, for the costs that steady timing hides."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import astuple
+
+from adbench.engine.rows import Row
+from adbench.engine.workers import Worker, alone
+from adbench.engine.workplace import Workplace
+from adbench.model.api import Preparation
+from adbench.model.failure import Failure
+from adbench.model.profiles import Look, Loop
+from adbench.model.records import SecondLook
+
+# If rare costs make a two-second loop 1.5 times slower, the first begins within 1.33 seconds.
+THOROUGH, BRIEF = 1.35, 0.08
+_TURNS = 8
+
+
+def run(row: Row, place: Workplace, seconds: Sequence[float]) -> SecondLook:
+    try:
+        with place.start(row.contrast, Preparation(plain=True)) as sides:
+            looks = _look([side.worker for side in sides], seconds, place.clock)
+            for side in sides:
+                side.finish()
+    except Failure as failure:
+        return SecondLook(row.name, failure=str(failure))
+    return SecondLook(row.name, looks)
+
+
+def _look(
+    workers: Sequence[Worker], seconds: Sequence[float], clock: Callable[[], float]
+) -> tuple[Look, ...]:
+    """Each side loops for so many seconds in all, in turns, so that both meet the same drift."""
+    footprints, spent, found = [], [0.0] * len(workers), []
+    loops: list[list[Loop]] = [[] for _ in workers]
+    for worker in workers:
+        with alone(worker, workers):
+            footprints.append(worker.footprint())
+    for turn in range(1, _TURNS + 1):
+        for side, worker in enumerate(workers):
+            if (left := seconds[side] * turn / _TURNS - spent[side]) > 0:
+                with alone(worker, workers):
+                    started = clock()
+                    loops[side].append(worker.loop(left, True))
+                    spent[side] += clock() - started
+    for worker, own, footprint in zip(workers, loops, footprints, strict=True):
+        reused = total = Loop(*map(sum, zip(*map(astuple, own), strict=True)))
+        if total.calls > _TURNS:
+            with alone(worker, workers):
+                reused = worker.loop(BRIEF / _TURNS, False)
+        found.append(Look(total, reused.typical / reused.calls, footprint))
+    return tuple(found)

@@ -1,0 +1,156 @@
+"""One pair of workers, or one worker alone. A row's first also takes its other figures."""
+
+import statistics
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from adbench.engine import figures, turns
+from adbench.engine.rows import Row
+from adbench.engine.starter import Started
+from adbench.engine.tasks import agreement, tracing
+from adbench.engine.workers import alone
+from adbench.engine.workplace import Workplace
+from adbench.model import sampling
+from adbench.model.api import Inspection, Preparation
+from adbench.model.failure import Failure
+from adbench.model.records import Timing
+from adbench.model.results import Figure, Pair
+
+# Slices cost each side some percent in emptied caches. That cancels between two versions, but not
+# between two backends, which are only sliced where whole calls would drift by more.
+_SHORTEST_SLICED, _SHORTEST_RANKED_AND_SLICED = 0.008, 0.25
+
+
+def run(row: Row, place: Workplace, error: float) -> Timing:
+    """A pair takes turns until its ratio has about this `error`."""
+    contrast, first = row.contrast, not row.timings
+    how = Preparation(
+        first,
+        warm=not any(each.steady for each in row.timings),
+        packages=first and contrast.in_two_environments,
+        # A lone or a ranked time must be what a user would get.
+        huge_pages=bool(contrast.base) and not contrast.is_ranked and row.case.is_timed,
+    )
+    with place.start(contrast, how) as sides:
+        found = _timed(row, place, sides, turns.Effort(error, place.clock))
+    if not first:
+        return found
+    caveats = (f"{row.name}: {c}." for s in sides if s.ready for c in s.ready[1].caveats)
+    notes = (*sides[-1].notes, *dict.fromkeys(caveats), *found.notes)
+    touched = contrast.in_two_environments or tracing.differ(sides)
+    return replace(found, files=tracing.files(sides), notes=notes, touched=touched)
+
+
+def _timed(row: Row, place: Workplace, sides: Sequence[Started], effort: turns.Effort) -> Timing:
+    """A benchmark's own assertions come after its timing, and still fail its row."""
+    base, head = sides[0], sides[-1]
+    found = None
+    try:
+        if base is head or base.failure or head.failure:
+            found = Timing(
+                row.name, head=None if row.timings and head.ready else _alone(head, place)
+            )
+        else:
+            found = _paired(row, place, sides, effort)
+        for side in reversed(sides):
+            side.finish()
+        if base.failure:
+            raise base.failure
+    except Failure as failure:
+        if base is head or not (
+            failure is base.failure or (base.ready and failure.worker is base.ready[0])
+        ):
+            return Timing(row.name, head=figures.absent(row.case, failure))
+        if found is None:  # the head has yet to be timed, and the base is of no more use
+            base.failure = failure
+            return _timed(row, place, sides, effort)
+        return _without_base(row, failure, found)
+    return found
+
+
+def _without_base(row: Row, failure: Failure, found: Timing) -> Timing:
+    """A base that cannot have the case is skipped. One that should have run it has failed."""
+    if failure.cause == "lacking" or (failure.cause == "error" and row.contrast.is_new):
+        failure = Failure(str(failure), "skip")
+    head = found.head
+    if head and found.pair:
+        head = replace(head, value=statistics.median(found.pair.head), samples=found.pair.head)
+    return Timing(row.name, figures.absent(row.case, failure), head)
+
+
+def _paired(row: Row, place: Workplace, sides: Sequence[Started], effort: turns.Effort) -> Timing:
+    workers, prepared = [side.worker for side in sides], [side.prepared for side in sides]
+    servers = place.starter.servers([side.arm for side in sides], place.round)
+    is_shared = len({each.parent or each for each in servers}) == 1 and workers[0].server
+    found = Timing(row.name, server=workers[1].server if is_shared else "")
+    if all(each.repeats for each in prepared):
+        shortest = _SHORTEST_RANKED_AND_SLICED if row.contrast.is_ranked else _SHORTEST_SLICED
+        times, steady = None, False
+        if all(each.can_slice and each.seconds >= shortest for each in prepared):
+            # An unwarmed worker knows only its first call, and follows a pair that was sliced.
+            warmed = not any(each.steady for each in row.timings)
+            times = turns.in_slices(workers, [each.seconds * warmed for each in prepared], effort)
+            steady = bool(times) and all(each.steady for each in prepared)
+        spin = row.case.device.threads > 1
+        times = times or turns.one_by_one(workers, turns.numbers(prepared), effort, spin)
+        firsts = tuple(sampling.rounded(each.first_result) for each in prepared)
+        found = replace(found, pair=times, steady=steady, first_results=firsts)
+        return found if row.timings else _with_figures(found, place, sides)
+    # Figures that a process gives once are paired like times, unless one is zero.
+    base, head = (figures.stated(side.arm, side.prepared) for side in sides)
+    if not (base.value and head.value and base.unit == head.unit):
+        return Timing(row.name, replace(base, exact=True), replace(head, exact=True))
+    return replace(found, base=base, head=head, pair=Pair((base.value,), (head.value,)))
+
+
+def _with_figures(found: Timing, place: Workplace, sides: Sequence[Started]) -> Timing:
+    (base, head), workers = sides, [side.worker for side in sides]
+    head.worker.verify()
+    base.worker.verify()
+    with alone(head.worker, workers):
+        now = _inspect(head, place)
+    was, differing = _inspect(base, place), figures.differing(base.prepared, head.prepared)
+    numbers, both = turns.numbers([base.prepared, head.prepared]), []
+    for side, inspected, number in zip(sides, (was, now), numbers, strict=True):
+        figure = figures.measured(side.arm, side.prepared, (), number)
+        context = {key: side.prepared.packages[key] for key in differing} | {**figure.context}
+        both.append(replace(figure, metrics=inspected.metrics, context=context))
+    found = replace(found, base=both[0], head=both[1], shared=head.prepared.shared, peak=now.peak)
+    # A user's models in two frameworks have nothing in common to be compared on.
+    apart = head.arm.case.frameworks and base.arm.case.framework != head.arm.case.framework
+    if apart or not (base.prepared.sketch and head.prepared.sketch):
+        return found
+    sketches = base.prepared.sketch, head.prepared.sketch
+    answer, equalised = agreement.compare((base.worker, head.worker), *sketches, place.scratch)
+    note = (
+        f"The initial weights of {found.name.partition('/')[0]} differ between the versions, so "
+        "the answers were compared on the base's."
+    )
+    return replace(found, answer=answer, notes=(note,) * equalised)
+
+
+def _alone(side: Started, place: Workplace) -> Figure:
+    worker, prepared = side.worker, side.prepared
+    if not prepared.repeats:
+        return figures.stated(side.arm, prepared)
+    (number,), samples = (
+        turns.numbers([prepared]),
+        turns.without_partner(worker, prepared, place.clock),
+    )
+    worker.verify()
+    figure, found = figures.measured(side.arm, prepared, samples, number), _inspect(side, place)
+    rates = figures.rates(side.arm.case, figure.value, found.peak) if figure.value else {}
+    return figure.with_metrics({**found.metrics, **rates})
+
+
+def _inspect(side: Started, place: Workplace) -> Inspection:
+    memo = place.memo(side.arm)
+    try:
+        found = side.worker.inspect(dict(memo))
+    except Failure as failure:  # the case keeps its time
+        return Inspection({"memory": Figure(unit="bytes", status="skipped", reason=str(failure))})
+    memo.update(found.memo)
+    with suppress(Failure):  # later calls may have opened more
+        side.loaded = side.worker.loaded()
+    return found

@@ -1,0 +1,44 @@
+"""The figures that a row has beside its time: their units, rules and wording."""
+
+from typing import Literal, NamedTuple
+
+Rule = Literal[
+    "threshold",  # judged as a time is
+    "events",  # an exact count in which each one matters
+    "work",  # an exact measure of what a call computes, in which any change matters
+    "look",  # from second looks, so only a large change that repeats is called
+    "derived",  # follows from the time, and has no verdict of its own
+]
+
+
+class Metric(NamedTuple):
+    unit: str
+    label: str  # for events, the name of one
+    rule: Rule = "threshold"
+    gap: float = 0  # the least difference that a look can call, in the metric's unit
+    factor: float = 1  # likewise, the least ratio
+
+
+METRICS = {
+    "memory": Metric("bytes", "Memory"),
+    "host_memory": Metric("bytes", "Host memory"),
+    "first_result": Metric("seconds", "First result"),
+    "syncs": Metric("count", "host sync", "events"),
+    "host_tensors": Metric("count", "CPU tensor", "events"),
+    "graph_breaks": Metric("count", "graph break", "events"),
+    "operators": Metric("count", "operators", "work"),
+    "flops": Metric("FLOP", "FLOPs", "work"),
+    "traffic": Metric("bytes", "bytes moved", "work"),
+    "plain": Metric("seconds", "A call in a plain loop", "look", factor=1.3),
+    "leak": Metric("bytes", "What each call leaves behind", "look", 64, 1.5),
+    "resident": Metric("bytes", "Memory held after set-up", "look", 2**22),
+    "import": Metric("seconds", "Import time", "look", 0.05, 1.5),
+    "gflops": Metric("GFLOP/s", "Rate", "derived"),
+    "peak_share": Metric("share", "Of matmul peak", "derived"),
+    "break_even": Metric("calls", "Break-even calls", "derived"),
+}
+GATED = ("time", "answer", *(key for key, each in METRICS.items() if each.rule != "derived"))
+
+
+def labels(rule: Rule) -> dict[str, str]:
+    return {key: metric.label for key, metric in METRICS.items() if metric.rule == rule}

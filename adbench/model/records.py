@@ -1,0 +1,72 @@
+"""What each kind of job finds out about one row. A journal is a list of these."""
+
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, field
+
+from adbench.model.profiles import Explanation, Look
+from adbench.model.results import Figure, Pair
+from adbench.model.sketches import Sketch
+
+
+@dataclass(frozen=True)
+class Record:
+    name: str
+    _: KW_ONLY
+    seconds: float = 0  # that the job took
+    memory: int = 0  # bytes that its workers held together
+    files: Mapping[str, str] = field(default_factory=dict)  # that they used, with their digests
+    packages: str = ""  # a digest of what was installed
+
+
+@dataclass(frozen=True)
+class Timing(Record):
+    """One pair of workers, or one worker alone. After the first, only a failure has a figure."""
+
+    base: Figure | None = None
+    head: Figure | None = None
+    pair: Pair | None = None
+    answer: str | None = None  # "same", or how it differs
+    server: str = ""  # that both workers descend from, if they do
+    shared: bool = False  # both sides got the model from the same place
+    touched: bool = False  # the case loads code or data in which the sides differ
+    peak: float | None = None  # the machine's best rate, in operations a second
+    first_results: tuple[float, ...] = ()  # of the base and the head, with the caches as they were
+    steady: bool = False  # its calls are slow and alike from the second on, so it needs no warming
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class SecondLook(Record):
+    looks: tuple[Look, ...] = ()  # the base's and the head's
+    failure: str = ""
+
+
+@dataclass(frozen=True)
+class Explained(Record):
+    explanation: Explanation
+
+
+@dataclass(frozen=True)
+class ColdStart(Record):
+    """The seconds to a first result, or the figure of the side that failed to give one."""
+
+    pair: Pair | None = None  # for a lone arm, the base has no times
+    base: Figure | None = None
+    head: Figure | None = None
+
+
+@dataclass(frozen=True)
+class Trace(Record):
+    """The case was started, only to see which files it uses."""
+
+    failed: bool = False
+
+
+@dataclass(frozen=True)
+class Proof(Record):
+    status: str  # "ok", "wrong", "failed", "skipped" or "unchecked"
+    worst: float | None = None  # the largest relative error
+    remarks: tuple[str, ...] = ()
+    metrics: Mapping[str, Figure] = field(default_factory=dict)
+    gradients: tuple[int, int] | None = None  # parameters that got one, and all parameters
+    sketch: Sketch | None = None  # of one of several implementations

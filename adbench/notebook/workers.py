@@ -1,0 +1,136 @@
+"""This process as every worker, so that `bench` runs on the same session as the commands."""
+
+import copy
+import os
+import pickle
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any, NamedTuple, cast
+
+from adbench.engine.workers import Shift, Worker
+from adbench.model import sampling
+from adbench.model.api import Inspection, Loaded, Memo, Preparation, Prepared, Recipe
+from adbench.model.arms import Setup
+from adbench.model.cases import CaseSpec
+from adbench.model.failure import Failure
+from adbench.model.profiles import Footprint, Loop
+from adbench.model.sketches import Sketch
+from adbench.sources.timed import Timed
+from adbench.worker import calls, plain
+from adbench.worker.subject import Subject
+
+_COPY = "copy_inputs"
+
+
+@dataclass
+class Arguments:
+    """Those of one size."""
+
+    make: Callable[[], tuple[Any, ...]]
+
+    @cached_property
+    def common(self) -> tuple[Any, ...]:
+        """The values on which answers are compared, since `make` may draw others each time."""
+        return self.make()
+
+    def copied(self, values: tuple[Any, ...]) -> tuple[Any, ...]:
+        with suppress(Exception):  # not everything can be copied
+            return copy.deepcopy(values)
+        return self.make()
+
+
+class Candidate(NamedTuple):
+    function: Callable[..., Any]
+    arguments: Arguments
+
+    def probe(self) -> tuple[Sketch | None, bool]:
+        """Its answer, if it agrees with itself, and whether it writes to its arguments."""
+        sketches, writes = [], False
+        for _ in range(2):
+            before = _state(own := self.arguments.copied(self.arguments.common))
+            sketches.append(calls.sketch(self.function(*own)))
+            writes |= _state(own) != before
+        return sketches[0] if calls.agree(*sketches) else None, writes
+
+    def timed(self, writes: bool, plain: bool) -> Timed:
+        """On arguments of its own. If either function `writes` to them, each call has copies."""
+        function, made = self.function, self.arguments.make()
+        current = [made]
+
+        def renew() -> None:
+            current[0] = self.arguments.copied(made)
+
+        if writes or plain:
+            return Timed(
+                lambda: function(*current[0]),
+                renew if writes else None,
+                renew=None if writes else renew,
+            )
+        return Timed(partial(function, *made))
+
+
+@dataclass
+class InProcess:
+    """A `Launcher`. A function's own exception reaches whoever called `bench`."""
+
+    candidates: Mapping[str, Candidate]  # by the name of their case
+
+    def preload(self, recipes: Sequence[Recipe], cores: Sequence[int]) -> None:
+        """There are no servers."""
+
+    def start(
+        self, recipe: Recipe, setup: Setup, cores: Sequence[int], shift: Shift | None = None
+    ) -> Worker:
+        return cast(Worker, _Function(self.candidates))
+
+    def cancel(self) -> None:
+        """Nothing runs in another thread."""
+
+
+class _Function:
+    """The part of a `Worker` that plain calls are asked for."""
+
+    server, pid = "", os.getpid()
+
+    def __init__(self, candidates: Mapping[str, Candidate]) -> None:
+        self._candidates = candidates
+
+    def prepare(self, case: CaseSpec, how: Preparation) -> Prepared:
+        candidate = self._candidates[case.name]
+        sketch, writes = candidate.probe() if how.first else (None, False)
+        adjustments = how.adjustments | ({_COPY} if writes else set())
+        self._subject = Subject(candidate.timed(_COPY in adjustments, how.plain))
+        self._subject.begin()
+        found = self._subject.ready(how.warm, gpu=False)
+        return replace(found, sketch=sketch, adjustments=adjustments, can_slice=False)
+
+    def sample(self, number: int) -> float:
+        return sampling.rounded(self._subject.sample(number))
+
+    def loop(self, seconds: float, fresh: bool) -> Loop:
+        return plain.loop(self._subject, seconds, fresh)
+
+    def loaded(self) -> Loaded:
+        return Loaded()
+
+    def inspect(self, memo: Memo) -> Inspection:
+        return Inspection()
+
+    def footprint(self) -> Footprint:
+        return Footprint()
+
+    def answer(self, exact: bool, weights: str) -> Sketch:
+        raise Failure("a function has no other form")
+
+    def stop(self, *details: object) -> int:
+        return 0
+
+    verify = move = pause = resume = stop
+
+
+def _state(values: tuple[Any, ...]) -> bytes:
+    with suppress(Exception):  # not everything can be pickled
+        return pickle.dumps(values)
+    return b""
