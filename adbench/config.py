@@ -62,6 +62,11 @@ def locate(start: Path) -> Path | None:
     return None
 
 
+def below(root: Path) -> Path | None:
+    """Many asv projects keep their configuration in a folder such as benchmarks/."""
+    return next((path for name in FILE_NAMES for path in sorted(root.glob(f"*/{name}"))), None)
+
+
 def load(path: Path | None = None) -> Config:
     path = path or locate(Path.cwd())
     if path is None:

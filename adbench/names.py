@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from adbench.console import printable
 from adbench.errors import UserError
 from adbench.model.passes import CALL, PASSES
 
@@ -45,7 +46,7 @@ def select(patterns: Sequence[str], names: Sequence[str]) -> list[str]:
     for pattern in patterns:
         found = (
             [name for name in names if name == pattern]
-            or [name for name in names if name.casefold() == pattern.casefold()]
+            or [name for name in names if _as_typed(name) == _as_typed(pattern)]
             or [name for name in names if matches(pattern, name)]
         )
         if not found:
@@ -53,6 +54,11 @@ def select(patterns: Sequence[str], names: Sequence[str]) -> list[str]:
             raise UserError(f"-k {pattern!r} selects no case. The nearest names are: {nearest}")
         chosen.update(found)
     return [name for name in names if name in chosen]
+
+
+def _as_typed(name: str) -> str:
+    """A name may hold line breaks, as an array's does, which a report shows as spaces."""
+    return " ".join(printable(name).casefold().split())
 
 
 def _nearest(pattern: str, names: Sequence[str]) -> list[str]:

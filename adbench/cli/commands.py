@@ -50,6 +50,7 @@ def run(settings: config.Config, selection: Any, output: Any, **given: Any) -> i
 @click.argument("base", required=False)
 @click.argument("head", required=False)
 @options.selecting(existing=True)
+@options.benchmarks_from
 @options.threshold
 @options.budget
 @options.gate
@@ -80,6 +81,7 @@ def compare(settings: config.Config, selection: Any, output: Any, **given: Any) 
         jobs=given["jobs"],
         explain="changed" if given["explain"] is None else "all" if given["explain"] else "none",
         rule_out=output.rule_out,
+        benchmarks_from=given["benchmarks_from"],
     )
     pythons = given["base_python"], given["head_python"]
     return compare(settings, (given["base"], given["head"]), pythons, plan, output)
@@ -160,15 +162,16 @@ def init(core: bool, ci: bool, update: bool) -> int:
 @click.argument("good")
 @click.argument("bad")
 @options.selecting(shards=False, existing=True)
+@options.benchmarks_from
 @options.threshold
-def bisect(
-    settings: config.Config, selection: Any, good: str, bad: str, threshold: float | None
-) -> int:
+def bisect(settings: config.Config, selection: Any, good: str, bad: str, **given: Any) -> int:
     """Find the commit that slowed the selected cases."""
     from adbench.commands.bisect import bisect
     from adbench.commands.comparing import Plan
 
-    return bisect(settings, good, bad, Plan(selection, settings.thresholds.with_default(threshold)))
+    thresholds = settings.thresholds.with_default(given["threshold"])
+    plan = Plan(selection, thresholds, benchmarks_from=given["benchmarks_from"])
+    return bisect(settings, good, bad, plan)
 
 
 @adbench.command()

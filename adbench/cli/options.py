@@ -3,6 +3,7 @@
 import re
 import shlex
 from collections.abc import Callable
+from dataclasses import replace
 from functools import wraps
 from pathlib import Path
 from typing import Any
@@ -136,6 +137,11 @@ gate = click.option(
     is_flag=True,
     help="Exit 1 on a confirmed slowdown or a changed answer, and 4 if a case was not compared.",
 )
+benchmarks_from = click.option(
+    "--benchmarks-from",
+    metavar="REV",
+    help="Take the suites and benchmarks from this revision, or from . for the working tree.",
+)
 rule_out = click.option(
     "--rule-out",
     type=Parsed("share", config.fraction),
@@ -156,6 +162,7 @@ _EXISTING = [
         help="Options for pytest, in quotes.",
     ),
     click.option("--asv", is_flag=True, help="Add the plain asv benchmarks of asv.conf.json."),
+    click.option("--no-build", is_flag=True, help="Import each side from its checkout, unbuilt."),
 ]
 
 
@@ -186,10 +193,16 @@ def selecting(shards: bool = True, existing: bool = False) -> Callable[[Command]
                 "shard",
             )
             selection = Selection(
-                **{key: values.pop(key) for key in keys if key in values}, existing=others
+                **{key: values.pop(key) for key in keys if key in values},
+                existing=others,
+                builds=not values.pop("no_build", False),
             )
+            if others.asv and not path:
+                path = config.locate(Path.cwd()) or config.below(enclosing(Path.cwd()))
             unset = tests and not (others.asv or path or config.locate(Path.cwd()))
             settings = config.default(enclosing(Path.cwd())) if unset else config.load(path)
+            if not selection.builds:
+                settings = replace(settings, build_command=None, install_command=None)
             return command(settings=settings, selection=selection, **values)
 
         shard = click.option(

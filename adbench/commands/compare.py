@@ -42,8 +42,9 @@ def compare(
             replace(version, python=_interpreter(python)) if python else version
             for version, python in zip((base, head), pythons, strict=True)
         )
-        chosen = choose(space.setup(head, suites_for(space, head, plan)), plan.selection)
+        chosen = None
         if head.dirty and not any([*revisions, *pythons]):
+            chosen = choose(space.setup(head, suites_for(space, head, plan)), plan.selection)
             base = _base_of_edits(space, running, head, chosen)
         try:
             measured = measure(space, running, (base, head), plan, chosen)

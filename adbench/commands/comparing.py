@@ -4,11 +4,13 @@ import math
 import shlex
 import time
 from collections.abc import Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from adbench import console
 from adbench.commands.journalling import digest, journalled
+from adbench.commands.matching import Sides
 from adbench.config import Config
 from adbench.engine import cold, devices
 from adbench.engine.journal import Journal
@@ -16,8 +18,9 @@ from adbench.engine.rows import Row, folded
 from adbench.engine.schedule import Goal
 from adbench.engine.selection import Chosen, Selection, choose, discover
 from adbench.engine.session import Session
+from adbench.errors import UserError
 from adbench.judge.paired import PAIRS_FOR_AN_ALARM
-from adbench.model.arms import Arm, Contrast, Existing, Setup
+from adbench.model.arms import Existing, Setup
 from adbench.model.cases import Discovery
 from adbench.model.failure import Failure
 from adbench.model.profiles import Explaining
@@ -41,6 +44,7 @@ class Plan:
     cold_pairs: int = 0
     label: str = ""  # tells apart comparisons that are otherwise alike, such as two nights'
     suites: Version | None = None  # whose suites to use, in place of the head's
+    benchmarks_from: str | None = None  # likewise, as the user has named it
     jobs: int | None = None
     keep: bool = True  # the comparison is stored
     explain: Explaining = "changed"
@@ -54,6 +58,13 @@ def deadline(budget: float | None) -> float:
 
 def suites_for(space: Workspace, head: Version, plan: Plan) -> Version | None:
     """The version whose suites both sides run, or None for the working tree's."""
+    if plan.benchmarks_from == ".":
+        return None
+    if plan.benchmarks_from:
+        named = Version(space.repo.commit(plan.benchmarks_from))
+        if not space.has_benchmarks(named):
+            raise UserError(f"{plan.benchmarks_from} has no such benchmarks: name another revision")
+        return named
     return next((v for v in [plan.suites or head] if space.has_benchmarks(v)), None)
 
 
@@ -67,23 +78,25 @@ def measure(
     """Stores the comparison too. `chosen` is the head's cases, if they are known already."""
     (base, head), store = versions, Store(space.config.results)
     suites = suites_for(space, head, plan)
-    if suites is None and not plan.suites:
+    if suites is None and not (plan.suites or plan.benchmarks_from):
         console.say(
             f"{head.commit.hash[:8]} has no such benchmarks, so the working tree's are used."
         )
     changed = space.changed(base, head)
     was, now = (replace(space.setup(v, suites), changed=tuple(changed)) for v in versions)
-    chosen = chosen or choose(now, plan.selection)
-    devices.require_shared_gpu(chosen.cases)
-    console.say(f"Comparing {head} with {base}: {counted(len(chosen.cases), 'case')}.")
     own = None
     if (not suites or space.benchmarks_differ(base, suites)) and space.has_benchmarks(base):
         own = replace(space.setup(base, base), changed=tuple(changed))
-    # Another tool's cases are found by name when they are run, so only suites need listing.
-    listed = own and replace(own, existing=Existing())
-    has_suites = not all(case.is_existing for case in chosen.cases)
-    theirs = _discovered(listed, plan) if listed and has_suites else None
-    contrasts = _contrasts(chosen, was, now, own, theirs)
+    # Which benchmarks another tool collects can depend on the project's code too.
+    listed = own or (was if was.existing.pytest or was.existing.asv else None)
+    with ThreadPoolExecutor(1) as helper:
+        listing = helper.submit(_discovered, listed, plan) if listed else None
+        chosen = chosen or choose(now, plan.selection)
+    theirs = listing.result() if listing else None
+    devices.require_shared_gpu(chosen.cases)
+    console.say(f"Comparing {head} with {base}: {counted(len(chosen.cases), 'case')}.")
+    sides = Sides(chosen, was, now, own, theirs)
+    contrasts = sides.contrasts()
     elsewhere = (
         _discovered(replace(was, existing=Existing()), plan) if was.python != now.python else None
     )
@@ -103,10 +116,19 @@ def measure(
             *_notes(folded(contrasts, journal.records).values(), goal),
             *chosen.found.notes,
         ]
-        if theirs and (gone := sorted({*theirs.declared} - {*chosen.found.declared})):
+        if gone := sides.gone():
             notes.append(f"Only the base's suites have {console.listed(gone, 3)}.")
-        contents = space.working.contents(journal.files, head.dirty)
-        measured = replace(measured, id=new_id(), notes=tuple(notes), contents=contents)
+        # One shard reports them, and no search or night that measures only some of the cases.
+        is_first = plan.selection.shard[0] == 1 and not (plan.suites or plan.label)
+        lost = sides.lost(plan.selection.patterns) if is_first else {}
+        measured = replace(
+            measured,
+            id=new_id(),
+            head=replace(measured.head, figures={**measured.head.figures, **lost}),
+            notes=tuple(notes),
+            contents=space.working.contents(journal.files, head.dirty),
+            unpaired_files=sides.unpaired_files(journal.files),
+        )
         if plan.keep:
             store.save_comparison(measured)
         return measured
@@ -118,22 +140,6 @@ def _discovered(setup: Setup, plan: Plan) -> Discovery | None:
     with suppress(Failure):  # its cases meet the same fault, and report it
         return discover(setup, replace(plan.selection, matrix="full"))
     return None
-
-
-def _contrasts(
-    chosen: Chosen, was: Setup, now: Setup, own: Setup | None, theirs: Discovery | None
-) -> list[Contrast]:
-    """`own` is the base with its own suites, where they differ, and `theirs` is what those hold."""
-    fallbacks = {case.name: Arm(case, own) for case in theirs.cases} if own and theirs else {}
-    fallbacks |= {case.name: Arm(case, own) for case in chosen.cases if own and case.is_existing}
-    return [
-        Contrast(
-            Arm(case, now),
-            Arm(case, was, fallback=fallbacks.get(case.name)),
-            is_new=theirs is not None and case.name not in fallbacks,
-        )
-        for case in chosen.cases
-    ]
 
 
 def _blank(
@@ -163,6 +169,8 @@ def _command(base: Version, head: Version, plan: Plan, config: Config) -> str:
     words += [version.commit.hash[:8] for version in (base, head) if not version.dirty]
     if base.python != head.python:
         words += ["--base-python", base.python, "--head-python", head.python]
+    if plan.benchmarks_from:
+        words += ["--benchmarks-from", plan.benchmarks_from]
     if plan.thresholds.default != config.thresholds.default:
         words += ["--threshold", f"{100 * plan.thresholds.default:g}%"]
     return f"{shlex.join(words)} {plan.selection.flags}".strip()

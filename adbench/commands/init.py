@@ -22,7 +22,7 @@ _PLUGIN = ".adbench.asv_bridge"
 def init(core: bool, ci: bool, update: bool = False) -> int:
     ci |= update
     repo = Repo.around(Path.cwd())
-    path = configuration.locate(Path.cwd()) or _existing_below(repo.root)
+    path = configuration.locate(Path.cwd()) or configuration.below(repo.root)
     is_new = path is None
     if path is None:
         path = repo.root / configuration.FILE_NAMES[0]
@@ -51,13 +51,6 @@ def init(core: bool, ci: bool, update: bool = False) -> int:
     first = "" if has_suite else f"describe your models in {shown(config.suites)}/, then "
     say(f"Next: {first}run `adbench compare`{where}.")
     return DONE
-
-
-def _existing_below(root: Path) -> Path | None:
-    """Many asv projects keep their configuration in a folder such as benchmarks/."""
-    return next(
-        (path for name in configuration.FILE_NAMES for path in sorted(root.glob(f"*/{name}"))), None
-    )
 
 
 def _new_settings(root: Path) -> dict[str, Any]:

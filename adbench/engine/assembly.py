@@ -26,7 +26,7 @@ def assemble(blank: Comparison, rows: Collection[Row]) -> Comparison:
         pairs={row.name: row.pairs for row in rows if row.pairs},
         servers={row.name: row.servers for row in rows if any(row.servers)},
         cold_pairs={name: own for name, own in starts.items() if own},
-        answers={r.name: each.answer for r in rows for each in r.timings if each.answer},
+        answers={row.name: row.answer for row in rows if row.answer},
         explanations=bounded({r.name: e.explanation for r in rows for e in r.of(Explained)}),
         notes=tuple(dict.fromkeys([*blank.notes, *(note for row in rows for note in row.notes)])),
     )

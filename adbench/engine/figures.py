@@ -28,6 +28,7 @@ def measured(arm: Arm, prepared: Prepared, samples: Sequence[float], number: int
     own = units.normalised(1, prepared.unit or "seconds")
     return Figure(
         unit=own.unit,
+        higher_is_better=own.higher_is_better,
         value=statistics.median(samples) if samples else None,
         samples=tuple(samples),
         number=number,

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TypeVar
 
+from adbench.checks import answers
 from adbench.engine import figures
 from adbench.explain import hidden
 from adbench.judge import paired
@@ -57,12 +58,32 @@ class Row:
         differs = self.contrast.is_ranked or any(each.touched for each in self.timings)
         return differs and self.case.is_timed and bool(self.pairs)
 
+    @cached_property
+    def doubts_answer(self) -> bool:
+        """An existing benchmark's answer has differed, and has not differed from itself so far."""
+        first, *later = [each.sketches for each in self.timings if each.pair] or [()]
+        return bool(first) and all(
+            len(own) == 2 and not any(map(answers.difference, first, own)) for own in later
+        )
+
+    @property
+    def answer(self) -> str | None:
+        if (
+            self.timings
+            and self.timings[0].sketches
+            and not (self.doubts_answer and self.pairs[1:])
+        ):
+            return None
+        return self.timings[0].answer if self.timings else None
+
     @property
     def notes(self) -> list[str]:
         failures = [each.base.reason for each in self.timings[1:] if each.base and not each.pair]
         late = [
             f"The base of {self.name} failed in a later pair: {why}." for why in failures if why
         ]
+        if self.timings and self.timings[0].sketches and not self.doubts_answer:
+            late.append(f"{self.name}: its result differs from run to run, so it is not compared.")
         return [*(note for each in self.timings for note in each.notes), *late]
 
     @cached_property

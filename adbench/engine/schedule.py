@@ -131,6 +131,8 @@ def _another_pair(row: Row, change: judge.Change, goal: Goal, budgeted: bool) ->
     pairs = len(row.pairs)
     if not (change.low and change.high):
         return Urgency.FIRST_PAIRS if pairs < paired.PAIRS_FOR_AN_ALARM else None
+    if row.doubts_answer and pairs < _PAIRS_TO_CONFIRM:
+        return Urgency.SUSPECT
     if change.is_plain:  # its verdict is that of its looks
         return None
     most = _MOST_PAIRS if any(row.servers) else _MOST_UNSHARED_PAIRS
@@ -160,7 +162,12 @@ def _rank(urgency: Urgency, job: Job, change: judge.Change, spent: float | None)
     row = job.row
     if urgency == Urgency.FOLLOW_UP and (spent or 0) > 1 - _SHARE_FOR_FOLLOW_UPS:
         return Urgency.LOOK, 1, job.round
-    if urgency == Urgency.OPEN and spent is not None and any(row.servers):
+    if (
+        urgency == Urgency.OPEN
+        and spent is not None
+        and any(row.servers)
+        and not row.case.is_existing
+    ):
         # Open rows get about equal time, so cheap ones are decided first.
         seconds = sum(each.seconds or 1 for each in row.timings)
         share = seconds / (_SUSPECTS_WEIGHT if _is_suspect(change) else 1)

@@ -14,6 +14,7 @@ from adbench.engine.schedule import cost
 from adbench.errors import UserError
 from adbench.model.arms import Existing, Setup
 from adbench.model.cases import Axes, CaseSpec, Discovery
+from adbench.model.devices import Device
 from adbench.model.failure import Failure
 
 
@@ -32,6 +33,7 @@ class Selection:
     shard: tuple[int, int] = (1, 1)
     passes: Sequence[str] = ()
     existing: Existing = field(default_factory=Existing)
+    builds: bool = True
 
     @property
     def flags(self) -> str:
@@ -43,7 +45,9 @@ class Selection:
         words += [word for path in self.existing.pytest for word in ("--pytest", path)]
         if self.existing.pytest_args:
             words.append(f"--pytest-args={shlex.join(self.existing.pytest_args)}")
-        return shlex.join(words + ["--asv"] * self.existing.asv)
+        return shlex.join(
+            words + ["--asv"] * self.existing.asv + ["--no-build"] * (not self.builds)
+        )
 
 
 @dataclass(frozen=True)
@@ -69,12 +73,17 @@ def discover(setup: Setup, selection: Selection) -> Discovery:
     for source in filter(wanted.get, wanted):
         with lone_worker(setup, source=source) as worker:
             parts.append(worker.discover(selection.matrix, axes))
+    if cpus[1:] and (existing.pytest or existing.asv):
+        raise UserError("existing benchmarks keep their names, so give --threads one number")
+    given = Device(cpus[0] if cpus else "cpu")
+    cases = (case for part in parts for case in part.cases)
     return Discovery(
-        cases=[case for part in parts for case in part.cases],
+        cases=[replace(case, device=given) if case.is_existing else case for case in cases],
         declared=[name for part in parts for name in part.declared],
         missing=parts[0].missing if parts else {},
         notes=[note for part in parts for note in part.notes],
         packages=parts[0].packages if parts else {},
+        libraries={source: own for part in parts for source, own in part.libraries.items()},
     )
 
 

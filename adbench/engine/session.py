@@ -89,15 +89,12 @@ class _Work:
                 with session.lease(device, lanes, bool(first.base), session.deadline) as held:
                     self._preload(self._next(device), held)
                     self._run(device, held)
-        self._journal.is_cut_short = bool(self._next(spent=0))
+        if session.deadline < math.inf:
+            self._journal.is_cut_short = bool(schedule.next_jobs(self.rows.values(), self._goal, 0))
 
-    def _next(
-        self, device: Device | None = None, busy: Sequence[str] = (), spent: float | None = None
-    ) -> list[Job]:
-        if spent is None and self._session.deadline < math.inf:
-            whole = max(self._session.deadline - self._began, 1e-9)
-            spent = (self._session.clock() - self._began) / whole
-        spent = spent if self._session.deadline < math.inf else None
+    def _next(self, device: Device | None = None, busy: Sequence[str] = ()) -> list[Job]:
+        whole = max(self._session.deadline - self._began, 1e-9)
+        spent = (self._session.clock() - self._began) / whole if whole < math.inf else None
         jobs = schedule.next_jobs(self.rows.values(), self._goal, spent, busy)
         return [job for job in jobs if device in (None, job.row.case.device)]
 

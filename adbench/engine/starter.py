@@ -23,6 +23,7 @@ class Started:
     """One arm's worker, with its case prepared. Without that, both raise the `failure`."""
 
     arm: Arm
+    ancestor: Recipe  # of the first server that it descends from
     ready: tuple[Worker, Prepared] | None = None
     failure: Failure | None = None
     loaded: Loaded = field(default_factory=Loaded)
@@ -36,6 +37,9 @@ class Started:
     @property
     def prepared(self) -> Prepared:
         return self._ready()[1]
+
+    def owns(self, failure: Failure) -> bool:
+        return failure is self.failure or bool(self.ready and failure.worker is self.ready[0])
 
     def finish(self) -> None:
         """Another tool's benchmark has its assertions and its teardown still to come."""
@@ -83,7 +87,10 @@ class Starter:
         if case.is_existing:
             wanted = (case.module,) if case.alone else tuple(self._files[case.source])
             owner = replace(setup, existing=replace(setup.existing, modules=wanted))
-            return replace(shared, owner=owner, source=case.source, alone=case.alone)
+            own = replace(shared, owner=owner, source=case.source, alone=case.alone)
+            if preload.is_first or not shared.fork:
+                return own
+            return replace(own, parent=replace(shared, modules=arm.libraries))
         if not arm.preload:
             return shared
         return replace(
@@ -128,13 +135,15 @@ class Starter:
         self, arms: Sequence[Arm], round_: int, how: Preparation, lane: Lane, stack: ExitStack
     ) -> list[Started]:
         """The sides are prepared in random order, and at once if the lane has room."""
-        servers, started = self.servers(arms, round_), list(map(Started, arms))
+        servers = self.servers(arms, round_)
+        started = [Started(arm, own.parent or own) for arm, own in zip(arms, servers, strict=True)]
         shift = Shift((arms[0].case.device, how.plain, how.origins), round_)
 
         def prepare(side: int, cores: Sequence[int]) -> None:
             found, arm, worker = started[side], arms[side], None
+            setup = replace(arm.setup, timeout=arm.case.timeout or arm.setup.timeout)
             try:
-                worker = own = self.launcher.start(servers[side], arm.setup, cores, shift)
+                worker = own = self.launcher.start(servers[side], setup, cores, shift)
                 stack.callback(lambda: setattr(found, "memory", own.stop()))
                 found.ready = own, own.prepare(arm.case, replace(how, adjustments=arm.adjustments))
                 own.move(lane.timing if cores != lane.timing else ())
@@ -189,7 +198,10 @@ def _remedy(started: Sequence[Started], notes: list[str]) -> list[Arm]:
             f"The base cannot run the head's suite {head.arm.case.module} ({base.failure}), "
             "so it ran its own."
         )
-        return [replace(base.arm.fallback, preload=base.arm.preload), head.arm]
+        return [
+            replace(base.arm.fallback, preload=base.arm.preload, libraries=base.arm.libraries),
+            head.arm,
+        ]
     # A copy of the inputs that one side needs is made on both, so that it costs neither.
     kinds = {each.prepared.adjustments for each in started if each.ready}
     return [replace(arm, adjustments=frozenset().union(*kinds)) for arm in arms if len(kinds) > 1]

@@ -15,8 +15,8 @@ from adbench.model.results import Pair
 
 Clock = Callable[[], float]
 _LONG_SAMPLE_SECONDS = 0.05  # beside which refilling the caches costs little
-_LEAST_SECONDS, _MOST_SECONDS = 0.25, 0.5  # of a pair; it may take less if it has many turns
-_MANY_TURNS, _MOST_TURNS = 8, 160
+_LEAST_SECONDS, _MOST_SECONDS = 0.06, 0.5  # of a pair; the first turns after a fork are unsettled
+_FEWEST_TURNS, _MOST_TURNS = 12, 240  # half of the most seconds may stand for the fewest turns
 _LEAST_OF_WHOLE = 0.7  # in slices, a call that spins until a deadline reads half of its time
 _TRIES_FOR_A_GROWN_HEAP = 4  # each side's heap can grow in a few steps, a call apart
 # With no other side to keep pace with, fewer and longer samples keep the files small.
@@ -102,7 +102,9 @@ def _is_enough(times: Sequence[list[float]], seconds: float, error: float) -> bo
     ratios = [math.log(head / base) for base, head in zip(*times, strict=True)]
     if ratios and (len(ratios) >= _MOST_TURNS or seconds >= _MOST_SECONDS):
         return True
-    if len(ratios) < (2 if seconds >= _LEAST_SECONDS else _MANY_TURNS):
+    if seconds < _LEAST_SECONDS or len(ratios) < (
+        2 if seconds >= _MOST_SECONDS / 2 else _FEWEST_TURNS
+    ):
         return False
     low, _, high = statistics.quantiles(ratios)
     return 0.93 * (high - low) / math.sqrt(len(ratios)) < error  # the standard error of a median

@@ -44,6 +44,9 @@ def row(
     name: str, base: Figure | None, head: Figure, estimates: Mapping[str, Estimate], share: float
 ) -> Change:
     """One paired row, with its second look, at a threshold of this share."""
+    if head.higher_is_better and (rate := estimates.get("time")):
+        span = rate.span and (-rate.span[1], -rate.span[0])
+        estimates = {**estimates, "time": replace(rate, centre=-rate.centre, span=span)}
     found = change(name, base, head, estimates, share)
     return hidden.judged(found, base, head) if base else found
 

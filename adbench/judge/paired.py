@@ -9,7 +9,9 @@ from adbench.judge.verdicts import ALPHA, APART, Estimate
 from adbench.model.results import Pair
 
 FEWEST_PAIRS, PAIRS_FOR_AN_ALARM = 2, 3
-_FALSE_DISCOVERIES = 0.005  # far below the promised 5%, since a row is tested after every pair
+# The share of false alarms that is allowed grows with their number, from that of a lone one. Both
+# lie well below the promised 5%, since a row is tested again after every pair.
+_FALSE_ALONE, _FALSE_AMONG_MANY = 0.005, 0.03
 _MOST_BORROWED = 4  # degrees of freedom that a row takes from the median row
 _ALIKE = 3  # a row with more than so many times the median variance borrows that much less
 _PAIRS_TO_WINSORISE = 7  # with fewer, the middle ones too often agree by luck
@@ -72,24 +74,34 @@ def estimates(rows: Mapping[str, Summary], family: int) -> dict[str, Estimate]:
     for name, row in tested.items():
         borrowed = lent * min(1, _ALIKE * typical / (row.variance or typical))
         pooled = (row.freedom * row.variance + borrowed * typical) / (row.freedom + borrowed)
-        variance = max(max(pooled, typical, row.within) / (row.freedom + 1), row.between)
+        variance = max(pooled, typical, row.within) / (row.freedom + 1)
         tests[name] = math.sqrt(variance + row.bias), row.freedom + borrowed
-    chances = sorted(
-        2 * stdtr(df, -abs(rows[n].centre) / error) for n, (error, df) in tests.items()
+    level = _level(
+        [2 * stdtr(df, -abs(rows[name].centre) / error) for name, (error, df) in tests.items()],
+        max(family, len(tests), 1),
     )
-    step = _FALSE_DISCOVERIES / max(family, len(tests), 1)  # Benjamini and Hochberg (1995)
-    level = step * max((k for k, p in enumerate(chances, 1) if p <= k * step), default=1)
     found = {name: Estimate(row.centre) for name, row in rows.items()}
     for name, (error, freedom) in tests.items():
         row, count = rows[name], rows[name].freedom + 1
         # A real change can depend on the memory layout, of which few servers show few.
         of_layouts = min(abs(row.centre) / 5, _LAYOUTS) * math.sqrt(row.bias) / _SERVER_BIAS
         misses = ALPHA * FEWEST_PAIRS / min(count, 4)  # a row that goes on may stop on its luck
-        margin = float(-stdtrit(freedom, misses / 2)) * math.hypot(error, of_layouts)
+        margin = float(-stdtrit(freedom, misses / 2)) * math.hypot(
+            max(error, math.sqrt(row.between)), of_layouts
+        )
         alarm = float(-stdtrit(freedom, level / 2)) * error
         can_alarm = count >= PAIRS_FOR_AN_ALARM
         found[name] = Estimate(row.centre, error, margin, alarm, span=row.span, can_alarm=can_alarm)
     return found
+
+
+def _level(chances: Sequence[float], family: int) -> float:
+    """Up to which chance a row is called, stepping up as Benjamini and Hochberg (1995) do."""
+
+    def allowed(count: int) -> float:
+        return min(count * _FALSE_ALONE, _FALSE_AMONG_MANY) * count / family
+
+    return allowed(max((k for k, p in enumerate(sorted(chances), 1) if p <= allowed(k)), default=1))
 
 
 def _squares(values: Sequence[float]) -> float:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from adbench.model import method
 from adbench.model.metrics import METRICS
 from adbench.model.profiles import Entry
-from adbench.model.results import NOT_REACHED, Figure
+from adbench.model.results import NOT_REACHED, REMOVED, Figure
 
 ALPHA = 0.05
 APART = 1.5  # no bias of a process comes near this factor
@@ -104,6 +104,8 @@ def obstacle(previous: Figure | None, current: Figure | None) -> tuple[str, str]
     """The verdict and the reason, if two figures cannot be set against each other."""
     if current is None:
         return "removed", "not in the current run"
+    if current.reason == REMOVED:
+        return "removed", REMOVED
     if not current.usable:
         return "skipped" if current.status == "skipped" else "failed", current.why_unusable
     if previous is None:

@@ -33,6 +33,7 @@ class Recipe:
     fork: bool = True
     source: str = ""  # "pytest" or "asv", for a server that collects the owner's benchmarks
     alone: bool = False  # it serves one case, and has collected no other
+    watches: bool = False  # it finds out which libraries its collection imports
     cold: str = ""  # an empty folder for all compile caches
     parent: "Recipe | None" = None  # the server that this one is a fork of
     generation: int = 0  # tells apart servers that are alike but for their memory layout
@@ -41,6 +42,7 @@ class Recipe:
 @dataclass(frozen=True)
 class Preparation:
     first: bool = False  # also check and sketch the answer, and watch which files are used
+    sketch: bool = False  # sketch the answer, although this is not the first
     warm: bool = True
     packages: bool = False  # also say which packages the case has loaded
     adjustments: frozenset[str] = frozenset()
@@ -63,6 +65,8 @@ class Prepared:
     overhead: float = 0  # untimed seconds that go with each call
     unit: str = ""  # set if a sample is the case's own figure, and not a time taken of it
     repeats: bool = True  # if not, `seconds` is that figure, and there are no more samples
+    is_one_shot: bool = False  # its own tool times only a first call, whose time is `seconds`
+    identity: str = ""  # of parameters that its name does not show
     can_slice: bool = False  # a sample is one call on one core, which computes and never waits
 
 

@@ -31,6 +31,8 @@ class Existing:
     folder: str = ""  # from which pytest is run, within the repository
     asv: bool = False
     asv_folder: str = ""
+    project: str = ""  # as asv.conf.json names it
+    conf_folder: str = ""  # where that is, from the top of the repository
     modules: tuple[str, ...] = ()  # the only files that need collecting, once those are known
 
 
@@ -65,6 +67,7 @@ class Arm:
     setup: Setup
     preload: Preload | None = None  # without one, a server that has only the framework will do
     adjustments: frozenset[str] = frozenset()  # options of the step that the model proved to need
+    libraries: tuple[str, ...] = ()  # that both versions of an existing benchmark import
     fallback: "Arm | None" = None  # the same case, as this version's own suites declare it
 
 

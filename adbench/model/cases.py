@@ -24,6 +24,8 @@ class CaseSpec:
     source: str = "suite"  # or "call", "pytest" or "asv"
     alone: bool = False  # it needs a fresh process, which has loaded no other case
     is_timed: bool = True  # False for a benchmark that gives a figure of its own
+    identity: str = ""  # a digest of parameters that its name does not show
+    timeout: float = 0  # its own, in place of the setting
 
     @property
     def model(self) -> tuple[str, str, str]:
@@ -54,3 +56,5 @@ class Discovery:
     missing: dict[str, str]  # for each framework that cannot be used, a package that it lacks
     notes: list[str]  # about suites that were left out
     packages: dict[str, str]  # the version of everything installed
+    # For each other tool, the modules that a server may import before either version.
+    libraries: dict[str, list[str]] = field(default_factory=dict)

@@ -26,6 +26,7 @@ class Timing(Record):
     head: Figure | None = None
     pair: Pair | None = None
     answer: str | None = None  # "same", or how it differs
+    sketches: tuple[Sketch, ...] = ()  # of a difference that later pairs must repeat to count
     server: str = ""  # that both workers descend from, if they do
     shared: bool = False  # both sides got the model from the same place
     touched: bool = False  # the case loads code or data in which the sides differ

@@ -11,6 +11,7 @@ from adbench.model.thresholds import Thresholds
 
 HARDWARE = ("cpu", "gpu")
 NOT_REACHED = "not measured before the run was stopped or its budget ran out"
+REMOVED = "only the base has this benchmark"
 NO_KNOWN_CAUSE = "something that only a plain loop has"
 NOT_LOOKED_AT = "the run ended before the second look, at costs that steady timing hides"
 
@@ -138,3 +139,5 @@ class Comparison:
     contents: Contents | None = None
     explanations: Mapping[str, Explanation] = field(default_factory=dict)
     against: Mapping[str, str] = field(default_factory=dict)  # in a ranking, each row's baseline
+    # Changed files among the benchmarks, of which both sides ran the head's.
+    unpaired_files: tuple[str, ...] = ()

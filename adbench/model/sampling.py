@@ -2,7 +2,8 @@
 
 import math
 
-SAMPLE_SECONDS = 0.001  # short enough that a core's speed barely drifts within a turn
+# Noise hardly falls with a sample's length, so many short turns tell more than a few long ones.
+SAMPLE_SECONDS = 0.00025
 HARMLESS_FAULTS_A_SECOND = 2000  # a fault takes up to 5 us, so these cost 1%
 
 

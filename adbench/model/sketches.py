@@ -41,3 +41,4 @@ class Sketch:
     arrays: Mapping[str, Projection]
     tolerance: Tolerance
     weights: Mapping[str, Fingerprint] = field(default_factory=dict)  # before the first call
+    passed_over: str = ""  # a part of the answer that could not be read

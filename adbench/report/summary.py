@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from itertools import combinations
 
 from adbench import names
+from adbench.console import listed
 from adbench.judge import Change, unpaired
 from adbench.model.metrics import METRICS
 from adbench.report import numbers
@@ -48,6 +49,8 @@ def conclusion(evidence: Evidence, ranking: str = "") -> tuple[str, str]:
         lead = "In all, " * any(change.verdict == "failed" for change in evidence.changes)
         verb = "was" if count == 1 else "were"
         gaps.append(f"{lead}{counted(count, 'case')} {verb} not compared.")
+    if evidence.measured and (files := evidence.measured.unpaired_files):
+        gaps.append(f"Changes to {listed(files, 2)} were not compared, as part of the benchmarks.")
     if evidence.outdated:
         gaps.append("The code has changed since it was measured.")
     return " ".join([text, *gaps]), "unsure" if gaps and tone == "faster" else tone

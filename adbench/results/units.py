@@ -22,6 +22,7 @@ _BYTES = {"b": 1, "byte": 1} | {
     for suffix, base in [("b", 1000), ("ib", 1024)]
 }
 _CALLS = ("op", "iter", "iteration", "it", "call", "run")
+_RATE = re.compile(r"(/\s*|\bper )(s|sec|second)$|^(fps|qps|rps|[kmgt]?flops)$", re.IGNORECASE)
 KNOWN = ("seconds", "bytes", "count")
 
 
@@ -31,9 +32,12 @@ def normalised(
     *,
     error: float | None = None,
     samples: Sequence[float] = (),
-    higher_is_better: bool = False,
+    higher_is_better: bool | None = None,
 ) -> Figure:
-    """`error` is in the figure's own unit. `higher_is_better` counts only for an unknown unit."""
+    """`error` is in the figure's own unit. `higher_is_better` counts only for an unknown unit,
+    and by default holds for a rate."""
+    if higher_is_better is None:
+        higher_is_better = bool(_RATE.search(unit))
     if value is None:
         return Figure(unit=_convert(1, unit)[1], status="failed")
     converted, name = _convert(value, unit)

@@ -7,9 +7,11 @@ import inspect
 import os
 import pickle
 import pkgutil
+import re
+import sys
 import tempfile
+import timeit
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
 from itertools import product
@@ -23,6 +25,19 @@ from adbench.sources.timed import Collection, Host, Serve, Timed, spec
 
 
 def collect(host: Host, then: Callable[[Collection], NoReturn]) -> NoReturn:
+    tree, existing = host.setup.tree, host.setup.existing
+    variables = {
+        "ASV": "true",
+        "ASV_PROJECT": existing.project,
+        "ASV_COMMIT": tree.digest,
+        "ASV_CONF_DIR": os.path.normpath(os.path.join(tree.root, existing.conf_folder)),
+        "ASV_BUILD_DIR": tree.root,
+        "ASV_BUILD_CACHE_DIR": os.path.join(tree.build, "wheels") if tree.build else tree.root,
+        "ASV_ENV_DIR": sys.prefix,
+        "ASV_ENV_NAME": "adbench",
+        "ASV_ENV_TYPE": "existing",
+    }
+    os.environ.update(variables)
     then(_Benchmarks(host))
 
 
@@ -42,9 +57,13 @@ class _Benchmarks:
             raise Failure("asv_runner is not installed: run `pip install asv-runner`")
         found = [spec("asv", module or "__init__", module) for module in self._errors]
         for name, (module, benchmark) in self._found.items():
-            # A peak is that of the whole process, which must hold nothing else.
-            alone = benchmark.type == "peakmemory"
-            kind = {"alone": alone, "is_timed": type(benchmark).__name__ == "TimeBenchmark"}
+            # A peak is that of the whole process, and a cold call must be its first.
+            is_cold = _is_timed(benchmark) and bool(_only_sample(benchmark))
+            kind: dict[str, Any] = {
+                "alone": is_cold or benchmark.type == "peakmemory",
+                "is_timed": _is_timed(benchmark) and not is_cold,
+                "timeout": _timeout(benchmark),
+            }
             found += [spec("asv", label, module, name, **kind) for label in _labels(benchmark)]
         return found
 
@@ -75,6 +94,9 @@ class _Benchmarks:
                 benchmark.do_teardown()
         except SkipNotImplemented as skip:
             raise Failure(str(skip) or "it raised SkipNotImplemented", "skip") from None
+
+    def is_worth_keeping(self) -> bool:
+        return False  # what `setup_cache` makes is kept in a file
 
     def tear_down(self) -> None:
         """Each benchmark is torn down as it ends, however that happens."""
@@ -138,15 +160,42 @@ def _labels(benchmark: Any) -> list[str]:
     ]
 
 
+def _is_timed(benchmark: Any) -> bool:
+    return type(benchmark).__name__ == "TimeBenchmark"
+
+
+def _timeout(benchmark: Any) -> float:
+    """A worker may have to fill the cache too."""
+    own = benchmark.timeout or 0
+    return own and own + (benchmark.setup_cache_timeout or own) * bool(benchmark.setup_cache_key)
+
+
+def _only_sample(benchmark: Any) -> int:
+    """The calls that asv makes in a process, if its figure is made of their first, or else 0."""
+    repeat = benchmark.repeat
+    samples = repeat[1] if isinstance(repeat, tuple | list) else repeat
+    number = benchmark.number or int(bool(benchmark._setups))  # choosing one warms it
+    return number * int(samples) if benchmark.warmup_time == 0 and samples <= 2 else 0
+
+
 def _timed(benchmark: Any) -> Timed:
     parameters = benchmark._build_params()
+    call = partial(benchmark.func, *parameters)
+    if benchmark.type == "peakmemory" and sys.platform == "linux":
+        return Timed(lambda: (call(), _own_peak())[1], unit="bytes", only_sample=1)
     if benchmark.type != "time":
         return Timed(benchmark.do_run, unit=benchmark.unit, only_sample=1)
-    number = max(benchmark.number, 1)
-    if benchmark.name_regex.match("timeraw_x"):
-        timer = benchmark._get_timer(*parameters)
+    if not _is_timed(benchmark):  # each sample has a process of its own
+        timer, number = benchmark._get_timer(*parameters), max(benchmark.number, 1)
         return Timed(lambda: timer.timeit(number) / number, unit="seconds")
-    timed = Timed(partial(benchmark.func, *parameters))
-    # A benchmark that fixes its number of calls may use up what its setup has made.
-    fixed = benchmark.number and (benchmark._setups or benchmark._teardowns)
-    return replace(timed, before=benchmark.redo_setup, iterations=number) if fixed else timed
+    return Timed(
+        call,
+        before=benchmark.redo_setup if benchmark._setups else None,
+        only_sample=_only_sample(benchmark),
+        timer=None if benchmark.timer is timeit.default_timer else benchmark.timer,
+    )
+
+
+def _own_peak() -> int:
+    """What asv reads starts at the peak of the process that started this one."""
+    return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])

@@ -26,12 +26,14 @@ class Timed:
     after: Callable[[], None] | None = None
     iterations: int = 1
     rounds: float = math.inf  # if more are wanted, the benchmark is run again from its start
+    untimed_rounds: int = 0  # that warm it, each time that the benchmark is run
     only_sample: int = 0  # if set, a process gives one sample, of its first so many rounds
     unit: str = ""  # set if the call is not timed, but returns its own figure
     timer: Callable[[], float] | None = None  # the benchmark's own clock
     collects: bool = False  # the garbage collector runs while it is timed
     mode: Callable[[], AbstractContextManager[Any]] = nullcontext  # entered around the rounds
     renew: Callable[[], None] | None = None  # has the next call use new copies of its inputs
+    identity: str = ""  # of parameters that its name does not show
 
 
 Serve = Callable[[Timed], tuple[Any, float]]
@@ -58,6 +60,9 @@ class Collection(Protocol):
 
     def run(self, case: CaseSpec, serve: Serve) -> None:
         """Runs one benchmark from its set-up to its last assertion. Raises Failure."""
+
+    def is_worth_keeping(self) -> bool:
+        """Whether this process has been slow to set up something that other benchmarks share."""
 
     def tear_down(self) -> None:
         """Ends what benchmarks share, and whatever an interrupted one has left."""

@@ -29,7 +29,10 @@ def located(existing: Existing, config: Config, repo: Repo) -> Existing:
         raise UserError(f'there is no folder {config.benchmarks}: correct "benchmark_dir"')
     asv_folder = str(config.benchmarks.resolve()) if existing.asv else ""
     folder = str(here.relative_to(repo.root))
-    return replace(existing, pytest=tuple(targets), folder=folder, asv_folder=asv_folder)
+    found = replace(existing, pytest=tuple(targets), folder=folder, asv_folder=asv_folder)
+    return replace(
+        found, project=config.project, conf_folder=os.path.relpath(config.root, repo.root)
+    )
 
 
 class Benchmarks:

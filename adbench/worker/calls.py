@@ -1,7 +1,9 @@
 """A `Call` as something to time, and any plain call's result as an answer."""
 
+import inspect
 import sys
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from adbench.backends import step
@@ -10,7 +12,7 @@ from adbench.backends.nests import seed_python
 from adbench.checks import answers, results
 from adbench.model.devices import Device
 from adbench.model.failure import Failure
-from adbench.model.sketches import Sketch
+from adbench.model.sketches import Sketch, Tolerance
 from adbench.sources.timed import Timed
 from adbench.workloads import Call
 
@@ -40,12 +42,27 @@ def timed(call: Call, device: Device) -> Timed:
     return Timed(lambda: current[0](), before=lambda: current.__setitem__(0, build()))
 
 
-def sketch(result: Any) -> Sketch | None:
+def sketch(result: Any, root: str = "") -> Sketch | None:
+    """None for a call that returns nothing. No result is strange enough to fail its case."""
+    if result is None:
+        return None
     runtimes = imported_runtimes()
-    found = results.values(
-        result, lambda x: next(filter(None, (r.value(x) for r in runtimes)), None)
-    )
-    return answers.sketch(found, results.tolerance(found), {}) if found else None
+    try:
+        read = results.Reading(
+            result, lambda x: next(filter(None, (r.value(x) for r in runtimes)), None), root
+        )
+        found = answers.sketch(read.values, read.tolerance, {})
+    except Exception as error:
+        return Sketch(
+            {}, Tolerance(0, 0), passed_over=f"something that raised {type(error).__name__}"
+        )
+    return replace(found, passed_over=read.passed_over)
+
+
+def never_ran(result: Any) -> str:
+    """Why the work that a call stands for is outside its time, if it is."""
+    is_lazy = inspect.isgenerator(result) or inspect.isasyncgen(result)
+    return "it returns a generator, whose body is never run: have it use that up" * is_lazy
 
 
 def agree(one: Sketch | None, other: Sketch | None) -> bool:

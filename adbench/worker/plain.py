@@ -11,7 +11,7 @@ from typing import Any
 
 from adbench.backends.framework import imported_runtimes
 from adbench.model.profiles import Loop
-from adbench.model.sampling import calls_per_sample
+from adbench.model.sampling import SAMPLE_SECONDS, calls_per_sample
 from adbench.worker import heap
 from adbench.worker.subject import Subject
 from adbench.worker.timing import REAL
@@ -21,8 +21,8 @@ _LEAST_GROWTH = 2**13  # bytes; allocators' own caches move by less
 
 
 def loop(subject: Subject, seconds: float, fresh: bool) -> Loop:
-    """Batches of calls, each about as long as a sample, for about so many seconds."""
-    number = calls_per_sample(subject.seconds + subject.overhead)
+    """Batches of calls, each about as long as a turn, for about so many seconds."""
+    number = calls_per_sample(subject.seconds + subject.overhead, 2 * SAMPLE_SECONDS)
     batches: list[tuple[float, int]] = []
     others, before = background(), resource.getrusage(resource.RUSAGE_SELF)
     with collections() as pauses:

@@ -20,8 +20,11 @@ from adbench.worker import heap
 from adbench.worker.files import OpenedFiles
 from adbench.worker.import_clock import ImportClock
 from adbench.worker.imports import Redirect, file_of, inside, own_modules
+from adbench.worker.libraries import Libraries
 
 _UNDER_TEST = "adbench_under_test"
+# By name, since the adbench under test has twins of them. The last is asv's.
+_OUR_ERRORS: dict[str, Cause] = {"Skip": "skip", "NoGpu": "check", "SkipNotImplemented": "skip"}
 
 
 class Project:
@@ -35,6 +38,7 @@ class Project:
         self.context: dict[str, str] = {}  # of frameworks that were configured on import
         sys.dont_write_bytecode |= bool(self.tree.root) and self.tree.root == self.tree.origin
         self.imports.install()
+        self.libraries: Libraries | None = None
         self.import_clock, self.held_before = ImportClock(), heap.in_use()
         if self.tree.root:
             self.import_clock.start(self.imports.owns)
@@ -123,8 +127,8 @@ class Project:
         """The error in one line, with the innermost line of the user's own code."""
         if isinstance(error, Failure):
             return error
-        if type(error).__name__ in ("Skip", "NoGpu"):  # or their twins, of the adbench under test
-            return Failure(str(error), "skip" if type(error).__name__ == "Skip" else "check")
+        if (kind := type(error).__name__) in _OUR_ERRORS:
+            return Failure(str(error) or f"it raised {kind}", _OUR_ERRORS[kind])
         places = [(f.filename, f.lineno) for f in traceback.extract_tb(error.__traceback__)]
         lines = [line.strip() for line in str(error).splitlines() if line.strip()]
         if isinstance(error, SyntaxError):

@@ -9,6 +9,7 @@ from adbench.backends.framework import FRAMEWORKS, keep_origins
 from adbench.checks.agreement import Prover
 from adbench.model import method, sampling
 from adbench.model.api import Checked, Computed, Inspection, Loaded, Memo, Preparation, Prepared
+from adbench.model.arms import Preload
 from adbench.model.cases import Axes, CaseSpec, Discovery
 from adbench.model.failure import Failure
 from adbench.model.profiles import Footprint, Loop, Profile, Profiling
@@ -50,7 +51,11 @@ class Runner:
         project, notes = self._project, list[str]()
         if self._collection:
             cases, notes = self._collection.cases(), self._collection.problems()
-            return Discovery(cases, [case.name for case in cases], {}, notes, context.installed())
+            shared = (
+                {cases[0].source: project.libraries.found()} if cases and project.libraries else {}
+            )
+            names = [case.name for case in cases]
+            return Discovery(cases, names, {}, notes, context.installed(), shared)
         found = suites.find(project.suite_module, notes)
         owners = suites.declared(found, project.place)
         cases = suites.selected(found, owners, matrix, axes, method.name(project.setup.tune_malloc))
@@ -67,7 +72,7 @@ class Runner:
             project.opened.watch()
         if how.plain:
             heap.shuffle()
-        elif project.setup.tune_malloc:
+        elif project.setup.tune_malloc and case.is_timed:
             heap.hold_steady()
             if how.huge_pages:
                 heap.use_huge_pages()
@@ -90,12 +95,16 @@ class Runner:
     def loaded(self) -> Loaded:
         files, startup = tuple(self._project.files()), self._startup
         if startup is None:
-            return Loaded(files)
+            return Loaded(
+                files, Preload(is_first=True) if self._project.imports.shadowed() else None
+            )
         return Loaded(files, startup.needed(), startup.useful(), startup.frameworks())
 
     def sample(self, number: int) -> float:
         seconds = self._subject.sample(number)
         self._guard.check()
+        if seconds <= 0:
+            raise Failure("its timer did not move during a sample: give it a finer one")
         return sampling.rounded(seconds)
 
     def computed(self) -> Computed:
@@ -199,8 +208,11 @@ class Runner:
             return subject
 
         subject, caveats = begun(), list[str]()
-        sketch = calls.sketch(subject.result) if how.first and not call.random else None
-        if sketch and not calls.agree(sketch, calls.sketch(begun().result)):
+        if reason := calls.never_ran(subject.result):
+            raise Failure(reason)
+        root = self._project.tree.root
+        sketch = calls.sketch(subject.result, root) if how.first and not call.random else None
+        if sketch and not calls.agree(sketch, calls.sketch(begun().result, root)):
             sketch = None
             caveats.append("its result differs from one set-up to the next, so it is not compared")
         self._project.prove_origin()
@@ -221,7 +233,11 @@ class Runner:
                 subject = Subject(timed, REAL.perf_counter() - started)
                 subject.begin()
                 self._project.prove_origin()
-                conversation.reply(self._ready(subject, case, how, self._project.context))
+                wanted = (how.first or how.sketch) and not timed.unit
+                sketch = calls.sketch(subject.result, self._project.tree.root) if wanted else None
+                caveats = tuple(filter(None, [calls.never_ran(subject.result)]))
+                found = self._ready(subject, case, how, self._project.context)
+                conversation.reply(replace(found, sketch=sketch, caveats=caveats))
             # It is only run again once a sample is wanted, or that would fall in the other's turn.
             while (request := conversation.next_request()) != "finish":
                 if request in _REQUESTS_THAT_CALL and not self._subject.left:
@@ -236,7 +252,10 @@ class Runner:
             if runs == before:
                 raise Failure("the test never used its benchmark", "skip")
             if conversation.next_request() == "finish":
-                return False
+                break
+        if not (keep := collection.is_worth_keeping()):
+            collection.tear_down()
+        return keep
 
     def _ready(
         self, subject: Subject, case: CaseSpec, how: Preparation, own: dict[str, str]

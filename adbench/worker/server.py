@@ -24,12 +24,13 @@ from adbench.model.devices import Device
 from adbench.worker import heap, timing
 from adbench.worker.conversation import Conversation
 from adbench.worker.imports import inside, note_harmless
+from adbench.worker.libraries import Libraries
 from adbench.worker.project import Project
 
 if TYPE_CHECKING:
     from adbench.sources.timed import Collection
 
-_SOURCES = {"pytest": "pytest_benchmark", "asv": "asv_benchmarks"}
+_SOURCES = {"pytest": "pytest_suite", "asv": "asv_benchmarks"}
 
 
 def obey(
@@ -45,6 +46,8 @@ def obey(
             _work(channel, project or Project(order), collection)
         project = _preload(order)
         if project and order.source:
+            if order.watches:
+                project.libraries = Libraries(project.imports, project.tree.packages)
             project.configure_on_import(Device(order.device))
             source = importlib.import_module(f"adbench.sources.{_SOURCES[order.source]}")
             source.collect(project, partial(_serve, channel, order, project))

@@ -1,5 +1,6 @@
 """The one loop that times a call, whichever source it came from and whatever it is timed for."""
 
+import inspect
 import math
 import numbers
 from collections.abc import Callable, Generator
@@ -24,14 +25,19 @@ class Subject:
         self.first_result = self.seconds = first_result
         self.overhead, self.result = 0.0, None
         self._wait: Callable[[Any], Any] | None = None
+        self.left: float = 0
         self.take(timed)
 
     def take(self, timed: Timed) -> None:
         """The benchmark has been run again, or for the first time, as far as its call."""
-        self.timed, self.left = timed, timed.rounds
+        self.timed, self.left = timed, timed.untimed_rounds
+        if self.left:
+            self.time(timed.untimed_rounds)
+        self.left = timed.rounds
 
     def begin(self) -> None:
         """Makes a plain call's first, and learns from its result what later ones must wait for."""
+        imported_runtimes()  # or loading them would count towards a cold call
         started, timed = REAL.perf_counter(), self.timed
         self.overhead = self.first_result / timed.rounds
 
@@ -39,7 +45,10 @@ class Subject:
             self.result = timed.call()
             waits = [wait for each in imported_runtimes() if (wait := each.waiter(self.result))]
             self._wait = _all_of(waits)
-            if self._wait:
+            if inspect.iscoroutine(self.result):  # its body has yet to run
+                self.result = (awaiting := _awaiting())(self.result)
+                self._wait = _all_of([awaiting, *waits])
+            elif self._wait:
                 self._wait(self.result)
 
         self.seconds = self._figure() if timed.unit else self._time(call, timed.only_sample or 1)
@@ -64,6 +73,8 @@ class Subject:
             overhead=self.overhead,
             unit=timed.unit,
             repeats=not timed.only_sample,
+            is_one_shot=timed.rounds == 1 and not timed.untimed_rounds,
+            identity=timed.identity,
             can_slice=computes and is_one_call,
         )
 
@@ -156,6 +167,18 @@ class Subject:
         if not isinstance(value, numbers.Real) or math.isnan(value):
             raise Failure(f"its result, {value!r:.40}, is not a number", "skip")
         return float(value)
+
+
+def _awaiting() -> Callable[[Any], Any]:
+    import asyncio
+
+    if asyncio._get_running_loop():
+        raise Failure(
+            "it returns a coroutine, which cannot be awaited inside a running event loop: "
+            "make the test a plain function"
+        )
+    run = asyncio.new_event_loop().run_until_complete
+    return lambda result: run(result) if inspect.iscoroutine(result) else None
 
 
 def _all_of(waits: list[Callable[[Any], Any]]) -> Callable[[Any], Any] | None:

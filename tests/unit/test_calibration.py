@@ -107,7 +107,17 @@ def test_a_tenth_is_caught_and_its_interval_holds_it(ratio, verdict):
     planted = [change for changes in results for change in changes[:10]]
     assert np.mean([change.verdict == verdict for change in planted]) >= 0.95
     assert covered(planted, ratio) >= 0.95
-    assert sum(alarms(changes[10:]) for changes in results) == 0
+    assert sum(alarms(changes[10:]) for changes in results) <= 0.01 * len(planted)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("planted", [5, 15])
+def test_among_real_changes_at_most_one_alarm_in_twenty_is_false(planted):
+    rng, ratios = np.random.default_rng(9), [1.03] * planted + [1] * (30 - planted)
+    results = [simulated_comparison(rng, ratios, 1e-6) for _ in range(20)]
+    false, every = (sum(alarms(changes[start:]) for changes in results) for start in (planted, 0))
+    assert false <= 0.05 * every
+    assert every - false >= 0.8 * planted * len(results)
 
 
 def unpaired(rng, drift, history, ratio=1.0, rows=30):

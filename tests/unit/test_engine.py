@@ -61,7 +61,7 @@ def test_each_row_gets_the_pairs_that_its_verdict_needs(measure):
     }
 
 
-@pytest.mark.parametrize(("ratio", "numbers"), [(1.5, [67, 67]), (500, [100, 1])])
+@pytest.mark.parametrize(("ratio", "numbers"), [(1.5, [17, 17]), (500, [25, 1])])
 def test_the_sides_make_equal_calls_unless_that_would_time_one_cold(measure, ratio, numbers):
     launcher = fake.Launcher(lambda worker: 1e-5 * (ratio if worker.side == "head" else 1))
     measure(launcher, "a")

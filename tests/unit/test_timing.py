@@ -88,8 +88,8 @@ def test_only_a_slow_call_on_a_grown_heap_stands_for_a_sample(monkeypatch, secon
     )
 
 
-def test_samples_last_about_a_millisecond():
-    assert [sampling.calls_per_sample(seconds) for seconds in (1e-5, 1.5e-3, 7)] == [100, 2, 1]
+def test_samples_last_about_a_quarter_of_a_millisecond():
+    assert [sampling.calls_per_sample(seconds) for seconds in (1e-5, 1.5e-3, 7)] == [25, 2, 1]
 
 
 def take_turns(sample, error, clock):
@@ -135,7 +135,7 @@ def surveyed(sample):
     return take_turns(timed, 0.01, lambda: sum(spent))
 
 
-@pytest.mark.parametrize(("seconds", "expected"), [(0.002, 8), (0.05, 4), (7.0, 2)])
+@pytest.mark.parametrize(("seconds", "expected"), [(0.004, 12), (0.05, 4), (7.0, 2)])
 def test_quiet_and_slow_cases_take_few_turns(seconds, expected):
     assert len(surveyed(lambda side: seconds).base) == expected
 

@@ -15,6 +15,7 @@ from ...workloads.case import DTYPES
 from ..framework import Counts, NoGpu, NotCompiled, Operator, Runtime
 from ..step import Step, Value, first_line, leaves
 from . import model, recording, steps  # noqa: F401 (so that a server has imported it)
+from .deferred import Deferred
 
 
 class _Jax(Runtime):
@@ -54,8 +55,10 @@ class _Jax(Runtime):
             arrays and len(arrays) == len(jax.tree.leaves(result))
         ):
             return jax.block_until_ready
-        if not jax.live_arrays() or (self._inline and jax.default_backend() == "cpu"):
-            return None  # each program has finished when its call returns
+        if not (self._compilations or jax.live_arrays()):
+            return None
+        if self._inline and jax.default_backend() == "cpu":
+            return Deferred().wait
         # A benchmark may drop its result, or hide it in an object, while the device works on.
         return lambda result: jax.block_until_ready(jax.live_arrays())
 

@@ -206,4 +206,4 @@ def lone_worker(setup: Setup, device: Device = CPU, source: str = "") -> Iterato
         setup.python, device.name, False, setup.tree.origin, owner=setup, fork=False, source=source
     )
     with ProcessLauncher() as launcher:
-        yield launcher.start(recipe, setup, ())
+        yield launcher.start(replace(recipe, watches=True), setup, ())

@@ -1,17 +1,41 @@
 """Whether a pair of workers gave the same answer, asking them for more where that is in doubt."""
 
 import os
+from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from adbench.checks import answers, distance
+from adbench.engine.starter import Started
 from adbench.model.api import WorkerApi
 from adbench.model.failure import Failure
+from adbench.model.records import Timing
 from adbench.model.results import new_id
 from adbench.model.sketches import Sketch, Tolerance
 
 # Looser than float64 needs, since many models compute a norm or a softmax in float32 regardless.
 _IN_FLOAT64 = Tolerance(1e-5, 5e-4)
+
+
+def added(found: Timing, sides: Sequence[Started], scratch: Path) -> Timing:
+    """The record with its answer, if both sides have given one that can be compared."""
+    (base, head), was, now = sides, sides[0].prepared.sketch, sides[1].prepared.sketch
+    if not (was and now):
+        return found
+    unread, existing = was.passed_over or now.passed_over, head.arm.case.is_existing
+    answer, equalised = "same", False
+    if (was.arrays and now.arrays) or not unread:
+        answer, equalised = compare((base.worker, head.worker), was, now, scratch)
+    if answer == "same" and unread:  # which is too usual in another tool's benchmarks for a note
+        note = f"{found.name}: its result holds {unread}, so the answers are not compared."
+        return replace(found, notes=(note,) * (not existing))
+    note = (
+        f"The initial weights of {found.name.partition('/')[0]} differ between the versions, so "
+        "the answers were compared on the base's."
+    )
+    doubted = (was, now) if existing and answer != "same" else ()
+    return replace(found, answer=answer, sketches=doubted, notes=(note,) * equalised)
 
 
 def compare(

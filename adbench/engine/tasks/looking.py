@@ -12,7 +12,7 @@ from adbench.model.profiles import Look, Loop
 from adbench.model.records import SecondLook
 
 # If rare costs make a two-second loop 1.5 times slower, the first begins within 1.33 seconds.
-THOROUGH, BRIEF = 1.35, 0.08
+THOROUGH, BRIEF = 1.4, 0.08
 _TURNS = 8
 
 

@@ -12,7 +12,7 @@ from adbench.engine.tasks import agreement, tracing
 from adbench.engine.workers import alone
 from adbench.engine.workplace import Workplace
 from adbench.model import sampling
-from adbench.model.api import Inspection, Preparation
+from adbench.model.api import Inspection, Preparation, Prepared
 from adbench.model.failure import Failure
 from adbench.model.records import Timing
 from adbench.model.results import Figure, Pair
@@ -20,6 +20,7 @@ from adbench.model.results import Figure, Pair
 # Slices cost each side some percent in emptied caches. That cancels between two versions, but not
 # between two backends, which are only sliced where whole calls would drift by more.
 _SHORTEST_SLICED, _SHORTEST_RANKED_AND_SLICED = 0.008, 0.25
+_SECONDS_OF_A_NEW_PROCESS = 0.01  # that any first call may lose, to page faults
 
 
 def run(row: Row, place: Workplace, error: float) -> Timing:
@@ -27,6 +28,7 @@ def run(row: Row, place: Workplace, error: float) -> Timing:
     contrast, first = row.contrast, not row.timings
     how = Preparation(
         first,
+        sketch=row.doubts_answer,
         warm=not any(each.steady for each in row.timings),
         packages=first and contrast.in_two_environments,
         # A lone or a ranked time must be what a user would get.
@@ -47,25 +49,24 @@ def _timed(row: Row, place: Workplace, sides: Sequence[Started], effort: turns.E
     base, head = sides[0], sides[-1]
     found = None
     try:
-        if base is head or base.failure or head.failure:
-            found = Timing(
-                row.name, head=None if row.timings and head.ready else _alone(head, place)
-            )
-        else:
+        if base is not head and not (base.failure or head.failure):
             found = _paired(row, place, sides, effort)
+        elif head.failure or not row.timings:
+            found = Timing(row.name, head=_alone(head, place))
         for side in reversed(sides):
             side.finish()
         if base.failure:
             raise base.failure
     except Failure as failure:
-        if base is head or not (
-            failure is base.failure or (base.ready and failure.worker is base.ready[0])
-        ):
+        if base is head or not base.owns(failure):
             return Timing(row.name, head=figures.absent(row.case, failure))
-        if found is None:  # the head has yet to be timed, and the base is of no more use
+        if not (
+            found or row.timings
+        ):  # the head has yet to be timed, and the base is of no more use
             base.failure = failure
             return _timed(row, place, sides, effort)
-        return _without_base(row, failure, found)
+        return _without_base(row, failure, found or Timing(row.name))
+    assert found
     return found
 
 
@@ -81,9 +82,13 @@ def _without_base(row: Row, failure: Failure, found: Timing) -> Timing:
 
 def _paired(row: Row, place: Workplace, sides: Sequence[Started], effort: turns.Effort) -> Timing:
     workers, prepared = [side.worker for side in sides], [side.prepared for side in sides]
-    servers = place.starter.servers([side.arm for side in sides], place.round)
-    is_shared = len({each.parent or each for each in servers}) == 1 and workers[0].server
+    if prepared[0].identity != prepared[1].identity:
+        sides[0].failure = Failure("this version has other parameters under that name", "lacking")
+        raise sides[0].failure
+    is_shared = workers[0].server and sides[0].ancestor == sides[1].ancestor
     found = Timing(row.name, server=workers[1].server if is_shared else "")
+    if row.case.is_existing and prepared[0].sketch and prepared[1].sketch:
+        found = agreement.added(found, sides, place.scratch)
     if all(each.repeats for each in prepared):
         shortest = _SHORTEST_RANKED_AND_SLICED if row.contrast.is_ranked else _SHORTEST_SLICED
         times, steady = None, False
@@ -94,6 +99,8 @@ def _paired(row: Row, place: Workplace, sides: Sequence[Started], effort: turns.
             steady = bool(times) and all(each.steady for each in prepared)
         spin = row.case.device.threads > 1
         times = times or turns.one_by_one(workers, turns.numbers(prepared), effort, spin)
+        if any(_is_cold(each, own) for each, own in zip(prepared, times, strict=True)):
+            times = Pair(*((sampling.rounded(each.seconds),) for each in prepared))
         firsts = tuple(sampling.rounded(each.first_result) for each in prepared)
         found = replace(found, pair=times, steady=steady, first_results=firsts)
         return found if row.timings else _with_figures(found, place, sides)
@@ -102,6 +109,12 @@ def _paired(row: Row, place: Workplace, sides: Sequence[Started], effort: turns.
     if not (base.value and head.value and base.unit == head.unit):
         return Timing(row.name, replace(base, exact=True), replace(head, exact=True))
     return replace(found, base=base, head=head, pair=Pair((base.value,), (head.value,)))
+
+
+def _is_cold(prepared: Prepared, later: Sequence[float]) -> bool:
+    """Whether the one call that its own tool would time does far more than later ones do."""
+    usual = 1.5 * statistics.median(later) + _SECONDS_OF_A_NEW_PROCESS
+    return prepared.is_one_shot and prepared.seconds > usual
 
 
 def _with_figures(found: Timing, place: Workplace, sides: Sequence[Started]) -> Timing:
@@ -119,25 +132,19 @@ def _with_figures(found: Timing, place: Workplace, sides: Sequence[Started]) -> 
     found = replace(found, base=both[0], head=both[1], shared=head.prepared.shared, peak=now.peak)
     # A user's models in two frameworks have nothing in common to be compared on.
     apart = head.arm.case.frameworks and base.arm.case.framework != head.arm.case.framework
-    if apart or not (base.prepared.sketch and head.prepared.sketch):
-        return found
-    sketches = base.prepared.sketch, head.prepared.sketch
-    answer, equalised = agreement.compare((base.worker, head.worker), *sketches, place.scratch)
-    note = (
-        f"The initial weights of {found.name.partition('/')[0]} differ between the versions, so "
-        "the answers were compared on the base's."
+    return (
+        found
+        if apart or head.arm.case.is_existing
+        else agreement.added(found, sides, place.scratch)
     )
-    return replace(found, answer=answer, notes=(note,) * equalised)
 
 
 def _alone(side: Started, place: Workplace) -> Figure:
     worker, prepared = side.worker, side.prepared
     if not prepared.repeats:
         return figures.stated(side.arm, prepared)
-    (number,), samples = (
-        turns.numbers([prepared]),
-        turns.without_partner(worker, prepared, place.clock),
-    )
+    (number,) = turns.numbers([prepared])
+    samples = turns.without_partner(worker, prepared, place.clock)
     worker.verify()
     figure, found = figures.measured(side.arm, prepared, samples, number), _inspect(side, place)
     rates = figures.rates(side.arm.case, figure.value, found.peak) if figure.value else {}

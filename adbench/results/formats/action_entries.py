@@ -60,6 +60,5 @@ def _figure(entry: Any, tool: str) -> Figure:
         error = float(found[1]) * (value / 100 if found[2] else 1)
         if tool == "pytest":  # its value is a rate, but its range is in seconds
             error *= value * value
-    is_rate = bool(re.search(r"(/|\bper )(s|sec|second)$", unit, re.IGNORECASE))
-    higher = tool == "customBiggerIsBetter" or (tool != "customSmallerIsBetter" and is_rate)
+    higher = {"customBiggerIsBetter": True, "customSmallerIsBetter": False}.get(tool)
     return units.normalised(value, unit, error=error, higher_is_better=higher)

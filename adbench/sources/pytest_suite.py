@@ -1,34 +1,42 @@
-"""A pytest-benchmark suite, under the real pytest and the real plugin.
+"""A pytest-benchmark or CodSpeed suite, under the real pytest and the real plugin.
 
-pytest collects in a server, whose workers each run one test. Only the two methods of the
-`benchmark` fixture that would do the timing are replaced.
+pytest collects in a server, whose workers each run one test.
 """
 
 import contextlib
 import functools
+import inspect
 import io
 import os
-from collections.abc import Callable, Generator
+import time
+from collections.abc import Callable, Generator, Iterator
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NoReturn
 
 from adbench.model.cases import CaseSpec
 from adbench.model.failure import Failure
+from adbench.sources import pytest_fixture, pytest_items
 from adbench.sources.timed import Collection, Host, Serve, Timed, spec
 
 # These would run the tests elsewhere, slow them, skip the benchmarks or stop at the first failure.
 _OVERRIDES = {
     **dict.fromkeys(["benchmark_skip", "benchmark_disable", "cov_source", "usepdb"], False),
     **{"numprocesses": 0, "dist": "no", "tx": [], "maxfail": 0, "collectonly": False},
+    "codspeed": False,
 }
+# A server may have imported a plugin before pytest could rewrite its assertions.
+_OPTIONS = ["--capture=no", "-W", "ignore::pytest.PytestAssertRewriteWarning"]
+_WORTH_KEEPING = 0.2  # seconds of setting up fixtures that tests share
+_clock = functools.partial(time.perf_counter)  # which a test cannot freeze
 
 
 def collect(host: Host, then: Callable[[Collection], NoReturn]) -> NoReturn:
     """Calls `then` from inside pytest, where its tests can be run."""
     existing, suite = host.setup.existing, _Suite(host)
-    if missing := [name for name in ("pytest", "pytest_benchmark") if not find_spec(name)]:
-        suite.broken = f"{missing[0]} is not installed: run `pip install pytest-benchmark`"
+    if not any(map(find_spec, pytest_fixture.PLUGINS)):
+        suite.broken = "pytest-benchmark is not installed: run `pip install pytest-benchmark`"
         then(suite)
     import pytest
 
@@ -36,11 +44,12 @@ def collect(host: Host, then: Callable[[Collection], NoReturn]) -> NoReturn:
     if host.setup.tree.data:  # workers end without cleaning up, so their files go with the checkout
         os.environ["PYTEST_DEBUG_TEMPROOT"] = os.path.dirname(host.setup.tree.data)
     with contextlib.redirect_stderr(complaints := io.StringIO()), contextlib.suppress(SystemExit):
-        arguments = [*existing.pytest, *existing.pytest_args, "--capture=no"]
+        arguments = [*existing.pytest, *existing.pytest_args, *_OPTIONS]
         pytest.main(arguments, plugins=[_plugin(pytest, suite, then)])
     lines = [line.removeprefix("E ").strip() for line in complaints.getvalue().splitlines()]
     telling = [line for line in lines if "error" in line.lower() and "usage:" not in line]
-    suite.broken = f"pytest did not start ({(telling or ['it gave no reason'])[-1][:300]})"
+    reason = suite.broken or ["it gave no reason", *filter(None, lines), *telling][-1]
+    suite.broken = f"pytest did not start ({reason[:300]})"
     then(suite)
 
 
@@ -50,11 +59,19 @@ class _Suite:
         self.items: dict[str, Any] = {}
         self.errors: dict[str, Failure] = {}  # by the file that could not be collected
         self.outcome: Failure | None = None  # of the test that is running
+        self.sharing = 0.0  # seconds that this process has spent on fixtures that tests share
 
     def cases(self) -> list[CaseSpec]:
         if self.broken:
             raise Failure(self.broken)
-        tests = [spec("pytest", name, name.partition("::")[0], name) for name in self.items]
+        tests = [
+            spec(
+                *("pytest", name, name.partition("::")[0], name),
+                identity=pytest_items.identity(item),
+                timeout=pytest_items.timeout(item),
+            )
+            for name, item in self.items.items()
+        ]
         failed = [name for name, failure in self.errors.items() if failure.cause != "skip"]
         return [*tests, *(spec("pytest", name, name) for name in failed)]
 
@@ -62,23 +79,60 @@ class _Suite:
         return [f"{name} is left out: {failure}." for name, failure in self.errors.items()]
 
     def run(self, case: CaseSpec, serve: Serve) -> None:
-        from pytest_benchmark.fixture import BenchmarkFixture
+        """Fixtures of a wider scope than the test's stay up, until `tear_down`."""
+        item, self.outcome = self._item(case), None
+        identity = pytest_items.identity(item)
 
-        if self.broken:
-            raise Failure(self.broken, "error")
-        if case.name not in self.items:
-            failures = (f for name, f in self.errors.items() if case.module.startswith(name))
-            raise next(failures, Failure("this version has no such test", "lacking"))
-        BenchmarkFixture.__call__ = functools.partialmethod(_call, serve)
-        BenchmarkFixture.pedantic = functools.partialmethod(_pedantic, serve)
-        item, self.outcome = self.items[case.name], None
-        item.ihook.pytest_runtest_protocol(item=item, nextitem=None)
+        def identified(timed: Timed) -> tuple[Any, float]:
+            return serve(replace(timed, identity=identity))
+
+        pytest_fixture.take_over(identified)
+        item.session._setupstate.teardown_exact(item)  # those of another module or class
+        with (
+            _timed_whole(item, identified)
+            if pytest_items.is_marked(item)
+            else contextlib.nullcontext()
+        ):
+            item.ihook.pytest_runtest_protocol(item=item, nextitem=item.parent)
         if self.outcome:
             raise self.outcome
+
+    def is_worth_keeping(self) -> bool:
+        return self.sharing > _WORTH_KEEPING
 
     def tear_down(self) -> None:
         for item in list(self.items.values())[:1]:
             item.session._setupstate.teardown_exact(None)
+
+    def _item(self, case: CaseSpec) -> Any:
+        """The test with these parameters, wherever they stand in this version's list."""
+        if self.broken:
+            raise Failure(self.broken, "error")
+        test = case.name.partition("[")[0]
+        siblings = [item for name, item in self.items.items() if name.startswith(f"{test}[")]
+        alike = [i for i in siblings if case.identity and pytest_items.identity(i) == case.identity]
+        if found := alike[0] if len(alike) == 1 else self.items.get(case.name):
+            return found
+        failures = (f for name, f in self.errors.items() if case.module.startswith(name))
+        raise next(failures, Failure("this version has no such test", "lacking"))
+
+
+@contextlib.contextmanager
+def _timed_whole(item: Any, serve: Serve) -> Iterator[None]:
+    """A plain function is timed without the hooks through which pytest calls it."""
+    is_plain = type(item).__name__ == "Function" and not inspect.iscoroutinefunction(item.obj)
+    name = "obj" if is_plain else "runtest"
+    function = getattr(item, name)
+
+    @functools.wraps(function)
+    def timing(**fixtures: Any) -> None:
+        serve(Timed(functools.partial(function, **fixtures)))
+
+    setattr(item, name, timing)
+    try:
+        yield
+    finally:
+        setattr(item, name, function)
 
 
 def _plugin(pytest: Any, suite: _Suite, then: Callable[[Collection], NoReturn]) -> object:
@@ -94,7 +148,25 @@ def _plugin(pytest: Any, suite: _Suite, then: Callable[[Collection], NoReturn]) 
         def pytest_cmdline_main(self, config: Any) -> Generator[None, Any, Any]:
             known = vars(config.option)
             known |= {key: value for key, value in _OVERRIDES.items() if key in known}
+            if root := known.get("basetemp"):  # which every worker would empty
+                os.makedirs(root, exist_ok=True)
+                os.environ["PYTEST_DEBUG_TEMPROOT"], known["basetemp"] = os.path.abspath(root), None
             return (yield)
+
+        def pytest_internalerror(self, excinfo: Any) -> None:
+            suite.broken = str(suite.host.failure(excinfo.value))
+
+        @pytest.hookimpl(optionalhook=True, tryfirst=True)
+        def pytest_timeout_set_timer(self) -> bool:
+            """A test stays open while the other side works, so the driver keeps its time limit."""
+            return True
+
+        @pytest.hookimpl(wrapper=True)
+        def pytest_fixture_setup(self, fixturedef: Any) -> Generator[None, Any, Any]:
+            started = _clock()
+            value = yield
+            suite.sharing += (_clock() - started) * (fixturedef.scope != "function")
+            return value
 
         def pytest_ignore_collect(self, collection_path: Path) -> bool | None:
             is_other = wanted and collection_path.is_file() and collection_path.name not in wanted
@@ -122,10 +194,11 @@ def _plugin(pytest: Any, suite: _Suite, then: Callable[[Collection], NoReturn]) 
 
         @pytest.hookimpl(tryfirst=True)
         def pytest_runtestloop(self, session: Any) -> NoReturn:
-            timed = (
-                item for item in session.items if "benchmark" in getattr(item, "fixturenames", ())
-            )
-            suite.items = {item.nodeid: item for item in timed}
+            suite.items = {
+                item.nodeid: item
+                for item in session.items
+                if pytest_items.uses_fixture(item) or pytest_items.is_marked(item)
+            }
             then(suite)
 
     return Plugin()
@@ -135,53 +208,3 @@ def _skip_reason(report: Any) -> str:
     if hasattr(report, "wasxfail"):
         return f"it is expected to fail: {report.wasxfail}".removesuffix(": ")
     return str(report.longrepr[2]).removeprefix("Skipped: ")
-
-
-def _call(fixture: Any, serve: Serve, function: Any, /, *args: Any, **keywords: Any) -> Any:
-    return _served(fixture, serve, Timed(functools.partial(function, *args, **keywords)))
-
-
-def _pedantic(
-    fixture: Any,
-    serve: Serve,
-    target: Any,
-    args: Any = (),
-    kwargs: Any = None,
-    setup: Any = None,
-    teardown: Any = None,
-    rounds: int = 1,
-    warmup_rounds: int = 0,
-    iterations: int = 1,
-) -> Any:
-    """One run of the test makes no more calls than it asks for, since they may use something up."""
-    if min(rounds, iterations) < 1 or (setup and iterations > 1):
-        raise ValueError(
-            "pedantic needs rounds and iterations of 1 or more, and with a setup one iteration"
-        )
-    given = [args, kwargs or {}]
-
-    def before() -> None:
-        if made := setup():
-            if args or kwargs:
-                raise TypeError("pedantic takes no args or kwargs where its setup returns them")
-            given[:] = made
-
-    timed = Timed(
-        call=(lambda: target(*given[0], **given[1]))
-        if setup
-        else functools.partial(target, *args, **given[1]),
-        before=before if setup else None,
-        after=(lambda: teardown(*given[0], **given[1])) if teardown else None,
-        iterations=iterations,
-        rounds=warmup_rounds + rounds,
-    )
-    return _served(fixture, serve, timed)
-
-
-def _served(fixture: Any, serve: Serve, timed: Timed) -> Any:
-    if fixture._mode:
-        raise RuntimeError("the benchmark fixture can be used only once in a test")
-    fixture._mode = "adbench"
-    result, seconds = serve(timed)
-    fixture._make_stats(1).update(seconds)  # for a test that goes on to read `benchmark.stats`
-    return result

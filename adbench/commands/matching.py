@@ -1,0 +1,71 @@
+"""Sets the head's cases against the base's, and owns up to what has no partner."""
+
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from adbench import names
+from adbench.engine.selection import Chosen
+from adbench.model.arms import Arm, Contrast, Setup, is_test_file
+from adbench.model.cases import Discovery
+from adbench.model.results import REMOVED, Figure
+from adbench.versions import coverage
+
+
+@dataclass(frozen=True)
+class Sides:
+    chosen: Chosen  # of the head
+    was: Setup
+    now: Setup
+    own: Setup | None  # the base with its own suites and benchmarks, where those differ
+    theirs: Discovery | None  # what the base holds
+
+    def contrasts(self) -> list[Contrast]:
+        own, theirs, cases = self.own, self.theirs, self.chosen.cases
+        fallbacks = {case.name: Arm(case, own) for case in theirs.cases} if own and theirs else {}
+        fallbacks |= {case.name: Arm(case, own) for case in cases if own and case.is_existing}
+        # A library that only one side imports must count towards that side's import time.
+        known = {source: set(own) for source, own in theirs.libraries.items()} if theirs else {}
+        shared = {
+            source: tuple(name for name in ours if name in known.get(source, ()))
+            for source, ours in self.chosen.found.libraries.items()
+        }
+        return [
+            Contrast(
+                Arm(case, self.now, libraries=(both := shared.get(case.source, ()))),
+                Arm(case, self.was, libraries=both, fallback=fallbacks.get(case.name)),
+                is_new=bool(own and theirs) and case.name not in fallbacks,
+            )
+            for case in cases
+        ]
+
+    def gone(self) -> list[str]:
+        """The cases that only the base has."""
+        return (
+            sorted({*self.theirs.declared} - {*self.chosen.found.declared}) if self.theirs else []
+        )
+
+    def lost(self, patterns: Sequence[str]) -> dict[str, Figure]:
+        """The head's figure for each of those that is selected, and is another tool's."""
+        gone, found = set(self.gone()), {}
+        for case in self.theirs.cases if self.theirs else ():
+            selected = any(names.matches(pattern, case.name) for pattern in patterns or [""])
+            if case.name in gone and case.is_existing and case.suite and selected:
+                why = (n for n in self.chosen.found.notes if n.startswith(f"{case.module} is "))
+                found[case.name] = Figure(status="skipped", reason=next(why, REMOVED).rstrip("."))
+        return found
+
+    def unpaired_files(self, used: Iterable[str]) -> tuple[str, ...]:
+        """Changed files that lie among other tools' benchmarks, so both sides ran the head's."""
+        own, now = self.own, self.now
+        existing = [case for case in self.chosen.found.cases if case.is_existing]
+        if not (own and existing):
+            return ()
+        folder = os.path.relpath(now.existing.asv_folder or now.tree.root, now.tree.root)
+        defining = {os.path.join(folder, *case.module.split(".")) + ".py" for case in existing}
+        return tuple(
+            name
+            for name in used
+            if not (name in now.changed or name in defining or is_test_file(name))
+            if coverage.digest_in(own.tree, name) and coverage.differs(own.tree, now.tree, name)
+        )
