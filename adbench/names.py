@@ -5,7 +5,6 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from adbench.console import printable
 from adbench.errors import UserError
 from adbench.model.passes import CALL, PASSES
 
@@ -58,7 +57,7 @@ def select(patterns: Sequence[str], names: Sequence[str]) -> list[str]:
 
 def _as_typed(name: str) -> str:
     """A name may hold line breaks, as an array's does, which a report shows as spaces."""
-    return " ".join(printable(name).casefold().split())
+    return " ".join("".join(c if c.isprintable() else " " for c in name).casefold().split())
 
 
 def _nearest(pattern: str, names: Sequence[str]) -> list[str]:

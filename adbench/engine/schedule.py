@@ -26,8 +26,8 @@ _PAIRS_TO_CONFIRM = 5  # a very noisy row among calm ones can pass for a change 
 _MOST_PAIRS = 20  # without a budget, a row that so many leave undecided stays unsure
 _MOST_UNSHARED_PAIRS = 12  # likewise, where every round costs new servers
 _MOST_PAIRS_IN_A_BUDGET = 60  # also where a slowdown is to be ruled out without one
-# While a row's ratio is inside the threshold, more pairs can do little but turn it into `same`.
-_MOST_SECONDS_ON_A_QUIET_ROW = 15  # of slow calls, without a budget
+# Unless a row leans towards a change, more pairs can do little but turn it into `same`.
+_MOST_SECONDS_ON_A_QUIET_ROW = 12  # without a budget
 _WIDEST_RANKED_INTERVAL = 2  # its upper end over its lower
 _MOST_BASE_FAILURES = 2  # after its first pair, for a row to go on
 _SHARE_FOR_FOLLOW_UPS = 0.2  # the last of a budget, in which they go before open rows
@@ -147,8 +147,11 @@ def _another_pair(row: Row, change: judge.Change, goal: Goal, budgeted: bool) ->
         return Urgency.OPEN if pairs < most else None  # a ranking is read for its ratios
     if not is_open:
         return None
-    seconds = sum(sum(map(sum, pair)) for pair in row.pairs) * (change.unit == "seconds")
-    worth_it = budgeted or change.beyond_threshold or seconds < _MOST_SECONDS_ON_A_QUIET_ROW
+    leans = (
+        change.beyond_threshold and abs(row.summary.centre) > math.log(change.high / change.low) / 4
+    )
+    seconds = sum(each.seconds for each in row.timings)
+    worth_it = budgeted or leans or seconds < _MOST_SECONDS_ON_A_QUIET_ROW
     most = _MOST_PAIRS_IN_A_BUDGET if budgeted else most
     return Urgency.OPEN if worth_it and pairs < most else None
 

@@ -6,7 +6,8 @@ import os
 import sys
 from contextlib import suppress
 
-_TRIM_THRESHOLD, _MMAP_MAX = -1, -4  # options of mallopt
+_TRIM_THRESHOLD, _MMAP_THRESHOLD, _MMAP_MAX = -1, -3, -4  # options of mallopt
+_HIGHEST_THRESHOLD = 2**25  # to which glibc raises its own
 _HUGE_HEAP = 2**30  # bytes of address space, which take no memory until they are touched
 _BYTES_OF_A_SMALL_OBJECT = 48  # about; Python keeps those in arenas of its own
 _FIELDS = "arena ordblks smblks hblks hblkhd usmblks fsmblks uordblks fordblks keepcost"
@@ -24,6 +25,14 @@ def hold_steady() -> None:
     with suppress(AttributeError):  # another C library
         _LIBC.mallopt(_MMAP_MAX, 0)
         _LIBC.mallopt(_TRIM_THRESHOLD, 2**31 - 1)
+
+
+def settle() -> None:
+    """Fixes the thresholds where they end up in a long run, so that the largest buffers are still
+    mapped afresh, as they are under another tool."""
+    with suppress(AttributeError):
+        _LIBC.mallopt(_MMAP_THRESHOLD, _HIGHEST_THRESHOLD)
+        _LIBC.mallopt(_TRIM_THRESHOLD, 2 * _HIGHEST_THRESHOLD)
 
 
 def use_huge_pages() -> None:

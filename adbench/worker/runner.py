@@ -72,6 +72,8 @@ class Runner:
             project.opened.watch()
         if how.plain:
             heap.shuffle()
+        elif project.setup.tune_malloc and case.is_timed and case.is_existing:
+            heap.settle()
         elif project.setup.tune_malloc and case.is_timed:
             heap.hold_steady()
             if how.huge_pages:

@@ -309,11 +309,16 @@ def test_resumed_work_repeats_nothing(measure):
 
 @pytest.mark.parametrize(
     ("seconds", "ratio", "budgeted", "another"),
-    [(0.002, 1, False, True), (5, 1, False, False), (5, 1.1, False, True), (5, 1, True, True)],
+    [(0.002, 1, False, True), (5, 1, False, False), (5, 1.3, False, True), (5, 1, True, True)],
 )
 def test_a_slow_unsure_row_goes_on_only_as_a_suspect_or_in_a_budget(
     seconds, ratio, budgeted, another
 ):
-    pairs = [Pair((seconds,) * 2, (seconds * ratio * noise,) * 2) for noise in (0.9, 1, 1.1)]
-    row = Row(fake.contrast("x"), tuple(Timing("x", Figure(), Figure(), pair) for pair in pairs))
+    pairs = [
+        Pair((seconds,) * 2, (seconds * ratio * noise,) * 2) for noise in (0.7, 0.9, 1, 1.1, 1.4)
+    ]
+    row = Row(
+        fake.contrast("x"),
+        tuple(Timing("x", Figure(), Figure(), p, seconds=4 * seconds) for p in pairs),
+    )
     assert bool(schedule.next_jobs([row], schedule.Goal(), 0 if budgeted else None)) == another

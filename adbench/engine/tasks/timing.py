@@ -20,6 +20,7 @@ from adbench.model.results import Figure, Pair
 # Slices cost each side some percent in emptied caches. That cancels between two versions, but not
 # between two backends, which are only sliced where whole calls would drift by more.
 _SHORTEST_SLICED, _SHORTEST_RANKED_AND_SLICED = 0.008, 0.25
+_PATIENCE_WITH_A_SET_UP = 4  # times the usual seconds, where those go mostly on untimed work
 _SECONDS_OF_A_NEW_PROCESS = 0.01  # that any first call may lose, to page faults
 
 
@@ -97,6 +98,8 @@ def _paired(row: Row, place: Workplace, sides: Sequence[Started], effort: turns.
             warmed = not any(each.steady for each in row.timings)
             times = turns.in_slices(workers, [each.seconds * warmed for each in prepared], effort)
             steady = bool(times) and all(each.steady for each in prepared)
+        if any(each.overhead > each.seconds for each in prepared):  # a new pair would cost more
+            effort = effort._replace(clock=lambda: place.clock() / _PATIENCE_WITH_A_SET_UP)
         spin = row.case.device.threads > 1
         times = times or turns.one_by_one(workers, turns.numbers(prepared), effort, spin)
         if any(_is_cold(each, own) for each, own in zip(prepared, times, strict=True)):
