@@ -116,9 +116,14 @@ def test_calls_that_use_up_their_input_or_cannot_be_set_up(project):
 
     class S(Suite):
         workloads = [Call("pop", popping, fresh=True, n=300), Call("none", lambda: 3)]
+        workloads += [Call("lazy", lambda: lambda: (n for n in range(9)))]
+        workloads += [Call("strange", lambda: lambda: [1, object()])]
     """
     slowed(project.write("suites/s.py", suite))
     rows = project.json("compare").rows
     popped, broken = rows["pop/cpu/call/python/n=300"], rows["none/cpu/call/python/()"]
     assert (popped["verdict"], popped["answer"]) == ("slower", "same")
     assert (broken["verdict"], "return a function" in broken["reason"]) == ("failed", True)
+    assert "returns a generator" in rows["lazy/cpu/call/python/()"]["reason"]
+    strange = rows["strange/cpu/call/python/()"]
+    assert (strange["compared"], strange["answer"]) == (True, None)

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 
 import psutil
 import pytest
@@ -114,3 +115,36 @@ def test_the_cache_is_bounded_and_can_be_cleared(layers, tmp_path, monkeypatch):
     assert [path.name for path in cache.root().glob("builds/*")] == ["new"]
     assert layers.adbench("cache", "--clear").out.endswith(": 0 B\n")
     assert (cache.root() / "mine" / "file").exists()
+
+
+HANGING = """
+import subprocess, time, pytest
+
+child = subprocess.Popen(["sleep", "99"])
+
+@pytest.fixture(scope="session")
+def service():
+    daemon = subprocess.Popen(["sleep", "99"], start_new_session=True)
+    print(child.pid, daemon.pid, file=open({log!r}, "a"), flush=True)
+    yield
+    daemon.kill()
+
+def test_it(benchmark, service):
+    benchmark(time.sleep, 99)
+"""
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL], ids=lambda n: n.name)
+def test_a_stopped_driver_has_fixtures_torn_down_and_ends_what_collecting_started(
+    project, tmp_path, number
+):
+    (log := tmp_path / "log").touch()
+    project.write("test_it.py", HANGING.format(log=str(log))).commit()
+    driver = project.start("compare", "HEAD", "HEAD", "--pytest", "test_it.py")
+    wait_until(lambda: log.read_text().endswith("\n"))
+    started = [psutil.Process(int(pid)) for pid in log.read_text().split()]
+    wait_until(lambda: started[1].parent().status() == "sleeping")
+    driver.send_signal(number)
+    driver.communicate()
+    wait_until(lambda: not alive(started))
+    assert time.time() - started[1].create_time() < 90  # so it did not end by itself

@@ -227,3 +227,23 @@ def test_pytests_own_error_is_shown(tmp_path):
     files = {"conftest.py": "def pytest_sessionstart():\n    1 / 0", "test_it.py": ""}
     result = two_versions(tmp_path / "p", files).adbench("list", "--pytest=test_it.py")
     assert result.refused("ZeroDivisionError", "conftest.py:2"), result
+
+
+DROPPED = """
+import jax, numpy as np
+
+product = jax.jit(lambda x: x @ x @ x @ x)
+x = np.ones(600 * 600 + 1, "f4")[1:].reshape(600, 600)  # unaligned, so XLA must copy it
+
+def time_dropped():
+    product(x)
+
+def time_awaited():
+    product(x).block_until_ready()
+"""
+
+
+def test_a_jax_program_is_awaited_although_its_result_is_dropped(tmp_path):
+    files = {"asv.conf.json": '{"version": 1}', "benchmarks/__init__.py": DROPPED}
+    result = two_versions(tmp_path / "p", files).json("compare", "HEAD", "HEAD", "--asv", *FLAGS)
+    assert named(result, "dropped")["current"] > named(result, "awaited")["current"] / 4

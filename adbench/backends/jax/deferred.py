@@ -38,6 +38,7 @@ class Deferred:
 
     def _find_threads(self) -> None:
         known = {*self._states, *(thread.native_id for thread in threading.enumerate())}
+        known.add(threading.get_native_id())  # after a fork, its `native_id` is the parent's
         for thread in Path("/proc/self/task").glob("*"):
             with suppress(OSError):  # it has ended
                 if int(thread.name) not in known:
