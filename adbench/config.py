@@ -34,6 +34,7 @@ class Config:
     thresholds: Thresholds = field(default_factory=Thresholds)
     gate: tuple[str, ...] = ("time", "answer")
     rule_out: float | None = None  # the gate fails where a slowdown of this share is not excluded
+    affected: bool = False  # `compare` times only the cases that a change can reach
     timeout: float = 600  # seconds that a case may take to prepare, or to give one sample
     memory_gb: float | None = None
     cache_gb: float = 5
@@ -203,6 +204,7 @@ _OWN: dict[str, Callable[[Any], Any]] = {
     "thresholds": lambda value: {key: fraction(item) for key, item in _table(value).items()},
     "gate": _gate,
     "rule_out": fraction,
+    "affected": _of_type(bool, "true or false"),
     "timeout": _positive,
     "memory_gb": _positive,
     "cache_gb": _positive,

@@ -9,14 +9,15 @@ from pathlib import Path
 from adbench.errors import UserError
 
 
-def write(path: Path, text: str) -> None:
+def write(path: Path, contents: str | bytes) -> None:
     """Replaces a file whole, or leaves it as it was."""
     draft = path.with_name(f".{path.name}.{os.getpid()}.tmp")
+    data = contents if isinstance(contents, bytes) else contents.encode(errors="replace")
     with explained(path):
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            with draft.open("w", encoding="utf-8", errors="replace", newline="") as file:
-                file.write(text)
+            with draft.open("wb") as file:
+                file.write(data)
                 file.flush()
                 os.fsync(file.fileno())
             draft.replace(path)

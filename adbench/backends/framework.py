@@ -80,6 +80,10 @@ class Runtime:
         """
         return {}
 
+    def settings(self) -> dict[str, str]:
+        """The switches that bear on time. Each name begins like the word by which code sets it."""
+        return {}
+
     def seed(self) -> None:
         """Seeds the framework's global generator, if it has one."""
 

@@ -66,6 +66,7 @@ class Step:
         context: What sets its figures apart from those of earlier releases.
         compiled: The whole call as XLA has compiled it.
         renew: Has later calls use new copies of the inputs.
+        overridden: The project's settings that the case's precision has replaced, as they were.
     """
 
     call: Callable[[], Any]
@@ -83,6 +84,7 @@ class Step:
     context: Mapping[str, str] = dataclasses.field(default_factory=dict)
     compiled: Callable[[], Any] | None = None
     renew: Callable[[], None] | None = None
+    overridden: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
     def __call__(self) -> Any:
         if self.before:

@@ -25,11 +25,18 @@ adbench.add_command(ci)
 
 
 @adbench.command("list")
+@click.argument("base", required=False)
+@click.argument("head", required=False)
 @options.selecting(existing=True)
-def list_(settings: config.Config, selection: Any) -> int:
+@click.option("--affected", is_flag=True, help="Only those that the change from BASE can reach.")
+def list_(settings: config.Config, selection: Any, affected: bool, **revisions: Any) -> int:
     """Print the selected case names."""
-    from adbench.commands.listing import list_cases
+    from adbench.commands.listing import list_affected, list_cases
 
+    if affected:
+        return list_affected(settings, selection, **revisions)
+    if revisions["base"]:
+        raise click.UsageError("a revision needs --affected, and a pattern needs -k")
     return list_cases(settings, selection)
 
 
@@ -55,6 +62,9 @@ def run(settings: config.Config, selection: Any, output: Any, **given: Any) -> i
 @options.budget
 @options.gate
 @options.rule_out
+@click.option(
+    "--affected/--no-affected", default=None, help="Time only the cases that the change can reach."
+)
 @options.resume
 @options.jobs
 @click.option("--base-python", metavar="PYTHON", help="Run the base in this environment.")
@@ -82,6 +92,7 @@ def compare(settings: config.Config, selection: Any, output: Any, **given: Any) 
         explain="changed" if given["explain"] is None else "all" if given["explain"] else "none",
         rule_out=output.rule_out,
         benchmarks_from=given["benchmarks_from"],
+        affected=settings.affected if given["affected"] is None else given["affected"],
     )
     pythons = given["base_python"], given["head_python"]
     return compare(settings, (given["base"], given["head"]), pythons, plan, output)
@@ -177,7 +188,7 @@ def bisect(settings: config.Config, selection: Any, good: str, bad: str, **given
 @adbench.command()
 @click.option("--clear", is_flag=True, help="Empty it.")
 def cache(clear: bool) -> None:
-    """Show the cache of compiled code and built commits."""
+    """Show the cache of compiled code, built commits and traces."""
     from adbench.report.numbers import quantity
     from adbench.versions import cache
 

@@ -37,7 +37,7 @@ def compare(
         workspace(config, plan.selection.existing) as space,
         session(space.scratch, plan.jobs, plan.deadline) as running,
     ):
-        base, head = _versions(space, *revisions, same_by_default=any(pythons))
+        base, head = versions(space, *revisions, same_by_default=any(pythons))
         base, head = (
             replace(version, python=_interpreter(python)) if python else version
             for version, python in zip((base, head), pythons, strict=True)
@@ -59,7 +59,7 @@ def compare(
     return INTERRUPTED if interrupted else status
 
 
-def _versions(
+def versions(
     space: Workspace, base: str | None, head: str | None, same_by_default: bool
 ) -> tuple[Version, Version]:
     repo = space.repo
@@ -85,13 +85,15 @@ def _base_of_edits(space: Workspace, running: Session, head: Version, chosen: Ch
     edits = [name for name in working.edits if not space.benchmarks.holds(name)]
 
     def uses_an_edit(seen: Record) -> bool:
-        return (isinstance(seen, Trace) and seen.failed) or bool(working.bearing(edits, seen.files))
+        return (isinstance(seen, Trace) and seen.is_in_doubt) or bool(
+            working.bearing(edits, seen.files)
+        )
 
     if not parents or working.bearing(edits, ()):
         return Version(head.commit)
     journal, setup = Journal(), space.setup(head, head)
     contrasts = [Contrast(Arm(case, setup)) for case in chosen.cases if edits]
-    running.measure(contrasts, Goal(only=tracing.run, until=uses_an_edit), journal, quiet=True)
+    running.measure(contrasts, Goal(only=tracing.of_files, until=uses_an_edit), journal, quiet=True)
     if len(journal.records) < len(contrasts) or any(map(uses_an_edit, journal.records)):
         return Version(head.commit)
     console.say("No case runs any uncommitted change to the project, so the base is HEAD's parent.")

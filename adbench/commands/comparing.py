@@ -8,11 +8,13 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from adbench import console
+from adbench import console, judge
+from adbench.commands import affected
 from adbench.commands.journalling import digest, journalled
 from adbench.commands.matching import Sides
 from adbench.config import Config
-from adbench.engine import cold, devices
+from adbench.diff import coverage
+from adbench.engine import cold, devices, figures
 from adbench.engine.journal import Journal
 from adbench.engine.rows import Row, folded
 from adbench.engine.schedule import Goal
@@ -20,16 +22,15 @@ from adbench.engine.selection import Chosen, Selection, choose, discover
 from adbench.engine.session import Session
 from adbench.errors import UserError
 from adbench.judge.paired import PAIRS_FOR_AN_ALARM
-from adbench.model.arms import Existing, Setup
+from adbench.model.arms import Contrast, Existing, Setup
 from adbench.model.cases import Discovery
 from adbench.model.failure import Failure
-from adbench.model.profiles import Explaining
+from adbench.model.profiles import CUT_OFF, Explaining, Explanation
 from adbench.model.records import ColdStart
-from adbench.model.results import Comparison, new_id
+from adbench.model.results import UNAFFECTED, Comparison, new_id
 from adbench.model.thresholds import Thresholds
 from adbench.report.numbers import counted
 from adbench.results.store import Store
-from adbench.versions import coverage
 from adbench.versions.workspace import Version, Workspace
 
 
@@ -49,6 +50,7 @@ class Plan:
     keep: bool = True  # the comparison is stored
     explain: Explaining = "changed"
     rule_out: float | None = None  # in place of the setting
+    affected: bool = False  # only the cases that a change can reach are timed
 
 
 def deadline(budget: float | None) -> float:
@@ -68,6 +70,28 @@ def suites_for(space: Workspace, head: Version, plan: Plan) -> Version | None:
     return next((v for v in [plan.suites or head] if space.has_benchmarks(v)), None)
 
 
+def sides_of(
+    space: Workspace, versions: tuple[Version, Version], plan: Plan, chosen: Chosen | None = None
+) -> Sides:
+    """`chosen` is the head's cases, if they are known already."""
+    (base, head), suites = versions, suites_for(space, versions[1], plan)
+    if suites is None and not (plan.suites or plan.benchmarks_from):
+        console.say(
+            f"{head.commit.hash[:8]} has no such benchmarks, so the working tree's are used."
+        )
+    changed = tuple(space.changed(base, head))
+    was, now = (replace(space.setup(v, suites), changed=changed) for v in versions)
+    own = None
+    if (not suites or space.benchmarks_differ(base, suites)) and space.has_benchmarks(base):
+        own = replace(space.setup(base, base), changed=changed)
+    # Which benchmarks another tool collects can depend on the project's code too.
+    listed = own or (was if was.existing.pytest or was.existing.asv else None)
+    with ThreadPoolExecutor(1) as helper:
+        listing = helper.submit(_discovered, listed, plan) if listed else None
+        chosen = chosen or choose(now, plan.selection)
+    return Sides(chosen, was, now, own, listing.result() if listing else None)
+
+
 def measure(
     space: Workspace,
     session: Session,
@@ -75,33 +99,26 @@ def measure(
     plan: Plan,
     chosen: Chosen | None = None,
 ) -> Comparison:
-    """Stores the comparison too. `chosen` is the head's cases, if they are known already."""
+    """Stores the comparison too."""
     (base, head), store = versions, Store(space.config.results)
-    suites = suites_for(space, head, plan)
-    if suites is None and not (plan.suites or plan.benchmarks_from):
-        console.say(
-            f"{head.commit.hash[:8]} has no such benchmarks, so the working tree's are used."
-        )
-    changed = space.changed(base, head)
-    was, now = (replace(space.setup(v, suites), changed=tuple(changed)) for v in versions)
-    own = None
-    if (not suites or space.benchmarks_differ(base, suites)) and space.has_benchmarks(base):
-        own = replace(space.setup(base, base), changed=tuple(changed))
-    # Which benchmarks another tool collects can depend on the project's code too.
-    listed = own or (was if was.existing.pytest or was.existing.asv else None)
-    with ThreadPoolExecutor(1) as helper:
-        listing = helper.submit(_discovered, listed, plan) if listed else None
-        chosen = chosen or choose(now, plan.selection)
-    theirs = listing.result() if listing else None
+    sides = sides_of(space, versions, plan, chosen)
+    chosen, was, now = sides.chosen, sides.was, sides.now
     devices.require_shared_gpu(chosen.cases)
     console.say(f"Comparing {head} with {base}: {counted(len(chosen.cases), 'case')}.")
-    sides = Sides(chosen, was, now, own, theirs)
-    contrasts = sides.contrasts()
+    everything, traced = affected.worked_out(
+        sides.contrasts(), chosen.found.packages, session if plan.affected else None
+    )
+    contrasts = [each for each in everything if not (plan.affected and each.is_unaffected)]
     elsewhere = (
         _discovered(replace(was, existing=Existing()), plan) if was.python != now.python else None
     )
     packages = [(elsewhere or chosen.found).packages, chosen.found.packages]
     blank = _blank(versions, (was, now), chosen, plan, space.config)
+    blank = replace(
+        blank,
+        affected={each.name: each.affected for each in everything if each.affected is not None},
+        family=max(1, blank.family - len(everything) + len(contrasts)),
+    )
 
     key = digest(blank.selection, blank.shard, blank.head.machine, base.python, head.python)
     key = digest(key, was.tree.digest, now.tree.digest) if plan.label else key
@@ -110,9 +127,10 @@ def measure(
     goal = Goal(blank=blank, rule_out=rule_out, cold_starts=starts, explain=plan.explain)
 
     def keep(measured: Comparison, journal: Journal) -> Comparison:
+        used, spared = traced | journal.files, Failure(UNAFFECTED, "skip")
         notes = [
             *measured.notes,
-            *coverage.notes(was.tree, now.tree, changed, journal.files),
+            *(coverage.notes(was.tree, now.tree, now.changed, used) if not plan.affected else ()),
             *_notes(folded(contrasts, journal.records).values(), goal),
             *chosen.found.notes,
         ]
@@ -121,19 +139,30 @@ def measure(
         # One shard reports them, and no search or night that measures only some of the cases.
         is_first = plan.selection.shard[0] == 1 and not (plan.suites or plan.label)
         lost = sides.lost(plan.selection.patterns) if is_first else {}
+        rows = {each.name: figures.absent(each.head.case, spared) for each in everything}
         measured = replace(
             measured,
             id=new_id(),
-            head=replace(measured.head, figures={**measured.head.figures, **lost}),
+            head=replace(measured.head, figures={**rows, **measured.head.figures, **lost}),
+            explanations={**_cut_off(measured, plan, contrasts), **measured.explanations},
             notes=tuple(notes),
-            contents=space.working.contents(journal.files, head.dirty),
-            unpaired_files=sides.unpaired_files(journal.files),
+            contents=space.working.contents(used, head.dirty),
+            unpaired_files=sides.unpaired_files(used),
         )
         if plan.keep:
             store.save_comparison(measured)
         return measured
 
     return journalled(session, contrasts, goal, store, key, packages, plan.resume, keep)
+
+
+def _cut_off(
+    measured: Comparison, plan: Plan, contrasts: Sequence[Contrast]
+) -> dict[str, Explanation]:
+    """For each row that is due an explanation, the one that it has if it never got its own."""
+    timed = {each.name for each in contrasts if each.head.case.is_timed and plan.explain != "none"}
+    changed = (c.name for c in judge.comparison(measured) if c.verdict in ("slower", "faster"))
+    return dict.fromkeys(timed.intersection(changed), Explanation(failure=CUT_OFF))
 
 
 def _discovered(setup: Setup, plan: Plan) -> Discovery | None:

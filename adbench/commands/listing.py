@@ -1,15 +1,33 @@
 """`adbench list`."""
 
-from adbench.commands import DONE
+from adbench.commands import DONE, affected
+from adbench.commands.compare import versions
+from adbench.commands.comparing import Plan, sides_of
 from adbench.config import Config
 from adbench.console import printable
 from adbench.engine.selection import Selection, choose
+from adbench.engine.session import session
 from adbench.git import Repo
-from adbench.versions.workspace import in_place
+from adbench.model.cases import CaseSpec
+from adbench.versions.workspace import in_place, workspace
 
 
 def list_cases(config: Config, selection: Selection) -> int:
-    for case in choose(in_place(config, Repo.of(config), selection.existing), selection).cases:
+    _print(choose(in_place(config, Repo.of(config), selection.existing), selection).cases)
+    return DONE
+
+
+def list_affected(config: Config, selection: Selection, base: str | None, head: str | None) -> int:
+    with workspace(config, selection.existing) as space, session(space.scratch) as running:
+        sides = sides_of(
+            space, versions(space, base, head, False), Plan(selection, config.thresholds)
+        )
+        contrasts, _ = affected.worked_out(sides.contrasts(), sides.chosen.found.packages, running)
+    _print([each.head.case for each in contrasts if not each.is_unaffected])
+    return DONE
+
+
+def _print(cases: list[CaseSpec]) -> None:
+    for case in cases:
         if case.suite:  # the others stand for files that could not be collected
             print(printable(case.name))
-    return DONE

@@ -5,11 +5,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from adbench import names
+from adbench.diff import files
 from adbench.engine.selection import Chosen
 from adbench.model.arms import Arm, Contrast, Setup, is_test_file
 from adbench.model.cases import Discovery
 from adbench.model.results import REMOVED, Figure
-from adbench.versions import coverage
 
 
 @dataclass(frozen=True)
@@ -67,5 +67,5 @@ class Sides:
             name
             for name in used
             if not (name in now.changed or name in defining or is_test_file(name))
-            if coverage.digest_in(own.tree, name) and coverage.differs(own.tree, now.tree, name)
+            if files.digest(own.tree, name) and files.differs(own.tree, now.tree, name)
         )

@@ -66,7 +66,7 @@ def _is_incomplete(evidence: Evidence, gate: Sequence[str]) -> bool:
     )
     if evidence.outdated or any(change.missed for change in changes) or any(unmeasured):
         return True
-    return bool(changes) and not any(change.compared for change in changes)
+    return bool(changes) and not any(change.compared or change.is_spared for change in changes)
 
 
 def _gates(change: Change, gate: Sequence[str]) -> bool:

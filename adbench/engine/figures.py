@@ -50,6 +50,12 @@ def differing(base: Prepared, head: Prepared) -> tuple[str, ...]:
     return tuple(name for name, own in head.packages.items() if base.packages.get(name, own) != own)
 
 
+def settings(base: Prepared, head: Prepared) -> dict[str, tuple[str, str]]:
+    """Those that the sides have set differently."""
+    both = {key: (base.settings.get(key, now), now) for key, now in head.settings.items()}
+    return {key: values for key, values in both.items() if values[0] != values[1]}
+
+
 def absent(case: CaseSpec, failure: Failure) -> Figure:
     return Figure(
         status=failure.status, reason=str(failure), version=case.version, benchmark=case.benchmark

@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 
+from adbench.diff import files
 from adbench.model.arms import Tree
 from adbench.model.records import Record, Timing
 from adbench.model.results import Figure
-from adbench.versions.coverage import digest_in
 
 
 def is_current(figure: Figure, packages: Mapping[str, str]) -> bool:
@@ -24,8 +24,8 @@ def still_valid(
 ) -> list[Record]:
     """`packages` are the base's and the head's, and `digest` stands for both."""
     for seen in saved:
-        files = (digest_in(head, name) not in ("", then) for name, then in seen.files.items())
-        if seen.packages not in ("", digest) or any(files):
+        changed = (files.digest(head, name) not in ("", then) for name, then in seen.files.items())
+        if seen.packages not in ("", digest) or any(changed):
             return []
     stale = {
         seen.name

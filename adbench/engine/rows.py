@@ -56,6 +56,8 @@ class Row:
     def needs_look(self) -> bool:
         """A ranking's sides are different code, wherever they come from."""
         differs = self.contrast.is_ranked or any(each.touched for each in self.timings)
+        if self.contrast.affected is not None:
+            differs = not self.contrast.is_unaffected
         return differs and self.case.is_timed and bool(self.pairs)
 
     @cached_property

@@ -141,6 +141,8 @@ def _another_pair(row: Row, change: judge.Change, goal: Goal, budgeted: bool) ->
     is_alarm = change.verdict in ("slower", "faster") and not change.is_obvious
     if pairs < _PAIRS_TO_CONFIRM and (is_alarm or is_open) and _is_suspect(change):
         return Urgency.SUSPECT
+    if is_open and change.low > 1 and change.beyond_threshold and pairs < most:
+        return Urgency.SUSPECT  # it lacks only the evidence that so many rows ask for
     if goal.rule_out and change.low - 1 <= goal.rule_out < change.possible_slowdown:
         return Urgency.OPEN if budgeted or pairs < _MOST_PAIRS_IN_A_BUDGET else None
     if row.contrast.is_ranked and change.high > _WIDEST_RANKED_INTERVAL * change.low:
@@ -180,7 +182,7 @@ def _rank(urgency: Urgency, job: Job, change: judge.Change, spent: float | None)
 
 def _in_order(jobs: list[Job]) -> list[Job]:
     """At random, so that no case always follows the same other one, but model by model, since a
-    model may have servers of its own."""
+    model may have servers of its own. Cases that no change reaches come last."""
     shuffled = random.Random(sum(len(job.row.records) for job in jobs)).sample(jobs, len(jobs))
     models = {job.row.case.model: place for place, job in enumerate(shuffled)}
-    return sorted(shuffled, key=lambda job: models[job.row.case.model])
+    return sorted(shuffled, key=lambda j: (j.row.contrast.is_unaffected, models[j.row.case.model]))

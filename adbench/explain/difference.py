@@ -3,13 +3,17 @@
 import math
 import statistics
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cache
+from itertools import compress
 
 import numpy as np
 
+from adbench.explain import edits
 from adbench.explain.matching import BASE, HEAD, Match, match
 from adbench.explain.moves import Moves
+from adbench.model.edits import Edit
 from adbench.model.profiles import Cost, Entry, Explanation, Line, Profile, Work
 from adbench.model.sampling import rounded
 
@@ -26,7 +30,12 @@ _NAMES = {
 
 
 def explain(
-    base: Sequence[Profile], head: Sequence[Profile], level: tuple[float, float], plain: bool
+    base: Sequence[Profile],
+    head: Sequence[Profile],
+    level: tuple[float, float],
+    plain: bool,
+    reached: Sequence[Edit] = (),
+    settings: Mapping[str, tuple[str, str]] | None = None,
 ) -> Explanation:
     """`level` is the row's two times. A `plain` loop's rare costs count, so it takes means."""
     sources = base[-1].sources, head[-1].sources
@@ -40,7 +49,18 @@ def explain(
         base, head = _uninterrupted(base, level[BASE]), _uninterrupted(head, level[HEAD])
     matches = match(_levelled((base, head), level), moves, text)
     _charge_breaks(matches, moves)
-    entries = []
+    entries, callers = [], {**head[-1].callers}
+    for called, lines in base[-1].callers.items():  # with the base's numbers, negated
+        callers[_negated(called)] = tuple(map(_negated, lines))
+    in_base = {moves.in_head(line): _negated(line) for line in base[-1].callers}
+
+    @cache
+    def edit(line: Line | None, is_gone: bool) -> str | None:
+        found = edits.behind(
+            in_base.get(line, line) if line and is_gone else line, reached, callers, text
+        )
+        return found and found.place
+
     for each in matches:
         # Of a fused kernel's lines, the one that was edited.
         line = max(each.work.lines, key=moves.is_edited, default=None)
@@ -60,8 +80,34 @@ def explain(
                 source=text(line)[:_LONGEST_SOURCE] if line else "",
             )
         )
+        if entries[-1].change:
+            entries[-1] = replace(entries[-1], edit=edit(line, not each.calls[HEAD]))
+    entries = _with_settings(entries, settings or {}, reached)
     entries.sort(key=lambda e: (not e.change, -abs(e.seconds[HEAD] - e.seconds[BASE])))
-    return Explanation(tuple(entries[:_MOST_ENTRIES]), (base[-1].trace, head[-1].trace))
+    traces, only = (base[-1].trace, head[-1].trace), edits.only(reached)
+    return Explanation(tuple(entries[:_MOST_ENTRIES]), traces, edit=only and only.place)
+
+
+def _negated(line: Line) -> Line:
+    return Line(line.file, -line.number)
+
+
+def _with_settings(
+    entries: list[Entry], settings: Mapping[str, tuple[str, str]], reached: Sequence[Edit]
+) -> list[Entry]:
+    """A setting slows code that has not changed, so it is charged with what no other edit is."""
+    if not settings:
+        return entries
+    (name, (was, now)), *others = settings.items()
+    found = edits.of_setting(name, reached)
+    place = found and found.place
+    is_own = [e.edit in (None, place) and not (place and e.place == place) for e in entries]
+    before, after = (
+        sum(e.seconds[side] for e in compress(entries, is_own)) for side in (BASE, HEAD)
+    )
+    change = "; ".join([f"now {now}, was {was}", *(f"{k} now {v[HEAD]}" for k, v in others)])
+    setting = Entry(f"the setting of {name}", (before, after), None, change, place, edit=place)
+    return [setting, *(entry for entry, own in zip(entries, is_own, strict=True) if not own)]
 
 
 def _uninterrupted(turns: Sequence[Profile], whole: float) -> list[Profile]:

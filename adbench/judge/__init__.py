@@ -36,7 +36,7 @@ def comparison(measured: Comparison) -> list[Change]:
             differs = answer != "same"
             found = replace(found, answer="differs" if differs else "same")
             found = replace(found, reason=answer) if differs else found
-        changes.append(found)
+        changes.append(replace(found, affected=measured.affected.get(name)))
     return changes
 
 

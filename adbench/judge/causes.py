@@ -7,7 +7,7 @@ from adbench.judge.verdicts import Cause, Change
 from adbench.model.profiles import SEVERAL, UNEXPLAINED, Entry, Explanation
 
 _MOST_CAUSES = 10
-_WORTH_AN_ENTRY, _LEAST_SHARE = 0.05, 0.02
+_LEAST_SHARE, _MOST_OF_A_LINE = 0.02, 0.7
 
 
 def causes(row: Change, explanation: Explanation) -> list[Cause]:
@@ -22,30 +22,32 @@ def causes(row: Change, explanation: Explanation) -> list[Cause]:
     ]
     found.sort(key=lambda cause: -abs(cause.share))
     if changed:
-        alone = min(sum(abs(cause.share) >= _WORTH_AN_ENTRY for cause in found), _MOST_CAUSES // 2)
-        found = [*found[:alone], *_by_place(found[alone:])]
-        found = [cause for cause in found if abs(cause.share) >= _LEAST_SHARE]
+        found = [cause for cause in _by_place(found) if abs(cause.share) >= _LEAST_SHARE]
     found = sorted(found, key=lambda cause: -abs(cause.share))[:_MOST_CAUSES]
     rest = (
         max(0, total - sum(cause.entry.seconds[side] for cause in found))
         for side, total in enumerate((row.previous, row.current))
     )
-    unexplained = Entry(UNEXPLAINED, (next(rest), next(rest)), change=explanation.failure)
-    found.append(Cause(unexplained, 1 - sum(cause.share for cause in found)))
+    seconds = next(rest), next(rest)
+    unexplained = Entry(UNEXPLAINED, seconds, change=explanation.failure, edit=explanation.edit)
+    if changed and (total := sum(cause.share for cause in found)) > 1:
+        # Profiles that show more than the row does leave nothing unexplained, and not less.
+        found = [Cause(entry, share / total) for entry, share in found]
+    found.append(Cause(unexplained, round(1 - sum(cause.share for cause in found), 9) + 0))
     return sorted(found, key=lambda cause: -cause.share)
 
 
-def _by_place(small: list[Cause]) -> Iterator[Cause]:
-    """One edited line can add many operators, each of which accounts for little."""
-    places: dict[str | None, list[Cause]] = {}
-    for cause in small:
-        places.setdefault(cause.entry.place, []).append(cause)
-    for first, *others in places.values():
-        if not others:
-            yield first
-            continue
-        entries = [cause.entry for cause in (first, *others)]
-        before, now = (sum(entry.seconds[side] for entry in entries) for side in (0, 1))
-        what = f"{first.entry.what} and {len(others)} smaller change{'s' * bool(others[1:])}"
-        entry = replace(first.entry, what=what, seconds=(before, now), calls=None, change=SEVERAL)
-        yield Cause(entry, first.share + sum(cause.share for cause in others))
+def _by_place(found: list[Cause]) -> Iterator[Cause]:
+    """One line can add many operators. It is named after the one that did most of its change."""
+    places: dict[object, list[Cause]] = {}
+    for cause in found:
+        places.setdefault(cause.entry.place or cause.entry.what, []).append(cause)
+    for own in places.values():
+        share = sum(cause.share for cause in own)
+        first, *others = (cause.entry for cause in sorted(own, key=lambda c: -c.share * share))
+        before, now = (sum(entry.seconds[side] for entry in (first, *others)) for side in (0, 1))
+        entry = replace(first, seconds=(before, now))
+        if abs(first.seconds[1] - first.seconds[0]) < _MOST_OF_A_LINE * abs(now - before):
+            what = f"{first.what} and {len(others)} smaller change{'s' * bool(others[1:])}"
+            entry = replace(entry, what=what, calls=None, change=SEVERAL)
+        yield Cause(entry, share)

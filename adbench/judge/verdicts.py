@@ -8,7 +8,7 @@ from typing import NamedTuple
 from adbench.model import method
 from adbench.model.metrics import METRICS
 from adbench.model.profiles import Entry
-from adbench.model.results import NOT_REACHED, REMOVED, Figure
+from adbench.model.results import NOT_REACHED, REMOVED, UNAFFECTED, Figure
 
 ALPHA = 0.05
 APART = 1.5  # no bias of a process comes near this factor
@@ -56,6 +56,12 @@ class Change:
     missed: bool = False  # it should have had a verdict, and the head is not to blame
     is_plain: bool = False  # its figures are those of the plain loop
     why: Sequence[Cause] = ()
+    affected: str | None = None  # by what, or "" for nothing, if that was worked out
+
+    @property
+    def is_spared(self) -> bool:
+        """It was not timed, since no change reaches it."""
+        return self.reason == UNAFFECTED
 
     @property
     def compared(self) -> bool:

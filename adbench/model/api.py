@@ -68,6 +68,17 @@ class Prepared:
     is_one_shot: bool = False  # its own tool times only a first call, whose time is `seconds`
     identity: str = ""  # of parameters that its name does not show
     can_slice: bool = False  # a sample is one call on one core, which computes and never waits
+    settings: Mapping[str, str] = field(default_factory=dict)  # as the project has left them
+
+
+@dataclass(frozen=True)
+class Traced:
+    """All that a worker and its servers have run and read of the project."""
+
+    files: tuple[str, ...]
+    imported: frozenset[str]  # those that were run as modules
+    ran: Mapping[str, frozenset[int]]  # the first lines of the functions in each
+    doubt: str = ""  # why there may be more
 
 
 @dataclass(frozen=True)
@@ -78,6 +89,8 @@ class Loaded:
     needed: Preload | None = None  # without this, the framework is not as the project sets it up
     useful: Preload | None = None  # with this, the next worker is spared slow imports
     frameworks: tuple[str, ...] = ()  # their modules, where a plain call has imported them
+    has_children: bool = False  # it has started a process, which may load anything
+    traced: Traced | None = None
 
 
 class Computed(NamedTuple):

@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass, field
 
 from adbench.model.cases import CaseSpec
+from adbench.model.edits import Edit
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,7 @@ class Setup:
     memory_gb: float | None = None
     tune_malloc: bool = True
     fork: bool = True
+    traces: bool = False  # every function that runs is noted, so nothing may be timed
 
 
 @dataclass(frozen=True)
@@ -78,6 +80,12 @@ class Contrast:
     head: Arm
     base: Arm | None = None
     is_new: bool = False  # the base has suites of its own, and this case is not in them
+    affected: str | None = None  # by what, or "" for nothing, if that has been worked out
+    edits: tuple[Edit, ...] = ()  # that it then reaches
+
+    @property
+    def is_unaffected(self) -> bool:
+        return self.affected == ""
 
     @property
     def name(self) -> str:

@@ -8,6 +8,7 @@ Kind = Literal["operator", "python", "break", "compilation", "collection", "thre
 Explaining = Literal["none", "changed", "all"]  # which rows
 UNEXPLAINED = "unexplained"
 SEVERAL = "several"  # the change of an entry that stands for several on one line
+CUT_OFF = "the run ended before it could be made"
 
 
 class Line(NamedTuple):
@@ -56,6 +57,7 @@ class Profile:
     sources: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # by file
     trace: tuple[Span, ...] = ()
     overflowed: bool = False  # there was too much Python to trace, so it must be sampled
+    callers: Mapping[Line, tuple[Line, ...]] = field(default_factory=dict)  # of its function
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,7 @@ class Entry:
     place: str | None = None
     function: str = ""
     source: str = ""
+    edit: str | None = None  # the changed line that accounts for it
 
 
 @dataclass(frozen=True)
@@ -77,6 +80,7 @@ class Explanation:
     traces: tuple[tuple[Span, ...], ...] = ()  # previous and current, if they were kept
     failure: str = ""
     version: int = 1
+    edit: str | None = None  # the only one that the case reaches, if there is but one
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field
 
+from adbench.model.api import Traced
 from adbench.model.profiles import Explanation, Look
 from adbench.model.results import Figure, Pair
 from adbench.model.sketches import Sketch
@@ -58,9 +59,10 @@ class ColdStart(Record):
 
 @dataclass(frozen=True)
 class Trace(Record):
-    """The case was started, only to see which files it uses."""
+    """The case was started, only to see what it uses."""
 
-    failed: bool = False
+    is_in_doubt: bool = False
+    traced: Traced | None = None
 
 
 @dataclass(frozen=True)

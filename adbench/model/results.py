@@ -12,6 +12,7 @@ from adbench.model.thresholds import Thresholds
 HARDWARE = ("cpu", "gpu")
 NOT_REACHED = "not measured before the run was stopped or its budget ran out"
 REMOVED = "only the base has this benchmark"
+UNAFFECTED = "no change reaches it"
 NO_KNOWN_CAUSE = "something that only a plain loop has"
 NOT_LOOKED_AT = "the run ended before the second look, at costs that steady timing hides"
 
@@ -141,3 +142,4 @@ class Comparison:
     against: Mapping[str, str] = field(default_factory=dict)  # in a ranking, each row's baseline
     # Changed files among the benchmarks, of which both sides ran the head's.
     unpaired_files: tuple[str, ...] = ()
+    affected: Mapping[str, str] = field(default_factory=dict)  # by what, or "" for nothing

@@ -32,6 +32,10 @@ class Evidence:
     def not_compared(self) -> int:
         return self.left_out + sum(not change.compared for change in self.changes)
 
+    @property
+    def spared(self) -> int:
+        return sum(change.is_spared for change in self.changes)
+
 
 def from_runs(
     previous: Run | None, current: Run, thresholds: Thresholds, earlier: Sequence[Run] = ()

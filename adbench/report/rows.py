@@ -112,7 +112,7 @@ def _note(change: Change, ranked: bool) -> str:
         told = ", ".join(f"{WORK[key]} {_moved_by(metric)}" for key, metric in work.items())
         incomplete = (m.reason for m in work.values() if "incomplete" in (m.reason or ""))
         parts += [told, *dict.fromkeys(filter(None, incomplete))]
-    return "; ".join(parts)
+    return "; ".join([*parts, *filter(None, [change.affected])])
 
 
 def _moved_by(metric: Change) -> str:

@@ -19,13 +19,13 @@ _MOST_GAPS = 5
 
 
 def headline(changes: Sequence[Change], layout: str = "ratio") -> str:
-    count = Counter(change.verdict for change in changes)
+    count = Counter("unaffected" if change.is_spared else change.verdict for change in changes)
     better, worse = ("Improved", "Worsened") if layout == "ops" else ("Faster", "Slower")
     parts = [("Total", len(changes)), (better, count["faster"]), (worse, count["slower"])]
     parts.append(("Unsure", count["unsure"]))
-    rare = ("failed", "new", "removed", "skipped", "incomparable")
+    rare = ("failed", "new", "removed", "skipped", "incomparable", "unaffected")
     parts += [(verdict.title(), count[verdict]) for verdict in rare if count[verdict]]
-    if missed := sum(not change.compared for change in changes):
+    if missed := sum(not change.compared for change in changes) - count["unaffected"]:
         parts.append(("Not compared", missed))
     return " ".join(f"{label}: {number}." for label, number in parts)
 
@@ -45,7 +45,7 @@ def conclusion(evidence: Evidence, ranking: str = "") -> tuple[str, str]:
     )
     if dearer:
         gaps.append(f"Other costs rose in {counted(dearer, 'case')}.")
-    if (count := evidence.not_compared) and evidence.previous:
+    if (count := evidence.not_compared - evidence.spared) and evidence.previous:
         lead = "In all, " * any(change.verdict == "failed" for change in evidence.changes)
         verb = "was" if count == 1 else "were"
         gaps.append(f"{lead}{counted(count, 'case')} {verb} not compared.")
@@ -53,6 +53,8 @@ def conclusion(evidence: Evidence, ranking: str = "") -> tuple[str, str]:
         gaps.append(f"Changes to {listed(files, 2)} were not compared, as part of the benchmarks.")
     if evidence.outdated:
         gaps.append("The code has changed since it was measured.")
+    if 0 < evidence.spared < len(evidence.changes):
+        text += f" No change reaches {counted(evidence.spared, 'other case')}."
     return " ".join([text, *gaps]), "unsure" if gaps and tone == "faster" else tone
 
 
@@ -75,7 +77,7 @@ def gaps(evidence: Evidence) -> list[str]:
     """What was not compared. Cases with the same reason share a line."""
     found: dict[str, list[str]] = {}
     for change in evidence.changes if evidence.previous else ():
-        if not change.compared:
+        if not (change.compared or change.is_spared):
             found.setdefault(change.reason or change.verdict, []).append(change.name)
     lines = [f"Not compared: {_some(cases)}: {reason}." for reason, cases in found.items()]
     more = [f"Not compared for {counted(len(lines) - _MOST_GAPS, 'other reason')}: see the rows."]
@@ -103,13 +105,18 @@ def _outcome(evidence: Evidence) -> tuple[str, str]:
         parts.append(f"{counted(count['failed'], 'case')} failed")
     if parts:
         return ". ".join(parts) + ".", "slower"
+    if changes and evidence.spared == len(changes):
+        return (
+            f"No change reaches any of the {counted(len(changes), 'case')}: none was timed.",
+            "faster",
+        )
     if not (count["same"] or count["faster"] or count["unsure"]):
         alone = "There is nothing to compare these figures with."
         return "Nothing was compared." if evidence.previous else alone, "new"
     faster_ones = f" {counted(count['faster'], 'case')} got faster." if count["faster"] else ""
     if count["unsure"]:
         return f"No slowdown is confirmed; {count['unsure']} unsure.{faster_ones}", "unsure"
-    which = "Nothing that was compared" if evidence.not_compared else "Nothing"
+    which = "Nothing that was compared" if evidence.not_compared > evidence.spared else "Nothing"
     return f"{which} got slower.{faster_ones}", "faster"
 
 

@@ -20,16 +20,21 @@ def sentences(change: Change) -> list[str]:
     """Shares of a change that is only noise would mislead, so they are then left out."""
     changed = change.verdict in ("slower", "faster")
     known = [cause for cause in change.why if cause.entry.what != UNEXPLAINED]
-    shown = [c for i, c in enumerate(known) if not (i and changed) or abs(c.share) >= _WORTH_A_LINE]
+    # What one line saves is not listed beside what others add, so those share the whole.
+    whole = sum(max(cause.share, 0) for cause in change.why) or 1
+    shown = [
+        c for i, c in enumerate(known) if not changed or c.share > _WORTH_A_LINE * whole * (i > 0)
+    ]
     shown = shown[:_MOST_LINES]
-    lines = [f"{cause.share:.0%}: " * changed + _told(cause.entry) for cause in shown]
+    lines = [f"{cause.share / whole:.0%}: " * changed + _told(cause.entry) for cause in shown]
     for entry, share in change.why:
         if entry.what == UNEXPLAINED and entry.change:
             lines.append(f"There is no explanation: {entry.change}")
         elif entry.what == UNEXPLAINED and changed:
-            others = 1 - share - sum(cause.share for cause in shown)
-            lines += [f"{others:.0%}: smaller changes"] * (abs(others) >= _WORTH_A_LINE)
-            lines += [f"{share:.0%}: unexplained"] * (abs(share) >= _WORTH_A_LINE)
+            others = 1 - (max(share, 0) + sum(cause.share for cause in shown)) / whole
+            rest = f"{entry.edit}: the only edit that it reaches" if entry.edit else UNEXPLAINED
+            lines += [f"{others:.0%}: smaller changes"] * (others >= _WORTH_A_LINE)
+            lines += [f"{share / whole:.0%}: {rest}"] * (share / whole >= _WORTH_A_LINE)
     return lines
 
 
@@ -84,4 +89,6 @@ def _told(entry: Entry) -> str:
         more = entry.calls[1] - entry.calls[0]
         text = f"{abs(more):.3g} {'more' if more > 0 else 'fewer'} {entry.what}"
         text += entry.change.removeprefix("added") if entry.change.startswith("added") else ""
-    return f"{text}, {entry.place}" if entry.place else text
+    if not entry.edit:
+        return f"{text}, at {entry.place}" if entry.place else text
+    return f"{entry.edit}: {text}" + f", at {entry.place}" * (entry.place not in (None, entry.edit))

@@ -132,7 +132,8 @@ class _Benchmarks:
         if benchmark.setup_cache_key is None:
             os.chdir(tempfile.mkdtemp(dir=scratch))
             return
-        key = hashlib.sha256(f"{tree.root} {benchmark.setup_cache_key}".encode()).hexdigest()[:16]
+        owner = os.getpid() if self._host.setup.traces else tree.root  # a trace must see it run
+        key = hashlib.sha256(f"{owner} {benchmark.setup_cache_key}".encode()).hexdigest()[:16]
         folder = Path(scratch or tempfile.mkdtemp(), f"cache-{key}")
         folder.mkdir(exist_ok=True)
         os.chdir(folder)

@@ -1,4 +1,4 @@
-"""The cache folder: compiled code, built commits, and the checkouts of commands in progress."""
+"""The cache folder: compiled code, built commits, traces, and the checkouts of running commands."""
 
 import hashlib
 import os
@@ -106,7 +106,7 @@ def _trim(limit: float) -> None:
 
 def _items() -> Iterator[tuple[float, int, Path]]:
     """Each build, and each compiler's whole cache, since its files refer to each other."""
-    whole = [root() / name for name in _COMPILERS.values()]
+    whole = [root() / name for name in [*_COMPILERS.values(), "reach"]]
     for item in [*whole, *root().glob("builds/*"), *root().glob("scratch/*")]:
         stats = []
         for folder, _, files in os.walk(item):

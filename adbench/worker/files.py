@@ -1,14 +1,22 @@
-"""Watches which files a case opens, and copies in untracked data when it is first wanted."""
+"""Watches which files a case opens and whether it starts a process, and copies in untracked data
+when it is first wanted."""
 
 import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from types import FrameType
 from typing import Any
 
 from adbench.model.arms import Tree
 from adbench.model.postponed import fetch
 from adbench.worker.imports import inside
+
+_STARTS = {"subprocess.Popen", "os.system", "os.posix_spawn", "os.spawn", "os.exec", "os.fork"}
+# These start programs that run nothing of the project's: compilers, and questions about the host.
+_STARTS_TOOLS = ("/torch/_inductor/", "/triton/", "/platform.py", "/ctypes/util.py", "/cpuinfo/")
+# These start processes without an audit event.
+_STARTERS = ("multiprocessing.popen_spawn_posix", "multiprocessing.popen_forkserver")
 
 
 class OpenedFiles:
@@ -17,6 +25,11 @@ class OpenedFiles:
     def __init__(self, tree: Tree) -> None:
         self.paths: set[str] = set()
         self._tree, self._busy, self._watching = tree, False, False
+        self.in_case = self._has_started = False
+
+    @property
+    def has_children(self) -> bool:
+        return self._has_started or any(name in sys.modules for name in _STARTERS)
 
     def watch(self) -> None:
         """Cannot be undone, and costs every audited call some 0.1 us, so few workers do it."""
@@ -25,8 +38,10 @@ class OpenedFiles:
         see, stat, self._watching = self._see, os.stat, True
 
         def hook(event: str, arguments: tuple[Any, ...]) -> None:
-            if event == "open":
+            if event in ("open", "ctypes.dlopen"):
                 see(arguments[0])
+            elif event in _STARTS:
+                self._has_started |= self._is_own(sys._getframe(1))
 
         def fetching_stat(path: Any, *args: Any, **keywords: Any) -> Any:
             try:
@@ -49,6 +64,17 @@ class OpenedFiles:
             yield
         finally:
             self._busy = before
+
+    def _is_own(self, frame: FrameType | None) -> bool:
+        """Whether a process that is started here may run the project."""
+        while frame:
+            file = frame.f_code.co_filename
+            if inside(file, self._tree.root) or inside(file, self._tree.build):
+                return True
+            if frame.f_code.co_name == "<module>" or any(tool in file for tool in _STARTS_TOOLS):
+                return self.in_case and frame.f_globals.get("__name__") == "__main__"
+            frame = frame.f_back
+        return self.in_case
 
     def _see(self, path: Any) -> None:
         if self._busy or isinstance(path, int):

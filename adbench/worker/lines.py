@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from itertools import pairwise
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
 from adbench.backends.framework import Frame
@@ -32,18 +32,27 @@ class Overflow(Exception):
 class Lines:
     def __init__(self, is_wanted: Callable[[str], bool]) -> None:
         self._is_wanted = cache(is_wanted)
+        self._calls: dict[tuple[CodeType, CodeType, int], None] = {}
+
+    def calls(self) -> Iterator[tuple[Frame | None, Frame | None]]:
+        """Each function that was seen to run, with a line that it was called from."""
+        return ((_frame(code, None), _frame(caller, line)) for code, caller, line in self._calls)
 
     def traced(self, call: Callable[[], Any]) -> Iterable[Stretch]:
         """The result is worked out only when it is read, which would empty the caches."""
         marks: list[Any] = []  # flat, since tuples would bring on garbage collections
         mark, now, is_wanted, events = marks.extend, REAL.time_ns, self._is_wanted, 0
-        running: list[FrameType] = []
+        running, calls = list[FrameType](), self._calls
 
         def on_call(frame: FrameType, event: str, argument: Any) -> Any:
             nonlocal events
             events += 1
             if not is_wanted(frame.f_code.co_filename):
+                if not running and marks[-4]:
+                    mark((now(), None, 0, events, False))
                 return None
+            if running:
+                calls[frame.f_code, running[-1].f_code, running[-1].f_lineno] = None
             running.append(frame)
             return on_line
 
@@ -54,8 +63,8 @@ class Lines:
                 running.pop()
             if running:
                 mark((now(), running[-1].f_code, running[-1].f_lineno, events, event == "line"))
-            else:
-                mark((now(), None, 0, events, False))
+            else:  # its locals are freed next
+                mark((now(), frame.f_code, frame.f_lineno, events, False))
             if len(marks) > 5 * _MOST_MARKS:
                 sys.settrace(None)
             return on_line
@@ -82,6 +91,8 @@ class Lines:
             nonlocal last
             start, last = last, REAL.time_ns()
             found.append(Stretch(self.innermost(frame), start, last, 0, False))
+            for inner, outer in pairwise(self._stack(frame)):
+                self._calls[inner.f_code, outer.f_code, outer.f_lineno] = None
 
         earlier = signal.signal(signal.SIGALRM, on_alarm)
         signal.setitimer(signal.ITIMER_REAL, _SAMPLE_SECONDS, _SAMPLE_SECONDS)
@@ -93,9 +104,13 @@ class Lines:
         return [*found, Stretch(None, last, REAL.time_ns(), 0, False)]
 
     def innermost(self, frame: FrameType | None) -> Frame | None:
-        while frame and not self._is_wanted(frame.f_code.co_filename):
+        return next((_frame(own.f_code, own.f_lineno) for own in self._stack(frame)), None)
+
+    def _stack(self, frame: FrameType | None) -> Iterator[FrameType]:
+        while frame:
+            if self._is_wanted(frame.f_code.co_filename):
+                yield frame
             frame = frame.f_back
-        return frame and _frame(frame.f_code, frame.f_lineno)
 
 
 @cache

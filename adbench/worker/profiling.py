@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from functools import cache
+from itertools import pairwise
 from typing import NamedTuple
 
 from adbench.backends.framework import Frame, Kernel, Operator, Stack, imported_runtimes
@@ -43,6 +44,7 @@ class Profiler:
         self._lines = Lines(lambda file: file in self._generated or self._locate(file) == file)
         self._functions: dict[Line, str] = {}
         self._files: dict[str, str] = {}
+        self._compiled_calls: set[tuple[Frame, Frame]] = set()
         self._slow = False
 
     def profile(self, how: Profiling) -> Profile:
@@ -84,12 +86,21 @@ class Profiler:
             tally.share(Work("thread", lines=lines), len(runs), min(busy / seconds, 0.99))
         for breaking in (each for runtime in self._runtimes for each in runtime.graph_breaks()):
             tally.add(Work("break", lines=self._origins([breaking])), len(runs), 0)
+        callers = self._callers()
         return Profile(
             {work: Cost(n / len(runs), s / len(runs)) for work, (n, s) in tally.totals.items()},
             self._functions,
             {name: tuple(linecache.getlines(file)) for name, file in self._files.items()},
             _trace(spans, runs[-1][0].start),
+            callers=callers,
         )
+
+    def _callers(self) -> dict[Line, tuple[Line, ...]]:
+        found: dict[tuple[str, str], dict[Line, None]] = defaultdict(dict)
+        for inner, outer in [*self._lines.calls(), *self._compiled_calls]:
+            for line in self._lines_of([inner]):
+                found[line.file, self._functions[line]] |= dict.fromkeys(self._lines_of([outer]))
+        return {line: tuple(found[line.file, own]) for line, own in self._functions.items()}
 
     def _mean(self, number: int) -> float:
         """A benchmark that allows only so many calls keeps them for the profile itself."""
@@ -156,7 +167,9 @@ class Profiler:
         return self._generated.get(frame.file, {}).get(frame.line) if frame else None
 
     def _origins(self, stacks: Iterable[Stack]) -> tuple[Line, ...]:
-        return self._lines_of(next((f for f in s if self._locate(f.file)), None) for s in stacks)
+        own = [[frame for frame in stack if self._locate(frame.file)] for stack in stacks]
+        self._compiled_calls.update(call for stack in own for call in pairwise(stack))
+        return self._lines_of(stack[0] for stack in own if stack)
 
     def _lines_of(self, frames: Iterable[Frame | None]) -> tuple[Line, ...]:
         found: dict[Line, None] = {}

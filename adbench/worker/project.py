@@ -5,14 +5,16 @@ import importlib.util
 import os
 import sys
 import traceback
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 import adbench
+from adbench.model.api import Traced
 from adbench.model.arms import Setup, is_test_file
 from adbench.model.devices import Device
 from adbench.model.failure import Cause, Failure
@@ -21,6 +23,7 @@ from adbench.worker.files import OpenedFiles
 from adbench.worker.import_clock import ImportClock
 from adbench.worker.imports import Redirect, file_of, inside, own_modules
 from adbench.worker.libraries import Libraries
+from adbench.worker.tracer import Tracer
 
 _UNDER_TEST = "adbench_under_test"
 # By name, since the adbench under test has twins of them. The last is asv's.
@@ -42,6 +45,7 @@ class Project:
         self.import_clock, self.held_before = ImportClock(), heap.in_use()
         if self.tree.root:
             self.import_clock.start(self.imports.owns)
+        self._tracer = Tracer() if setup.traces else None
 
     def configure_on_import(self, device: Device) -> None:
         """For plain calls, whose frameworks are not known until they import them."""
@@ -94,6 +98,19 @@ class Project:
         used = {*map(file_of, own_modules()), *self.opened.paths}
         owned = (path for path in used if self.imports.owns(path) and "__pycache__" not in path)
         return sorted({self.relative(path) for path in owned if os.path.isfile(path)})
+
+    def traced(self) -> Traced | None:
+        if not self._tracer:
+            return None
+        doubt = "it starts another process" * self.opened.has_children
+        doubt = doubt or "it starts a profiler" * self._tracer.was_displaced
+        ran, imported, owns = defaultdict(set), set(), cache(self.imports.owns)
+        for code in self._tracer.codes():
+            if owns(file := os.path.abspath(code.co_filename)) and "<" not in code.co_filename[:1]:
+                ran[self.relative(file)].add(code.co_firstlineno)
+                imported |= {self.relative(file)} if code.co_name == "<module>" else set()
+        lines = {name: frozenset(own) for name, own in ran.items()}
+        return Traced(tuple(self.files()), frozenset(imported), lines, doubt)
 
     def in_use(self) -> bool:
         """Whether any module has come from the checkout, apart from the suites."""

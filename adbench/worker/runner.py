@@ -16,7 +16,7 @@ from adbench.model.profiles import Footprint, Loop, Profile, Profiling
 from adbench.model.sketches import Sketch
 from adbench.sources import declaration, suites
 from adbench.sources.timed import Collection, Timed
-from adbench.worker import calls, context, heap, plain, probes, timing
+from adbench.worker import calls, context, heap, plain, probes, settings, timing
 from adbench.worker.compile_guard import CompileGuard
 from adbench.worker.conversation import Conversation
 from adbench.worker.profiling import Profiler
@@ -70,6 +70,7 @@ class Runner:
             raise Failure(project.tree.broken)
         if how.first:
             project.opened.watch()
+            project.opened.in_case = True
         if how.plain:
             heap.shuffle()
         elif project.setup.tune_malloc and case.is_timed and case.is_existing:
@@ -95,12 +96,19 @@ class Runner:
             raise
 
     def loaded(self) -> Loaded:
-        files, startup = tuple(self._project.files()), self._startup
+        project, startup = self._project, self._startup
+        used = Loaded(
+            tuple(project.files()),
+            has_children=project.opened.has_children,
+            traced=project.traced(),
+        )
         if startup is None:
-            return Loaded(
-                files, Preload(is_first=True) if self._project.imports.shadowed() else None
+            return replace(
+                used, needed=Preload(is_first=True) if project.imports.shadowed() else None
             )
-        return Loaded(files, startup.needed(), startup.useful(), startup.frameworks())
+        return replace(
+            used, needed=startup.needed(), useful=startup.useful(), frameworks=startup.frameworks()
+        )
 
     def sample(self, number: int) -> float:
         seconds = self._subject.sample(number)
@@ -264,7 +272,9 @@ class Runner:
     ) -> Prepared:
         self._subject, found = subject, subject.ready(how.warm, case.device.is_gpu)
         loaded = context.loaded() if how.packages else {}
-        return replace(found, context=own | context.of_case(case), packages=loaded)
+        overridden = getattr(self._built and self._built.step, "overridden", {})
+        state = settings.current() | overridden if how.first or how.origins else {}
+        return replace(found, context=own | context.of_case(case), packages=loaded, settings=state)
 
     def _workload(self) -> Built:
         if not self._built:

@@ -92,7 +92,7 @@ def _serve(
 
 def _preload(recipe: Recipe) -> Project | None:
     project, path = Project(recipe.owner) if recipe.owner else None, sys.path[:]
-    if project and os.path.isdir(project.tree.data):  # imports may want postponed data
+    if project and (project.setup.traces or os.path.isdir(project.tree.data)):
         project.opened.watch()
     if not project:
         sys.path[:] = [e for e in path if not inside(e, recipe.origin) or _is_env(e)]

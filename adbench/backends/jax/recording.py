@@ -58,6 +58,12 @@ def recording() -> Iterator[list[Operator]]:
             found.append(Operator(name, shapes, form, start, end, stacks))
 
 
+def donations() -> int:
+    """The arguments whose buffers compiled programs reuse for their results."""
+    programs = (m for own in jax.devices()[0].client.live_executables() for m in own.hlo_modules())
+    return sum(program.to_string().partition("\n")[0].count("-alias)") for program in programs)
+
+
 def count(compiled: Any) -> Counts:
     program, analysis = hlo.Program(compiled.as_text()), compiled.cost_analysis()
     opaque = set()

@@ -17,6 +17,14 @@ from ..step import Step, Value, first_line, leaves
 from . import model, recording, steps  # noqa: F401 (so that a server has imported it)
 from .deferred import Deferred
 
+_SETTINGS = {
+    "x64 mode": "jax_enable_x64",
+    "debug_nans": "jax_debug_nans",
+    "debug_infs": "jax_debug_infs",
+    "disable_jit": "jax_disable_jit",
+    "precision of JAX's products": "jax_default_matmul_precision",
+}
+
 
 class _Jax(Runtime):
     name_of_compiler = "JAX"
@@ -42,6 +50,11 @@ class _Jax(Runtime):
         jax.config.update("jax_cpu_enable_async_dispatch", False)
         self._inline = True
         return {"dispatch": "inline"}
+
+    def settings(self) -> dict[str, str]:
+        found = {name: str(jax.config.values[key]) for name, key in _SETTINGS.items()}
+        donated = recording.donations() if self._compilations else 0
+        return found | {"donated buffers, each sparing a copy": str(donated)}
 
     def value(self, result: Any) -> Value | None:
         is_data = isinstance(result, jax.Array) and not jax.dtypes.issubdtype(

@@ -74,7 +74,7 @@ class TorchModel:
         self.loss_inputs = {key: self.place(x) for key, x in self._given.loss_arrays.items()}
         self._own_loss = model.loss_for("torch") if isinstance(model, Custom) else None
         self.loss = self.in_precision(self._loss)
-        precision.set_for(case)
+        self._overridden = precision.set_for(case)
         _seed()
         self._seeded = self._random_state()
 
@@ -156,6 +156,7 @@ class TorchModel:
             wrote_inputs=lambda: versions != [x._version for x in self.inputs.values()],
             before=program.before,
             renew=self._renew,
+            overridden=self._overridden,
             caveats=self._caveats,
             context={"weights": "closed over"} if self._closes_over() else {},
         )

@@ -4,16 +4,33 @@ import torch
 
 from ...workloads import Case
 
+_OF_THE_PROJECT: dict[str, str] = {}
 
-def set_for(case: Case) -> None:
-    """Called once the model is built, since the project may have set the switches itself."""
+
+def settings() -> dict[str, str]:
+    backends = torch.backends
+    switches = {
+        "tf32 in products": backends.cuda.matmul.fp32_precision == "tf32",
+        "tf32 in convolutions": backends.cudnn.conv.fp32_precision == "tf32",
+        "benchmark mode of cuDNN": backends.cudnn.benchmark,
+    }
+    on_cpu = {"precision of products on the CPU": backends.mkldnn.matmul.fp32_precision}
+    return on_cpu | {name: "on" if is_on else "off" for name, is_on in switches.items()}
+
+
+def set_for(case: Case) -> dict[str, str]:
+    """Called once the model is built. Returns the switches as the project had set them."""
+    if not case.hardware.is_gpu:
+        return {}
+    _OF_THE_PROJECT.update(settings() | _OF_THE_PROJECT)
     backends, allowed = torch.backends, case.dtype == "tf32"
-    # The newer switches outrank the older, and reading the older raises while the two disagree.
+    # The newer switches outrank the older, and reading the older raises while any two disagree.
     for each in (backends, backends.cudnn, backends.cudnn.conv, backends.cudnn.rnn):
         each.fp32_precision = "none"
-    backends.cuda.matmul.allow_tf32 = allowed
+    torch.set_float32_matmul_precision("high" if allowed else "highest")
     backends.cudnn.allow_tf32 = allowed
     backends.cudnn.benchmark = True  # XLA autotunes too
+    return _OF_THE_PROJECT
 
 
 def uses_tf32() -> bool:

@@ -14,7 +14,7 @@ from ...workloads import Case, data
 from ...workloads.case import DTYPES
 from ..framework import Counts, Kernel, NoGpu, NotCompiled, Operator, Runtime, Stack, Stall
 from ..step import Prepare, Step, Value, first_line
-from . import counts, model, recording, steps, syncs  # noqa: F401 (so that a server has imported them)
+from . import counts, model, precision, recording, steps, syncs  # noqa: F401 (for a server)
 
 
 class _Torch(Runtime):
@@ -41,6 +41,19 @@ class _Torch(Runtime):
 
         settings.cache_key_tag += code
         return {}
+
+    def settings(self) -> dict[str, str]:
+        switches = {
+            "anomaly mode": torch.is_anomaly_enabled(),
+            "deterministic algorithms": torch.are_deterministic_algorithms_enabled(),
+            "deterministic cuDNN": torch.backends.cudnn.deterministic,
+            "mkldnn": torch.backends.mkldnn.enabled,
+        }
+        return precision.settings() | {
+            "threads of torch": str(torch.get_num_threads()),
+            "dtype by default": str(torch.get_default_dtype()),
+            **{name: "on" if is_on else "off" for name, is_on in switches.items()},
+        }
 
     def seed(self) -> None:
         torch.manual_seed(data.SEED)
@@ -120,7 +133,6 @@ class _Torch(Runtime):
         return syncs.audit(case, prepare)
 
     def matrix_product(self, device: Device, dtype: str, size: int) -> Callable[[], Any]:
-        torch.backends.cuda.matmul.allow_tf32 = dtype == "tf32"
         matrix = torch.rand(size, size, device=device.kind, dtype=getattr(torch, DTYPES[dtype]))
         wait = torch.cuda.synchronize if device.is_gpu else lambda: None
         return lambda: (matrix @ matrix, wait())

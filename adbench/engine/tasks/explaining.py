@@ -4,12 +4,16 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from adbench.diff import edits, reach
 from adbench.engine import figures
 from adbench.engine.rows import Row
+from adbench.engine.tasks import tracing
 from adbench.engine.workers import Worker, alone
 from adbench.engine.workplace import Workplace
 from adbench.explain import difference
+from adbench.explain.edits import only
 from adbench.model.api import Preparation
+from adbench.model.edits import Edit
 from adbench.model.failure import Failure
 from adbench.model.profiles import Explanation, Profile, Profiling
 from adbench.model.records import Explained
@@ -26,13 +30,25 @@ def run(row: Row, place: Workplace, level: tuple[float, float], plain: bool) -> 
     try:
         with place.start(row.contrast, how) as sides:
             libraries = figures.differing(*(side.prepared for side in sides))
+            settings = figures.settings(*(side.prepared for side in sides))
             profiling = Profiling(
                 min(math.ceil(span / max(level)), most), plain, libraries=libraries
             )
             base, head = _profiles([side.worker for side in sides], profiling, level, place.clock)
+            loaded = {name for side in sides for name in side.worker.loaded().files}
     except Failure as failure:
         return Explained(row.name, Explanation(failure=str(failure)))
-    return Explained(row.name, difference.explain(base, head, level, plain))
+    reached = row.contrast.edits or _edits(row, place, sorted(loaded))
+    return Explained(row.name, difference.explain(base, head, level, plain, reached, settings))
+
+
+def _edits(row: Row, place: Workplace, loaded: Sequence[str]) -> list[Edit]:
+    """Those in the loaded files. Where there are several, a trace tells which are reached."""
+    base, head = (arm.setup for arm in row.contrast.arms)
+    found = [edit for name in loaded for edit in edits.of_file(base.tree, head.tree, name)]
+    if found and not only(found) and (traced := tracing.of_functions(row, place, 0).traced):
+        return reach.of_trace(traced, head.tree).edits(base.tree, head.tree, head.changed) or found
+    return found
 
 
 def _profiles(

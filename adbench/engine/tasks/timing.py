@@ -127,10 +127,12 @@ def _with_figures(found: Timing, place: Workplace, sides: Sequence[Started]) -> 
     with alone(head.worker, workers):
         now = _inspect(head, place)
     was, differing = _inspect(base, place), figures.differing(base.prepared, head.prepared)
+    settings = figures.settings(base.prepared, head.prepared)
     numbers, both = turns.numbers([base.prepared, head.prepared]), []
     for side, inspected, number in zip(sides, (was, now), numbers, strict=True):
         figure = figures.measured(side.arm, side.prepared, (), number)
         context = {key: side.prepared.packages[key] for key in differing} | {**figure.context}
+        context |= {key: side.prepared.settings[key] for key in settings}
         both.append(replace(figure, metrics=inspected.metrics, context=context))
     found = replace(found, base=both[0], head=both[1], shared=head.prepared.shared, peak=now.peak)
     # A user's models in two frameworks have nothing in common to be compared on.

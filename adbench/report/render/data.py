@@ -45,6 +45,8 @@ def as_json(report: Report) -> str:
             _fields(row.change)
             | {key: getattr(row.change, key) for key in ("threshold", "detectable", "pairs")}
             | {"compared": row.change.compared, "paired": row.paired, "reproduce": row.command}
+            | {"affected": None if row.change.affected is None else bool(row.change.affected)}
+            | {"affected_by": row.change.affected or None}
             | {"metrics": {key: _fields(metric) for key, metric in row.change.metrics.items()}}
             | ({"against": row.against} if row.against else {})
             | {"why": [_cause(cause) for cause in row.change.why]}
@@ -80,7 +82,7 @@ def _fields(change: Change) -> dict[str, Any]:
 
 
 def _cause(cause: Cause) -> dict[str, Any]:
-    keys = ("what", "place", "change", "calls", "seconds")
+    keys = ("what", "edit", "place", "change", "calls", "seconds")
     return {key: getattr(cause.entry, key) for key in keys} | {"share": round(cause.share, 4)}
 
 

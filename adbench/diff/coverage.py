@@ -1,36 +1,13 @@
 """The net under every comparison: whether the cases used any of what differs."""
 
-import ast
 import os
-import warnings
 from collections.abc import Collection, Sequence
-from contextlib import suppress
-from pathlib import Path, PurePath
+from pathlib import PurePath
 
 from adbench.console import listed
+from adbench.diff.files import digest
 from adbench.model.arms import Tree
-from adbench.versions.changes import digest, is_code, is_inert
-
-
-def digest_in(tree: Tree, name: str) -> str:
-    return digest(_located(tree, name))
-
-
-def differs(base: Tree, head: Tree, name: str) -> bool:
-    """Whether a file can behave differently. The comments and layout of Python code cannot."""
-    if digest_in(base, name) == digest_in(head, name):
-        return False
-    if name.endswith(".py"):
-        with suppress(OSError, SyntaxError, ValueError), warnings.catch_warnings(action="ignore"):
-            was, now = (ast.parse(_located(tree, name).read_bytes()) for tree in (base, head))
-            return ast.dump(was) != ast.dump(now)
-    return True
-
-
-def _located(tree: Tree, name: str) -> Path:
-    """A file that a worker has reported, which a build may have installed."""
-    installed = (Path(path, name) for path in tree.paths if path.endswith("site-packages"))
-    return next(filter(os.path.lexists, installed), Path(tree.root, name))
+from adbench.versions.changes import is_code, is_inert
 
 
 def notes(base: Tree, head: Tree, changed: Sequence[str], used: Collection[str]) -> list[str]:
@@ -45,7 +22,7 @@ def notes(base: Tree, head: Tree, changed: Sequence[str], used: Collection[str])
         if name.endswith(".py") or not head.build
         if not any(name == file or name.endswith(f"/{file}") for file in used)
     ]
-    if any(digest_in(base, name) != digest_in(head, name) for name in used):
+    if any(digest(base, name) != digest(head, name) for name in used):
         return [f"No case loaded this changed code: {listed(unseen)}."] if unseen else []
     return [
         "The versions differ, but in no file that a case loaded or opened, so both sides ran the "

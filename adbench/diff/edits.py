@@ -1,0 +1,71 @@
+"""The statements in which a file differs between two versions."""
+
+import ast
+from collections.abc import Iterator, Sequence
+from difflib import SequenceMatcher
+from functools import cache
+from itertools import zip_longest
+
+from adbench.diff import files
+from adbench.diff.outline import Statement
+from adbench.model.arms import Tree
+from adbench.model.edits import Edit
+
+_DECLARATIONS = (ast.Import, ast.ImportFrom, ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+_NOWHERE = range(0)
+
+
+@cache
+def of_file(base: Tree, head: Tree, name: str) -> list[Edit]:
+    """A file that is not Python on both sides is one edit, at its first changed line."""
+    if not files.differs(base, head, name):
+        return []
+    texts = [files.contents(tree, name).splitlines() for tree in (base, head)]
+    was, now = files.parsed(base, name), files.parsed(head, name)
+    if not (was and now):
+        line = next((n for n, (a, b) in enumerate(zip_longest(*texts), 1) if a != b), 1)
+        return [Edit(name, line, line)]
+    old_lines, new_lines = ([line.strip() for line in text] for text in texts)
+    blocks = SequenceMatcher(None, old_lines, new_lines).get_opcodes()
+    changed = {j + 1 for tag, *block in blocks if tag != "equal" for j in range(*block[2:])}
+
+    def line_of(old: Statement | None, new: Statement | None) -> int:
+        if new:
+            return min(changed.intersection(new.lines), default=new.lines[0])
+        assert old
+        tag, i, _, j, _ = next(block for block in blocks if block[1] < old.lines[0] <= block[2])
+        return j + (old.lines[0] - i if tag == "equal" else 1)
+
+    found = []
+    for part in {**now.parts, **was.parts}:
+        if was.digests.get(part) == now.digests.get(part):
+            continue
+        spans = [side.spans.get(part, [_NOWHERE]) for side in (was, now)]
+        before, after = (range(own[0].start, own[-1].stop) for own in spans)
+        for hunk in _hunks(was.parts.get(part, []), now.parts.get(part, [])):
+            for old, new in hunk:
+                both = [each for each in (old, new) if each]
+                edit = Edit(
+                    *(name, line_of(old, new), line_of(*hunk[0]), part),
+                    spans=(old.lines if old else _NOWHERE, new.lines if new else _NOWHERE),
+                    scopes=(before, after),
+                    binds=frozenset().union(*(each.binds for each in both)),
+                    words=frozenset().union(*(each.names | each.strings for each in both)),
+                    is_declaration=issubclass(both[-1].kind, _DECLARATIONS),
+                )
+                found.append(edit)
+    return sorted(found, key=lambda edit: edit.line)
+
+
+def _hunks(
+    was: Sequence[Statement], now: Sequence[Statement]
+) -> Iterator[list[tuple[Statement | None, Statement | None]]]:
+    """A statement that was only indented is an edit where there is no other."""
+    keys = [[each.text for each in side] for side in (was, now)]
+    if keys[0] == keys[1]:
+        keys = [[each.depth + each.text for each in side] for side in (was, now)]
+    for tag, i, k, j, m in SequenceMatcher(None, keys[0], keys[1], autojunk=False).get_opcodes():
+        if tag != "equal":
+            pairs = zip_longest(was[i:k], now[j:m])
+            # Statements that several have been merged into stand for those too.
+            yield [(old, new or (now[m - 1] if j < m else None)) for old, new in pairs]

@@ -1,0 +1,43 @@
+"""The files of a checkout, which does not change while a command runs."""
+
+import hashlib
+import os
+from functools import cache
+from pathlib import Path
+
+from adbench.diff.outline import Outline, outline
+from adbench.model.arms import Tree
+
+
+@cache
+def path(tree: Tree, name: str) -> Path:
+    """Of a file that a worker has reported, which a build may have installed."""
+    installed = (Path(each, name) for each in tree.paths if each.endswith("site-packages"))
+    return next(filter(os.path.lexists, installed), Path(tree.root, name))
+
+
+@cache
+def digest(tree: Tree, name: str) -> str:
+    """Empty for a file that does not exist."""
+    if not path(tree, name).is_file():
+        return ""
+    with path(tree, name).open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+
+
+def contents(tree: Tree, name: str) -> bytes:
+    return path(tree, name).read_bytes() if digest(tree, name) else b""
+
+
+@cache
+def parsed(tree: Tree, name: str) -> Outline | None:
+    """None for anything but a Python file that exists and is valid."""
+    return outline(contents(tree, name)) if name.endswith(".py") and digest(tree, name) else None
+
+
+def differs(base: Tree, head: Tree, name: str) -> bool:
+    """Whether a file can behave differently."""
+    if digest(base, name) == digest(head, name):
+        return False
+    was, now = parsed(base, name), parsed(head, name)
+    return not (was and now and was.digests == now.digests)

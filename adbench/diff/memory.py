@@ -1,0 +1,36 @@
+"""What each case reached when it was last traced. A file that is lost or damaged costs a trace."""
+
+import gzip
+import hashlib
+import json
+import zlib
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from adbench import files
+from adbench.diff.reach import Reach
+from adbench.errors import UserError
+from adbench.results import encoding
+from adbench.versions import cache
+
+VERSION = 1
+_KEPT = 3  # traces of one case, for the branches that are worked on in turn
+
+
+def recall(key: object) -> Iterator[Reach]:
+    """The newest first."""
+    with suppress(OSError, EOFError, zlib.error, ValueError, TypeError, KeyError, AttributeError):
+        for line in gzip.decompress(_path(key).read_bytes()).splitlines():
+            yield encoding.structured(json.loads(line), Reach)
+
+
+def remember(key: object, reach: Reach) -> None:
+    lines = [json.dumps(encoding.plain(each)) for each in [reach, *recall(key)][:_KEPT]]
+    with suppress(UserError):
+        files.write(_path(key), gzip.compress("\n".join(lines).encode(), 3))
+
+
+def _path(key: object) -> Path:
+    name = hashlib.sha256(repr(key).encode()).hexdigest()[:24]
+    return cache.root() / "reach" / f"{name}.{VERSION}.json.gz"

@@ -1,0 +1,67 @@
+"""Which edit accounts for the time that a line gained or lost."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+from adbench.model.edits import Edit
+from adbench.model.profiles import Line
+
+# How closely an edit is tied to a line. Each call in between takes away `_A_CALL`.
+_IS_IT, _FEEDS_IT, _SHARES_ITS_FUNCTION, _A_CALL = 100, 75, 50, 10
+_DEEPEST = 12
+
+
+def behind(
+    line: Line | None,
+    edits: Sequence[Edit],
+    callers: Mapping[Line, Sequence[Line]],
+    text: Callable[[Line], str],
+) -> Edit | None:
+    """A line that only the base has is negative, and so are the `callers` of such a line."""
+    stack = [
+        (depth, each, set(re.findall(r"\w+", text(each)))) for depth, each in _up(line, callers)
+    ]
+
+    def closeness(edit: Edit) -> float:
+        ties = [(_tie(edit, each, words), depth) for depth, each, words in stack]
+        best = max((tie - min(_A_CALL * depth, tie - 1) for tie, depth in ties if tie), default=0)
+        return best / (3 if edit.is_declaration else 1)
+
+    if (nearest := max(edits, key=closeness, default=None)) and closeness(nearest):
+        return nearest
+    return only(edits)
+
+
+def only(edits: Sequence[Edit]) -> Edit | None:
+    """The first, if they all lie in one function or one hunk."""
+    telling = [edit for edit in edits if not edit.is_declaration] or edits
+    return telling[0] if len({(e.file, e.part or e.hunk) for e in telling}) == 1 else None
+
+
+def of_setting(name: str, edits: Sequence[Edit]) -> Edit | None:
+    """The name of a setting begins like a word of the code that sets it."""
+    start = name[:5].lower()
+    return next((e for e in edits if any(start in w.lower() for w in e.words)), only(edits))
+
+
+def _tie(edit: Edit, line: Line, words: set[str]) -> float:
+    side, number = line.number > 0, abs(line.number)
+    if edit.file == line.file and number in edit.spans[side]:
+        return _IS_IT
+    is_beside = edit.file == line.file and number in edit.scopes[side]
+    # Among the edits of one function, the last before the line goes first.
+    gap = number - (edit.spans[side] or [edit.line])[0]
+    nearness = 1 / (1 + gap) if gap >= 0 else 1 / (1000 - gap)
+    if edit.binds & words and (is_beside or not edit.part or "self" in edit.words):
+        return _FEEDS_IT + nearness * is_beside
+    return (_SHARES_ITS_FUNCTION + nearness) * is_beside
+
+
+def _up(line: Line | None, callers: Mapping[Line, Sequence[Line]]) -> Iterator[tuple[int, Line]]:
+    level, seen = [line] if line else [], {line}
+    for depth in range(_DEEPEST):
+        yield from ((depth, each) for each in level)
+        level = [
+            *dict.fromkeys(c for each in level for c in callers.get(each, ()) if c not in seen)
+        ]
+        seen.update(level)

@@ -1,0 +1,21 @@
+"""The difference between two versions, statement by statement."""
+
+from typing import NamedTuple
+
+
+class Edit(NamedTuple):
+    """One changed statement. Pairs are the base's lines, then the head's."""
+
+    file: str
+    line: int  # in the head. For a deleted statement, the line that follows it
+    hunk: int  # the line of the first edit in the same unbroken run
+    part: str = ""  # its function, or "" if it runs on import
+    spans: tuple[range, range] = (range(0), range(0))
+    scopes: tuple[range, range] = (range(0), range(0))  # of its function
+    binds: frozenset[str] = frozenset()  # the names and attributes that it assigns
+    words: frozenset[str] = frozenset()  # all that it mentions, on either side
+    is_declaration: bool = False  # an import or a signature, which seldom is the cause itself
+
+    @property
+    def place(self) -> str:
+        return f"{self.file}:{self.line}"
