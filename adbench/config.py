@@ -40,6 +40,7 @@ class Config:
     cache_gb: float = 5
     tune_malloc: bool = True
     fork: bool = True
+    flush_l2: bool = False
     baseline: str | None = None
 
     @property
@@ -210,6 +211,7 @@ _OWN: dict[str, Callable[[Any], Any]] = {
     "cache_gb": _positive,
     "tune_malloc": _of_type(bool, "true or false"),
     "fork": _of_type(bool, "true or false"),
+    "flush_l2": _of_type(bool, "true or false"),
     "suites": _text,
     "reports": _text,
     "baseline": _text,

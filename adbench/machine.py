@@ -10,6 +10,8 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+from adbench import limits
+
 ENVIRONMENT_TYPE = "adbench"
 PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 ENVIRONMENT = f"{ENVIRONMENT_TYPE}-py{PYTHON}"
@@ -53,11 +55,8 @@ def memory() -> int:
     return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
 
 
-def free_memory() -> int:
-    """What new processes could take, within any container's limit."""
+def free_memory() -> float:
+    """What new processes could take."""
     import psutil
 
-    free = psutil.virtual_memory().available
-    with suppress(OSError, ValueError):  # no such cgroup, or "max"
-        free = min(free, int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    return free
+    return min(psutil.virtual_memory().available, limits.memory())

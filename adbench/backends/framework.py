@@ -42,6 +42,7 @@ class Operator(NamedTuple):
     records: int = 0  # events that the profiler made of it, each at a cost
     on_device: int = 0  # nanoseconds of its kernels on a GPU
     inner: int = 0  # nanoseconds of it that belong to other operators
+    is_kernel: bool = False  # its times are those of a GPU, and not of the host
 
 
 class Kernel(NamedTuple):
@@ -87,6 +88,16 @@ class Runtime:
     def seed(self) -> None:
         """Seeds the framework's global generator, if it has one."""
 
+    def stop_autotuning(self) -> None:
+        """Where its choices last for one process only, and so would differ between two."""
+
+    def allocate(self, size: int) -> Any:
+        """So many bytes on the host, where the framework may have an allocator of its own."""
+
+    def caveats(self) -> list[str]:
+        """What a reader should know of the calls so far."""
+        return []
+
     def value(self, result: Any) -> Value | None:
         """The result on the host, if it is one of the framework's arrays."""
         return None
@@ -128,6 +139,14 @@ class Runtime:
         """The exact work of one call, where the framework can tell."""
         return None
 
+    def kernels(self, call: Callable[[], Any]) -> list[tuple[int, int]] | None:
+        """When each kernel and copy of the call ran on the GPU, if the framework is using that."""
+        return None
+
+    def gpu_memory(self, call: Callable[[], Any]) -> dict[str, int]:
+        """Peak bytes of the call under "memory", and of the allocator under "reserved"."""
+        return {}
+
     def device_bytes(self) -> int:
         """What arrays now hold on a GPU."""
         return 0
@@ -138,7 +157,8 @@ class Runtime:
         return lambda: None
 
     def peak_memory(self, step: Step, device: Device) -> dict[str, int]:
-        """Bytes, under "memory" for the case's device and "host_memory" beside a GPU."""
+        """Bytes, under "memory" for the case's device and "host_memory" beside a GPU. What is left
+        out comes from `gpu_memory`."""
         raise NotImplementedError
 
     def stalls(self, case: Case, prepare: Prepare) -> list[Stall] | None:

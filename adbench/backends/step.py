@@ -67,6 +67,7 @@ class Step:
         compiled: The whole call as XLA has compiled it.
         renew: Has later calls use new copies of the inputs.
         overridden: The project's settings that the case's precision has replaced, as they were.
+        launch: The call without its wait for a GPU.
     """
 
     call: Callable[[], Any]
@@ -85,6 +86,7 @@ class Step:
     compiled: Callable[[], Any] | None = None
     renew: Callable[[], None] | None = None
     overridden: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    launch: Callable[[], Any] | None = None
 
     def __call__(self) -> Any:
         if self.before:

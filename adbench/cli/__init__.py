@@ -11,6 +11,7 @@ from typing import NoReturn
 
 import click
 
+from adbench import limits
 from adbench.cli.commands import adbench
 from adbench.commands import BROKEN, DONE, INTERRUPTED, USAGE
 from adbench.console import say
@@ -55,6 +56,9 @@ def invoke(arguments: Sequence[str]) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + signal.SIGPIPE
     except Exception as error:
+        if limit := limits.behind(error):
+            say(f"adbench: {limit}")
+            return USAGE
         if os.environ.get("ADBENCH_DEBUG"):
             traceback.print_exc()
         say(f"adbench broke ({type(error).__name__}: {error}): set ADBENCH_DEBUG=1 for a traceback")

@@ -180,6 +180,8 @@ def selecting(shards: bool = True, existing: bool = False) -> Callable[[Command]
             others = Existing(
                 tests, tuple(word for each in words for word in each), asv=values.pop("asv", False)
             )
+            if len(values["kinds"]) == 1:
+                others = replace(others, device=values["kinds"][0])
             if words and not tests:
                 raise click.UsageError("--pytest-args needs --pytest PATH")
             keys = (

@@ -9,12 +9,12 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from adbench import console, judge
-from adbench.commands import affected
+from adbench.commands import affected, noticing
 from adbench.commands.journalling import digest, journalled
 from adbench.commands.matching import Sides
 from adbench.config import Config
 from adbench.diff import coverage
-from adbench.engine import cold, devices, figures
+from adbench.engine import cold, figures
 from adbench.engine.journal import Journal
 from adbench.engine.rows import Row, folded
 from adbench.engine.schedule import Goal
@@ -102,8 +102,8 @@ def measure(
     """Stores the comparison too."""
     (base, head), store = versions, Store(space.config.results)
     sides = sides_of(space, versions, plan, chosen)
-    chosen, was, now = sides.chosen, sides.was, sides.now
-    devices.require_shared_gpu(chosen.cases)
+    chosen, was, now = noticing.with_devices(sides.chosen, sides.now, session), sides.was, sides.now
+    sides = replace(sides, chosen=chosen)
     console.say(f"Comparing {head} with {base}: {counted(len(chosen.cases), 'case')}.")
     everything, traced = affected.worked_out(
         sides.contrasts(), chosen.found.packages, session if plan.affected else None

@@ -1,6 +1,8 @@
 """`adbench list`."""
 
-from adbench.commands import DONE, affected
+from dataclasses import replace
+
+from adbench.commands import DONE, affected, noticing
 from adbench.commands.compare import versions
 from adbench.commands.comparing import Plan, sides_of
 from adbench.config import Config
@@ -22,6 +24,7 @@ def list_affected(config: Config, selection: Selection, base: str | None, head: 
         sides = sides_of(
             space, versions(space, base, head, False), Plan(selection, config.thresholds)
         )
+        sides = replace(sides, chosen=noticing.with_devices(sides.chosen, sides.now, running))
         contrasts, _ = affected.worked_out(sides.contrasts(), sides.chosen.found.packages, running)
     _print([each.head.case for each in contrasts if not each.is_unaffected])
     return DONE

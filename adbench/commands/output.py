@@ -42,7 +42,10 @@ def present(evidence: Evidence, config: Config, output: Output, *, measured: boo
         return BROKEN
     if not output.gate:
         return DONE
-    if any(_gates(change, config.gate) for change in evidence.changes):
+    if failing := [
+        f"{key} of {c.name}" for c in evidence.changes for key in _worse(c, config.gate)
+    ]:
+        say(f"The gate fails on the {listed(failing, 3)}.")
         return GATED
     limit = output.rule_out or config.rule_out or math.inf
     if vague := [change.name for change in evidence.changes if change.possible_slowdown > limit]:
@@ -69,7 +72,7 @@ def _is_incomplete(evidence: Evidence, gate: Sequence[str]) -> bool:
     return bool(changes) and not any(change.compared or change.is_spared for change in changes)
 
 
-def _gates(change: Change, gate: Sequence[str]) -> bool:
+def _worse(change: Change, gate: Sequence[str]) -> list[str]:
     verdicts = {key: metric.verdict for key, metric in change.metrics.items()}
     verdicts |= {"time": change.verdict, "answer": "slower" if change.answer == "differs" else ""}
-    return any(verdicts.get(key) == "slower" for key in gate)
+    return [key for key in gate if verdicts.get(key) == "slower"]

@@ -11,7 +11,6 @@ from adbench.commands.comparing import Plan
 from adbench.commands.journalling import INTERRUPTED_LINE, digest, journalled
 from adbench.commands.output import Output, present, shown
 from adbench.config import Config
-from adbench.engine import devices
 from adbench.engine.schedule import Goal
 from adbench.engine.selection import choose, shard
 from adbench.engine.session import Interrupted, session
@@ -40,7 +39,6 @@ def rank(config: Config, plan: Plan, against: str | None, output: Output) -> int
                 f"no selected case can be set against {against or BASELINE}: select another "
                 "backend or implementation of the same model, or change --against"
             )
-        devices.require_shared_gpu(ranked)
         contrasts = [
             Contrast(Arm(case, setup), Arm(baselines[case.name] or case, setup))
             for case in shard(ranked, *plan.selection.shard)

@@ -59,8 +59,10 @@ def add_workflows(root: Path, flags: list[str], config_file: Path, update: bool)
         setting = _words(["--config", str(config_file.relative_to(root))])
 
     def filled(text: str) -> str:
-        text = re.sub(r"adbench (compare|ci nightly)(?= )", lambda found: found[0] + words, text)
-        commands = r"(run: |^ +)adbench (compare|rank|ci (?!comment)\w+)"
+        text = re.sub(
+            r"adbench (compare|list|ci nightly)(?= )", lambda found: found[0] + words, text
+        )
+        commands = r"(run: |^ +)adbench (compare|list|rank|ci (?!comment)\w+)"
         text = re.sub(commands, lambda found: found[0] + setting, text, flags=re.MULTILINE)
         # Only adbench's own suites have backends to rank.
         return text.partition("  rank:\n")[0] if flags else text
@@ -70,7 +72,7 @@ def add_workflows(root: Path, flags: list[str], config_file: Path, update: bool)
         earlier = _SCAFFOLD.joinpath("earlier").iterdir()
         versions = [f.read_text("utf-8") for f in earlier if f.name.startswith(name[:-4] + ".")]
         create(path, now)
-        _update(path, [now, template(name), *versions], update)
+        _update(path, [now, template(name), *versions, *map(filled, versions)], update)
     source = _public_source()
     action = template("action.yml.txt").replace("@SOURCE@", source)
     if "--pytest" in flags:
@@ -123,3 +125,5 @@ def _update(path: Path, versions: Sequence[str], wanted: bool) -> None:
     else:
         files.write(path, merged)
         say(f"Updated {shown(path)}")
+        if "vars.ADBENCH_GATE" in own and "vars.ADBENCH_GATE" not in merged:
+            say(f"The gate is now on, for forks too. To turn it off, edit GATE in {path.name}.")

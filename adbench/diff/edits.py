@@ -7,7 +7,7 @@ from functools import cache
 from itertools import zip_longest
 
 from adbench.diff import files
-from adbench.diff.outline import Statement
+from adbench.diff.outline import SIGNATURE, Statement
 from adbench.model.arms import Tree
 from adbench.model.edits import Edit
 
@@ -40,7 +40,8 @@ def of_file(base: Tree, head: Tree, name: str) -> list[Edit]:
     for part in {**now.parts, **was.parts}:
         if was.digests.get(part) == now.digests.get(part):
             continue
-        spans = [side.spans.get(part, [_NOWHERE]) for side in (was, now)]
+        function = part.removesuffix(SIGNATURE)
+        spans = [side.spans.get(function, [_NOWHERE]) for side in (was, now)]
         before, after = (range(own[0].start, own[-1].stop) for own in spans)
         for hunk in _hunks(was.parts.get(part, []), now.parts.get(part, [])):
             for old, new in hunk:

@@ -1,4 +1,4 @@
-"""The files of a checkout, which does not change while a command runs."""
+"""The files of a checkout, under the names that workers give them."""
 
 import hashlib
 import os
@@ -16,12 +16,18 @@ def path(tree: Tree, name: str) -> Path:
     return next(filter(os.path.lexists, installed), Path(tree.root, name))
 
 
-@cache
 def digest(tree: Tree, name: str) -> str:
-    """Empty for a file that does not exist."""
-    if not path(tree, name).is_file():
+    """Empty for a file that does not exist, as postponed data does not until a case wants it."""
+    try:
+        details = path(tree, name).stat()
+        return _digest(path(tree, name), details.st_size, details.st_mtime_ns)
+    except OSError:
         return ""
-    with path(tree, name).open("rb") as file:
+
+
+@cache
+def _digest(path: Path, *state: int) -> str:
+    with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:16]
 
 
@@ -29,7 +35,6 @@ def contents(tree: Tree, name: str) -> bytes:
     return path(tree, name).read_bytes() if digest(tree, name) else b""
 
 
-@cache
 def parsed(tree: Tree, name: str) -> Outline | None:
     """None for anything but a Python file that exists and is valid."""
     return outline(contents(tree, name)) if name.endswith(".py") and digest(tree, name) else None

@@ -13,6 +13,7 @@ from functools import cache, cached_property
 from typing import NamedTuple
 
 ON_IMPORT = ""
+SIGNATURE = "()"  # after a function's name, for a part that can be read without running the rest
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _DEFINITIONS = (*_FUNCTIONS, ast.ClassDef)
 _BLOCKS = ("body", "handlers", "orelse", "finalbody", "cases")
@@ -81,7 +82,8 @@ class Outline:
         self, node: ast.FunctionDef | ast.AsyncFunctionDef, owner: str, depth: str, plain: bool
     ) -> None:
         part, header = owner + node.name, _header(node, depth)
-        self.parts.setdefault(part, []).extend(_flattened([node], ""))
+        self.parts.setdefault(part + SIGNATURE, []).append(header)
+        self.parts.setdefault(part, []).extend(_flattened(node.body, ""))
         self.spans.setdefault(part, []).append(range(header.lines[0], (node.end_lineno or 0) + 1))
         defaults = filter(None, [*node.args.defaults, *node.args.kw_defaults])
         if not (plain and all(isinstance(default, ast.Constant) for default in defaults)):

@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path, PurePath
 
 from adbench.diff import edits, files
-from adbench.diff.outline import ON_IMPORT, Outline
+from adbench.diff.outline import ON_IMPORT, SIGNATURE, Outline
 from adbench.model.api import Traced
 from adbench.model.arms import Tree
 from adbench.model.edits import Edit
@@ -73,7 +73,7 @@ class Reach:
             yield from ((name, p) for p, own in module.parts.items() if other.digests.get(p) != own)
             for part in module.optional ^ other.optional:
                 if part in self.names or part in self.strings or self.names & _FIND_FUNCTIONS:
-                    yield name, part
+                    yield from ((name, part), (name, part + SIGNATURE))
         now = {name: files.digest(tree, name) for name in self.opened} | self._nearby(tree)
         then = {**self.opened, **self.nearby}
         yield from ((name, None) for name in {*then, *now} if then.get(name) != now.get(name))
@@ -109,6 +109,9 @@ def of_trace(traced: Traced, tree: Tree) -> Reach:
     known = {name: own for name, own in outlines.items() if own and not _is_stamp(tree, name)}
     ran = {name: {ON_IMPORT, *map(own.part_at, traced.ran[name])} for name, own in known.items()}
     reached = _with_callees(known, ran)
+    for name, parts in reached.items():
+        read = {*parts, *map(known[name].part_at, traced.signatures.get(name, ()))} - {ON_IMPORT}
+        parts |= {part + SIGNATURE for part in read}
     mentions = [_mentions(known[name], part) for name, parts in reached.items() for part in parts]
     used = [name for name in {*traced.files, *traced.ran} if not _is_stamp(tree, name)]
     doubt = traced.doubt

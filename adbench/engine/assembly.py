@@ -25,6 +25,7 @@ def assemble(blank: Comparison, rows: Collection[Row]) -> Comparison:
         head=replace(blank.head, figures=cold.with_break_even(head)),
         pairs={row.name: row.pairs for row in rows if row.pairs},
         servers={row.name: row.servers for row in rows if any(row.servers)},
+        in_turn=tuple(row.name for row in rows if row.is_in_turn),
         cold_pairs={name: own for name, own in starts.items() if own},
         answers={row.name: row.answer for row in rows if row.answer},
         explanations=bounded({r.name: e.explanation for r in rows for e in r.of(Explained)}),

@@ -1,14 +1,10 @@
 """Which devices can be used, found out before any process starts for their cases."""
 
 import ctypes
-import os
 from collections.abc import Iterable
 
-from adbench.engine.gpus import gpu
 from adbench.engine.processes.launcher import lone_worker
-from adbench.errors import UserError
 from adbench.model.arms import Setup
-from adbench.model.cases import CaseSpec
 from adbench.model.devices import GPU
 from adbench.model.failure import Failure
 
@@ -37,17 +33,3 @@ def gpu_problems(setup: Setup, frameworks: Iterable[str], thorough: bool = False
         if causes:
             problems[framework] = ", and ".join(causes)
     return problems
-
-
-def require_shared_gpu(cases: Iterable[CaseSpec]) -> None:
-    if any(case.device.is_gpu for case in cases) and gpu_is_exclusive():
-        raise UserError(
-            "the GPU is in exclusive mode, so two workers cannot share it: "
-            "run `nvidia-smi -c DEFAULT`, or use --device cpu or `adbench run`"
-        )
-
-
-def gpu_is_exclusive() -> bool:
-    """In exclusive mode the second worker of a pair cannot start, unless MPS stands between."""
-    pipes = os.environ.get("CUDA_MPS_PIPE_DIRECTORY", "/tmp/nvidia-mps")
-    return "Exclusive" in gpu().mode and not os.path.exists(os.path.join(pipes, "control"))

@@ -8,11 +8,13 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
 from filelock import FileLock, Timeout
 
+from adbench import limits
 from adbench.console import say
 from adbench.engine import gpus
 from adbench.errors import UserError
@@ -20,6 +22,7 @@ from adbench.model.devices import Device
 from adbench.model.failure import OutOfTime
 
 CAN_PIN = hasattr(os, "sched_setaffinity")
+_LANES_OF_A_GPU = 4  # where there are cores for them. They prepare together, and time one by one
 
 
 class Lane(NamedTuple):
@@ -27,6 +30,7 @@ class Lane(NamedTuple):
 
     timing: Sequence[int]
     spare: Sequence[int] = ()  # as many again if they were free, to prepare the other side on
+    gpu: gpus.Access | None = None  # which it may share with lanes that are only preparing
 
 
 def allowed() -> list[int]:
@@ -40,14 +44,9 @@ def physical(core: int, system: Path = Path("/sys/devices/system/cpu")) -> str:
     return str(core)
 
 
-def usable(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
-    """How many cores can be kept busy, given the affinity mask and any container quota."""
-    quotas = [len(allowed())]
-    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
-        with suppress(OSError, ValueError):  # no such cgroup version, or "max"
-            quota, period = map(int, " ".join((cgroup / f).read_text() for f in files).split())
-            quotas += [max(1, math.floor(quota / period))] if quota > 0 else []
-    return min(quotas)
+def usable() -> int:
+    """How many cores can be kept busy, given the affinity mask and any quota."""
+    return int(min(len(allowed()), limits.cores()))
 
 
 def most_lanes(threads: int) -> int:
@@ -60,27 +59,30 @@ def lease(
 ) -> Iterator[list[Lane]]:
     """Up to so many lanes, each on physical cores of its own. Waits until there is one."""
     threads, waiting = min(device.threads, len(allowed())), False
-    gpu = gpus.gpu().identity if device.is_gpu else ""
-    if device.is_gpu:  # two workers that autotune on one GPU at once would mislead each other
-        lanes, spare = 1, False
-    lanes = min(lanes, most_lanes(threads))
-    wanted = max(threads, min(usable(), lanes * threads * (1 + (spare and CAN_PIN))))
+    choice = gpus.visible() if device.is_gpu else []
+    lanes, spare = min(lanes, most_lanes(threads)), spare and CAN_PIN and not choice
     while True:
         with ExitStack() as locks:
-            held: list[int] = []
-            is_free = not gpu or _lock("gpu-" + re.sub(r"\W", "-", gpu), locks)
-            for core in _by_preference() if is_free else ():
-                if len(held) < wanted and _lock(f"core-{core}", locks):
-                    held.append(core)
+            free = (
+                gpu for gpu in choice if _lock("gpu-" + re.sub(r"\W", "-", gpu.identity), locks)
+            )
+            taken = list(map(gpus.Access, islice(free, lanes)))
+            again = [each for each in taken if not each.gpu.is_exclusive] * (_LANES_OF_A_GPU - 1)
+            places: Sequence[gpus.Access | None] = [*taken, *again] if choice else [None] * lanes
+            places = places[:lanes]
+            wanted = max(threads, min(usable(), len(places) * threads * (1 + spare)))
+            held = _cores(wanted, locks) if places else []
             sets = [held[i : i + threads] for i in range(0, len(held) - threads + 1, threads)]
             if sets:
-                spares = iter(sets[lanes:])
-                yield [Lane(timing, next(spares, ())) for timing in sets[:lanes]]
+                spares = iter(sets[len(places) :])
+                yield [
+                    Lane(own, next(spares, ()), gpu) for own, gpu in zip(sets, places, strict=False)
+                ]
                 return
         if time.monotonic() > deadline:
             raise OutOfTime
         if not waiting:
-            say(f"Waiting for {'a core' if is_free else 'the GPU'}: another adbench is using it.")
+            say(f"Waiting for {'a core' if places else 'the GPU'}: another adbench is using it.")
         waiting = True
         time.sleep(0.1 + os.getpid() % 100 / 1000)  # two waiters must not retry in step
 
@@ -95,6 +97,17 @@ def pin(process: int, cores: Sequence[int]) -> None:
 def pin_thread(cores: Sequence[int]) -> None:
     if CAN_PIN and cores:
         os.sched_setaffinity(0, cores)
+
+
+def _cores(wanted: int, locks: ExitStack) -> list[int]:
+    """A claim is on a physical core, so that no other command takes its second thread."""
+    held, claims = list[int](), dict[str, bool]()
+    for core in _by_preference():
+        if len(held) < wanted:
+            if (own := physical(core)) not in claims:
+                claims[own] = _lock("core-" + re.split(r"\D", str(own))[0], locks)
+            held += [core] * claims[own]
+    return held
 
 
 def _by_preference() -> list[int]:

@@ -50,7 +50,11 @@ class Row:
 
     @cached_property
     def summary(self) -> paired.Summary:
-        return paired.summary(self.pairs, self.servers)
+        return paired.summary(self.pairs, self.servers, self.is_in_turn)
+
+    @property
+    def is_in_turn(self) -> bool:
+        return any(each.in_turn for each in self.timings)
 
     @property
     def needs_look(self) -> bool:

@@ -3,7 +3,7 @@
 import math
 import random
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from functools import partial
 from typing import NamedTuple
@@ -23,6 +23,7 @@ from adbench.model.results import Comparison, Run
 Task = Callable[[Row, Workplace], Record]
 
 _PAIRS_TO_CONFIRM = 5  # a very noisy row among calm ones can pass for a change in fewer
+_PAIRS_IF_AUTOTUNED = 8  # in fewer, one side can have had all the luck
 _MOST_PAIRS = 20  # without a budget, a row that so many leave undecided stays unsure
 _MOST_UNSHARED_PAIRS = 12  # likewise, where every round costs new servers
 _MOST_PAIRS_IN_A_BUDGET = 60  # also where a slowdown is to be ruled out without one
@@ -74,17 +75,38 @@ def next_jobs(
     if fresh or goal.only:
         return _in_order(fresh)
 
-    summaries = {row.name: row.summary for row in rows if row.pairs and row.sides[1].usable}
-    estimates = paired.estimates(summaries, goal.blank.family)
-    ranked = []
-    for row in idle:
-        own = {"time": estimates[row.name]} if row.name in estimates else {}
-        change = judge.row(row.name, *row.sides, own, goal.blank.thresholds.of(row.name))
-        ranked += [
-            (_rank(*each, change, spent), each[1]) for each in _wanted(row, change, goal, spent)
-        ]
+    ranked = [
+        (_rank(*each, change, spent), each[1])
+        for row, change in _judged(rows, goal)
+        if row.name not in busy
+        for each in _wanted(row, change, goal, spent)
+    ]
     first = min((rank for rank, _ in ranked), default=())
     return _in_order(list({job.row.name: job for rank, job in ranked if rank == first}.values()))
+
+
+def seconds_left(rows: Collection[Row], goal: Goal, budgeted: bool) -> float:
+    """Of all lanes together, if the rows' ratios stay as they are."""
+    seen = [(r.seconds, cost(row.case)) for row in rows for r in row.records]
+    pace = sum(seconds for seconds, _ in seen) / sum(cost for _, cost in seen) if seen else 1
+    total = 0.0
+    for row, change in _judged(rows, goal):
+        usual = row.records[-1].seconds if row.records else pace * cost(row.case)
+        if not row.records:
+            total += usual * (paired.PAIRS_FOR_AN_ALARM if row.contrast.base else 1)
+        for _, job in _wanted(row, change, goal, 0 if budgeted else None):
+            most = (_MOST_PAIRS_IN_A_BUDGET if budgeted else _MOST_UNSHARED_PAIRS) - len(row.pairs)
+            pairs = max(1, min(most, replace(change, pairs=len(row.pairs)).pairs_to_settle))
+            total += usual * pairs if job.label.startswith("pair") else usual + looking.THOROUGH
+    return total
+
+
+def _judged(rows: Collection[Row], goal: Goal) -> Iterator[tuple[Row, judge.Change]]:
+    summaries = {row.name: row.summary for row in rows if row.pairs and row.sides[1].usable}
+    estimates = paired.estimates(summaries, goal.blank.family)
+    for row in rows:
+        own = {"time": estimates[row.name]} if row.name in estimates else {}
+        yield row, judge.row(row.name, *row.sides, own, goal.blank.thresholds.of(row.name))
 
 
 def cost(case: CaseSpec) -> float:
@@ -139,6 +161,12 @@ def _another_pair(row: Row, change: judge.Change, goal: Goal, budgeted: bool) ->
     bound = 1 + (change.threshold or 0)
     is_open = change.verdict == "unsure" and not 1 / bound <= change.low <= change.high <= bound
     is_alarm = change.verdict in ("slower", "faster") and not change.is_obvious
+    if (
+        pairs < _PAIRS_IF_AUTOTUNED
+        and row.timings[0].autotunes
+        and change.verdict in ("slower", "faster")
+    ):
+        return Urgency.SUSPECT
     if pairs < _PAIRS_TO_CONFIRM and (is_alarm or is_open) and _is_suspect(change):
         return Urgency.SUSPECT
     if is_open and change.low > 1 and change.beyond_threshold and pairs < most:

@@ -43,6 +43,8 @@ class Selection:
         for flag, values in (axes | {"--pass": self.passes}).items():
             words += [flag, ",".join(map(str, values))] if values else []
         words += [word for path in self.existing.pytest for word in ("--pytest", path)]
+        if self.existing.device and (self.existing.pytest or self.existing.asv):
+            words += ["--device", self.existing.device]
         if self.existing.pytest_args:
             words.append(f"--pytest-args={shlex.join(self.existing.pytest_args)}")
         return shlex.join(
@@ -75,7 +77,7 @@ def discover(setup: Setup, selection: Selection) -> Discovery:
             parts.append(worker.discover(selection.matrix, axes))
     if cpus[1:] and (existing.pytest or existing.asv):
         raise UserError("existing benchmarks keep their names, so give --threads one number")
-    given = Device(cpus[0] if cpus else "cpu")
+    given = Device("cuda" if existing.device == "cuda" else [*cpus, "cpu"][0])
     cases = (case for part in parts for case in part.cases)
     return Discovery(
         cases=[replace(case, device=given) if case.is_existing else case for case in cases],

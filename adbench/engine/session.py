@@ -20,15 +20,15 @@ from adbench.engine.schedule import Goal, Job
 from adbench.engine.starter import Starter
 from adbench.engine.workers import Launcher
 from adbench.engine.workplace import Workplace
-from adbench.judge.paired import FEWEST_PAIRS
 from adbench.model.api import Recipe
 from adbench.model.arms import Contrast
 from adbench.model.devices import Device
-from adbench.model.failure import KILLED, OutOfTime
+from adbench.model.failure import KILLED, OutOfTime, is_gpu_full
 from adbench.model.records import Record
 from adbench.model.results import Comparison
 
 _MOST_LANES = 16  # by default: one driver can pass on the samples of about so many
+_SECONDS_BETWEEN_FORECASTS = 5
 _LEAST_BYTES_OF_A_JOB = 2**30  # that is assumed of a row until it has been seen
 
 
@@ -75,6 +75,7 @@ class _Work:
         self.advance: console.Advance = lambda text, done: None
         self._session, self._goal, self._journal = session, goal, journal
         self._starter, self._began = Starter(session.launcher, contrasts), session.clock()
+        self._ends, self._next_forecast, self._lanes = math.inf, -math.inf, 1
         self._free_memory = machine.free_memory()
 
     def run(self) -> None:
@@ -84,7 +85,7 @@ class _Work:
                 first = jobs[0].row.contrast
                 device, count = first.head.case.device, len(self.rows)
                 # A time with no partner has nothing to cancel the other lanes' load against.
-                can_share = self._goal.only or (first.base and resources.CAN_PIN)
+                can_share = self._goal.only or device.is_gpu or (first.base and resources.CAN_PIN)
                 lanes = min(count, session.jobs or (_MOST_LANES if can_share else 1))
                 with session.lease(device, lanes, bool(first.base), session.deadline) as held:
                     self._preload(self._next(device), held)
@@ -105,7 +106,7 @@ class _Work:
         servers: dict[Recipe, None] = {}
         for row, *_, round_ in (job for job in jobs if not (job.label or job.row.case.alone)):
             arms = self._starter.arms(row.contrast)
-            own = (s for n in (0, 1) for s in self._starter.servers(arms, round_ + n))
+            own = (s for n in (0, 1) for s in self._starter.servers(arms, round_ + n, lanes[0]))
             servers |= dict.fromkeys(list(dict.fromkeys(own))[: len(arms)])
         cores = [core for lane in lanes for core in (*lane.timing, *lane.spare)]
         self._session.launcher.preload(list(servers), cores)
@@ -113,7 +114,7 @@ class _Work:
     def _run(self, device: Device, free: list[Lane]) -> None:
         """Until the most urgent jobs are for another device."""
         queue, running = list[Job](), dict[Future[Record], tuple[Job, Lane, bool]]()
-        lanes = most = len(free)
+        lanes = most = self._lanes = len(free)
         with ThreadPoolExecutor(lanes) as pool:
             try:
                 while True:
@@ -126,9 +127,13 @@ class _Work:
                             f"{job.label}: {job.row.name}".lstrip(": "), self._share_done()
                         )
                         if lane.timing:
-                            running[pool.submit(self._do, job, lane)] = job, lane, most > 1
+                            running[pool.submit(self._do, job, lane, most > 1)] = (
+                                job,
+                                lane,
+                                most > 1,
+                            )
                         else:  # in this process, where a function may depend on its thread
-                            self._add(self._do(job, lane))
+                            self._add(self._do(job, lane, False))
                             free.append(lane)
                         continue
                     if not running:
@@ -136,7 +141,7 @@ class _Work:
                     for future in wait(running, return_when=FIRST_COMPLETED).done:
                         job, lane, in_company = running.pop(future)
                         free.append(lane)
-                        if in_company and _was_killed(future.result()):
+                        if in_company and _lacked_memory(job.row, future.result()):
                             most = 1  # the lanes together took too much memory; the job comes again
                         else:
                             self._add(future.result())
@@ -144,11 +149,17 @@ class _Work:
                 self._session.launcher.cancel()
                 raise
 
-    def _do(self, job: Job, lane: Lane) -> Record:
+    def _do(self, job: Job, lane: Lane, in_company: bool) -> Record:
         session, started = self._session, self._session.clock()
         resources.pin_thread([*lane.timing, *lane.spare])  # or it would wake on another lane's core
         place = Workplace(
-            self._starter, lane, job.round, session.scratch, session.memos, session.clock
+            self._starter,
+            lane,
+            job.round,
+            session.scratch,
+            session.memos,
+            session.clock,
+            in_company,
         )
         record = job.task(job.row, place)
         memory = sum(side.memory for side in place.sides)
@@ -166,17 +177,22 @@ class _Work:
         return not busy or sum(need or unknown for need in needs) < self._free_memory
 
     def _share_done(self) -> float:
-        done = left = 0.0
-        for row in self.rows.values():
-            wanted = (FEWEST_PAIRS if row.contrast.base else 1) + row.needs_look
-            done += schedule.cost(row.case) * len(row.records)
-            left += schedule.cost(row.case) * max(wanted - len(row.records), 0)
-        return done / (done + max(left, done / 20))
+        """Of the whole time. Judging every row is slow, so the end is forecast now and then."""
+        session, now = self._session, self._session.clock()
+        if now >= self._next_forecast and self._journal.records:
+            left = schedule.seconds_left(
+                self.rows.values(), self._goal, session.deadline < math.inf
+            )
+            self._ends = min(now + left / self._lanes, session.deadline)
+            self._next_forecast = now + max(_SECONDS_BETWEEN_FORECASTS, len(self.rows) / 50)
+        return min((now - self._began) / max(self._ends - self._began, 1e-9), 0.99)
 
 
-def _was_killed(record: Record) -> bool:
+def _lacked_memory(row: Row, record: Record) -> bool:
     figures = (getattr(record, side, None) for side in ("base", "head"))
-    return KILLED in (*(f.reason for f in figures if f), *getattr(record, "remarks", ()))
+    reasons = [*(f.reason for f in figures if f), *getattr(record, "remarks", ())]
+    reasons.append(getattr(record, "failure", ""))
+    return KILLED in reasons or (row.case.device.is_gpu and any(map(is_gpu_full, reasons)))
 
 
 @contextmanager

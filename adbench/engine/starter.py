@@ -74,7 +74,7 @@ class Starter:
             return [replace(arm, preload=p) for arm, p in zip(arms, preloads, strict=False)]
         return arms
 
-    def recipe(self, arm: Arm) -> Recipe:
+    def recipe(self, arm: Arm, lane: Lane) -> Recipe:
         """A version's own server is a fork of a shared one, unless the project must come first."""
         case, setup, preload = arm.case, arm.setup, arm.preload or Preload()
         learnt = self._frameworks.get(case.module, ()) if case.source == "call" else ()
@@ -83,8 +83,10 @@ class Starter:
             framework=case.framework,
             modules=(*self._modules[case.framework], *(() if preload.is_first else learnt)),
             fork=setup.fork and not case.alone,
+            gpu=lane.gpu.gpu.identity if lane.gpu else "",
         )
         if case.is_existing:
+            shared = replace(shared, preload=Preload(setup.existing.variables))
             wanted = (case.module,) if case.alone else tuple(self._files[case.source])
             owner = replace(setup, existing=replace(setup.existing, modules=wanted))
             own = replace(shared, owner=owner, source=case.source, alone=case.alone)
@@ -97,11 +99,11 @@ class Starter:
             shared, owner=setup, preload=preload, parent=None if preload.is_first else shared
         )
 
-    def servers(self, arms: Sequence[Arm], round_: int) -> list[Recipe]:
+    def servers(self, arms: Sequence[Arm], round_: int, lane: Lane) -> list[Recipe]:
         """A server's memory layout biases all its forks by some percent. Where the arms share one
         that cancels, and two only alternate because a real change can depend on the layout. Arms
         that cannot share one need new servers for every pair."""
-        recipes = list(map(self.recipe, arms))
+        recipes = [self.recipe(arm, lane) for arm in arms]
         if len({recipe.parent or recipe for recipe in recipes}) > 1:
             return [_aged(recipe, round_, round_) for recipe in recipes]
         shared = 2 * (round_ // ROUNDS_OF_A_GENERATION) + round_ % 2
@@ -114,6 +116,7 @@ class Starter:
         """The workers are stopped when the stack is closed."""
         arms, notes = self.arms(contrast), list[str]()
         how = replace(how, first=how.first or contrast.name not in self._arms)
+        how = replace(how, alike=how.alike or bool(contrast.base and not contrast.is_ranked))
         for _ in range(_MOST_ATTEMPTS):
             stack.close()
             started = self._attempt(arms, round_, how, lane, stack)
@@ -135,9 +138,9 @@ class Starter:
         self, arms: Sequence[Arm], round_: int, how: Preparation, lane: Lane, stack: ExitStack
     ) -> list[Started]:
         """The sides are prepared in random order, and at once if the lane has room."""
-        servers = self.servers(arms, round_)
+        servers = self.servers(arms, round_, lane)
         started = [Started(arm, own.parent or own) for arm, own in zip(arms, servers, strict=True)]
-        shift = Shift((arms[0].case.device, how.plain, how.origins), round_)
+        shift = Shift((arms[0].case.device, servers[0].gpu, how.plain, how.origins), round_)
 
         def prepare(side: int, cores: Sequence[int]) -> None:
             found, arm, worker = started[side], arms[side], None

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
+from adbench.engine.gpu_watch import Watch
 from adbench.engine.workers import Worker, alone
 from adbench.model import sampling
 from adbench.model.api import Computed, Prepared
@@ -17,6 +18,7 @@ Clock = Callable[[], float]
 _LONG_SAMPLE_SECONDS = 0.05  # beside which refilling the caches costs little
 _LEAST_SECONDS, _MOST_SECONDS = 0.06, 0.5  # of a pair; the first turns after a fork are unsettled
 _FEWEST_TURNS, _MOST_TURNS = 12, 240  # half of the most seconds may stand for the fewest turns
+_MOST_SECONDS_DISTURBED = 3  # on a GPU, before such a turn has to do
 _LEAST_OF_WHOLE = 0.7  # in slices, a call that spins until a deadline reads half of its time
 _TRIES_FOR_A_GROWN_HEAP = 4  # each side's heap can grow in a few steps, a call apart
 # With no other side to keep pace with, fewer and longer samples keep the files small.
@@ -27,6 +29,7 @@ _FEWEST_ALONE, _MOST_ALONE, _SECONDS_ALONE = 3, 20, 0.5
 class Effort(NamedTuple):
     error: float  # of the pair's median log ratio, at which it stops
     clock: Clock
+    watch: Watch = Watch()
 
 
 def numbers(prepared: Sequence[Prepared]) -> list[int]:
@@ -64,6 +67,11 @@ def one_by_one(
         for side in order:
             with alone(workers[side], workers if spin else ()):
                 times[side].append(workers[side].sample(counts[side]))
+        if cause := effort.watch.disturbance():
+            is_late = effort.clock() - started > _MOST_SECONDS_DISTURBED and not times[0][2:]
+            (effort.watch.kept if is_late else effort.watch.dropped)[cause] += 2
+            for own in () if is_late else times:
+                del own[-2:]
     return Pair(*map(tuple, times))
 
 

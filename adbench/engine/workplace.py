@@ -1,11 +1,12 @@
 """What one job has to work with."""
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from adbench.engine.gpu_watch import Watch
 from adbench.engine.resources import Lane
 from adbench.engine.starter import Started, Starter
 from adbench.model.api import Preparation
@@ -20,14 +21,24 @@ class Workplace:
     scratch: Path
     memos: dict[object, dict[str, Any]]
     clock: Callable[[], float]
+    has_company: bool = False  # other jobs may be holding memory
     sides: list[Started] = field(default_factory=list)
 
     @contextmanager
     def start(self, contrast: Contrast, how: Preparation) -> Iterator[list[Started]]:
         """A worker for each arm. They are stopped when the block ends."""
         with ExitStack() as stack:
-            self.sides = self.starter.start(contrast, self.round, how, self.lane, stack)
-            yield self.sides
+            with self.lane.gpu.shared() if self.lane.gpu else nullcontext():
+                self.sides = self.starter.start(contrast, self.round, how, self.lane, stack)
+            with self.device(), stack:
+                yield self.sides
+
+    def device(self) -> AbstractContextManager[None]:
+        """Meanwhile no other job touches the lane's GPU."""
+        return self.lane.gpu.whole() if self.lane.gpu else nullcontext()
+
+    def watch(self) -> Watch:
+        return Watch(self.lane.gpu.gpu.identity if self.lane.gpu else None)
 
     def memo(self, arm: Arm) -> dict[str, Any]:
         return self.memos.setdefault((arm.setup.tree.root, arm.setup.python), {})

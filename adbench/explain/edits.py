@@ -52,7 +52,7 @@ def _tie(edit: Edit, line: Line, words: set[str]) -> float:
     # Among the edits of one function, the last before the line goes first.
     gap = number - (edit.spans[side] or [edit.line])[0]
     nearness = 1 / (1 + gap) if gap >= 0 else 1 / (1000 - gap)
-    if edit.binds & words and (is_beside or not edit.part or "self" in edit.words):
+    if edit.binds & words and (gap >= 0 if is_beside else not edit.part or "self" in edit.words):
         return _FEEDS_IT + nearness * is_beside
     return (_SHARES_ITS_FUNCTION + nearness) * is_beside
 

@@ -10,6 +10,8 @@ from adbench.model.records import SecondLook
 from adbench.model.results import NO_KNOWN_CAUSE, NOT_LOOKED_AT, Figure
 from adbench.model.sampling import rounded
 
+_UNCOUNTED = "not counted: that takes the allocator of glibc 2.33 or later, for all arrays"
+
 
 def metrics(records: Sequence[SecondLook]) -> list[Mapping[str, Figure]]:
     """The base's figures and the head's, from one case's looks."""
@@ -46,6 +48,7 @@ def _parts(looks: Sequence[Look]) -> dict[str, float]:
         "a busy background thread": mean("background"),
         "garbage collection": mean("collecting"),
         "page faults on memory that each call maps afresh": mean("kernel") * (mean("faults") > 8),
+        "how far the host can run ahead of the GPU": mean("queueing"),
         "work that only some calls do": mean("seconds") - mean("typical"),
         "work that is spared only if the input is the same object": mean("typical") - reused,
     }
@@ -60,7 +63,7 @@ def _figures(looks: Sequence[Look]) -> dict[str, Figure]:
     }
     found = {}
     for key, own in values.items():
-        found[key] = Figure(None, METRICS[key].unit, "skipped", "it needs glibc 2.33 or later")
+        found[key] = Figure(None, METRICS[key].unit, "skipped", _UNCOUNTED)
         if samples := tuple(rounded(value) for value in own if value is not None):
             middle = statistics.median(samples)
             found[key] = Figure(middle, METRICS[key].unit, samples=samples, exact=middle == 0)

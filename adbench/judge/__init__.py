@@ -15,7 +15,7 @@ __all__ = ["Change", "comparison", "row", "runs"]
 def comparison(measured: Comparison) -> list[Change]:
     base, head = measured.base.figures, measured.head.figures
     times = {
-        name: paired.summary(pairs, measured.servers.get(name, ()))
+        name: paired.summary(pairs, measured.servers.get(name, ()), name in measured.in_turn)
         for name, pairs in measured.pairs.items()
         if base[name].usable and head[name].usable
     }

@@ -17,6 +17,7 @@ _ALIKE = 3  # a row with more than so many times the median variance borrows tha
 _PAIRS_TO_WINSORISE = 7  # with fewer, the middle ones too often agree by luck
 _FLOOR = 0.002  # no pair of processes is trusted to agree more closely than this
 _SERVER_BIAS = 0.003  # the most that was seen between forks of one server, on identical code
+_DRIFT = 0.03  # the least deviation of a pair whose sides run one after the other
 _LAYOUTS = 0.02  # the deviation of a large change between servers
 
 
@@ -32,7 +33,7 @@ class Summary(NamedTuple):
     span: tuple[float, float] | None  # their range, if the sides' processes are wholly apart
 
 
-def summary(pairs: Sequence[Pair], servers: Sequence[str] = ()) -> Summary:
+def summary(pairs: Sequence[Pair], servers: Sequence[str] = (), in_turn: bool = False) -> Summary:
     turns = [[math.log(head / base) for base, head in zip(*pair, strict=True)] for pair in pairs]
     ratios = list(map(statistics.median, turns))
     within = statistics.median(
@@ -54,7 +55,7 @@ def summary(pairs: Sequence[Pair], servers: Sequence[str] = ()) -> Summary:
         statistics.fmean(kept),
         _squares(spread) / max(freedom, 1),
         freedom,
-        within,
+        max(within, _DRIFT**2 * in_turn),
         _squares(shared) / max(len(shared) * (len(shared) - 1), 1),
         _SERVER_BIAS**2 / len(shared) if shared else 0,
         (min(ratios), max(ratios)) if is_apart else None,

@@ -10,6 +10,7 @@ from adbench.model.results import Figure, Run
 
 ASSUMED_DRIFT = 0.25
 """The standard deviation of a log ratio between runs of the same code on a shared machine."""
+_ASSUMED_WITHOUT_SPREAD = 0.65  # likewise, between two lone readings
 FEWEST_STEPS = 3  # between earlier runs, before they are trusted over the assumption
 _FLOOR = 0.005
 _BIAS_OF_PAIRING = 0.03  # of a paired time against a lone one, from huge pages and shared caches
@@ -17,7 +18,7 @@ _NORMAL = statistics.NormalDist()
 
 
 def estimates(previous: Run, current: Run, history: Sequence[Run]) -> dict[str, Estimate]:
-    """A figure with no spread gets an estimate only from its history."""
+    """A figure with no spread gets an estimate only from its history, or for a huge change."""
     rows = {
         name: (before, now)
         for name, now in current.figures.items()
@@ -42,6 +43,9 @@ def estimates(previous: Run, current: Run, history: Sequence[Run]) -> dict[str, 
             mixed = now.unit == "seconds" and bool(before.comparison) != bool(now.comparison)
             noise = math.hypot(errors[0] or 0, errors[1] or 0, _BIAS_OF_PAIRING * mixed)
             found[name] = _estimate(centre, noise, steps[name], typical, len(rows))
+        else:
+            wide = _estimate(centre, _ASSUMED_WITHOUT_SPREAD, (), typical, len(rows))
+            found |= {name: wide} if abs(centre) > wide.family_margin else {}
     return found
 
 

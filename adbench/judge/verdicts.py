@@ -6,7 +6,7 @@ from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import NamedTuple
 
 from adbench.model import method
-from adbench.model.metrics import METRICS
+from adbench.model.metrics import INCOMPLETE, METRICS
 from adbench.model.profiles import Entry
 from adbench.model.results import NOT_REACHED, REMOVED, UNAFFECTED, Figure
 
@@ -57,6 +57,25 @@ class Change:
     is_plain: bool = False  # its figures are those of the plain loop
     why: Sequence[Cause] = ()
     affected: str | None = None  # by what, or "" for nothing, if that was worked out
+
+    @property
+    def limit(self) -> str | None:
+        """Whether a call on a GPU takes its time on the "device", or on the "host"."""
+        busy = self.metrics["device"].current if "device" in self.metrics else None
+        if not (busy and self.current):
+            return None
+        return "device" if busy > self.current / 2 else "host"
+
+    @property
+    def pairs_to_settle(self) -> float:
+        """About how many more would decide it, if its ratio stayed as it is."""
+        if not (self.ratio and self.low and self.high):
+            return 1
+        room = abs(abs(math.log(self.ratio)) - _bound(self.threshold or 0))
+        margin = math.log(self.high / self.low) / 2
+        if self.beyond_threshold:  # an alarm needs about twice the margin, from no change
+            room = abs(math.log(self.ratio)) / 2
+        return max(1, math.ceil((self.pairs or 1) * ((margin / max(room, 1e-6)) ** 2 - 1)))
 
     @property
     def is_spared(self) -> bool:
@@ -188,14 +207,23 @@ def _judge(
 def _metric(
     name: str, previous: Figure | None, current: Figure, estimate: Estimate | None, threshold: float
 ) -> Change:
-    if not (estimate or current.exact or obstacle(previous, current)):
+    if not (
+        estimate or obstacle(previous, current) or (previous and previous.exact and current.exact)
+    ):
         assert previous
-        # One cold compile proves nothing.
-        estimate = Estimate(log_ratio(previous, current)) if previous.value else None
+        # One reading proves nothing, unless it says how far off it may be.
+        error = math.hypot(previous.error or 0, current.error or 0) or math.inf
+        if previous.value and current.value:
+            estimate = Estimate(log_ratio(previous, current), error, 2 * error, 4 * error)
     each_matters = name in METRICS and METRICS[name].rule in ("events", "work")
     found = _judge(name, previous, current, estimate, 0 if each_matters else threshold)
     if current.derived and found.ratio is not None:
         return replace(found, reason="follows from the time, which has the verdict")
+    if previous and found.ratio and INCOMPLETE in previous.reason + current.reason:
+        # The part that is not counted may have grown or shrunk by as much.
+        verdict = found.verdict if previous.reason == current.reason else "unsure"
+        reason = current.reason if INCOMPLETE in current.reason else f"before, {previous.reason}"
+        return replace(found, verdict=verdict, reason=reason)
     if found.verdict == "slower" and previous and current.sites:
         return replace(found, reason=", ".join(_new_sites(previous.sites, current.sites)))
     return replace(found, reason=found.reason or current.reason or None)

@@ -36,6 +36,7 @@ class Recipe:
     watches: bool = False  # it finds out which libraries its collection imports
     cold: str = ""  # an empty folder for all compile caches
     parent: "Recipe | None" = None  # the server that this one is a fork of
+    gpu: str = ""  # the only one that it sees
     generation: int = 0  # tells apart servers that are alike but for their memory layout
 
 
@@ -49,6 +50,7 @@ class Preparation:
     plain: bool = False  # for a plain loop: the allocator is left alone, and inputs can be renewed
     origins: bool = False  # compiled code must know the lines that it came from
     huge_pages: bool = False  # steadier from process to process, and a few percent faster
+    alike: bool = False  # it is set against another version, so both must pick the same kernels
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,7 @@ class Prepared:
     identity: str = ""  # of parameters that its name does not show
     can_slice: bool = False  # a sample is one call on one core, which computes and never waits
     settings: Mapping[str, str] = field(default_factory=dict)  # as the project has left them
+    autotunes: bool = False  # its kernels are those that happened to be fastest in this process
 
 
 @dataclass(frozen=True)
@@ -79,6 +82,7 @@ class Traced:
     imported: frozenset[str]  # those that were run as modules
     ran: Mapping[str, frozenset[int]]  # the first lines of the functions in each
     doubt: str = ""  # why there may be more
+    signatures: Mapping[str, frozenset[int]] = field(default_factory=dict)  # that were only read
 
 
 @dataclass(frozen=True)
@@ -91,6 +95,7 @@ class Loaded:
     frameworks: tuple[str, ...] = ()  # their modules, where a plain call has imported them
     has_children: bool = False  # it has started a process, which may load anything
     traced: Traced | None = None
+    uses_gpu: bool = False
 
 
 class Computed(NamedTuple):

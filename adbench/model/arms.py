@@ -35,6 +35,14 @@ class Existing:
     project: str = ""  # as asv.conf.json names it
     conf_folder: str = ""  # where that is, from the top of the repository
     modules: tuple[str, ...] = ()  # the only files that need collecting, once those are known
+    device: str = ""  # "cpu" or "cuda", if the user has said which they are given
+
+    @property
+    def variables(self) -> tuple[tuple[str, str], ...]:
+        """Without a device, JAX takes the GPU if there is one, as it does under their own tool."""
+        given = {"cpu": {"CUDA_VISIBLE_DEVICES": ""}, "cuda": {"JAX_PLATFORMS": "cuda,cpu"}}
+        own = {"JAX_PLATFORMS": os.environ.get("JAX_PLATFORMS", "")}
+        return tuple(given.get(self.device, own).items())
 
 
 @dataclass(frozen=True)
@@ -50,6 +58,7 @@ class Setup:
     memory_gb: float | None = None
     tune_malloc: bool = True
     fork: bool = True
+    flush_l2: bool = False
     traces: bool = False  # every function that runs is noted, so nothing may be timed
 
 

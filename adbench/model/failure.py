@@ -1,5 +1,6 @@
 """The one way in which a case fails."""
 
+import re
 from typing import Literal
 
 KILLED = "the worker was killed (SIGKILL), most likely for running out of memory"
@@ -27,3 +28,8 @@ class Failure(Exception):
 
 class OutOfTime(Exception):
     """The budget has ended."""
+
+
+def is_gpu_full(reason: str) -> bool:
+    signs = "(?<!ran )out of memory|OutOfMemory|RESOURCE_EXHAUSTED|ALLOC_FAILED|busy or unavailable"
+    return bool(re.search(signs, reason))

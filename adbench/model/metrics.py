@@ -7,7 +7,7 @@ Rule = Literal[
     "events",  # an exact count in which each one matters
     "work",  # an exact measure of what a call computes, in which any change matters
     "look",  # from second looks, so only a large change that repeats is called
-    "derived",  # follows from the time, and has no verdict of its own
+    "derived",  # has no verdict of its own
 ]
 
 
@@ -19,9 +19,12 @@ class Metric(NamedTuple):
     factor: float = 1  # likewise, the least ratio
 
 
+INCOMPLETE = "incomplete"  # in the reason of a count that leaves something out
 METRICS = {
     "memory": Metric("bytes", "Memory"),
     "host_memory": Metric("bytes", "Host memory"),
+    "reserved": Metric("bytes", "Reserved GPU memory"),
+    "device": Metric("seconds", "Time on the GPU"),
     "first_result": Metric("seconds", "First result"),
     "syncs": Metric("count", "host sync", "events"),
     "host_tensors": Metric("count", "CPU tensor", "events"),
@@ -29,6 +32,7 @@ METRICS = {
     "operators": Metric("count", "operators", "work"),
     "flops": Metric("FLOP", "FLOPs", "work"),
     "traffic": Metric("bytes", "bytes moved", "work"),
+    "kernels": Metric("count", "kernels", "work"),
     "plain": Metric("seconds", "A call in a plain loop", "look", factor=1.3),
     "leak": Metric("bytes", "What each call leaves behind", "look", 64, 1.5),
     "resident": Metric("bytes", "Memory held after set-up", "look", 2**22),
@@ -36,6 +40,8 @@ METRICS = {
     "gflops": Metric("GFLOP/s", "Rate", "derived"),
     "peak_share": Metric("share", "Of matmul peak", "derived"),
     "break_even": Metric("calls", "Break-even calls", "derived"),
+    "gpu_clock": Metric("MHz", "GPU clock", "derived"),
+    "gpu_processes": Metric("count", "Processes on the GPU", "derived"),
 }
 GATED = ("time", "answer", *(key for key, each in METRICS.items() if each.rule != "derived"))
 

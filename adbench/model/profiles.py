@@ -94,6 +94,7 @@ class Loop:
     kernel: float = 0  # seconds in the operating system
     faults: int = 0
     background: float = 0  # seconds that the project's other Python threads computed
+    queueing: float = 0  # seconds until the host had handed all the calls to a GPU
 
 
 @dataclass(frozen=True)

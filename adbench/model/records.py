@@ -35,6 +35,8 @@ class Timing(Record):
     first_results: tuple[float, ...] = ()  # of the base and the head, with the caches as they were
     steady: bool = False  # its calls are slow and alike from the second on, so it needs no warming
     notes: tuple[str, ...] = ()
+    in_turn: bool = False  # one side ran after the other, so drift does not cancel
+    autotunes: bool = False  # each process picks its own kernels
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,7 @@ class Trace(Record):
 
     is_in_doubt: bool = False
     traced: Traced | None = None
+    uses_gpu: bool = False
 
 
 @dataclass(frozen=True)

@@ -143,3 +143,4 @@ class Comparison:
     # Changed files among the benchmarks, of which both sides ran the head's.
     unpaired_files: tuple[str, ...] = ()
     affected: Mapping[str, str] = field(default_factory=dict)  # by what, or "" for nothing
+    in_turn: tuple[str, ...] = ()  # cases whose sides ran one after the other, for want of room

@@ -54,6 +54,7 @@ class Row:
     traces: Sequence[Sequence[Span]] = ()  # previous, current
     interval: Interval | None = None
     against: str | None = None
+    advice: str | None = None  # what would settle it
 
     @property
     def tone(self) -> str:

@@ -3,6 +3,7 @@
 import math
 
 MISSING = "-"
+_WIDEST = 10  # the ends of an interval that still says something
 _SCALES = {
     "seconds": [(1, "s"), (1e-3, "ms"), (1e-6, "\u00b5s"), (1e-9, "ns")],
     "bytes": [(1e9, "GB"), (1e6, "MB"), (1e3, "kB"), (1, "B")],
@@ -39,6 +40,8 @@ def ratio(value: float | None) -> str:
 
 
 def interval(value: float | None, low: float | None, high: float | None) -> str:
+    if low and high and high > _WIDEST * low:
+        return f"{ratio(value)} (too noisy for an interval)"
     return ratio(value) + ("" if low is None else f" ({ratio(low)} to {ratio(high)})")
 
 

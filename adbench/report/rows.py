@@ -16,6 +16,7 @@ from adbench.report.model import Row
 
 COUNTED, WORK = labels("events"), labels("work")
 _LARGE = 1.5  # a ratio that is worth a look however weak the evidence
+_MANY_PAIRS = 60
 _Cell = tuple[str, float | None]
 
 
@@ -37,11 +38,13 @@ def row(change: Change, evidence: Evidence, layout: str, axis: Axis) -> Row:
     reproducible = change.verdict in ("slower", "faster") or change.answer == "differs"
     command = evidence.commands.get(name) or _compare_command(evidence, now)
     explanation = evidence.explanations.get(name, Explanation())
+    advice = _advice(change, name in evidence.commands) if change.verdict == "unsure" else None
     return Row(
         change,
         cells=[text for text, _ in cells],
         order=[key for _, key in cells],
-        note=_note(change, name in evidence.against),
+        note="; ".join(filter(None, [_note(change, name in evidence.against), advice])),
+        advice=advice,
         paired=name in evidence.commands and evidence.previous is not None,
         command=f"{command} -k {shlex.quote(name)}" if command and reproducible else None,
         samples=(before.samples if before.usable else (), now.samples if now.usable else ()),
@@ -112,7 +115,28 @@ def _note(change: Change, ranked: bool) -> str:
         told = ", ".join(f"{WORK[key]} {_moved_by(metric)}" for key, metric in work.items())
         incomplete = (m.reason for m in work.values() if "incomplete" in (m.reason or ""))
         parts += [told, *dict.fromkeys(filter(None, incomplete))]
+    if change.limit and change.verdict in ("slower", "faster"):
+        parts.append(f"limited by the {change.limit}")
     return "; ".join([*parts, *filter(None, [change.affected])])
+
+
+def _advice(change: Change, paired: bool) -> str:
+    """What would settle an unsure row."""
+    if not paired:
+        return "to settle it, pair the two versions with `adbench compare`"
+    if change.is_plain:
+        return "to settle it, run it alone with -k, on a quiet machine"
+    if change.missed:
+        return "to settle it, give it a larger --budget, or run it alone with -k"
+    if change.pairs_to_settle > _MANY_PAIRS:
+        widest = max(change.high or 1, 1 / (change.low or 1)) - 1
+        if widest < 1:
+            return (
+                f"more pairs will hardly settle it, but a --threshold of {widest + 0.005:.0%} would"
+            )
+        return "to settle it, make its calls take equal times, or use a quieter machine"
+    more = numbers.counted(change.pairs_to_settle, "more pair")
+    return f"about {more} would settle it: run it with -k and a --budget"
 
 
 def _moved_by(metric: Change) -> str:

@@ -1,5 +1,6 @@
 """The sentences above the table."""
 
+import math
 import statistics
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -16,6 +17,8 @@ from adbench.report.rows import COUNTED, WORK, moved
 
 _FEWEST_FOR_A_CAUSE = 3
 _MOST_GAPS = 5
+_WORTH_A_HEADLINE = 1.25  # the ratio of a figure other than the time
+_ANY_SIZE = 10
 
 
 def headline(changes: Sequence[Change], layout: str = "ratio") -> str:
@@ -36,15 +39,18 @@ def conclusion(evidence: Evidence, ranking: str = "") -> tuple[str, str]:
     worst = max((change.possible_slowdown for change in evidence.changes if change.high), default=0)
     if worst and not ranking:
         where = "Elsewhere, a" if tone == "slower" else "A"
-        text += f" {where} slowdown of up to {numbers.percent(worst)} was not ruled out."
+        size = f"up to {numbers.percent(worst)}" if worst < _ANY_SIZE else "any size"
+        text += f" {where} slowdown of {size} was not ruled out."
     gaps = []
-    dearer = sum(
-        any(metric.verdict == "slower" for metric in moved(change).values())
+    dearer = Counter(
+        key
         for change in evidence.changes
-        if change.verdict != "slower" and not ranking
+        for key, metric in moved(change).items()
+        if change.verdict != "slower" and not ranking and _calls_for_action(metric)
     )
-    if dearer:
-        gaps.append(f"Other costs rose in {counted(dearer, 'case')}.")
+    for key, count in dearer.items():
+        what = METRICS[key].label + "s" * (key in COUNTED)
+        gaps.append(f"{what[0].upper()}{what[1:]} rose in {counted(count, 'case')}.")
     if (count := evidence.not_compared - evidence.spared) and evidence.previous:
         lead = "In all, " * any(change.verdict == "failed" for change in evidence.changes)
         verb = "was" if count == 1 else "were"
@@ -56,6 +62,17 @@ def conclusion(evidence: Evidence, ranking: str = "") -> tuple[str, str]:
     if 0 < evidence.spared < len(evidence.changes):
         text += f" No change reaches {counted(evidence.spared, 'other case')}."
     return " ".join([text, *gaps]), "unsure" if gaps and tone == "faster" else tone
+
+
+def _calls_for_action(metric: Change) -> bool:
+    """A smaller rise is still among the findings, and can fail the gate."""
+    if metric.verdict != "slower" or metric.name not in METRICS or metric.name in WORK:
+        return False
+    rise = (metric.current or 0) - (metric.previous or 0)
+    is_large = (metric.ratio or math.inf) > _WORTH_A_HEADLINE and (
+        metric.unit != "bytes" or rise > 2**20
+    )
+    return is_large or METRICS[metric.name].rule in ("events", "look")
 
 
 def answers(evidence: Evidence) -> str:

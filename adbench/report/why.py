@@ -90,5 +90,5 @@ def _told(entry: Entry) -> str:
         text = f"{abs(more):.3g} {'more' if more > 0 else 'fewer'} {entry.what}"
         text += entry.change.removeprefix("added") if entry.change.startswith("added") else ""
     if not entry.edit:
-        return f"{text}, at {entry.place}" if entry.place else text
+        return f"{text}, {entry.place}" if entry.place else text
     return f"{entry.edit}: {text}" + f", at {entry.place}" * (entry.place not in (None, entry.edit))

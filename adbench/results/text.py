@@ -1,8 +1,10 @@
 """Reads a JSON file as people really save it. Nothing in it is ever evaluated."""
 
+import gzip
 import json
 import math
 import re
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -33,8 +35,10 @@ def _parse(path: Path) -> Any:
     from charset_normalizer import from_bytes
 
     try:
-        with path.open("rb") as file:
+        with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
             data = file.read(MOST_BYTES + 1) if path.stat().st_size <= MOST_BYTES else None
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise Unreadable(path, f"is not a whole gzip file ({error})") from None
     except OSError as error:
         raise Unreadable(path, f"cannot be read ({error.strerror})", "check the path") from None
     if data is None or len(data) > MOST_BYTES:

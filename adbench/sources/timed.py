@@ -33,6 +33,7 @@ class Timed:
     collects: bool = False  # the garbage collector runs while it is timed
     mode: Callable[[], AbstractContextManager[Any]] = nullcontext  # entered around the rounds
     renew: Callable[[], None] | None = None  # has the next call use new copies of its inputs
+    launch: Callable[[], Any] | None = None  # set if `call` waits for its device, as this does not
     identity: str = ""  # of parameters that its name does not show
 
 

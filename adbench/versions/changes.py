@@ -14,6 +14,10 @@ _CODE = {
     *(".py", ".pyx", ".pxd", ".pxi", ".so", ".toml", ".rs", ".cmake", ".f", ".f90"),
     *(".c", ".cc", ".cpp", ".cxx", ".cu", ".cuh", ".h", ".hpp", ".hip", ".metal"),
 }
+_BUILD_FILES = {
+    *("setup.py", "setup.cfg", "pyproject.toml", "Makefile", "CMakeLists.txt", "meson.build"),
+    *("Cargo.toml", "Cargo.lock"),
+}
 _PROSE = {".md", ".rst", ".log", ".out", ".pyi", ".ipynb"}
 _STORED = (".json", ".details", ".comparison", ".journal")
 _HASHED_BYTES = 16 * 2**20  # a larger file is known by its size and age
@@ -146,6 +150,21 @@ class WorkingTree:
             n for n in {*now, *then.uncommitted} if now.get(n) != then.uncommitted.get(n)
         )
         return self.bearing(names, then.used)
+
+    def may_be_compiled(self, name: str) -> bool:
+        """True for a native source, for what lies beside one or is named in one, and for the
+        instructions of a build."""
+        path, sources = PurePath(name), [PurePath(n) for n in self.tracked if is_native(n)]
+        if is_native(name) or path.name in _BUILD_FILES:
+            return True
+        if path.suffix == ".py" or is_inert(name):
+            return False
+        recipes = [
+            PurePath(other) for other in self.tracked if PurePath(other).name in _BUILD_FILES
+        ]
+        readers = filter(Path.is_file, (self.repo.root / each for each in [*sources, *recipes]))
+        is_beside = any(source.parent == path.parent for source in sources)
+        return is_beside or any(os.fsencode(path.name) in each.read_bytes() for each in readers)
 
     def _is_source(self, name: str) -> bool:
         in_package = ((self.repo.root / name).parent / "__init__.py").exists()

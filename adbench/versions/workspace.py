@@ -122,8 +122,8 @@ class Workspace:
         if not self.lent:
             return tree
         present = Version(self.repo.commit("HEAD"), dirty=True)
-        native = [name for name in self._differing(version, present) if is_native(name)]
-        if native and any(map(is_native, self.lent)):
+        differing = self._differing(version, present) if any(map(is_native, self.lent)) else []
+        if native := list(filter(self.working.may_be_compiled, differing)):
             fix = 'give asv.conf.json a "build_command"'
             return replace(
                 tree, broken=f"{version} needs building, since {native[0]} differs: {fix}"
@@ -181,6 +181,7 @@ def in_place(config: Config, repo: Repo, existing: Existing | None = None) -> Se
         memory_gb=config.memory_gb,
         tune_malloc=config.tune_malloc,
         fork=config.fork,
+        flush_l2=config.flush_l2,
     )
 
 

@@ -61,7 +61,9 @@ def sketch(result: Any, root: str = "") -> Sketch | None:
 
 def never_ran(result: Any) -> str:
     """Why the work that a call stands for is outside its time, if it is."""
-    is_lazy = inspect.isgenerator(result) or inspect.isasyncgen(result)
+    is_lazy = (
+        inspect.isgenerator(result) or inspect.isasyncgen(result) or type(result) in (map, filter)
+    )
     return "it returns a generator, whose body is never run: have it use that up" * is_lazy
 
 

@@ -8,20 +8,23 @@ class CompileGuard:
     """Watches every framework that has been imported: a torch model may call into JAX."""
 
     def __init__(self) -> None:
-        self._counts: dict[str, int] = {}
-        self._runtimes: dict[str, Runtime] = {}  # none, until it has settled
+        self._counts: dict[Runtime, int] = {}  # none, until it has settled
+        self.caveats: list[str] = []
 
     def settle(self) -> bool:
         """From here on, nothing may compile. Returns whether nothing has since the last time."""
-        self._runtimes = {runtime.name_of_compiler: runtime for runtime in imported_runtimes()}
-        before = self._counts
-        self._counts = {name: runtime.compilations() for name, runtime in self._runtimes.items()}
+        before, self._counts = self._counts, {}
+        for runtime in imported_runtimes():
+            try:
+                self._counts[runtime] = runtime.compilations()
+            except AttributeError as error:
+                self.caveats = [f"recompiling cannot be noticed in this version ({error})"]
         return before == self._counts
 
     def check(self) -> None:
-        for name, runtime in self._runtimes.items():
-            if runtime.compilations() != self._counts[name]:
+        for runtime, count in self._counts.items():
+            if runtime.compilations() != count:
                 raise Failure(
-                    f"{name} recompiled while being timed: "
+                    f"{runtime.name_of_compiler} recompiled while being timed: "
                     "look for a shape or a Python value that changes from call to call"
                 )

@@ -8,6 +8,7 @@ from importlib import metadata
 
 from adbench.backends.framework import FRAMEWORKS
 from adbench.model.cases import CaseSpec
+from adbench.worker import cuda
 
 
 def of_case(case: CaseSpec) -> dict[str, str]:
@@ -16,8 +17,8 @@ def of_case(case: CaseSpec) -> dict[str, str]:
     libraries = [*(name for framework in frameworks for name in framework.libraries), "numpy"]
     context = {"python": platform.python_version()}
     context |= {n: str(sys.modules[n].__version__) for n in libraries if sys.modules.get(n)}
-    if case.device.is_gpu and case.source == "suite":
-        context |= {"gpu": own.runtime.gpu_name(), "autotuning": "on"}
+    if cuda.is_started():
+        context["gpu"] = cuda.name()
     if "OPENBLAS_CORETYPE" in os.environ:
         context["OPENBLAS_CORETYPE"] = os.environ["OPENBLAS_CORETYPE"]
     return context

@@ -1,10 +1,14 @@
 """glibc's allocator: holding it steady, and asking what it holds."""
 
 import ctypes
+import math
 import mmap
 import os
 import sys
 from contextlib import suppress
+from functools import cache
+
+from adbench import limits
 
 _TRIM_THRESHOLD, _MMAP_THRESHOLD, _MMAP_MAX = -1, -3, -4  # options of mallopt
 _HIGHEST_THRESHOLD = 2**25  # to which glibc raises its own
@@ -39,7 +43,7 @@ def use_huge_pages() -> None:
     """For a heap that is held steady. Where small pages land in physical memory decides which of
     them compete for the caches, so a case of many megabytes is some 4% off, by luck, in each
     process. Huge pages lie alike in all."""
-    if not hasattr(mmap, "MADV_HUGEPAGE"):
+    if not hasattr(mmap, "MADV_HUGEPAGE") or limits.address_space() < math.inf or not _is_glibcs():
         return
     _LIBC.malloc.restype = ctypes.c_void_p
     if block := _LIBC.malloc(ctypes.c_size_t(_HUGE_HEAP)):
@@ -55,8 +59,19 @@ def shuffle() -> None:
 
 def in_use() -> int | None:
     """Bytes that have been allocated and not freed, whether or not they were ever touched."""
-    if not hasattr(_LIBC, "mallinfo2"):
+    if not (hasattr(_LIBC, "mallinfo2") and _is_glibcs()):
         return None
     _LIBC.mallinfo2.restype = _Totals
     totals = _LIBC.mallinfo2()
     return totals.uordblks + totals.hblkhd + _BYTES_OF_A_SMALL_OBJECT * sys.getallocatedblocks()
+
+
+@cache
+def _is_glibcs() -> bool:
+    """False where jemalloc, mimalloc or the like has taken the place of `malloc`."""
+    with suppress(OSError):
+        own, used = (
+            ctypes.cast(c.malloc, ctypes.c_void_p) for c in (ctypes.CDLL("libc.so.6"), _LIBC)
+        )
+        return own.value == used.value
+    return False

@@ -7,9 +7,10 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from typing import Any
 
-from adbench.backends.framework import imported_runtimes
+from adbench.backends.framework import Runtime, imported_runtimes
 from adbench.model.profiles import Loop
 from adbench.model.sampling import SAMPLE_SECONDS, calls_per_sample
 from adbench.worker import heap
@@ -17,12 +18,15 @@ from adbench.worker.subject import Subject
 from adbench.worker.timing import REAL
 
 _LEAK_SECONDS, _MOST_LEAK_CALLS = 0.03, 400
+_TRIAL_BYTES = 2**20
+_BATCH_ON_A_GPU = 0.05  # seconds of calls that are queued before one wait
 _LEAST_GROWTH = 2**13  # bytes; allocators' own caches move by less
 
 
 def loop(subject: Subject, seconds: float, fresh: bool) -> Loop:
     """Batches of calls, each about as long as a turn, for about so many seconds."""
-    number = calls_per_sample(subject.seconds + subject.overhead, 2 * SAMPLE_SECONDS)
+    span = _BATCH_ON_A_GPU if subject.on_gpu else 2 * SAMPLE_SECONDS
+    number, subject.queueing = calls_per_sample(subject.seconds + subject.overhead, span), 0
     batches: list[tuple[float, int]] = []
     others, before = background(), resource.getrusage(resource.RUSAGE_SELF)
     with collections() as pauses:
@@ -40,6 +44,7 @@ def loop(subject: Subject, seconds: float, fresh: bool) -> Loop:
         kernel=after.ru_stime - before.ru_stime,
         faults=after.ru_minflt - before.ru_minflt,
         background=sum(background(others).values()),
+        queueing=subject.queueing,
     )
 
 
@@ -47,7 +52,16 @@ def held() -> int | None:
     """Bytes in use, on the host and on a GPU."""
     gc.collect()
     host = heap.in_use()
-    return host and host + sum(runtime.device_bytes() for runtime in imported_runtimes())
+    if not (host and all(map(_uses_the_heap, imported_runtimes()))):
+        return None
+    return host + sum(runtime.device_bytes() for runtime in imported_runtimes())
+
+
+@cache
+def _uses_the_heap(runtime: Runtime) -> bool:
+    """Some builds of torch bring their own allocator."""
+    before, block = heap.in_use() or 0, runtime.allocate(_TRIAL_BYTES)
+    return block is None or (heap.in_use() or 0) - before > _TRIAL_BYTES / 2
 
 
 def leak(subject: Subject) -> float | None:
@@ -91,8 +105,9 @@ def background(since: dict[int, float] | None = None) -> dict[int, float]:
     found = {}
     for thread in threading.enumerate():
         with suppress(OSError, AttributeError):  # it has ended, or this is macOS
-            if thread.ident and thread is not threading.current_thread():
-                total = time.clock_gettime(time.pthread_getcpuclockid(thread.ident))
+            if thread.ident and thread.native_id and thread is not threading.current_thread():
+                # Linux's clock for a thread. Asking libc for it crashes if the thread has ended.
+                total = time.clock_gettime(~thread.native_id << 3 | 6)
                 earlier = (since or {}).get(thread.ident, 0)
                 found[thread.ident] = total - earlier
     return found

@@ -3,21 +3,27 @@
 What a probe keeps in `memo` is given to the later workers of the same version.
 """
 
+import statistics
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
+from itertools import islice
 from typing import Any, NamedTuple
 
 from adbench.backends.framework import Counts, imported_runtimes
 from adbench.backends.step import first_line
-from adbench.model.metrics import METRICS, labels
+from adbench.model.metrics import METRICS
 from adbench.model.results import Figure
-from adbench.worker import timing
+from adbench.worker import settings, timing
 from adbench.worker.subject import Subject
 from adbench.worker.workload import Built
 
-_AUTOTUNED = "not exact, since the workspace follows autotuning"
+# How far one reading may be off: a time on a GPU, and memory that holds an autotuned workspace.
+_ERROR_OF_A_TIME, _ERROR_IF_AUTOTUNED = 0.02, 0.15
+_CALLS_ON_A_GPU, _COUNTS = 5, Counts._fields[:3]
+_VARIES = "the work differs from one call to the next"
+_NO_FRAMEWORK = "neither torch nor JAX is using the GPU"
 _QUICK_SECONDS = 0.01  # a slower call is counted only once
 _LONGEST_PRODUCT_SECONDS = 0.5
 
@@ -31,11 +37,12 @@ class Probed(NamedTuple):
 def run(probed: Probed, only: Sequence[str] = ()) -> dict[str, Figure]:
     found: dict[str, Figure] = {}
     for probe, keys in _PROBES.items():
-        if (probed.built or probe is _work) and (not only or keys[0] in only):
+        applies = probed.subject.on_gpu if probe in _OF_A_GPU else probed.built or probe is _work
+        if applies and (not only or keys[0] in only):
             try:
-                found |= probe(probed)
+                found |= {key: own for key, own in probe(probed).items() if key not in found}
             except Exception as error:
-                found |= _skipped(keys, f"{type(error).__name__}: {first_line(error)}")
+                found = _skipped(keys, f"{type(error).__name__}: {first_line(error)}") | found
     return found
 
 
@@ -66,14 +73,54 @@ def _memory(probed: Probed) -> dict[str, Figure]:
         built.runtime.peak_memory(built.step, built.case.hardware),
         built.runtime.memory_note,
     )
-    found = {name: Figure(int(n), "bytes", exact=True, reason=note) for name, n in peaks.items()}
-    if built.case.hardware.is_gpu and peaks.get("memory"):
-        found["memory"] = replace(found["memory"], exact=False, reason=_AUTOTUNED)
-    return found
+    return {name: Figure(int(n), "bytes", exact=True, reason=note) for name, n in peaks.items()}
+
+
+def _gpu_memory(probed: Probed) -> dict[str, Figure]:
+    """Of every framework in use, added up."""
+    peaks, error = Counter[str](), _ERROR_IF_AUTOTUNED if settings.autotunes() else None
+    for runtime in imported_runtimes():
+        with closing(probed.subject.calls(1)) as calls:
+            for call in islice(calls, 1):
+                peaks.update(runtime.gpu_memory(call))
+    found = {
+        key: Figure(n, "bytes", error=error, exact=not (error and n)) for key, n in peaks.items()
+    }
+    return _skipped(["memory", "reserved"], _NO_FRAMEWORK) | found
+
+
+def _device(probed: Probed) -> dict[str, Figure]:
+    """A profiler sees every kernel of the process, so that of one framework will do."""
+    runs, count = (
+        list[list[tuple[int, int]]](),
+        _CALLS_ON_A_GPU if probed.subject.seconds < _QUICK_SECONDS else 2,
+    )
+    with closing(probed.subject.calls(count)) as calls:
+        for call in islice(calls, count):
+            seen = (runtime.kernels(call) for runtime in imported_runtimes())
+            runs += islice((each for each in seen if each is not None), 1)
+    if not any(runs):
+        return _skipped(["device", "kernels"], "no kernel was seen" if runs else _NO_FRAMEWORK)
+    seconds = statistics.median_low(map(_busy, runs))
+    found = {"device": Figure(seconds, error=_ERROR_OF_A_TIME)}
+    if len(counts := set(map(len, runs))) > 1:
+        return found | _skipped(["kernels"], _VARIES)
+    error = _ERROR_IF_AUTOTUNED if settings.autotunes() else None
+    return found | {"kernels": Figure(counts.pop(), "count", error=error, exact=not error)}
+
+
+def _busy(kernels: list[tuple[int, int]]) -> float:
+    """Seconds in which any ran. Those of several streams may overlap."""
+    total = until = 0
+    for start, end in sorted(kernels):
+        total, until = total + max(end - max(start, until), 0), max(until, end)
+    return total / 1e9
 
 
 def _graph_breaks(probed: Probed) -> dict[str, Figure]:
     count = probed.built.graph_breaks if probed.built else None
+    if isinstance(count, AttributeError):
+        raise count
     return {} if count is None else {"graph_breaks": Figure(count, "count", exact=True)}
 
 
@@ -88,10 +135,10 @@ def _work(probed: Probed) -> dict[str, Figure]:
     if not found or not (step or found[0].operators):
         return {}
     if len(set(found)) > 1:
-        return _skipped(list(labels("work")), "the work differs from one call to the next")
+        return _skipped(_COUNTS, _VARIES)
     return {
         key: Figure(getattr(found[0], key), METRICS[key].unit, exact=True, reason=found[0].note)
-        for key in labels("work")
+        for key in _COUNTS
     }
 
 
@@ -118,7 +165,10 @@ def _skipped(keys: Sequence[str], reason: str) -> dict[str, Figure]:
 
 _PROBES: dict[Callable[[Probed], dict[str, Figure]], list[str]] = {
     _memory: ["memory"],
+    _gpu_memory: ["memory", "reserved"],
+    _device: ["device", "kernels"],
     _graph_breaks: ["graph_breaks"],
-    _work: list(labels("work")),
+    _work: list(_COUNTS),
     _syncs: ["syncs"],
 }
+_OF_A_GPU = (_gpu_memory, _device)

@@ -60,8 +60,9 @@ class Profiler:
             unfollowed = self._mean(extra)
             pauses = stack.enter_context(plain.collections())
             compiled, threads = self._compiled(), plain.background()
+            calls = self._subject.calls(how.number, how.plain, waiting=False)
             try:
-                followed = [follow(call) for call in self._subject.calls(how.number, how.plain)]
+                followed = [follow(call) for call in calls]
             except Overflow:
                 return Profile(overflowed=True)
             compiles, compiling = (a - b for a, b in zip(self._compiled(), compiled, strict=True))
@@ -129,7 +130,10 @@ class Profiler:
             return index if index >= 0 and moment <= stretches[index].end else None
 
         for each in operators:
-            if (index := during(each.start)) is None:  # it belongs to the untimed work
+            index = during(each.start)
+            if index is None and each.is_kernel:  # which runs after the call that queued it
+                index = bisect_right(starts, each.start) - 1
+            if index is None:  # it belongs to the untimed work
                 continue
             if each.forward and each.start == each.forward[1] and during(each.end) != index:
                 continue  # a backward step that runs traced lines, which have its time already
@@ -143,9 +147,9 @@ class Profiler:
             name = each.name.replace(" in CompiledFunctionBackward", " in backward")
             work = Work("operator", name, each.shapes, each.form, lines or self._lines_of([frame]))
             record, host = overhead.record, each.end - each.start - each.inner
-            own = max(host - record * max(each.records - 1, 0), host / 4, each.on_device)
-            tally.add(work, 1, own / 1e9)
-            left[index] -= own + record * each.records
+            own = max(host - record * max(each.records - 1, 0), host / 4)
+            tally.add(work, 1, max(own, each.on_device) / 1e9)
+            left[index] -= (own + record * each.records) * (not each.is_kernel)
             spans.append((f"{name} {each.shapes}", each.start, each.end, False))
         for start, end in pauses:
             if (index := during(start)) is not None:

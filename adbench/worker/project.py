@@ -6,14 +6,15 @@ import os
 import sys
 import traceback
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import Any
 
 import adbench
+from adbench import limits
 from adbench.model.api import Traced
 from adbench.model.arms import Setup, is_test_file
 from adbench.model.devices import Device
@@ -104,13 +105,18 @@ class Project:
             return None
         doubt = "it starts another process" * self.opened.has_children
         doubt = doubt or "it starts a profiler" * self._tracer.was_displaced
-        ran, imported, owns = defaultdict(set), set(), cache(self.imports.owns)
-        for code in self._tracer.codes():
-            if owns(file := os.path.abspath(code.co_filename)) and "<" not in code.co_filename[:1]:
-                ran[self.relative(file)].add(code.co_firstlineno)
-                imported |= {self.relative(file)} if code.co_name == "<module>" else set()
-        lines = {name: frozenset(own) for name, own in ran.items()}
-        return Traced(tuple(self.files()), frozenset(imported), lines, doubt)
+        codes, owns = list(self._tracer.codes()), cache(self.imports.owns)
+
+        def lines(codes: Iterable[CodeType]) -> dict[str, frozenset[int]]:
+            found = defaultdict(set)
+            for code in codes:
+                if owns(file := os.path.abspath(code.co_filename)) and code.co_filename[:1] != "<":
+                    found[file].add(code.co_firstlineno * (code.co_name != "<module>"))
+            return {self.relative(file): frozenset(own) for file, own in found.items()}
+
+        imported = frozenset(lines(code for code in codes if code.co_name == "<module>"))
+        signatures = lines(each.__code__ for each in list(self._tracer.asked_for_signature))
+        return Traced(tuple(self.files()), imported, lines(codes), doubt, signatures)
 
     def in_use(self) -> bool:
         """Whether any module has come from the checkout, apart from the suites."""
@@ -156,6 +162,8 @@ class Project:
         text = ": ".join([type(error).__name__, *lines[:1]])[:400]
         if "RecompileLimit" in type(error).__name__:
             text = "torch.compile recompiled until it hit its limit, and would fall back to eager"
+        if limit := limits.behind(error):
+            text += f", as {limit}"
         for path in sorted(filter(_is_lfs_pointer, list(self.opened.paths))):
             text += (
                 f", and {self.relative(path)} is only a Git LFS pointer: install git-lfs and pull"

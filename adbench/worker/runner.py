@@ -1,6 +1,5 @@
 """What a worker does when it is asked."""
 
-import gc
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -16,7 +15,7 @@ from adbench.model.profiles import Footprint, Loop, Profile, Profiling
 from adbench.model.sketches import Sketch
 from adbench.sources import declaration, suites
 from adbench.sources.timed import Collection, Timed
-from adbench.worker import calls, context, heap, plain, probes, settings, timing
+from adbench.worker import calls, context, cuda, heap, plain, probes, settings, timing
 from adbench.worker.compile_guard import CompileGuard
 from adbench.worker.conversation import Conversation
 from adbench.worker.profiling import Profiler
@@ -101,6 +100,7 @@ class Runner:
             tuple(project.files()),
             has_children=project.opened.has_children,
             traced=project.traced(),
+            uses_gpu=cuda.is_started(),
         )
         if startup is None:
             return replace(
@@ -144,7 +144,7 @@ class Runner:
         return Footprint(plain.leak(self._subject), resident, self._project.import_clock.seconds)
 
     def loop(self, seconds: float, fresh: bool) -> Loop:
-        gc.unfreeze()  # in an ordinary process, a full collection walks the framework too
+        settings.unfreeze()
         return plain.loop(self._subject, seconds, fresh)
 
     def profile(self, how: Profiling) -> Profile:
@@ -183,7 +183,7 @@ class Runner:
     def _prepare_workload(
         self, wanted: Case, case: CaseSpec, how: Preparation, on_built: Callable[[], None]
     ) -> Prepared:
-        built = Built(self._project, wanted, how.adjustments, renewable=how.plain)
+        built = Built(self._project, wanted, how.adjustments, how.plain, how.alike)
         code = self._project.tree.digest if built.custom else ""
         configured = built.runtime.configure(case.device, code)
         sketch = built.start(on_built, how.first)
@@ -204,7 +204,7 @@ class Runner:
             sketch=sketch,
             shared=how.first and built.is_shared,
             adjustments=built.adjustments,
-            caveats=caveats,
+            caveats=(*caveats, *found.caveats),
         )
 
     def _prepare_call(
@@ -227,7 +227,7 @@ class Runner:
             caveats.append("its result differs from one set-up to the next, so it is not compared")
         self._project.prove_origin()
         found = self._ready(subject, case, how, self._project.context)
-        return replace(found, sketch=sketch, caveats=tuple(caveats))
+        return replace(found, sketch=sketch, caveats=(*caveats, *found.caveats))
 
     def _run_existing(self, case: CaseSpec, how: Preparation) -> Any:
         """The benchmark answers `prepare` from inside itself, and returning answers `finish`."""
@@ -247,7 +247,7 @@ class Runner:
                 sketch = calls.sketch(subject.result, self._project.tree.root) if wanted else None
                 caveats = tuple(filter(None, [calls.never_ran(subject.result)]))
                 found = self._ready(subject, case, how, self._project.context)
-                conversation.reply(replace(found, sketch=sketch, caveats=caveats))
+                conversation.reply(replace(found, sketch=sketch, caveats=caveats + found.caveats))
             # It is only run again once a sample is wanted, or that would fall in the other's turn.
             while (request := conversation.next_request()) != "finish":
                 if request in _REQUESTS_THAT_CALL and not self._subject.left:
@@ -270,11 +270,15 @@ class Runner:
     def _ready(
         self, subject: Subject, case: CaseSpec, how: Preparation, own: dict[str, str]
     ) -> Prepared:
+        subject.flushes = self._project.setup.flush_l2 and cuda.is_started()
         self._subject, found = subject, subject.ready(how.warm, case.device.is_gpu)
+        own = own | context.of_case(case) | ({"l2": "flushed"} if subject.flushes else {})
+        caveats = settings.caveats() + self._guard.caveats if how.first else []
         loaded = context.loaded() if how.packages else {}
         overridden = getattr(self._built and self._built.step, "overridden", {})
         state = settings.current() | overridden if how.first or how.origins else {}
-        return replace(found, context=own | context.of_case(case), packages=loaded, settings=state)
+        found = replace(found, caveats=tuple(caveats), autotunes=settings.autotunes())
+        return replace(found, context=own, packages=loaded, settings=state)
 
     def _workload(self) -> Built:
         if not self._built:

@@ -5,7 +5,6 @@ have one version of the project too. Where forking is not sound, it takes the ne
 Messages travel on private sockets, which no `print` can reach.
 """
 
-import gc
 import importlib
 import os
 import random
@@ -21,7 +20,7 @@ from typing import TYPE_CHECKING, NoReturn
 
 from adbench.model.api import Recipe
 from adbench.model.devices import Device
-from adbench.worker import heap, timing
+from adbench.worker import heap, settings, timing
 from adbench.worker.conversation import Conversation
 from adbench.worker.imports import inside, note_harmless
 from adbench.worker.libraries import Libraries
@@ -64,7 +63,7 @@ def _serve(
     project: Project | None,
     collection: "Collection | None" = None,
 ) -> NoReturn:
-    gc.freeze()  # the collector's walks would copy every shared page
+    settings.freeze()
     sys.stderr, seeded = sys.__stderr__, random.getstate()
     channel.send(forks := recipe.fork and _can_fork())
     with suppress(EOFError, OSError, KeyboardInterrupt):
@@ -104,7 +103,7 @@ def _preload(recipe: Recipe) -> Project | None:
 
             with suppress(Exception):  # a worker meets the same fault, and reports it
                 FRAMEWORKS[recipe.framework].runtime.settle_server()
-        gc.freeze()
+        settings.freeze()
     if project:
         project.held_before = heap.in_use()
         _import([name for name in recipe.preload.after if not project.is_suite(name)])

@@ -1,21 +1,63 @@
 """The state of the process that a project may set, and that bears on the time of every call."""
 
 import gc
+import sys
+from contextlib import suppress
 
-import numpy as np
+from adbench.worker import cuda
 
-from adbench.backends.framework import imported_runtimes
+_freeze, _frozen_by_the_project = gc.freeze, set[bool]()
+
+
+def freeze() -> None:
+    """Spares a server's pages the collector's walks, and notes if the project does that too."""
+
+    def noted() -> None:
+        _frozen_by_the_project.add(True)
+        _freeze()
+
+    _freeze()
+    gc.freeze = noted
+
+
+def unfreeze() -> None:
+    """In an ordinary process a full collection walks the framework too."""
+    if not _frozen_by_the_project:
+        gc.unfreeze()
 
 
 def current() -> dict[str, str]:
     """Each name begins like the word by which code sets it."""
+    import numpy as np  # not before a server has its variables
+
+    from adbench.backends.framework import imported_runtimes
+
     handled = [
         f"{kind} {way}" for kind, way in np.geterr().items() if way not in ("warn", "ignore")
     ]
     found = {
         "gc": f"on, at {gc.get_threshold()}" if gc.isenabled() else "off",
+        "freeze of the collector": "on" if _frozen_by_the_project else "off",
         "seterr of NumPy": ", ".join(handled) or "off",
     }
     for runtime in imported_runtimes():
-        found |= runtime.settings()
+        with suppress(AttributeError, KeyError):  # this version lacks a switch
+            found |= runtime.settings()
     return found
+
+
+def autotunes() -> bool:
+    """Whether this process picks kernels for itself. XLA and Inductor keep theirs in a cache."""
+    return (
+        cuda.is_started()
+        and "torch" in sys.modules
+        and sys.modules["torch"].backends.cudnn.benchmark
+    )
+
+
+def caveats() -> list[str]:
+    from adbench.backends.framework import imported_runtimes
+
+    with suppress(AttributeError):
+        return [caveat for runtime in imported_runtimes() for caveat in runtime.caveats()]
+    return []

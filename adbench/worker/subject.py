@@ -11,7 +11,7 @@ from adbench.backends.framework import imported_runtimes
 from adbench.model.api import Prepared
 from adbench.model.failure import Failure
 from adbench.sources.timed import Timed
-from adbench.worker import timing
+from adbench.worker import cuda, timing
 from adbench.worker.timing import REAL
 
 _WARM_ROUNDS = 3  # of a benchmark that allows only so many, and a quarter of them at most
@@ -26,7 +26,14 @@ class Subject:
         self.overhead, self.result = 0.0, None
         self._wait: Callable[[Any], Any] | None = None
         self.left: float = 0
+        self._launches = True  # the call alone sets its work going
+        self.flushes = False  # the GPU's cache is emptied before each call
+        self.queueing = 0.0  # seconds of plain loops on a GPU, up to their waits
         self.take(timed)
+
+    @property
+    def on_gpu(self) -> bool:
+        return cuda.is_started()
 
     def take(self, timed: Timed) -> None:
         """The benchmark has been run again, or for the first time, as far as its call."""
@@ -44,10 +51,11 @@ class Subject:
         def call() -> None:
             self.result = timed.call()
             waits = [wait for each in imported_runtimes() if (wait := each.waiter(self.result))]
+            waits += [lambda result: cuda.wait()] * self.on_gpu
             self._wait = _all_of(waits)
             if inspect.iscoroutine(self.result):  # its body has yet to run
                 self.result = (awaiting := _awaiting())(self.result)
-                self._wait = _all_of([awaiting, *waits])
+                self._wait, self._launches = _all_of([awaiting, *waits]), False
             elif self._wait:
                 self._wait(self.result)
 
@@ -55,10 +63,13 @@ class Subject:
         self.first_result += REAL.perf_counter() - started
 
     def ready(self, warm: bool, gpu: bool) -> Prepared:
-        timed, steady, computes = self.timed, False, not warm
+        timed, steady, gpu = self.timed, False, gpu or self.on_gpu
+        computes = not warm
         if warm and not timed.only_sample and math.isinf(timed.rounds):
             self.seconds, untimed, steady, computes = timing.warm(lambda: self.time(1), gpu)
-            self.overhead = untimed if timed.before or timed.after or timed.timer else 0
+            self.overhead = (
+                untimed if timed.before or timed.after or timed.timer or self.flushes else 0
+            )
         elif warm and not timed.only_sample:
             started, count = REAL.perf_counter(), min(_WARM_ROUNDS, int(timed.rounds) // 4)
             times = [self.time(1) for _ in range(count)]
@@ -75,7 +86,7 @@ class Subject:
             repeats=not timed.only_sample,
             is_one_shot=timed.rounds == 1 and not timed.untimed_rounds,
             identity=timed.identity,
-            can_slice=computes and is_one_call,
+            can_slice=computes and is_one_call and not gpu,
         )
 
     def sample(self, number: int, clock: timing.Clock | None = None) -> float:
@@ -94,18 +105,24 @@ class Subject:
     ) -> float:
         """Seconds per call over so many rounds, or over those that are left. A `plain` loop leaves
         the collector as it is, and a `fresh` one renews the inputs for each call."""
-        return (
-            self._figure()
-            if self.timed.unit
-            else self._time(self._call(), number, clock, plain, fresh)
-        )
+        if self.timed.unit:
+            return self._figure()
+        if plain and self._is_queued:
+            return self._queued(number, fresh)
+        return self._time(self._call(), number, clock, plain, fresh)
 
-    def calls(self, number: int, fresh: bool = False) -> Generator[Callable[[], Any], None, None]:
-        """The same rounds, for a probe or a profiler that makes each call itself."""
-        call = self._call()
+    def calls(
+        self, number: int, fresh: bool = False, waiting: bool = True
+    ) -> Generator[Callable[[], Any], None, None]:
+        """The same rounds, for a probe or a profiler that makes each call itself. Unless it is
+        `waiting`, a call only queues its work on a GPU, which is awaited after it."""
+        apart = not waiting and self._is_queued
+        call = (self.timed.launch or self.timed.call) if apart else self._call()
         with closing(self._batches(number, fresh)) as batches:
-            for count in batches:
-                yield from (call for _ in range(count))
+            for _ in (each for count in batches for each in range(count)):
+                yield call
+                if apart:
+                    cuda.wait()
 
     def finish(self) -> None:
         """A test may go on to count its calls."""
@@ -130,10 +147,31 @@ class Subject:
                 calls += count
         return total / calls
 
+    @property
+    def _is_queued(self) -> bool:
+        """Whether calls can follow each other on a GPU with nothing in between."""
+        timed = self.timed
+        is_bare = not (timed.before or timed.after or timed.timer) and math.isinf(self.left)
+        return is_bare and self._launches and self.on_gpu
+
+    def _queued(self, number: int, fresh: bool) -> float:
+        """As a training loop makes them, with one wait at the end. Copying inputs is queued too."""
+        launch, renew = self.timed.launch or self.timed.call, fresh and self.timed.renew
+        with self.timed.mode():
+            started = REAL.perf_counter()
+            for _ in range(number):
+                if renew:
+                    renew()
+                launch()
+            self.queueing += REAL.perf_counter() - started
+            cuda.wait()
+            return (REAL.perf_counter() - started) / number
+
     def _batches(self, number: int, fresh: bool) -> Generator[int, None, None]:
         """Yields how many calls to make at once, and does the untimed work in between."""
         timed, number = self.timed, int(min(number, self.left))
         resets = [work for work in (timed.renew if fresh else None, timed.before) if work]
+        resets += [cuda.flush_l2] * self.flushes
         with timed.mode():
             for rounds in [1] * number if resets or timed.after else [number]:
                 self.left -= rounds
@@ -143,6 +181,8 @@ class Subject:
                     reset()
                 if resets and self._wait:
                     self._wait(None)
+                elif resets and self.on_gpu:
+                    cuda.wait()
                 try:
                     yield rounds * timed.iterations
                 finally:

@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from types import CodeType, FunctionType
 from typing import Any
 
+_COLLECTORS = ("_pytest.", "asv_runner.", "pluggy.", "adbench.")  # they only ask where it stands
+
 
 class Tracer:
     """Begins before the project is imported. Forks carry on with what their server has seen."""
@@ -14,6 +16,7 @@ class Tracer:
     def __init__(self) -> None:
         self._profiles: list[cProfile.Profile] = []
         self._inspected: set[FunctionType] = set()
+        self.asked_for_signature: set[FunctionType] = set()
         sys.addaudithook(self._audit)
         if sys.version_info < (3, 12):  # since then, one profile follows every thread
             threading.setprofile(self._follow)
@@ -38,7 +41,13 @@ class Tracer:
 
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
         """torch.compile, TorchScript, Numba and Triton read a function in place of running it."""
-        is_read = event == "object.__getattr__" and arguments[1] == "__code__"
-        # Many decorators ask only whether it is a generator.
-        if is_read and sys._getframe(1).f_code.co_name != "_has_code_flag":
-            self._inspected.add(arguments[0])
+        if event != "object.__getattr__" or arguments[1] != "__code__":
+            return
+        asker = reader = sys._getframe(1)
+        while asker.f_back and asker.f_globals.get("__name__") == "inspect":
+            asker = asker.f_back
+        if reader.f_code.co_name.startswith("_signature_"):
+            self.asked_for_signature.add(arguments[0])
+        elif reader.f_code.co_name != "_has_code_flag":  # as in whether it is a generator
+            is_collected = asker.f_globals.get("__name__", "").startswith(_COLLECTORS)
+            self._inspected.update([] if is_collected else arguments[:1])

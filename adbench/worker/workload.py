@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -25,14 +26,20 @@ _CONTEXT = {"copy_inputs": ("inputs", "copied"), "finite_loss": ("loss", "of fin
 
 class Built:
     def __init__(
-        self, project: Project, case: Case, adjustments: frozenset[str], renewable: bool = False
+        self,
+        project: Project,
+        case: Case,
+        adjustments: frozenset[str],
+        renewable: bool,
+        alike: bool,
     ) -> None:
         self.project, self.case, self.adjustments = project, case, adjustments
         self.backend = BACKENDS[case.backend]
         self.runtime = self.backend.framework.runtime
         self.custom = case.workload.model if isinstance(case.workload.model, Custom) else None
-        self.graph_breaks: int | None = None
+        self.graph_breaks: int | AttributeError | None = None  # an error, if they cannot be counted
         self._options = {"renewable": True} if renewable and self.custom else {}
+        self._alike = alike
 
     def start(self, on_built: Callable[[], None], first: bool) -> Sketch | None:
         """Builds the step and calls it. The `first` worker of a case checks the result too."""
@@ -41,7 +48,7 @@ class Built:
         on_built()
         self.first_result = REAL.perf_counter() - started
         weights = answers.fingerprints(self._weights(self.step)) if first else {}
-        confirm = self.runtime.watch_compiler() if self.backend.compiles else lambda: None
+        confirm = self._watch_compiler()
         started = REAL.perf_counter()
         try:
             result = self.step()
@@ -63,6 +70,8 @@ class Built:
             self.graph_breaks = confirm()
         except NotCompiled as error:
             raise Failure(str(error)) from None
+        except AttributeError as error:
+            self.graph_breaks = error
         self.project.prove_origin()
         if not first:
             return None
@@ -76,13 +85,16 @@ class Built:
         """An older commit's step may lack the later fields."""
         step = self.step
         renew = getattr(step, "renew", None) if self._options else None
-        return Timed(step.call, getattr(step, "before", None), mode=step.mode, renew=renew)
+        before, launch = (getattr(step, name, None) for name in ("before", "launch"))
+        return Timed(step.call, before, mode=step.mode, renew=renew, launch=launch or step.call)
 
     def prepare(self, case: Case, **options: Any) -> Step:
         options = dict.fromkeys(self.adjustments, True) | self._options | options
         step = self.project.entry_point()(to_plain(case), options)
         if isinstance(step, str):
             raise Skip(step)
+        if self._alike and case.hardware.is_gpu:
+            self.runtime.stop_autotuning()
         return step
 
     def without_dropout(self, values: dict[str, Value]) -> dict[str, Value]:
@@ -138,6 +150,12 @@ class Built:
     def is_shared(self) -> bool:
         """True for a model that has loaded nothing of the project, so that both sides share it."""
         return bool(self.custom) and not self.project.in_use()
+
+    def _watch_compiler(self) -> Callable[[], int | AttributeError | None]:
+        try:
+            return self.runtime.watch_compiler() if self.backend.compiles else lambda: None
+        except AttributeError as error:
+            return partial(lambda gone: gone, error)
 
     def _adjust_to(self, values: dict[str, Value]) -> bool:
         """True if the first call has shown that this model needs another kind of step."""

@@ -251,3 +251,20 @@ def test_workflows_of_an_earlier_release_are_updated_with_their_edits(project, n
     assert (folder / "adbench-nightly.yml").read_bytes().decode() == wanted
     assert "@abcdef" in (folder / "adbench-pull-request.yml").read_text()
     assert "<<<<<<<" in (folder / "adbench-pull-request.merge").read_text()
+
+
+def test_an_update_moves_the_gate_into_the_file_and_names_each_attempts_pages(project):
+    project.write("bench/test_a.py", "def test_a(benchmark): benchmark(list)\n").commit()
+    for name in ("adbench-pull-request", "adbench-nightly"):
+        text = (ROOT / "adbench/scaffold/earlier" / f"{name}.2.yml").read_text()
+        text = re.sub("adbench (compare|ci nightly)", r"\g<0> --pytest bench", text)
+        project.write(f".github/workflows/{name}.yml", text.partition("  rank:\n")[0])
+    assert "The gate is now on" in project.adbench("init", "--update").err
+    folder = project.root / ".github/workflows"
+    assert sorted(path.suffix for path in folder.iterdir()) == [".yml"] * 3
+    text = (folder / "adbench-pull-request.yml").read_text()
+    assert "vars." not in text and 'GATE: "yes"' in text
+    assert re.search("compare --pytest bench .* --affected", text)
+    nightly = (folder / "adbench-nightly.yml").read_text()
+    assert "name: github-pages-${{ github.run_attempt }}" in nightly
+    assert "adbench list --pytest bench" in nightly

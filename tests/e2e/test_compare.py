@@ -218,4 +218,4 @@ def test_a_terminal_gets_a_bar_with_the_time_left(layers, monkeypatch):
     monkeypatch.setenv("FORCE_COLOR", "1")
     monkeypatch.setenv("TERM", "xterm")
     messages = layers.adbench("run", *FORWARD, "--format", "csv").err
-    assert re.search("\u2501.* 50%, about 0:\\d\\d left", messages)
+    assert re.search("\u2501.* \\d+%, about 0:\\d\\d left", messages)

@@ -1,13 +1,19 @@
 """Operators, FLOPs and bytes, against what can be worked out by hand."""
 
 import itertools
+import sys
+from dataclasses import replace
 
 import inprocess
 import jax
 import numpy as np
 import torch
 
-from adbench import Custom, Workload
+from adbench import Custom, Dense, Workload
+from adbench.backends.torch import counts as counting
+from adbench.backends.torch import runtime
+from adbench.judge.verdicts import change
+from adbench.model.results import Figure
 
 
 def counts(function, shape=(8, 16), backend="torch.eager"):
@@ -52,3 +58,32 @@ def test_a_loop_on_jax_says_that_it_is_incomplete():
 def test_work_that_varies_is_not_called_exact():
     calls = itertools.count()
     assert counts(lambda x: x + 1 if next(calls) % 2 else x)[0].status == "skipped"
+
+
+def test_inference_mode_counts_the_same_work():
+    layer, x = torch.nn.Linear(16, 16), torch.ones(4, 16)
+    with torch.no_grad():
+        usual = counting.count(lambda: layer(x))
+    inferring = counting.count(torch.inference_mode()(lambda: layer(x)))
+    assert inferring.flops == usual.flops == 2 * 4 * 16 * 16
+
+
+def test_a_count_that_one_side_could_not_finish_has_no_verdict():
+    part, whole = (Figure(n, "FLOP", exact=True) for n in (1, 8))
+    sides = [
+        Figure(1, metrics={"flops": f}) for f in (replace(part, reason="incomplete: x"), whole)
+    ]
+    flops = change("a", *sides, {}, 0.05).metrics["flops"]
+    assert (flops.verdict, flops.reason) == ("unsure", "before, incomplete: x")
+
+
+def test_a_private_function_that_has_gone_costs_its_figure_and_not_the_case(monkeypatch):
+    def gone():
+        raise AttributeError("no such counter")
+
+    monkeypatch.setattr(runtime, "_dynamo_counts", gone)
+    monkeypatch.setitem(sys.modules, counting.__name__, None)
+    with inprocess.prepared(Workload(Dense(2, 2), (2, 2)), "torch.eager") as (worker, reply):
+        assert worker.sample(1) > 0 and "no such counter" in reply.caveats[0]
+        found = worker.inspect({}).metrics
+    assert (found["flops"].status, found["memory"].status) == ("skipped", "ok")

@@ -5,10 +5,9 @@ import sys
 import jax
 import pytest
 import torch
-from support import NUMPY_SUITE
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from adbench import Conv, Custom, Dense, Workload
+from adbench import Conv, Dense, Workload
 from adbench.backends import Options, prepare
 from adbench.backends.framework import TORCH, NoGpu
 from adbench.backends.jax import steps as jax_steps
@@ -16,7 +15,7 @@ from adbench.backends.jax.model import JaxModel
 from adbench.backends.step import Program, leaves
 from adbench.backends.torch import precision
 from adbench.backends.torch.model import TorchModel
-from adbench.engine import devices, gpus, resources
+from adbench.engine import gpus, resources
 from adbench.engine.processes import conditions
 from adbench.model.api import Recipe
 from adbench.model.devices import CPU, GPU
@@ -89,10 +88,26 @@ def test_every_tensor_of_a_torch_case_follows_the_requested_device(workload, bac
     assert seen == {"meta"}
 
 
-def test_tf32_is_off_unless_asked_for():
+@pytest.fixture
+def switches(monkeypatch):
+    monkeypatch.setattr(precision, "_OF_THE_PROJECT", {})
+    yield lambda dtype, device="cuda": precision.set_for(
+        Case(DENSE, device, "forward", "torch.eager", dtype)
+    )
+    precision.set_for(Case(DENSE, "cuda", "forward", "torch.eager"))
+
+
+def test_tf32_is_off_unless_asked_for(switches):
     for dtype, allowed in [("tf32", True), ("fp32", False)]:
-        prepare(Case(DENSE, "cpu", "forward", "torch.eager", dtype))
+        switches(dtype)
         assert torch.backends.cuda.matmul.allow_tf32 is torch.backends.cudnn.allow_tf32 is allowed
+
+
+@pytest.mark.parametrize(("device", "left"), [("cpu", "high"), ("cuda", "highest")])
+def test_a_projects_precision_stays_readable_and_is_replaced_only_on_a_gpu(switches, device, left):
+    torch.set_float32_matmul_precision("high")
+    seen = precision.settings() | switches("fp32", device)
+    assert (torch.get_float32_matmul_precision(), seen["tf32 in products"]) == (left, "on")
 
 
 def test_a_gpu_worker_neither_preallocates_nor_falls_back(monkeypatch):
@@ -104,12 +119,9 @@ def test_a_gpu_worker_neither_preallocates_nor_falls_back(monkeypatch):
     )
 
 
-def test_the_newer_tf32_switch_of_a_project_is_turned_off_too():
-    def build():
-        torch.backends.fp32_precision = torch.backends.cuda.matmul.fp32_precision = "tf32"
-        return torch.nn.Linear(2, 2)
-
-    prepare(Case(Workload(Custom("m", torch=build), (2, 2)), "cpu", "forward", "torch.eager"))
+def test_the_newer_tf32_switch_of_a_project_is_turned_off_too(switches):
+    torch.backends.fp32_precision = torch.backends.cuda.matmul.fp32_precision = "tf32"
+    switches("fp32")
     assert not precision.uses_tf32()
     assert not torch.backends.cuda.matmul.allow_tf32  # Inductor reads it, and that can raise
 
@@ -135,7 +147,7 @@ def test_a_gpu_is_locked_by_its_identity_however_it_is_named(two_gpus, monkeypat
     identities = []
     for visible in ("1,0", "GPU-b", "0"):
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
-        identities.append(gpus.gpu().identity)
+        identities.append(gpus.visible()[0].identity)
     assert identities == ["GPU-bb", "GPU-bb", "GPU-aa"]
     monkeypatch.setattr(resources, "allowed", lambda: list(range(6)))
     monkeypatch.setattr(resources, "physical", str)
@@ -152,12 +164,16 @@ def test_a_gpu_is_locked_by_its_identity_however_it_is_named(two_gpus, monkeypat
 
 
 def test_exclusive_mode_is_no_obstacle_under_mps(two_gpus, tmp_path):
-    assert devices.gpu_is_exclusive()
+    assert [gpu.is_exclusive for gpu in gpus.visible()] == [True, False]
     (tmp_path / "control").touch()
-    assert not devices.gpu_is_exclusive()
+    assert [gpu.is_exclusive for gpu in gpus.visible()] == [False, False]
 
 
-def test_two_workers_are_not_started_on_an_exclusive_gpu(layers, two_gpus, monkeypatch):
-    monkeypatch.setattr(devices, "gpu_problems", lambda *arguments, **options: {})
-    layers.write("suites/layers.py", NUMPY_SUITE.replace("numpy", "torch.eager"))
-    assert layers.adbench("compare").refused("exclusive mode")
+def test_each_gpu_gets_a_lane_before_any_gets_another_and_an_exclusive_one_only_one(
+    two_gpus, monkeypatch
+):
+    monkeypatch.setattr(resources, "allowed", lambda: list(range(8)))
+    monkeypatch.setattr(resources, "physical", str)
+    with resources.lease(GPU, 16) as lanes:
+        assert [lane.gpu.gpu.identity for lane in lanes] == ["GPU-aa", *["GPU-bb"] * 3]
+        assert lanes[1].gpu is lanes[2].gpu

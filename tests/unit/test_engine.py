@@ -116,7 +116,7 @@ def test_64_lanes_each_have_a_physical_core_and_no_case_is_in_two(measure):
 
 
 @pytest.mark.parametrize(
-    ("device", "jobs", "lanes"), [("cpu", 3, 3), ("cpu32", 9, 2), ("cuda", 9, 1)]
+    ("device", "jobs", "lanes"), [("cpu", 3, 3), ("cpu32", 9, 2), ("cuda", 9, 4)]
 )
 def test_lanes_are_bounded_by_the_flag_the_cores_and_the_gpu(measure, device, jobs, lanes):
     launcher = fake.Launcher()

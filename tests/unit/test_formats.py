@@ -305,8 +305,8 @@ def test_no_pair_of_figures_gets_a_false_verdict(before, now, unit):
         *([{"name": "a", "unit": unit, "value": value}] for value in (before, now))
     ).rows.values()
     if row["verdict"] in ("slower", "faster"):
-        assert unit == "bytes"
+        assert unit == "bytes" or max(before, now) > 3.5 * min(before, now)
         assert 0 <= min(before, now) < max(before, now) < math.inf
-        assert (now > before) == (row["verdict"] == "slower")
+        assert ((now > before) != (unit == "ops/s")) == (row["verdict"] == "slower")
     if row["verdict"] == "same":
         assert now == pytest.approx(before, rel=0.06, abs=1e-300)

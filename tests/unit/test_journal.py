@@ -57,5 +57,5 @@ def test_nothing_is_resumed_under_other_packages_or_other_data(tmp_path):
     tree = Tree(root=str(tmp_path))
     assert resuming.still_valid(saved, "old", [{}, {}], tree) == saved
     assert resuming.still_valid(saved, "new", [{}, {}], tree) == []
-    (tmp_path / "table").write_text("2")
+    (tmp_path / "table").write_text("22")
     assert resuming.still_valid(saved, "old", [{}, {}], tree) == []

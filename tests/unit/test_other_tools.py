@@ -3,6 +3,7 @@
 The files under fixtures/tools were written by the tools themselves, and then cut short.
 """
 
+import gzip
 import json
 import statistics
 
@@ -104,3 +105,68 @@ def test_the_figures_that_go_puts_in_its_unit(tmp_path):
         "x - B/op": ("bytes", 32, "slower"),
         "x - allocs/op": ("count", 2, "slower"),
     }
+
+
+def history(tool, bench, runs=2):
+    """Steady runs, and then one that takes ten times as long."""
+    entries = [
+        {"commit": {"id": f"{n:x}" * 40}, "date": n, "tool": tool, "benches": bench(factor)}
+        for n, factor in enumerate([1 + n % 2 / 100 for n in range(runs - 1)] + [10], 1)
+    ]
+    return "window.BENCHMARK_DATA = " + json.dumps({"entries": {"Suite": entries}})
+
+
+def entry(value, unit, **more):
+    return [{"name": "step", "value": value, "unit": unit, **more}]
+
+
+AS_THE_ACTION_WRITES = {
+    "cargo": lambda k: entry(900 * k, "ns/iter", range=f"± {1100 * k}"),
+    "go": lambda k: entry(40 * k, f"ns/op\t  {12.5 / k} MB/s\t 1.5e-05 score\t  3 rows"),
+    "benchmarkjs": lambda k: entry(9000 / k, "ops/sec", range="±1.5%", extra="90 samples"),
+    "benchmarkluau": lambda k: entry(2.5 * k, "2ms" if k < 4 else "ms", range="±1.2%"),
+    "pytest": lambda k: entry(
+        100 / k, "iter/sec", range=f"stddev: {0.03 * k}", extra="rounds: 900"
+    ),
+    "googlecpp": lambda k: [*entry(7 * k, "us/iter"), {"name": "step_BigO", "unit": "ns/iter"}],
+    "catch2": lambda k: entry(2 * k, "ms", range="± 870.5", extra="100 samples\n1 iterations"),
+    "julia": lambda k: entry(300 * k, "ns", extra="gctime=0"),
+    "jmh": lambda k: entry(50 / k, "ops/ms", extra="iterations: 5"),
+    "benchmarkdotnet": lambda k: entry(80 * k, "ns", range=f"± {9 * k}"),
+    "customSmallerIsBetter": lambda k: entry(4e-5 * k, "s", range="5.2e-7"),
+    "customBiggerIsBetter": lambda k: entry(400 / k, "score", range="3E-1"),
+}
+
+
+@pytest.mark.parametrize("runs", [2, 9])
+@pytest.mark.parametrize("tool", AS_THE_ACTION_WRITES)
+def test_a_tenfold_slowdown_is_seen_in_the_history_of_every_tool(tool, runs, tmp_path):
+    (tmp_path / "data.js").write_text(history(tool, AS_THE_ACTION_WRITES[tool], runs), "utf-8")
+    rows = adbench("report", "data.js", "--format", "json").rows
+    assert (rows["step"]["verdict"], rows["step"]["ratio"]) == (
+        "slower",
+        pytest.approx(10, rel=0.02),
+    )
+    assert not {row["verdict"] for row in rows.values()} - {"slower", "same"}
+
+
+def test_a_compressed_file_reads_as_the_plain_one_and_a_cut_one_is_refused(tmp_path):
+    packed = gzip.compress((TOOLS / "pyperf.json").read_bytes())
+    (tmp_path / "whole.json.gz").write_bytes(packed)
+    (tmp_path / "cut.json.gz").write_bytes(packed[:-30])
+    assert formats.read(tmp_path / "whole.json.gz").figures == loaded("pyperf.json")[1]
+    assert adbench("report", "cut.json.gz").refused("gzip")
+
+
+@pytest.mark.parametrize(
+    ("context", "status"),
+    [({}, 1), ({"mhz_per_cpu": 1200}, 1), ({"num_cpus": 64}, 4), ({"caches": []}, 4)],
+)
+def test_one_repetition_of_google_benchmark_gates_on_the_same_hardware_only(
+    context, status, tmp_path
+):
+    usual = {"num_cpus": 4, "mhz_per_cpu": 3000, "caches": [{"size": 32768}]}
+    for name, time, own in (("a.json", 1, usual), ("b.json", 100, usual | context)):
+        run = {"name": "x", "real_time": time, "time_unit": "us", "run_type": "iteration"}
+        (tmp_path / name).write_text(json.dumps({"context": own, "benchmarks": [run]}))
+    assert adbench("report", "a.json", "b.json", "--gate").status == status

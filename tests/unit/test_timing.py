@@ -145,25 +145,6 @@ def test_a_burst_of_noise_in_the_first_few_long_turns_is_outlasted():
     assert statistics.median(surveyed(lambda side: next(heads) if side else 0.05).head) == 0.05
 
 
-@pytest.mark.parametrize(
-    ("files", "expected"),
-    [
-        ({}, 8),
-        ({"cpu.max": "max 100000\n"}, 8),
-        ({"cpu.max": "250000 100000\n"}, 2),
-        ({"cpu.max": "50000 100000\n"}, 1),
-        ({"cpu/cpu.cfs_quota_us": "300000\n", "cpu/cpu.cfs_period_us": "100000\n"}, 3),
-        ({"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, 8),
-    ],
-)
-def test_container_quotas_bound_the_usable_cores(tmp_path, monkeypatch, files, expected):
-    monkeypatch.setattr(resources, "allowed", lambda: list(range(8)))
-    (tmp_path / "cpu").mkdir()
-    for name, text in files.items():
-        (tmp_path / name).write_text(text)
-    assert resources.usable(tmp_path) == expected
-
-
 def test_two_runs_never_hold_one_core(monkeypatch):
     monkeypatch.setattr(resources, "allowed", lambda: [4, 5])
     monkeypatch.setattr(resources, "physical", str)

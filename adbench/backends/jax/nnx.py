@@ -47,6 +47,7 @@ def stateful(case: Case, options: Options) -> Step:
     function = nnx.jit(nnx.value_and_grad(loss, argnums=(0, 1)) if case.training else forward)
     return Step(
         call=lambda: jax.block_until_ready(function(*args)),
+        launch=lambda: function(*args),
         read=read,
         mode=model.mode,
         is_random=model.form.is_random,

@@ -2,7 +2,7 @@
 
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
@@ -18,17 +18,39 @@ _program = cache(hlo.Program)
 
 
 @contextmanager
-def recording() -> Iterator[list[Operator]]:
-    found: list[Operator] = []
+def _planes() -> Iterator[list[Any]]:
+    found: list[Any] = []
     options = jax.profiler.ProfileOptions()
     options.python_tracer_level, options.enable_hlo_proto = 0, False
     with tempfile.TemporaryDirectory() as folder:
         with jax.profiler.trace(folder, profiler_options=options):
-            with jax.profiler.TraceAnnotation(_MARK):
-                marked = time.time_ns()
             yield found
         data = jax.profiler.ProfileData.from_file(str(next(Path(folder).rglob("*.xplane.pb"))))
-    events = [event for plane in data.planes for line in plane.lines for event in line.events]
+    found += data.planes
+
+
+def _on_gpu(planes: list[Any]) -> list[Any]:
+    """A GPU's other lines repeat what its streams have, by program and by name."""
+    lines = (
+        line for plane in planes if plane.name.startswith("/device:GPU") for line in plane.lines
+    )
+    return [event for line in lines if line.name.startswith("Stream") for event in line.events]
+
+
+def kernels(call: Callable[[], Any]) -> list[tuple[int, int]]:
+    with _planes() as planes:
+        call()
+    return [(int(event.start_ns), int(event.end_ns)) for event in _on_gpu(planes)]
+
+
+@contextmanager
+def recording() -> Iterator[list[Operator]]:
+    found: list[Operator] = []
+    with _planes() as planes:
+        with jax.profiler.TraceAnnotation(_MARK):
+            marked = time.time_ns()
+        yield found
+    events, launched = [e for p in planes for line in p.lines for e in line.events], _on_gpu(planes)
     origin = marked - next(int(event.end_ns) for event in events if event.name == _MARK)
     programs: dict[str, list[Any]] = {}
     for executable in jax.devices()[0].client.live_executables():
@@ -47,7 +69,7 @@ def recording() -> Iterator[list[Operator]]:
         # An event names its program, but not which of several of that name.
         return (first[0], "", "", first[3]) if any(x != first for x in others) else first
 
-    for event in events:
+    for event in launched or events:
         stats = dict(event.stats)
         if "hlo_op" in stats and (known := describe(stats["hlo_module"], stats["hlo_op"])):
             name, shapes, form, stacks = known
@@ -55,7 +77,7 @@ def recording() -> Iterator[list[Operator]]:
             shared = hasattr(jax.numpy, function := stats["hlo_module"].removeprefix("jit_"))
             stacks = () if shared or hasattr(jax.lax, function) else stacks
             start, end = origin + int(event.start_ns), origin + int(event.end_ns)
-            found.append(Operator(name, shapes, form, start, end, stacks))
+            found.append(Operator(name, shapes, form, start, end, stacks, is_kernel=bool(launched)))
 
 
 def donations() -> int:

@@ -70,6 +70,8 @@ class _Jax(Runtime):
             return jax.block_until_ready
         if not (self._compilations or jax.live_arrays()):
             return None
+        if jax.default_backend() == "gpu":  # whose driver waits for all that has been queued
+            return None
         if self._inline and jax.default_backend() == "cpu":
             return Deferred().wait
         # A benchmark may drop its result, or hide it in an object, while the device works on.
@@ -106,6 +108,18 @@ class _Jax(Runtime):
     def count(self, call: Callable[[], Any], step: Step | None) -> Counts | None:
         compiled = getattr(step, "compiled", None)
         return recording.count(compiled()) if compiled else None
+
+    def kernels(self, call: Callable[[], Any]) -> list[tuple[int, int]] | None:
+        return recording.kernels(call) if self._is_on_gpu() else None
+
+    def gpu_memory(self, call: Callable[[], Any]) -> dict[str, int]:
+        """Its peaks cannot be reset, so they include those of the set-up."""
+        peaks = (jax.devices()[0].memory_stats() or {}) if self._is_on_gpu() else {}
+        keys = {"memory": "peak_bytes_in_use", "reserved": "peak_pool_bytes"}
+        return {name: peaks[key] for name, key in keys.items() if key in peaks}
+
+    def _is_on_gpu(self) -> bool:
+        return bool(self._compilations) and jax.default_backend() == "gpu"
 
     def device_bytes(self) -> int:
         if self._inline or not jax.live_arrays():

@@ -32,7 +32,7 @@ def eager(case: Case, options: Options) -> Step:
         model.float_inputs.update(jax.tree.map(jax.numpy.copy, model.float_inputs))
 
     step = _common(model, lambda: jax.block_until_ready(function(*args)), read)
-    return replace(step, renew=renew)
+    return replace(step, renew=renew, launch=partial(function, *args))
 
 
 def equinox(case: Case, options: Options) -> Step:
@@ -40,7 +40,9 @@ def equinox(case: Case, options: Options) -> Step:
     step = _step(model, model.parameters, lambda tree: tree)
     plain, _, args, *_ = program(model, model.parameters, lambda tree: tree)
     function = import_module("equinox").filter_jit(plain)
-    return replace(step, call=lambda: jax.block_until_ready(function(*args)))
+    return replace(
+        step, call=lambda: jax.block_until_ready(function(*args)), launch=partial(function, *args)
+    )
 
 
 def flat(case: Case, options: Options) -> Step:
@@ -92,6 +94,7 @@ def _step(model: JaxModel, parameters: Any, unravel: Callable[[Any], Any]) -> St
 
     return replace(
         _common(model, call, read),
+        launch=run,
         memory=memory,
         compiled=compiled,
         close=function.clear_cache,

@@ -13,6 +13,7 @@ from torch.utils.flop_counter import flop_registry
 
 from ..framework import Counts
 
+_COMPOSITE = torch.DispatchKey.CompositeImplicitAutograd
 _UNWRITTEN = ("empty", "new_empty", "_unsafe_view")
 _GATHERS = ("embedding", "index", "index_select", "gather")  # they read only what they return
 _REDUCTIONS = ("norm", "softmax", "pool", "loss", "cum")
@@ -49,6 +50,9 @@ class _Counter(TorchDispatchMode):
     def __torch_dispatch__(
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
+        if _is_composite(func, (args, kwargs)):
+            with self:
+                return func._op_dk(_COMPOSITE, *args, **(kwargs or {}))
         result = func(*args, **(kwargs or {}))
         if func.namespace == "profiler":
             return result
@@ -66,6 +70,15 @@ class _Counter(TorchDispatchMode):
         else:
             self.flops += _flops(func, name, read, written)
         return result
+
+
+def _is_composite(func: Any, arguments: Any) -> bool:
+    """Autograd splits an operator such as `linear` into others, but inference mode skips that."""
+    skipped = torch.is_inference_mode_enabled() or all(
+        x.is_inference() for x in _tensors(arguments)
+    )
+    has_kernel = getattr(func, "has_kernel_for_dispatch_key", None)
+    return bool(skipped and func.namespace == "aten" and has_kernel and has_kernel(_COMPOSITE))
 
 
 def _flops(func: Any, name: str, read: Sequence[Any], written: Sequence[Any]) -> int:

@@ -147,6 +147,7 @@ class TorchModel:
         versions = [x._version for x in self.inputs.values()]
         return Step(
             call=_waiting(call, self.device) if self.device.type == "cuda" else call,
+            launch=call,
             read=program.read,
             mode=lambda: self._mode(program.records_graph),
             is_random=lambda: not torch.equal(self._seeded, self._random_state()),
@@ -173,7 +174,6 @@ class TorchModel:
 
     def _renew(self) -> None:
         self._copies = {key: x.clone() for key, x in self.inputs.items()}
-        self.wait()
 
     def _closes_over(self) -> bool:
         return isinstance(self.module, function.Function) and any(

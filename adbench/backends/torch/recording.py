@@ -5,7 +5,7 @@ import json
 import re
 import sys
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache
@@ -46,7 +46,7 @@ def recording() -> Iterator[list[Operator]]:
     events = profile.kineto_results.events()
     kernels: Counter[int] = Counter()
     for event in events:
-        if event.device_type() == DeviceType.CUDA:
+        if _is_kernel(event) and event.linked_correlation_id():
             kernels[event.linked_correlation_id()] += event.duration_ns()
     roots = _trees([event for event in events if event.device_type() == DeviceType.CPU])
     # Operators that record no node repeat the number of the next one that does, so the last wins.
@@ -57,6 +57,10 @@ def recording() -> Iterator[list[Operator]]:
         if node.event.sequence_nr() >= 0 and not node.event.fwd_thread_id()
     }
 
+    def launched(node: _Node) -> int:
+        """CUDA's own calls are numbered apart from torch's."""
+        return 0 if node.name.startswith("cu") else kernels[node.event.correlation_id()]
+
     def visit(node: _Node, backward: _Node | None) -> None:
         begins_backward = node.name.startswith(_BACKWARD)
         backward, step, forward = node if begins_backward else backward, "", None
@@ -66,12 +70,17 @@ def recording() -> Iterator[list[Operator]]:
         is_operator = "::" in node.name and not node.name.startswith(("autograd::", "torch::"))
         if is_operator and not _is_composite(node.name):
             inner = list(node.all())
-            on_device = sum(kernels[n.event.correlation_id()] for n in inner) if kernels else 0
+            on_device = sum(launched(each) for each in inner) if kernels else 0
             name = node.name + f" in {step}" * bool(step)
             described = name, *_inputs(node.event), node.start, node.end
             found.append(Operator(*described, (), forward, len(inner), on_device))
             return
         first = len(found)
+        if kernels and (on_device := launched(node)):
+            # A compiler or an extension has launched it, with no operator.
+            found.append(
+                Operator(node.name, "", "", node.start, node.start, (), forward, 1, on_device)
+            )
         for child in node.children:
             visit(child, backward)
         if begins_backward:  # autograd's own work for this step
@@ -81,6 +90,17 @@ def recording() -> Iterator[list[Operator]]:
 
     for root in roots:
         visit(root, None)
+
+
+def kernels(call: Callable[[], Any]) -> list[tuple[int, int]]:
+    with profiler.profile(use_kineto=True, use_device="cuda") as profile:
+        call()
+    events = filter(_is_kernel, profile.kineto_results.events())
+    return [(event.start_ns(), event.start_ns() + event.duration_ns()) for event in events]
+
+
+def _is_kernel(event: Any) -> bool:
+    return event.device_type() == DeviceType.CUDA and not event.is_user_annotation()
 
 
 def generated() -> dict[str, dict[int, Kernel]]:

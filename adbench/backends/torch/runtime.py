@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
+from importlib import import_module
 from itertools import accumulate
 from typing import Any
 
@@ -14,7 +15,9 @@ from ...workloads import Case, data
 from ...workloads.case import DTYPES
 from ..framework import Counts, Kernel, NoGpu, NotCompiled, Operator, Runtime, Stack, Stall
 from ..step import Prepare, Step, Value, first_line
-from . import counts, model, precision, recording, steps, syncs  # noqa: F401 (for a server)
+from . import model, precision, steps  # noqa: F401 (so that a server has imported them)
+
+_PROBES = ("counts", "recording", "syncs")  # they use private parts of torch, which may have gone
 
 
 class _Torch(Runtime):
@@ -26,6 +29,9 @@ class _Torch(Runtime):
     )
 
     def settle_server(self) -> None:
+        for name in _PROBES:
+            with suppress(ImportError, AttributeError):
+                _probe(name)
         if "torch._inductor.compile_fx" in sys.modules:
             # Inductor hashes torch's source and tries out the C++ compiler, once in each process.
             with suppress(Exception):  # a worker meets the same fault, and reports it
@@ -61,8 +67,16 @@ class _Torch(Runtime):
     def value(self, result: Any) -> Value | None:
         return model.value(result) if isinstance(result, torch.Tensor) else None
 
-    def waiter(self, result: Any) -> Callable[[Any], Any] | None:
-        return (lambda result: torch.cuda.synchronize()) if torch.cuda.is_initialized() else None
+    def stop_autotuning(self) -> None:
+        torch.backends.cudnn.benchmark = False
+
+    def allocate(self, size: int) -> Any:
+        return torch.empty(size, dtype=torch.uint8, device="cpu")
+
+    def caveats(self) -> list[str]:
+        dynamo = sys.modules.get("torch._dynamo.utils")
+        skips = dynamo.counters["inductor"]["cudagraph_skips"] if dynamo else 0
+        return ["torch.compile skipped a CUDA graph that was asked for"] * bool(skips)
 
     def threads(self) -> int:
         return torch.get_num_threads()
@@ -86,16 +100,16 @@ class _Torch(Runtime):
         return dynamo.cumulative_time_spent_ns["entire_frame_compile"] / 1e9 if dynamo else 0
 
     def recording(self) -> AbstractContextManager[list[Operator]]:
-        return recording.recording()
+        return _probe("recording").recording()
 
     def generated(self) -> dict[str, dict[int, Kernel]]:
-        return recording.generated()
+        return _probe("recording").generated()
 
     def graph_breaks(self) -> list[Stack]:
-        return recording.graph_breaks()
+        return _probe("recording").graph_breaks()
 
     def count(self, call: Callable[[], Any], step: Step | None) -> Counts:
-        return counts.count(call)
+        return _probe("counts").count(call)
 
     def device_bytes(self) -> int:
         return torch.cuda.memory_allocated() if torch.cuda.is_initialized() else 0
@@ -118,24 +132,34 @@ class _Torch(Runtime):
         return graph_breaks
 
     def peak_memory(self, step: Step, device: Device) -> dict[str, int]:
-        if not device.is_gpu:
-            return {"memory": _host_peak(step)}
+        return {"host_memory" if device.is_gpu else "memory": _host_peak(step)}
+
+    def kernels(self, call: Callable[[], Any]) -> list[tuple[int, int]] | None:
+        return _probe("recording").kernels(call) if torch.cuda.is_initialized() else None
+
+    def gpu_memory(self, call: Callable[[], Any]) -> dict[str, int]:
+        if not torch.cuda.is_initialized():
+            return {}
+        torch.cuda.empty_cache()  # of what set-up and autotuning have left
         torch.cuda.reset_peak_memory_stats()
         before = torch.cuda.memory_allocated()
-        host = _host_peak(step)
-        peak = torch.cuda.max_memory_allocated() - before
-        if step.context.get("graphs"):  # their pool was allocated when they were recorded
-            pools = (s for s in torch.cuda.memory_snapshot() if any(s["segment_pool_id"]))
-            peak += sum(segment["total_size"] for segment in pools)
-        return {"memory": peak, "host_memory": host}
+        call()
+        # A CUDA graph's pool was allocated when it was recorded.
+        pools = (s["total_size"] for s in torch.cuda.memory_snapshot() if any(s["segment_pool_id"]))
+        peak = torch.cuda.max_memory_allocated() - before + sum(pools)
+        return {"memory": peak, "reserved": torch.cuda.max_memory_reserved()}
 
     def stalls(self, case: Case, prepare: Prepare) -> list[Stall]:
-        return syncs.audit(case, prepare)
+        return _probe("syncs").audit(case, prepare)
 
     def matrix_product(self, device: Device, dtype: str, size: int) -> Callable[[], Any]:
         matrix = torch.rand(size, size, device=device.kind, dtype=getattr(torch, DTYPES[dtype]))
         wait = torch.cuda.synchronize if device.is_gpu else lambda: None
         return lambda: (matrix @ matrix, wait())
+
+
+def _probe(name: str) -> Any:
+    return import_module(f".{name}", __package__)
 
 
 def _dynamo_counts() -> dict[str, int]:

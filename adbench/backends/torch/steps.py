@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -25,7 +26,8 @@ def compiled(case: Case, options: Options, mode: str | None = None) -> Step:
     model = TorchModel(case, options)
     # Both would otherwise turn a failure to compile into eager code and a line in a log.
     torch._dynamo.config.suppress_errors = False
-    torch._dynamo.config.fail_on_recompile_limit_hit = True
+    with suppress(AttributeError):  # a recompilation is noticed anyway
+        torch._dynamo.config.fail_on_recompile_limit_hit = True
     compile_ = partial(torch.compile, dynamic=False, mode=mode)
     module, loss = model.module, model.loss
     if not isinstance(case.workload.model, Custom):
@@ -49,13 +51,13 @@ def graphed(case: Case, options: Options) -> Step:
 
     config.triton.cudagraph_or_error = True  # graphs are otherwise skipped in silence
     step = compiled(case, options, mode="reduce-overhead")
-    begin, replay = torch.compiler.cudagraph_mark_step_begin, step.call
+    begin = torch.compiler.cudagraph_mark_step_begin
 
-    def call() -> Any:
-        begin()
-        return replay()
+    def marked(replay: Callable[[], Any]) -> Callable[[], Any]:
+        return lambda: (begin(), replay())[1]
 
-    return replace(step, call=call, context={**step.context, "graphs": "CUDA"})
+    call, launch = marked(step.call), marked(step.launch or step.call)
+    return replace(step, call=call, launch=launch, context={**step.context, "graphs": "CUDA"})
 
 
 def func(case: Case, options: Options) -> Step:

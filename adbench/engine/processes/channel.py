@@ -1,5 +1,6 @@
 """The driver's end of the socket to one process, which survives whatever that process does."""
 
+import math
 import os
 import selectors
 import signal
@@ -12,7 +13,7 @@ from typing import Any
 
 import psutil
 
-from adbench import machine
+from adbench import limits, machine
 from adbench.model.arms import Setup
 from adbench.model.failure import KILLED, Failure, OutOfTime
 
@@ -103,10 +104,8 @@ class Channel:
         return bool(chunk)
 
     def _enforce_limits(self) -> None:
-        timeout, limit = (
-            self.limits.timeout,
-            self.limits.memory_gb or 0.8 * machine.memory() / 2**30,
-        )
+        timeout = self.limits.timeout
+        limit = self.limits.memory_gb or 0.8 * min(machine.memory(), limits.memory()) / 2**30
         if self._has_ended():  # a child of the process holds its socket open
             raise self._death()
         if time.monotonic() - self._asked > timeout:
@@ -134,6 +133,8 @@ class Channel:
         code = self._status or 0
         if code == -signal.SIGKILL:
             return Failure(KILLED, "crash")
+        if limits.address_space() < math.inf:
+            return Failure(f"the worker died, and {limits.too_little_space()}", "crash")
         if code < 0:
             return Failure(f"the worker crashed ({signal.Signals(-code).name})", "crash")
         last = self._last_output.decode(errors="replace").strip().rpartition("\n")[2][:300]

@@ -17,6 +17,7 @@ def of_server(recipe: Recipe, inherited: Mapping[str, str] = os.environ) -> dict
         "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
         "TORCHINDUCTOR_COMPILE_THREADS": "1",  # a pool would go on starting up during samples
         "CUDA_DEVICE_ORDER": "PCI_BUS_ID",  # as nvidia-smi counts, by which a GPU is locked
+        "PYTORCH_NVML_BASED_CUDA_CHECK": "1",  # or asking for a GPU would start it, before a fork
         "KINETO_LOG_LEVEL": "5",
     }
     fixed = {
@@ -31,6 +32,8 @@ def of_server(recipe: Recipe, inherited: Mapping[str, str] = os.environ) -> dict
             [os.path.dirname(recipe.python), inherited.get("PATH", os.defpath)]
         ),
     }
+    if recipe.gpu:
+        fixed["CUDA_VISIBLE_DEVICES"] = recipe.gpu
     if recipe.tune_malloc:
         # Other threads' arenas ignore a worker's tuning, and XLA allocates there: 70% on Conv.
         fixed["MALLOC_ARENA_MAX"] = "1"

@@ -14,6 +14,7 @@ from functools import partial
 from pathlib import Path
 from typing import Self, cast
 
+from adbench import limits
 from adbench.engine.processes import conditions
 from adbench.engine.processes.channel import Channel
 from adbench.engine.processes.process import Process
@@ -21,7 +22,7 @@ from adbench.engine.processes.watchdog import Watchdog
 from adbench.engine.resources import CAN_PIN
 from adbench.engine.workers import Shift, Worker
 from adbench.model.api import Recipe
-from adbench.model.arms import Setup
+from adbench.model.arms import Preload, Setup
 from adbench.model.devices import CPU, Device
 from adbench.model.failure import Failure, OutOfTime
 
@@ -43,6 +44,7 @@ class ProcessLauncher:
     def __init__(
         self, deadline: float = math.inf, inherited: Mapping[str, str] = os.environ
     ) -> None:
+        limits.require_room()
         self.deadline, self._inherited = deadline, inherited
         self._servers: dict[Recipe, _Server] = {}  # the one used last comes last
         self._kept: list[tuple[Setup, Shift, Channel, str]] = []
@@ -134,9 +136,9 @@ class ProcessLauncher:
     def _boot(self, recipe: Recipe, server: _Server, cores: Sequence[int]) -> None:
         if server.channel:
             return
-        parent, limits = recipe.parent, recipe.owner or Setup("", "")
+        parent, own = recipe.parent, recipe.owner or Setup("", "")
         channel = self._offspring(parent, cores)[0] if parent else self._spawn(recipe)
-        channel.limits = replace(limits, timeout=max(limits.timeout, _LEAST_IMPORT_SECONDS))
+        channel.limits = replace(own, timeout=max(own.timeout, _LEAST_IMPORT_SECONDS))
         variables = conditions.of_worker(recipe, recipe.owner) if recipe.owner else {}
         channel.send((recipe, variables | dict(recipe.preload.variables), cores if CAN_PIN else ()))
         server.forks, server.channel = channel.receive(), channel
@@ -205,5 +207,6 @@ def lone_worker(setup: Setup, device: Device = CPU, source: str = "") -> Iterato
     recipe = Recipe(
         setup.python, device.name, False, setup.tree.origin, owner=setup, fork=False, source=source
     )
+    preload = Preload(setup.existing.variables if source else ())
     with ProcessLauncher() as launcher:
-        yield launcher.start(replace(recipe, watches=True), setup, ())
+        yield launcher.start(replace(recipe, watches=True, preload=preload), setup, ())

@@ -38,6 +38,15 @@ def added(found: Timing, sides: Sequence[Started], scratch: Path) -> Timing:
     return replace(found, answer=answer, sketches=doubted, notes=(note,) * equalised)
 
 
+def of_sketches(found: Timing, was: Sketch | None, now: Sketch | None) -> Timing:
+    """Where the workers have ended. A difference counts if each side repeats its own answer."""
+    if not (was and now):
+        return found
+    if gap := answers.difference(was, now):
+        return replace(found, answer=gap, sketches=(was, now))
+    return found if was.passed_over or now.passed_over else replace(found, answer="same")
+
+
 def compare(
     workers: tuple[WorkerApi, WorkerApi], base: Sketch, head: Sketch, scratch: Path
 ) -> tuple[str, bool]:

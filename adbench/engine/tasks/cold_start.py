@@ -9,7 +9,7 @@ from adbench.backends.framework import FRAMEWORKS
 from adbench.engine.rows import Row
 from adbench.engine.workplace import Workplace
 from adbench.model.api import Preparation
-from adbench.model.arms import Arm, Preload
+from adbench.model.arms import Arm
 from adbench.model.failure import Failure
 from adbench.model.records import ColdStart
 from adbench.model.results import Figure, Pair
@@ -43,12 +43,12 @@ def run(row: Row, place: Workplace) -> ColdStart:
 
 
 def _first_result(arm: Arm, place: Workplace) -> float:
-    with tempfile.TemporaryDirectory(dir=place.scratch) as folder:
-        usual = place.starter.recipe(arm)
+    with tempfile.TemporaryDirectory(dir=place.scratch) as folder, place.device():
+        usual = place.starter.recipe(arm, place.lane)
         recipe = replace(
             usual,
             modules=FRAMEWORKS[arm.case.framework].modules,
-            preload=replace(arm.preload or Preload(), after=()),
+            preload=replace(arm.preload or usual.preload, after=()),
             owner=usual.owner or arm.setup,
             parent=None,
             fork=False,

@@ -3,16 +3,18 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from adbench.diff import edits, reach
 from adbench.engine import figures
 from adbench.engine.rows import Row
-from adbench.engine.tasks import tracing
+from adbench.engine.starter import Started
+from adbench.engine.tasks import in_turn, tracing
 from adbench.engine.workers import Worker, alone
 from adbench.engine.workplace import Workplace
 from adbench.explain import difference
 from adbench.explain.edits import only
-from adbench.model.api import Preparation
+from adbench.model.api import Preparation, Prepared
 from adbench.model.edits import Edit
 from adbench.model.failure import Failure
 from adbench.model.profiles import Explanation, Profile, Profiling
@@ -23,23 +25,38 @@ _TURN_SECONDS, _MOST_CALLS = 0.005, 10
 _PLAIN_TURN_SECONDS, _MOST_PLAIN_CALLS = 0.7, 200
 
 
+class _Profiled(NamedTuple):
+    prepared: Prepared
+    turns: Sequence[Profile]
+    files: Sequence[str]
+
+
 def run(row: Row, place: Workplace, level: tuple[float, float], plain: bool) -> Explained:
     """`level` is each side's time in the row. If this fails, the row keeps its verdict."""
     span, most = (_PLAIN_TURN_SECONDS, _MOST_PLAIN_CALLS) if plain else (_TURN_SECONDS, _MOST_CALLS)
     how = Preparation(plain=plain, origins=True, packages=row.contrast.in_two_environments)
+    turn = Profiling(min(math.ceil(span / max(level)), most), plain)
+
+    def profiled(sides: Sequence[Started]) -> list[_Profiled]:
+        libraries = figures.differing(sides[0].prepared, sides[-1].prepared)
+        workers, own = [side.worker for side in sides], replace(turn, libraries=libraries)
+        found = zip(sides, _profiles(workers, own, level, place.clock), strict=True)
+        return [
+            _Profiled(side.prepared, turns, side.worker.loaded().files) for side, turns in found
+        ]
+
     try:
-        with place.start(row.contrast, how) as sides:
-            libraries = figures.differing(*(side.prepared for side in sides))
-            settings = figures.settings(*(side.prepared for side in sides))
-            profiling = Profiling(
-                min(math.ceil(span / max(level)), most), plain, libraries=libraries
-            )
-            base, head = _profiles([side.worker for side in sides], profiling, level, place.clock)
-            loaded = {name for side in sides for name in side.worker.loaded().files}
+        if in_turn.is_needed(row, place):
+            base, head = in_turn.each(row, place, how, lambda side: profiled([side])[0])
+        else:
+            with place.start(row.contrast, how) as sides:
+                base, head = profiled(sides)
     except Failure as failure:
         return Explained(row.name, Explanation(failure=str(failure)))
-    reached = row.contrast.edits or _edits(row, place, sorted(loaded))
-    return Explained(row.name, difference.explain(base, head, level, plain, reached, settings))
+    reached = row.contrast.edits or _edits(row, place, sorted({*base.files, *head.files}))
+    was, now = zip(*zip(base.turns, head.turns, strict=False), strict=True)
+    settings = figures.settings(base.prepared, head.prepared)
+    return Explained(row.name, difference.explain(was, now, level, plain, reached, settings))
 
 
 def _edits(row: Row, place: Workplace, loaded: Sequence[str]) -> list[Edit]:

@@ -8,12 +8,12 @@ from dataclasses import replace
 from adbench.engine import figures, turns
 from adbench.engine.rows import Row
 from adbench.engine.starter import Started
-from adbench.engine.tasks import agreement, tracing
+from adbench.engine.tasks import agreement, in_turn, tracing
 from adbench.engine.workers import alone
 from adbench.engine.workplace import Workplace
 from adbench.model import sampling
 from adbench.model.api import Inspection, Preparation, Prepared
-from adbench.model.failure import Failure
+from adbench.model.failure import Failure, is_gpu_full
 from adbench.model.records import Timing
 from adbench.model.results import Figure, Pair
 
@@ -35,14 +35,46 @@ def run(row: Row, place: Workplace, error: float) -> Timing:
         # A lone or a ranked time must be what a user would get.
         huge_pages=bool(contrast.base) and not contrast.is_ranked and row.case.is_timed,
     )
+    if in_turn.is_needed(row, place):
+        return _in_turn(row, place, how)
     with place.start(contrast, how) as sides:
-        found = _timed(row, place, sides, turns.Effort(error, place.clock))
-    if not first:
+        found = _timed(row, place, sides, turns.Effort(error, place.clock, watch := place.watch()))
+    is_full = any(is_gpu_full(each.reason) for each in (found.base, found.head) if each)
+    if is_full and place.lane.gpu and contrast.base and not place.has_company:
+        return _in_turn(row, place, how)
+    if found.pair and found.base and found.head:
+        base, head = (each.with_metrics(watch.metrics()) for each in (found.base, found.head))
+        found = replace(found, base=base, head=head)
+    return _with_findings(row, replace(found, notes=(*found.notes, *watch.notes(row.name))), sides)
+
+
+def _in_turn(row: Row, place: Workplace, how: Preparation) -> Timing:
+    def timed(side: Started) -> tuple[Started, Figure]:
+        try:
+            figure = _alone(side, place)
+            side.finish()
+        except Failure as failure:
+            figure = figures.absent(row.case, failure)
+        return side, figure
+
+    (was, base), (now, head) = in_turn.each(row, place, how, timed)
+    found = Timing(row.name, base, head, in_turn=True)
+    if count := min(len(base.samples), len(head.samples)):
+        found = replace(found, pair=Pair(base.samples[:count], head.samples[:count]))
+        found = agreement.of_sketches(found, was.prepared.sketch, now.prepared.sketch)
+    note = f"{row.name}: the GPU cannot hold both sides, so they took it in turn."
+    return _with_findings(row, replace(found, notes=(note,)), [was, now])
+
+
+def _with_findings(row: Row, found: Timing, sides: Sequence[Started]) -> Timing:
+    contrast = row.contrast
+    if row.timings:
         return found
     caveats = (f"{row.name}: {c}." for s in sides if s.ready for c in s.ready[1].caveats)
     notes = (*sides[-1].notes, *dict.fromkeys(caveats), *found.notes)
+    tunes = any(side.ready and side.prepared.autotunes for side in sides)
     touched = contrast.in_two_environments or tracing.differ(sides)
-    return replace(found, files=tracing.files(sides), notes=notes, touched=touched)
+    return replace(found, files=tracing.files(sides), notes=notes, touched=touched, autotunes=tunes)
 
 
 def _timed(row: Row, place: Workplace, sides: Sequence[Started], effort: turns.Effort) -> Timing:

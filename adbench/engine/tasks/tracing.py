@@ -20,7 +20,8 @@ _HOW = Preparation(first=True, warm=False)
 def of_files(row: Row, place: Workplace) -> Trace:
     with place.start(row.contrast, _HOW) as (side,):
         failed = side.failure and side.failure.status == "failed"
-    return Trace(row.name, bool(failed or side.loaded.has_children), files=files([side]))
+    doubt = bool(failed or side.loaded.has_children)
+    return Trace(row.name, doubt, uses_gpu=side.loaded.uses_gpu, files=files([side]))
 
 
 def followed(contrast: Contrast) -> Contrast:

@@ -46,7 +46,11 @@ def as_json(report: Report) -> str:
             | {key: getattr(row.change, key) for key in ("threshold", "detectable", "pairs")}
             | {"compared": row.change.compared, "paired": row.paired, "reproduce": row.command}
             | {"affected": None if row.change.affected is None else bool(row.change.affected)}
-            | {"affected_by": row.change.affected or None}
+            | {
+                "affected_by": row.change.affected or None,
+                "limit": row.change.limit,
+                "advice": row.advice,
+            }
             | {"metrics": {key: _fields(metric) for key, metric in row.change.metrics.items()}}
             | ({"against": row.against} if row.against else {})
             | {"why": [_cause(cause) for cause in row.change.why]}

@@ -21,12 +21,21 @@ def read(document: Any, path: Path) -> Run:
         if entry.get("aggregate_name") not in ("BigO", "RMS"):  # these are fits, not times
             name = str(entry.get("run_name") or entry["name"])
             groups.setdefault((name, entry.get("family_index")), []).append(entry)
-    host = (document["context"] or {}).get("host_name")
+    context = document["context"] or {}
+    machine = {"machine": context.get("host_name"), "cpu": _processor(context)}
     return Run(
-        machine={"machine": str(host)} if host else {},
+        machine={key: str(value) for key, value in machine.items() if value},
         figures=units.by_name((name, _figure(own)) for (name, _), own in groups.items()),
         source=path.name,
     )
+
+
+def _processor(context: Any) -> str:
+    """It names no model. Caches tell models apart better than the clock, which may be scaling."""
+    sizes = [text.number(cache.get("size")) or 0 for cache in context.get("caches") or ()]
+    caches = sizes and f"caches of {'/'.join(f'{size / 1024:g}' for size in sizes)} KiB"
+    clock, count = (text.number(context.get(key)) for key in ("mhz_per_cpu", "num_cpus"))
+    return f"{count:g} cores, {caches or f'{(clock or 0) / 1000:.1f} GHz'}" if count else ""
 
 
 def _figure(entries: list[Any]) -> Figure:

@@ -1,0 +1,32 @@
+"""A pair whose sides cannot both be on the GPU: one runs and ends before the other begins."""
+
+import random
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TypeVar
+
+from adbench.engine.rows import Row
+from adbench.engine.starter import Started, Starter
+from adbench.engine.workplace import Workplace
+from adbench.model.api import Preparation
+from adbench.model.arms import Contrast
+
+_T = TypeVar("_T")
+
+
+def is_needed(row: Row, place: Workplace) -> bool:
+    is_exclusive = place.lane.gpu and place.lane.gpu.gpu.is_exclusive
+    return bool(row.contrast.base) and bool(is_exclusive or row.is_in_turn)
+
+
+def each(row: Row, place: Workplace, how: Preparation, work: Callable[[Started], _T]) -> list[_T]:
+    """What `work` gives for the base and for the head, which come in random order."""
+    arms, found = place.starter.arms(row.contrast), {}
+    for side in random.sample(range(2), 2):
+        arm = replace(arms[side], fallback=None)
+        # Another tool's benchmark must not stay in a process that is kept for its fixtures.
+        alone = Contrast(replace(arm, case=replace(arm.case, alone=arm.case.is_existing)))
+        own = replace(place, starter=Starter(place.starter.launcher, [alone]))
+        with own.start(alone, replace(how, alike=not row.contrast.is_ranked)) as (started,):
+            found[side] = work(started)
+    return [found[0], found[1]]
