@@ -1,1 +1,43 @@
-../../.github/workflows/adbench-pull-request.yml
+# Runs the pull request's code, so its token can only read. adbench-comment.yml posts the result.
+# Set the repository variable ADBENCH_GATE to true to fail on a slowdown or a changed answer.
+name: adbench pull request
+on: pull_request
+permissions:
+  contents: read
+concurrency:
+  group: adbench-${{ github.event.pull_request.number }}
+  cancel-in-progress: true
+jobs:
+  compare:
+    runs-on: ubuntu-latest
+    timeout-minutes: 60
+    env:
+      ADBENCH_MACHINE: github-cpu
+    steps:
+      # This is the merge commit, which has the action and the suites even if the branch has not.
+      - uses: actions/checkout@v5
+        with:
+          fetch-depth: 0
+          persist-credentials: false
+      - uses: ./.github/actions/adbench
+      - name: Compare with the merge base
+        env:
+          BASE: ${{ github.event.pull_request.base.sha }}
+          HEAD: ${{ github.event.pull_request.head.sha }}
+          GATE: ${{ vars.ADBENCH_GATE == 'true' && 'yes' || '' }}
+        run: >-
+          adbench compare "$BASE...${HEAD:-HEAD}" --budget 45m ${GATE:+--gate}
+          --out "$RUNNER_TEMP/report" --format markdown >> "$GITHUB_STEP_SUMMARY"
+      - if: ${{ !cancelled() }}
+        uses: actions/upload-artifact@v7
+        with:
+          name: adbench-report
+          path: ${{ runner.temp }}/report
+          overwrite: true
+      - if: ${{ !cancelled() }}
+        uses: actions/upload-artifact@v7
+        with:
+          name: adbench-comparison
+          path: "**/comparisons/*.comparison"
+          include-hidden-files: true
+          overwrite: true
