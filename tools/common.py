@@ -46,13 +46,13 @@ def commit(repo: Path, message: str) -> str:
 
 
 def compare(
-    repo: Path, arguments: Sequence[str], name: str = "compare"
+    repo: Path, arguments: Sequence[str], name: str = "compare", failing: bool = False
 ) -> tuple[list[dict[str, Any]], float]:
-    """The rows, and the wall time of the whole command."""
+    """The rows, and the wall time of the whole command. With `failing`, a row may have failed."""
     started = time.monotonic()
     command = [*ADBENCH, name, *arguments, "--format", "json"]
     done = subprocess.run(command, cwd=repo, capture_output=True, text=True)
-    if done.returncode:
+    if done.returncode and not (failing and done.stdout):
         sys.exit(done.stderr + done.stdout)
     return json.loads(done.stdout)["rows"], time.monotonic() - started
 

@@ -1,0 +1,74 @@
+"""Public commits that changed speed, each with a call that shows it and the lines that did it.
+
+They were chosen by their messages and diffs, before any was explained. The lines, which are those
+of the commit's own files, are model-labelled from the diff.
+"""
+
+from typing import NamedTuple
+
+
+class Commit(NamedTuple):
+    project: str
+    hash: str
+    setup: str
+    call: str
+    hunks: dict[str, tuple[int, ...]]  # first and last lines, in twos
+
+
+_NX = "import networkx as nx; G = nx."
+_VERSIONS = "texts = [f'{i}.{i % 7}.{i % 3}' for i in range(200)]"
+_VERSION = f"from packaging.version import Version; {_VERSIONS}"
+_IMAGE = "import torch, kornia; torch.manual_seed(0); x = torch.rand(4, 3, 128, 128)"
+
+# fmt: off
+COMMITS = [
+    Commit("networkx", "802c0a2d8", f"{_NX}gnm_random_graph(3000, 900, 0, directed=True)",
+           "nx.pagerank(G, tol=1e-12, max_iter=900)", {"pagerank_alg.py": (493, 496)}),
+    Commit("networkx", "2573bd3b7", f"{_NX}DiGraph([(i, i) for i in range(999)] + [(998, 1)])",
+           "nx.is_regular(G)", {"regular.py": (41, 44)}),
+    Commit("networkx", "3d0bb212f", f"{_NX}complete_graph(200); G.add_node(-1); "
+           "G = nx.compose(nx.empty_graph([-1]), G)",
+           "list(nx.connected_components(G))", {"connected.py": (68, 68)}),
+    Commit("networkx", "2b2065201", f"{_NX}gnp_random_graph(120, 0.2, 0)",
+           "nx.number_of_cliques(G)", {"clique.py": (587, 598)}),
+    Commit("networkx", "0a643aaf5", f"{_NX}gnp_random_graph(40, 0.2, 0)",
+           "len(nx.laplacian_centrality(G))", {"laplacian.py": (125, 125, 140, 140)}),
+    Commit("networkx", "f750ce5ba", f"{_NX}tournament.random_tournament(14, 0)",
+           "nx.tournament.is_reachable(G, 0, 13)", {"tournament.py": (330, 348)}),
+    Commit("networkx", "7c0a99877", f"{_NX}gnp_random_graph(50, 0.2, 0)",
+           "nx.square_clustering(G)", {"cluster.py": (530, 590)}),
+    Commit("packaging", "ee13ba2c", _VERSION,
+           "len([Version(text) for text in texts])", {"version.py": (382, 395)}),
+    Commit("packaging", "9627a882", "from packaging.utils import canonicalize_name as f",
+           "[f(f'Some_Package.Name{i}') for i in range(200)]", {"utils.py": (47, 48)}),
+    Commit("packaging", "716beb1c", _VERSION,
+           "[hash(Version(text)) > 0 for text in texts] and 0", {"version.py": (673, 687)}),
+    Commit("packaging", "00e4d003", "from packaging.requirements import Requirement",
+           "Requirement('name[extra]>=1.0,<2').name", {"_tokenizer.py": (39, 105)}),
+    Commit("packaging", "5037c932",
+           f"from packaging.utils import canonicalize_version; {_VERSIONS}",
+           "list(map(canonicalize_version, texts))",
+           {"utils.py": (81, 84), "version.py": (453, 463)}),
+    Commit("packaging", "cf100d20", "from packaging.markers import Marker; "
+           "marker = Marker('python_version > \"3\"')",
+           "marker.evaluate()", {"markers.py": (331, 370)}),
+    Commit("kornia", "5877e7c68", f"{_IMAGE}[:1]; noise = torch.rand(1, 2, 128, 128)",
+           "kornia.geometry.elastic_transform2d(x, noise)", {"elastic_transform.py": (109, 111)}),
+    Commit("kornia", "f6339e01e", _IMAGE,
+           "kornia.color.rgb_to_xyz(x)", {"xyz.py": (45, 60, 95, 140)}),
+    Commit("kornia", "c670e2ab3", _IMAGE,
+           "kornia.color.rgb_to_hsv(x)", {"hsv.py": (56, 57, 70, 75)}),
+    Commit("kornia", "caa1f9a2b", _IMAGE,
+           "kornia.color.hsv_to_rgb(x)", {"hsv.py": (115, 132)}),
+    Commit("optax", "0d67475c", "import jax; from optax.contrib import _muon; "
+           "x, c = jax.numpy.eye(8, 16), jax.numpy.array([3.4445, -4.775, 2.0315]); "
+           "f = jax.jit(lambda x: _muon.orthogonalize_via_newton_schulz(x, c))",
+           "f(x)", {"_muon.py": (349, 351)}),
+    Commit("xarray", "b8bfeca32", "import xarray as xr; "
+           "data = xr.Dataset(coords={'x': range(200), 'y': range(200)})",
+           "len(data.coords.to_index())", {"coordinates.py": (195, 199)}),
+    Commit("tensordict", "24307f874", "import torch; from tensordict import TensorDict; "
+           "source = {str(i): torch.zeros(3) for i in range(50)}",
+           "TensorDict(source, [3]).batch_size", {"_td.py": (309, 324)}),
+]
+# fmt: on

@@ -1,0 +1,138 @@
+"""Holds `compare` to an independent plain loop: no row 1.5 times slower may read same or faster.
+
+    python tools/silence.py [--seed 0] [-k pytest]
+
+Each kind of slowdown is generated at a random size, and reached through `Custom`, `Call`, pytest
+and asv. The plain loop runs for two seconds in an ordinary process on one core.
+"""
+
+import argparse
+import json
+import os
+import random
+import re
+import statistics
+import subprocess
+import sys
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from common import commit, compare, scratch_project
+from slowdowns import HEAD, KINDS, OF_WORKLOADS
+
+from adbench.git import git
+
+SLOWER = 1.5
+MODEL = """
+import torch
+class Model(torch.nn.Module):
+    def forward(self, x):
+        call(x)
+        return x + 1
+"""
+LOOP = """
+import importlib, os, sys, time
+os.sched_setaffinity(0, [int(sys.argv[2])])
+lib = importlib.import_module(sys.argv[1])
+call, fresh = lib.call, list
+if hasattr(lib, "Model"):
+    lib.torch.set_num_threads(1), lib.torch.set_grad_enabled(False)
+    call, fresh = lib.Model(), lib.torch.ones(2, 2).clone
+calls, spent, until = 0, 0, time.perf_counter() + 2
+while time.perf_counter() < until:
+    x, started = fresh(), time.perf_counter()
+    call(x)
+    calls, spent = calls + 1, spent + time.perf_counter() - started
+print(spent / calls)
+"""
+# For each way in: its file, the text of one case, and its flags.
+_SUITE = "from adbench import *\nclass S_LIB(Suite):\n    devices = ['cpu']\n    workloads = [{}]\n"
+WAYS = {
+    "Custom": (
+        "suites/example.py",
+        "def make_LIB():\n    import LIB\n    return LIB.Model()\n"
+        + _SUITE.format("Workload(Custom('LIB', torch=make_LIB), (2, 2))"),
+        ["--backend", "torch.eager", "--pass", "forward"],
+    ),
+    "Call": (
+        "suites/example.py",
+        "def make_LIB():\n    import LIB\n    return lambda: LIB.call([])\n"
+        + _SUITE.format("Call('LIB', make_LIB)"),
+        [],
+    ),
+    "pytest": (
+        "test_speed.py",
+        "def test_LIB(benchmark):\n    import LIB\n    benchmark(LIB.call, [])\n",
+        ["--pytest", "test_speed.py"],
+    ),
+    "asv": (
+        "suites/example.py",
+        "class S_LIB:\n    def setup(self):\n        import LIB\n        self.call = LIB.call\n"
+        "    def time_LIB(self):\n        self.call([])\n",
+        ["--asv"],
+    ),
+}
+
+
+def plain_ratio(folders: list[Path], lib: str, core: int) -> float:
+    command = [sys.executable, "-B", "-c", LOOP, lib, str(core)]
+    base, head = (float(subprocess.check_output(command, cwd=each)) for each in folders)
+    return head / base
+
+
+def study(way: str, draw: random.Random, wanted: list[str]) -> Counter[str]:
+    (path, case, flags), is_model = WAYS[way], way == "Custom"
+    kinds = KINDS | (OF_WORKLOADS if is_model else {})
+    libs = {"lib_" + kind.replace(" ", "_"): HEAD + "\n" + text for kind, text in kinds.items()}
+    sizes = {lib: draw.randrange(500, 4000) for lib in libs}
+    libs = {lib: text for lib, text in libs.items() if not wanted or lib in wanted}
+    with scratch_project("") as repo:
+        (repo / path).write_text("\n".join(case.replace("LIB", lib) for lib in libs))
+        for is_worse in (False, True):
+            for lib, text in libs.items():
+                text = re.sub(r"\bN\b", str(sizes[lib]), text).replace("WORSE", str(is_worse))
+                (repo / f"{lib}.py").write_text(text + "\n" + MODEL * is_model)
+            commit(repo, "A version")
+        rows, seconds = compare(repo, ["HEAD~1", "HEAD", *flags, "--no-explain"], failing=True)
+        git(repo, "worktree", "add", "--quiet", "--detach", base := repo / ".git/base", "HEAD~1")
+        cores, names = sorted(os.sched_getaffinity(0)), list(libs)
+
+        def share(lane: int) -> dict[str, float]:
+            return {n: plain_ratio([base, repo], n, cores[lane]) for n in names[lane :: len(cores)]}
+
+        with ThreadPoolExecutor(len(cores)) as lanes:
+            plain = {n: r for own in lanes.map(share, range(len(cores))) for n, r in own.items()}
+        found = Counter[str]()
+        for lib in libs:
+            (row,) = (row for row in rows if re.search(rf"{lib}\b", row["name"]))
+            passes = row["verdict"] in ("same", "faster")
+            if passes:  # one plain loop is noisy too
+                again = [plain_ratio([base, repo], lib, cores[0]) for _ in range(2)]
+                plain[lib] = statistics.median([plain[lib], *again])
+            is_slower = plain[lib] >= SLOWER
+            found.update(pairs=1, slower=is_slower, silent=is_slower and passes)
+            found[f"slower, read {row['verdict']}"] += is_slower
+            told = f"{row['verdict']} {row['ratio'] or 0:.2f}, plain {plain[lib]:.2f}"
+            print(f"  {lib}: {told}", "SILENT" * (is_slower and passes), row["reason"] or "")
+    print(f"{way}, in {seconds:.0f} s: {json.dumps(found)}", flush=True)
+    return found
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("-k", action="append", choices=list(WAYS))
+    parser.add_argument("--lib", action="append", default=[], help="such as lib_cycles")
+    options = parser.parse_args()
+    total = Counter[str]()
+    for way in options.k or WAYS:
+        total.update(study(way, random.Random(f"{options.seed} {way}"), options.lib))
+    print(f"In all: {json.dumps(total)}")
+    sys.exit(bool(total["silent"]))
+
+
+if __name__ == "__main__":
+    main()
