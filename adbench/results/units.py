@@ -3,6 +3,7 @@
 import math
 import re
 import statistics
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
@@ -54,10 +55,9 @@ def normalised(
 
 
 def _convert(value: float, unit: str) -> tuple[float, str]:
-    # casefold also turns the micro sign into the Greek letter.
-    top, _, bottom = (
-        part.strip() for part in re.sub(r" per ", "/", unit.casefold()).partition("/")
-    )
+    # This also turns the micro sign into the Greek letter.
+    words = unicodedata.normalize("NFKC", unit).casefold().replace(" per ", "/")
+    top, _, bottom = (part.strip().removesuffix(".") for part in words.partition("/"))
     top, bottom = _singular(top), _singular(bottom)
     if top == "hz" and not bottom:
         top, bottom = "op", "s"

@@ -81,3 +81,36 @@ def test_running_out_of_memory_leaves_the_next_case_alone(need):
     with pytest.raises(torch.OutOfMemoryError):
         inprocess.check(*on_gpu(lambda x: x.new_empty(2**42)))
     assert inprocess.wrong(*on_gpu(torch.sin)) == []
+
+
+def test_the_device_is_busy_for_as_long_as_its_kernels_run(need):
+    need("torch")
+    cycles = 20_000_000
+    twice = on_gpu(lambda x: (torch.cuda._sleep(cycles), torch.cuda._sleep(cycles), x)[2])
+    worker, entry = inprocess.bench(*twice)
+    worker.prepare(entry, Preparation())
+    seconds, found = worker.sample(1), worker.inspect({}).metrics
+    assert found["kernels"].value == 2
+    assert found["device"].value == pytest.approx(seconds, rel=0.5)
+    assert found["reserved"].value >= found["memory"].value
+
+
+def test_work_on_another_stream_is_awaited(need):
+    need("torch")
+    stream = torch.cuda.Stream()
+
+    def aside(x):
+        with torch.cuda.stream(stream):
+            torch.cuda._sleep(50_000_000)
+        return x
+
+    worker, entry = inprocess.bench(*on_gpu(aside))
+    worker.prepare(entry, Preparation())
+    worker.sample(1)
+    assert stream.query()
+
+
+def test_the_kernels_of_jax_are_seen(need):
+    need("jax")
+    found = inprocess.metrics(Workload(Dense(512, 512), (128, 512)), "jax.jit", "forward", "cuda")
+    assert found["kernels"].value >= 1 and found["device"].value > 0

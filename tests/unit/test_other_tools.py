@@ -10,7 +10,7 @@ import statistics
 import pytest
 from support import ROOT, adbench
 
-from adbench.results import formats
+from adbench.results import formats, units
 
 TOOLS = ROOT / "tests" / "fixtures" / "tools"
 
@@ -170,3 +170,9 @@ def test_one_repetition_of_google_benchmark_gates_on_the_same_hardware_only(
         run = {"name": "x", "real_time": time, "time_unit": "us", "run_type": "iteration"}
         (tmp_path / name).write_text(json.dumps({"context": own, "benchmarks": [run]}))
     assert adbench("report", "a.json", "b.json", "--gate").status == status
+
+
+@pytest.mark.parametrize("unit", ["us", " US ", "\u00b5s", "us.", "\uff55\uff53", "usec. per op"])
+def test_a_unit_is_known_however_it_is_typed(unit):
+    figure = units.normalised(2, unit)
+    assert (figure.value, figure.unit) == (2e-6, "seconds")

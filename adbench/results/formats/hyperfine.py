@@ -15,7 +15,7 @@ def recognises(document: Any) -> bool:
 
 
 def read(document: Any, path: Path) -> Run:
-    figures = ((str(result["command"]), _figure(result)) for result in document["results"])
+    figures = ((each["command"].strip(), _figure(each)) for each in document["results"])
     return Run(figures=units.by_name(figures), source=path.name)
 
 
