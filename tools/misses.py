@@ -15,6 +15,7 @@ import json
 import os
 import random
 import re
+import shlex
 import subprocess
 import sys
 import tempfile
@@ -89,8 +90,8 @@ def study(repo: Path, options: argparse.Namespace) -> None:
         once, flags = [".git/once.py", options.asv], ["--asv"]
     else:
         once = ["-m", "pytest", options.pytest, "-rA", "--tb=no", "--benchmark-disable"]
-        once += ["-p", "no:cacheprovider", "--deselect", options.without]
-        flags = ["--pytest", options.pytest, f"--pytest-args=--deselect {options.without}"]
+        once += ["-p", "no:cacheprovider", *shlex.split(options.pytest_args)]
+        flags = ["--pytest", options.pytest, f"--pytest-args={options.pytest_args}"]
 
     def affected(*revisions: str) -> set[str]:
         command = [*ADBENCH, "list", "--affected", *revisions, *flags, "--no-build"]
@@ -127,7 +128,7 @@ def main() -> None:
     suite = parser.add_mutually_exclusive_group(required=True)
     suite.add_argument("--pytest", help="a path")
     suite.add_argument("--asv", help="the folder of its benchmarks, which have no parameters")
-    parser.add_argument("--without", default="none", help="the start of node ids to leave out")
+    parser.add_argument("--pytest-args", default="")
     parser.add_argument("--edits", type=int, default=100)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()

@@ -21,6 +21,7 @@ def explained(clone: Path, commit: Commit) -> tuple[dict[str, Any], float]:
     with tempfile.TemporaryDirectory(dir=clone, prefix="study_") as folder:
         (path := Path(folder, "test_study.py")).write_text(BENCHMARK.format(**commit._asdict()))
         flags = ["--pytest", str(path.relative_to(clone)), "--benchmarks-from", ".", "--no-build"]
+        flags += ["--pytest-args=-o addopts="]  # which may need plugins
         (row,), seconds = compare(clone, [f"{commit.hash}~1", commit.hash, *flags])
     return row, seconds
 

@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache
-from itertools import compress
 
 import numpy as np
 
@@ -52,7 +51,11 @@ def explain(
     entries, callers = [], {**head[-1].callers}
     for called, lines in base[-1].callers.items():  # with the base's numbers, negated
         callers[_negated(called)] = tuple(map(_negated, lines))
-    in_base = {moves.in_head(line): _negated(line) for line in base[-1].callers}
+    in_base = {
+        moves.in_head(line): _negated(line) for line in (*base[-1].callers, *base[-1].functions)
+    }
+    functions = {_negated(line): name for line, name in base[-1].functions.items()}
+    functions |= head[-1].functions
 
     @cache
     def edit(line: Line | None, is_gone: bool) -> str | None:
@@ -65,8 +68,7 @@ def explain(
         # Of a fused kernel's lines, the one that was edited.
         line = max(each.work.lines, key=moves.is_edited, default=None)
         own = line and Line(line.file, abs(line.number))
-        functions = (head if line and line.number > 0 else base)[-1].functions
-        function = functions.get(own, "") if own else ""
+        function = (line and (functions.get(line) or functions.get(in_base.get(line, line)))) or ""
         times = (np.mean if plain else np.median)(each.seconds, axis=1)
         counted = bool(each.calls.any()) and each.work.kind != "collection"
         entries.append(
@@ -82,7 +84,7 @@ def explain(
         )
         if entries[-1].change:
             entries[-1] = replace(entries[-1], edit=edit(line, not each.calls[HEAD]))
-    entries = _with_settings(entries, settings or {}, reached)
+    entries = _with_settings(entries, level, settings or {}, reached)
     entries.sort(key=lambda e: (not e.change, -abs(e.seconds[HEAD] - e.seconds[BASE])))
     traces, only = (base[-1].trace, head[-1].trace), edits.only(reached)
     return Explanation(tuple(entries[:_MOST_ENTRIES]), traces, edit=only and only.place)
@@ -93,7 +95,10 @@ def _negated(line: Line) -> Line:
 
 
 def _with_settings(
-    entries: list[Entry], settings: Mapping[str, tuple[str, str]], reached: Sequence[Edit]
+    entries: list[Entry],
+    level: tuple[float, float],
+    settings: Mapping[str, tuple[str, str]],
+    reached: Sequence[Edit],
 ) -> list[Entry]:
     """A setting slows code that has not changed, so it is charged with what no other edit is."""
     if not settings:
@@ -101,13 +106,11 @@ def _with_settings(
     (name, (was, now)), *others = settings.items()
     found = edits.of_setting(name, reached)
     place = found and found.place
-    is_own = [e.edit in (None, place) and not (place and e.place == place) for e in entries]
-    before, after = (
-        sum(e.seconds[side] for e in compress(entries, is_own)) for side in (BASE, HEAD)
-    )
+    kept = [e for e in entries if e.edit not in (None, place) or (place and e.place == place)]
+    before, after = (max(0, level[s] - sum(e.seconds[s] for e in kept)) for s in (BASE, HEAD))
     change = "; ".join([f"now {now}, was {was}", *(f"{k} now {v[HEAD]}" for k, v in others)])
     setting = Entry(f"the setting of {name}", (before, after), None, change, place, edit=place)
-    return [setting, *(entry for entry, own in zip(entries, is_own, strict=True) if not own)]
+    return [setting, *kept]
 
 
 def _uninterrupted(turns: Sequence[Profile], whole: float) -> list[Profile]:

@@ -33,8 +33,10 @@ def behind(
 
 
 def only(edits: Sequence[Edit]) -> Edit | None:
-    """The first, if they all lie in one function or one hunk."""
-    telling = [edit for edit in edits if not edit.is_declaration] or edits
+    """The first, if they all lie in one function or one hunk. What merely provides for that, such
+    as an import or a constant that it uses, does not count."""
+    used = frozenset().union(*(edit.words for edit in edits if edit.part))
+    telling = [e for e in edits if not e.is_declaration and (e.part or not e.binds & used)] or edits
     return telling[0] if len({(e.file, e.part or e.hunk) for e in telling}) == 1 else None
 
 

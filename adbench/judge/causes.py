@@ -6,7 +6,7 @@ from dataclasses import replace
 from adbench.judge.verdicts import Cause, Change
 from adbench.model.profiles import SEVERAL, UNEXPLAINED, Entry, Explanation
 
-_MOST_CAUSES = 10
+_MOST_CAUSES, _MOST_LINES = 10, 7
 _LEAST_SHARE, _MOST_OF_A_LINE = 0.02, 0.7
 
 
@@ -22,7 +22,10 @@ def causes(row: Change, explanation: Explanation) -> list[Cause]:
     ]
     found.sort(key=lambda cause: -abs(cause.share))
     if changed:
-        found = [cause for cause in _by_place(found) if abs(cause.share) >= _LEAST_SHARE]
+        found = sorted(_by_place(found), key=lambda cause: -abs(cause.share))
+        large = min(_MOST_LINES, sum(abs(cause.share) >= _LEAST_SHARE for cause in found))
+        found[large:] = _by_edit(found[large:])
+        found = [cause for cause in found if abs(cause.share) >= _LEAST_SHARE]
     found = sorted(found, key=lambda cause: -abs(cause.share))[:_MOST_CAUSES]
     rest = (
         max(0, total - sum(cause.entry.seconds[side] for cause in found))
@@ -51,3 +54,15 @@ def _by_place(found: list[Cause]) -> Iterator[Cause]:
             what = f"{first.what} and {len(others)} smaller change{'s' * bool(others[1:])}"
             entry = replace(entry, what=what, calls=None, change=SEVERAL)
         yield Cause(entry, share)
+
+
+def _by_edit(small: list[Cause]) -> Iterator[Cause]:
+    """One edit can move the time of many lines a little. That is not unexplained."""
+    yield from (cause for cause in small if not cause.entry.edit)
+    for edit in dict.fromkeys(filter(None, (cause.entry.edit for cause in small))):
+        own = [cause for cause in small if cause.entry.edit == edit]
+        before, now = (sum(cause.entry.seconds[side] for cause in own) for side in (0, 1))
+        entry = Entry(
+            f"smaller changes in {len(own)} lines", (before, now), None, SEVERAL, edit=edit
+        )
+        yield Cause(entry, sum(cause.share for cause in own)) if own[1:] else own[0]

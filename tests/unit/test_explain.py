@@ -8,6 +8,8 @@ from support import comparison_of
 
 from adbench.engine.assembly import bounded
 from adbench.explain.difference import explain
+from adbench.explain.edits import only
+from adbench.model.edits import Edit
 from adbench.model.profiles import Cost, Entry, Explanation, Line, Profile, Span, Work
 from adbench.report import evidence
 from adbench.report.build import build
@@ -133,3 +135,19 @@ def test_an_explanation_that_failed_costs_no_verdict():
     measured = replace(comparison_of({"x": 2}), explanations={"x": Explanation(failure="no luck")})
     (row,) = build(evidence.from_comparisons([measured])).rows
     assert (row.change.verdict, row.why) == ("slower", ["There is no explanation: no luck"])
+
+
+def test_an_edit_that_moves_many_lines_a_little_leaves_nothing_unexplained():
+    lines = range(1, 61)
+    entries = [
+        Entry("add", (1e-5, 2e-5), None, "slower", f"h.py:{n}", edit="a.py:5") for n in lines
+    ]
+    measured = comparison_of({"x": 1.6}, explanations={"x": Explanation(tuple(entries))})
+    (row,) = build(evidence.from_comparisons([measured])).rows
+    assert row.why == ["100%: a.py:5: smaller changes in 60 lines"]
+
+
+def test_a_constant_that_an_edited_function_uses_is_part_of_that_edit():
+    body = Edit("a.py", 9, 9, "f", words=frozenset(["TABLE"]))
+    used, other = (Edit("a.py", 2, 2, "", binds=frozenset([name])) for name in ("TABLE", "SIZE"))
+    assert (only([used, body]), only([other, body])) == (body, None)

@@ -72,7 +72,7 @@ def _with_findings(row: Row, found: Timing, sides: Sequence[Started]) -> Timing:
         return found
     caveats = (f"{row.name}: {c}." for s in sides if s.ready for c in s.ready[1].caveats)
     notes = (*sides[-1].notes, *dict.fromkeys(caveats), *found.notes)
-    tunes = any(side.ready and side.prepared.autotunes for side in sides)
+    tunes = any(side.ready[1].autotunes for side in sides if side.ready)
     touched = contrast.in_two_environments or tracing.differ(sides)
     return replace(found, files=tracing.files(sides), notes=notes, touched=touched, autotunes=tunes)
 
