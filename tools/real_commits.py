@@ -61,7 +61,7 @@ COMMITS = [
     Commit("kornia", "caa1f9a2b", _IMAGE,
            "kornia.color.hsv_to_rgb(x)", {"hsv.py": (115, 132)}),
     Commit("optax", "0d67475c", "import jax; from optax.contrib import _muon; "
-           "x, c = jax.numpy.eye(8, 16), jax.numpy.array([3.4445, -4.775, 2.0315]); "
+           "x, c = jax.numpy.eye(256), jax.numpy.array([3.4445, -4.775, 2.0315]); "
            "f = jax.jit(lambda x: _muon.orthogonalize_via_newton_schulz(x, c))",
            "f(x)", {"_muon.py": (349, 351)}),
     Commit("xarray", "b8bfeca32", "import xarray as xr; "
