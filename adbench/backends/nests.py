@@ -2,11 +2,8 @@
 
 import copy
 import dataclasses
-import random
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
-
-import numpy as np
 
 from ..workloads import Data, Input, Workload, data
 
@@ -69,11 +66,6 @@ class Arguments:
 
 def is_array(value: Any) -> bool:
     return hasattr(value, "dtype") and hasattr(value, "shape") and not isinstance(value, type)
-
-
-def seed_python() -> None:
-    random.seed(data.SEED)
-    np.random.seed(data.SEED)
 
 
 def _replaced(instance: Any, fields: Mapping[str, Any]) -> Any:

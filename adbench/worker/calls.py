@@ -6,9 +6,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from adbench.backends import step
+from adbench.backends import seeds, step
 from adbench.backends.framework import FRAMEWORKS, imported_runtimes
-from adbench.backends.nests import seed_python
 from adbench.checks import answers, results
 from adbench.model.devices import Device
 from adbench.model.failure import Failure
@@ -19,7 +18,7 @@ from adbench.workloads import Call
 
 def timed(call: Call, device: Device) -> Timed:
     def build() -> Callable[[], Any]:
-        seed_python()
+        seeds.reset()
         for runtime in imported_runtimes():
             runtime.seed()
         try:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+from adbench.backends import seeds
 from adbench.backends.framework import FRAMEWORKS, keep_origins
 from adbench.checks.agreement import Prover
 from adbench.model import method, sampling
@@ -82,6 +83,7 @@ class Runner:
             keep_origins()
         if case.is_existing:
             return self._run_existing(case, how)
+        seeds.watch()
         startup = self._startup = Startup(project, FRAMEWORKS[case.framework])
         try:
             if case.source == "call":

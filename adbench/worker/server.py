@@ -106,6 +106,8 @@ def _preload(recipe: Recipe) -> Project | None:
         settings.freeze()
     if project:
         project.held_before = heap.in_use()
+        if recipe.preload.after:
+            importlib.import_module("adbench.backends.seeds").watch()
         _import([name for name in recipe.preload.after if not project.is_suite(name)])
     else:
         note_harmless(recipe.origin)

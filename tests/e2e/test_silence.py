@@ -73,3 +73,22 @@ def test_memory_is_not_called_the_same_under_another_allocator(project, tmp_path
     done = project.json(*FLAGS, "--no-explain")
     (row,) = done.rows.values()
     assert (done.status, row["metrics"]["leak"]["verdict"]) == (4, "skipped")
+
+
+def test_a_seed_that_the_project_sets_on_import_is_not_replaced(project):
+    suite = """
+    import lib
+    from adbench import Call, Suite
+    class S(Suite):
+        workloads = [Call("c", lambda: lib.work)]
+    """
+    library = """
+    import random, numpy as np
+    random.seed(1), np.random.seed(1)
+    def work(drawn=[]):
+        drawn[:] = drawn or [random.random(), np.random.rand()]
+        assert drawn == [random.Random(1).random(), np.random.RandomState(1).rand()]
+    """
+    project.configure().write("lib.py", library).write("suites/s.py", suite).commit()
+    done = project.json("compare", "HEAD", "HEAD", "--threshold", "100%")
+    assert list(done.verdicts.values()) == ["same"]

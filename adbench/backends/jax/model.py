@@ -12,7 +12,7 @@ import numpy as np
 from ...workloads import Case, Custom, data
 from ...workloads.case import DTYPES
 from ...workloads.layer import Array
-from .. import nests
+from .. import nests, seeds
 from ..step import NO_ARRAY, NO_GRADIENT, Options, Skip, Value, Weight, build, leaves
 from . import pytrees
 from .form import Form, is_float, path_name
@@ -41,7 +41,7 @@ class JaxModel:
         self._own_loss = model.loss_for("jax") if isinstance(model, Custom) else None
         # Built without 64-bit mode, so that every precision starts from the same weights.
         with jax.enable_x64(False), jax.default_device(self.device):
-            self._given = nests.Arguments(case.workload, _flatten, nests.seed_python)
+            self._given = nests.Arguments(case.workload, _flatten, seeds.reset)
             # Keys are text, since JAX sorts them and cannot compare positions with keywords.
             inputs = {str(key): self._native(x) for key, x in self._given.arrays.items()}
             self.form = self._form(inputs, jitted)
@@ -177,7 +177,7 @@ class JaxModel:
         if not isinstance(model, Custom):
             return _forms("equinox" if self._is_equinox else "flax").described(self.case, model)
         assert callable(model.jax)
-        nests.seed_python()
+        seeds.reset()
         built = build(model.jax, self.device)
         homes = {".".join(kind.__module__.split(".")[:2]) for kind in type(built).__mro__}
         if "flax.linen" in homes:

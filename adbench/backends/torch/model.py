@@ -17,7 +17,7 @@ from ...workloads import Case, Custom, data
 from ...workloads.case import DTYPES
 from ...workloads.chain import Described
 from ...workloads.layer import Array, Layer, Shape
-from .. import nests
+from .. import nests, seeds
 from ..step import (
     UNREACHED,
     Options,
@@ -293,5 +293,5 @@ def _waiting(call: Callable[[], Any], device: Any) -> Callable[[], Any]:
 
 
 def _seed() -> None:
-    nests.seed_python()
+    seeds.reset()
     torch.manual_seed(data.SEED)

@@ -18,6 +18,7 @@ from ..step import Prepare, Step, Value, first_line
 from . import model, precision, steps  # noqa: F401 (so that a server has imported them)
 
 _PROBES = ("counts", "recording", "syncs")  # they use private parts of torch, which may have gone
+_UNSEEDED = torch.initial_seed()  # any other is the project's
 
 
 class _Torch(Runtime):
@@ -62,7 +63,8 @@ class _Torch(Runtime):
         }
 
     def seed(self) -> None:
-        torch.manual_seed(data.SEED)
+        own = torch.initial_seed()
+        torch.manual_seed(data.SEED if own == _UNSEEDED else own)
 
     def value(self, result: Any) -> Value | None:
         return model.value(result) if isinstance(result, torch.Tensor) else None
