@@ -111,7 +111,7 @@ def study(way: str, draw: random.Random, wanted: list[str]) -> Counter[str]:
                 again = [plain_ratio([base, repo], lib, cores[0]) for _ in range(2)]
                 plain[lib] = statistics.median([plain[lib], *again])
             is_slower = plain[lib] >= SLOWER
-            found.update(pairs=1, slower=is_slower, silent=is_slower and passes)
+            found.update(pairs=1, slower=int(is_slower), silent=int(is_slower and passes))
             found[f"slower, read {row['verdict']}"] += is_slower
             told = f"{row['verdict']} {row['ratio'] or 0:.2f}, plain {plain[lib]:.2f}"
             print(f"  {lib}: {told}", "SILENT" * (is_slower and passes), row["reason"] or "")
