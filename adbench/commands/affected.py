@@ -58,7 +58,7 @@ def _told(contrast: Contrast, found: Reach | None, was_tried: bool) -> Contrast:
         return replace(contrast, affected=f"it may be affected: {doubt}") if was_tried else contrast
     base, head = (arm.setup for arm in contrast.arms)
     edits = found.edits(base.tree, head.tree, head.changed)
-    places = console.listed(list(dict.fromkeys(f"{e.file}:{e.hunk}" for e in edits)), 3)
+    places = console.listed(list(dict.fromkeys(f"{e.file}:{e.hunk}" for e in edits)), 1)
     text = (
         f"it may be affected by {places}: {found.doubt}" if found.doubt else f"affected by {places}"
     )
