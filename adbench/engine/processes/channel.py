@@ -110,7 +110,7 @@ class Channel:
             raise self._death()
         if time.monotonic() - self._asked > timeout:
             self.close()
-            fix = 'raise "timeout" in asv.conf.json if it is only slow'
+            fix = 'if it is only slow, raise its own limit, or else "timeout" in asv.conf.json'
             raise Failure(f"timed out after {timeout:g} s: {fix}", "crash")
         if self.most_memory() > limit * 2**30:
             self.close()
