@@ -26,4 +26,7 @@ def main() -> None:
 
 if __name__ == "__main__":
     del sys.path[: not getattr(sys.flags, "safe_path", False)]  # this folder
+    # Python keeps frames in blocks of 16 kB, and a call that crosses the end of one maps and unmaps
+    # the next, every time. One huge frame brings a block with room for all that are called from it.
+    main.__code__ = main.__code__.replace(co_stacksize=2**16)
     main()
