@@ -63,6 +63,12 @@ def _serve(
     project: Project | None,
     collection: "Collection | None" = None,
 ) -> NoReturn:
+    from adbench.backends.framework import imported_runtimes
+
+    if not (recipe.cold or recipe.watches):
+        with timing.uncollected(), suppress(Exception):  # a worker meets any fault, and reports it
+            for runtime in imported_runtimes():
+                runtime.settle_server()
     settings.freeze()
     sys.stderr, seeded = sys.__stderr__, random.getstate()
     channel.send(forks := recipe.fork and _can_fork())
@@ -98,11 +104,6 @@ def _preload(recipe: Recipe) -> Project | None:
     _import(recipe.preload.before)
     with timing.uncollected():
         _import([*recipe.modules, "adbench.worker.runner", "adbench.asv_bridge.suite"])
-        if recipe.framework and not recipe.cold:
-            from adbench.backends.framework import FRAMEWORKS
-
-            with suppress(Exception):  # a worker meets the same fault, and reports it
-                FRAMEWORKS[recipe.framework].runtime.settle_server()
         settings.freeze()
     if project:
         project.held_before = heap.in_use()
