@@ -18,11 +18,12 @@ def assemble(blank: Comparison, rows: Collection[Row]) -> Comparison:
     """`blank` is the comparison without any figures."""
     base = {row.name: figure for row in rows if (figure := row.sides[0])}
     head = {row.name: row.sides[1] for row in rows}
+    baselines = base if blank.against else None
     starts = {r.name: [s.pair for s in r.of(ColdStart) if s.pair and s.pair.base] for r in rows}
     return replace(
         blank,
-        base=replace(blank.base, figures=cold.with_break_even(base)),
-        head=replace(blank.head, figures=cold.with_break_even(head)),
+        base=replace(blank.base, figures=base if baselines else cold.with_break_even(base)),
+        head=replace(blank.head, figures=cold.with_break_even(head, baselines)),
         pairs={row.name: row.pairs for row in rows if row.pairs},
         servers={row.name: row.servers for row in rows if any(row.servers)},
         in_turn=tuple(row.name for row in rows if row.is_in_turn),
@@ -45,5 +46,6 @@ def bounded(explanations: Mapping[str, Explanation]) -> dict[str, Explanation]:
     for place, name in enumerate(sorted(explanations, key=change, reverse=True)):
         own = explanations[name]
         entries = own.entries if place < _ROWS_IN_FULL else own.entries[:_FEW_ENTRIES]
-        kept[name] = replace(own, entries=entries, traces=own.traces * (place < _ROWS_WITH_TRACES))
+        traces = own.traces if place < _ROWS_WITH_TRACES else ()
+        kept[name] = replace(own, entries=entries, traces=traces)
     return kept

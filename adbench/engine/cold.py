@@ -18,18 +18,20 @@ def break_even(compiled: Figure, eager: Figure) -> Figure | None:
         return None
     saved = eager.value - compiled.value
     if saved <= 0:
-        return Figure(
-            unit="calls", status="skipped", reason="never: it is no faster than torch.eager"
-        )
+        return Figure(None, "calls", "skipped", "never: it is no faster than its baseline")
     return Figure(1 + math.ceil(max(0, starts[0] - starts[1]) / saved), "calls", derived=True)
 
 
-def with_break_even(figures: Mapping[str, Figure]) -> dict[str, Figure]:
+def with_break_even(
+    figures: Mapping[str, Figure], baselines: Mapping[str, Figure] | None = None
+) -> dict[str, Figure]:
+    """Against each case's own baseline in a ranking, and otherwise against torch.eager."""
     found = dict(figures)
     for text, figure in figures.items():
         name = names.parse(text)
         if name and name.backend in BACKENDS and BACKENDS[name.backend].compiles:
-            eager = figures.get(str(name._replace(backend="torch.eager")))
+            usual = str(name._replace(backend="torch.eager"))
+            eager = baselines.get(text) if baselines else figures.get(usual)
             if eager and (calls := break_even(figure, eager)):
                 found[text] = figure.with_metrics({"break_even": calls})
     return found
@@ -42,9 +44,9 @@ def hints(rows: Iterable[Row]) -> Iterator[str]:
         seen = [each.first_results for each in row.timings if each.first_results]
         if not seen[1:]:
             continue
-        warm = [min(side) for side in zip(*seen[1:], strict=True)]
+        warm = tuple(min(side) for side in zip(*seen[1:], strict=True))
         compiled_both = all(cold > 2 * again for cold, again in zip(seen[0], warm, strict=True))
-        for before, now in [seen[0]] * compiled_both + [tuple(warm)]:
+        for before, now in [seen[0], warm] if compiled_both else [warm]:
             if now > max(_FAR_SLOWER * before, before + _NOTICEABLE_SECONDS):
                 yield (
                     f"The first result of {row.name} took {now / before:.0f} times as long "

@@ -131,6 +131,9 @@ class Row:
         found = [failed for each in starts if (failed := (each.base, each.head)[side])]
         if seconds := tuple(x for each in starts if each.pair for x in each.pair[side]):
             found = [Figure(statistics.geometric_mean(seconds), samples=seconds)]
+        elif starts and not found and self.timings[0].first_results:
+            # A baseline that compiles nothing has no cache to empty, so every start of it is cold.
+            found = [Figure(self.timings[0].first_results[side])]
         return figure.with_metrics({"first_result": found[-1]}) if found else figure
 
 

@@ -14,7 +14,8 @@ from adbench.report.backends import Times
 from adbench.report.evidence import Evidence
 from adbench.report.model import Table
 
-_COLUMNS = ["Backend", "Time", "Relative", "Peak memory", "First result, cold", "Place"]
+_FIGURES = {"memory": "Peak memory", "first_result": "First result, cold"}
+_COLUMNS = ["Backend", "Time", "Relative", *_FIGURES.values(), "Break-even calls", "Place"]
 
 
 class _Runner(NamedTuple):
@@ -57,16 +58,15 @@ def table(group: Group) -> Table:
             place = f"{change.verdict}: {change.reason}"
         elif change.answer == "differs":
             place = "answer differs"
-        is_baseline = label == group.runners[0].label
-        others = (figure.metrics.get(key, Figure()) for key in ("memory", "first_result"))
+        ratio = numbers.interval(change.ratio, change.low, change.high)
+        others = (figure.metrics.get(key, Figure()) for key in _FIGURES)
         rows.append(
             [
                 label,
                 numbers.quantity(change.current, change.unit),
-                "baseline"
-                if is_baseline
-                else numbers.interval(change.ratio, change.low, change.high),
+                "baseline" if label == group.runners[0].label else ratio,
                 *(numbers.quantity(each.value, each.unit) for each in others),
+                _break_even(change, figure),
                 place,
             ]
         )
@@ -74,14 +74,23 @@ def table(group: Group) -> Table:
     return Table(f"{group.title}: {outcome if group.leaders else 'not ranked'}", _COLUMNS, rows)
 
 
+def _break_even(change: Change, figure: Figure) -> str:
+    """Only a confirmed gain pays for compiling. A smaller one would give any number at all."""
+    calls = figure.metrics.get("break_even")
+    if calls and change.verdict in ("slower", "same"):
+        return "never"
+    is_known = calls and change.verdict == "faster" and not change.is_plain
+    return numbers.quantity(calls.value if calls and is_known else None, "calls")
+
+
 def conclusion(found: Sequence[Group]) -> str:
     wins = [group.leaders[0] for group in found if group.place == "winner"]
     order = sorted(set(wins), key=lambda label: (-wins.count(label), label))
     parts = [f"{label} wins {wins.count(label)}" for label in order[:6]]
-    parts += [f"others win {sum(map(wins.count, order[6:]))}"] * bool(order[6:])
+    parts += [f"others win {sum(map(wins.count, order[6:]))}"] if order[6:] else []
     places = [group.place for group in found]
     parts.append(f"{places.count('tie')} tied")
-    parts += [f"{places.count('undecided')} undecided"] * ("undecided" in places)
+    parts += [f"{places.count('undecided')} undecided"] if "undecided" in places else []
     return f"Of {numbers.counted(len(found), 'table')}: {', '.join(parts)}."
 
 
@@ -101,6 +110,9 @@ def _group(evidence: Evidence, baseline: str, changes: Sequence[Change]) -> Grou
     levels = sorted((c.previous, c.name) for c in changes if c.previous and c.ratio)
     level, nearest = levels[len(levels) // 2] if levels else (None, changes[0].name)
     figure = evidence.previous.figures.get(nearest, Figure())
+    # Only the rows that compile have timed the baseline's first result.
+    others = (evidence.previous.figures.get(change.name, figure) for change in changes)
+    figure = figure.with_metrics({k: m for f in (*others, figure) for k, m in f.metrics.items()})
     own = Change(baseline, "seconds", "same", level, level, 1, 1, 1)
     if level is None:
         own = Change(baseline, "seconds", "skipped", reason=figure.reason or "nothing to pair with")

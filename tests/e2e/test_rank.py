@@ -40,6 +40,8 @@ def test_frameworks_are_ranked_on_the_same_weights(layers):
     assert [(row["name"].split("/")[3], row["compared"], row["answer"]) for row in rows] == [
         ("jax.jit", True, "same")
     ]
+    start = rows[0]["metrics"]["first_result"]
+    assert start["current"] > start["previous"] > 0 and "break_even" in rows[0]["metrics"]
 
 
 def test_a_selection_with_only_the_baseline_says_what_to_select(layers):

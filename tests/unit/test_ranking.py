@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 from support import case, comparison_of, run_of, timed
 
-from adbench.model.results import Pair
+from adbench.model.results import Figure, Pair
 from adbench.model.thresholds import Thresholds
 from adbench.report import backends, evidence
 from adbench.report.build import build
@@ -31,6 +31,17 @@ def test_a_winner_is_named_only_where_the_intervals_allow(ratios, outcome, leade
     (table,) = ranked(**ratios).rankings
     assert table.title.endswith(f": {outcome}")
     assert [row[0] for row in table.rows if row[-1]] == leaders
+
+
+@pytest.mark.parametrize(("ratio", "shown"), [(0.5, "41"), (0.99, "never"), (2, "never")])
+def test_only_a_confirmed_gain_has_a_break_even(ratio, shown):
+    name = case(backend="jax.jit")
+    measured = comparison_of({name: ratio}, against={name: case()})
+    figure = measured.head.figures[name].with_metrics({"break_even": Figure(41, "calls")})
+    measured = replace(measured, head=replace(measured.head, figures={name: figure}))
+    (table,) = build(evidence.from_comparisons([measured])).rankings
+    column = table.columns.index("Break-even calls")
+    assert {row[0]: row[column] for row in table.rows} == {"jax.jit": shown, "torch.eager": "-"}
 
 
 @pytest.mark.parametrize("ratios", [[0.05], [0.05, 0.05], [0.4, 1, 2]])

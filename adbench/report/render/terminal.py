@@ -57,7 +57,7 @@ def _lines(report: Report) -> Iterator[Text]:
     yield from (Text(printable(text)) for text in filter(None, [report.answers, *report.gaps]))
     yield from (Text(f"Differs: {printable(text)}", "yellow") for text in report.differences)
     yield from (Text(f"Warning: {printable(text)}", "yellow") for text in report.warnings)
-    lines = [line for table in report.rankings for line in _table(table, left=(0, 5))]
+    lines = [line for table in report.rankings for line in _table(table, left=(0, 6))]
     for section in report.sections:
         if not report.rankings or any(row.why for row in report.rows):
             lines += _section(report, section)
