@@ -27,9 +27,9 @@ class Backend:
 
     def imports(self, pass_: str) -> tuple[str, ...]:
         """The slow imports that a case would make on first use."""
-        transforming = self.transforms and PASSES[pass_].training
+        compiler = ["torch._dynamo"] if self.transforms and PASSES[pass_].training else []
         of_pass = PASSES[pass_].torch_modules if self.framework is TORCH else ()
-        return (*self.framework.modules, *self.modules, *of_pass, *["torch._dynamo"] * transforming)
+        return (*self.framework.modules, *self.modules, *of_pass, *compiler)
 
     def supports(self, case: Case) -> bool:
         model, device = case.workload.model, case.hardware

@@ -59,6 +59,11 @@ class Counts(NamedTuple):
     note: str = ""  # what the counts are of, or what they leave out
 
 
+def incomplete(opaque: set[str]) -> str:
+    """The note of counts that could not look into these operators."""
+    return f"incomplete: the work inside {', '.join(sorted(opaque))} is not known" if opaque else ""
+
+
 class NoGpu(Exception):
     """The framework cannot use a GPU. The message is the cause."""
 

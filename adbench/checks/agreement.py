@@ -142,7 +142,7 @@ class Prover:
         gradients = {name: value.array for name, value in values.items() if value.array.size}
         steepest = max((float(np.linalg.norm(g)) for g in gradients.values()), default=0)
         # Many models round their loss to float32, which even the largest step cannot rise above.
-        rounding = float(np.spacing(np.float32(loss))) * (float(np.float32(loss)) == loss)
+        rounding = float(np.spacing(np.float32(loss))) if float(np.float32(loss)) == loss else 0
         rng, gaps = np.random.default_rng(0), {}
         for start in range(min(len(gradients), _MOST_SLOPES)):
             group = list(gradients)[start::_MOST_SLOPES]
@@ -156,7 +156,7 @@ class Prover:
                 )
                 slope = (ahead - behind) / (2 * size)
                 scale = max(abs(slope), abs(claimed), 1e-4 * steepest, 1e-7 * loss) or 1
-                noise = rounding / size * (size == max(_STEPS))
+                noise = rounding / size if size == max(_STEPS) else 0
                 gap = min(gap, max(0, abs(slope - claimed) - noise) / scale)
                 if gap < _SLOPE_TOLERANCE:
                     break

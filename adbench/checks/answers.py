@@ -10,7 +10,7 @@ import numpy as np
 
 from adbench.backends.step import Value, Weight
 from adbench.checks import distance
-from adbench.model.sketches import Fingerprint, Projection, Sketch, Tolerance
+from adbench.model.sketches import Fingerprint, Projection, Sketch, Tolerance, is_of_a_parameter
 from adbench.workloads.layer import Array
 
 _WIDTH, _LENGTH = 1024, 24
@@ -134,17 +134,13 @@ def _partners(base: Sketch, head: Sketch) -> dict[str, str]:
     return found
 
 
-def _is_of_a_parameter(name: str) -> bool:
-    return name.startswith(_GRADIENT) and not name.startswith("grad input ")
-
-
 def _results(answer: Sketch) -> dict[str, Projection]:
-    return {name: array for name, array in answer.arrays.items() if not _is_of_a_parameter(name)}
+    return {name: array for name, array in answer.arrays.items() if not is_of_a_parameter(name)}
 
 
 def _gradients(answer: Sketch) -> dict[str, Projection]:
     named = answer.arrays.items()
-    return {name.removeprefix(_GRADIENT): x for name, x in named if _is_of_a_parameter(name)}
+    return {name.removeprefix(_GRADIENT): x for name, x in named if is_of_a_parameter(name)}
 
 
 def _errors(found: Mapping[str, Projection], right: Mapping[str, Projection]) -> dict[str, float]:

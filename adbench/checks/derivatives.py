@@ -8,7 +8,7 @@ import numpy as np
 from adbench.backends.step import Prepare
 from adbench.checks import reference
 from adbench.checks.distance import errors
-from adbench.model.sketches import SLOPE
+from adbench.model.sketches import SLOPE, is_of_a_parameter
 from adbench.workloads import Case, data
 from adbench.workloads.layer import Array
 
@@ -77,8 +77,4 @@ class Derivatives:
 
 
 def _of_parameters(answer: Mapping[str, Array]) -> Answer:
-    return {
-        name: array
-        for name, array in answer.items()
-        if name.startswith("grad ") and not name.startswith("grad input ")
-    }
+    return {name: array for name, array in answer.items() if is_of_a_parameter(name)}

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from adbench.model.sketches import Tolerance, is_gradient
+from adbench.model.sketches import Tolerance, is_gradient, is_of_a_parameter
 from adbench.workloads import Case, Custom
 from adbench.workloads.layer import Array
 
@@ -62,7 +62,7 @@ def errors(
             norms[name] = _norm(right[name])
     # A gradient that is truly zero (of a bias before BatchNorm) comes out as rounding noise, so
     # parameters are measured against no less than a hundredth of the steepest one.
-    parameters = [n for n in right if n.startswith("grad ") and not n.startswith("grad input ")]
+    parameters = list(filter(is_of_a_parameter, right))
     steepest = max((norms[name] / math.sqrt(sizes[name] or 1) for name in parameters), default=0)
     for name in parameters:
         norms[name] = max(norms[name], 0.01 * steepest * math.sqrt(sizes[name]))

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from adbench.backends.step import Value
+from adbench.model.sketches import is_of_a_parameter
 from adbench.workloads.layer import Array
 
 Arrays = Mapping[str, Array]
@@ -43,7 +44,7 @@ def to_head(matched: Sequence[Link], base: Arrays, head: Arrays) -> dict[str, Ar
 
 def to_base(matched: Sequence[Link], base: Arrays, values: Mapping[str, Value]) -> dict[str, Value]:
     """The head's answer, with the gradients that the base has under its names and in its shapes."""
-    found = {n: v for n, v in values.items() if not n.startswith("grad ") or "grad input " in n}
+    found = {n: v for n, v in values.items() if not is_of_a_parameter(n)}
     for link in matched:
         own = [values.get(f"grad {name}") for name in link.head]
         if all(own):

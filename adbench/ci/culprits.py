@@ -36,8 +36,8 @@ def told(comparisons: Sequence[Comparison], night: str) -> str:
         for row in sorted(rows.values(), key=lambda row: -(row.ratio or 0))[:_MOST_CASES]:
             lines.append(f"  - {code(row.name)}: {numbers.interval(row.ratio, row.low, row.high)}")
             lines += [f"    - {code(sentence)}" for sentence in why.sentences(row)]
-        more = f"  - and {numbers.counted(len(rows) - _MOST_CASES, 'more case')}"
-        lines += [more] * (len(rows) > _MOST_CASES)
+        if len(rows) > _MOST_CASES:
+            lines.append(f"  - and {numbers.counted(len(rows) - _MOST_CASES, 'more case')}")
     return "\n".join(["## The commits behind it", "", *lines, ""]) if lines else ""
 
 

@@ -68,7 +68,7 @@ def _told(contrast: Contrast, found: Reach | None, was_tried: bool) -> Contrast:
 def _obstacle(contrast: Contrast) -> str:
     if contrast.in_two_environments:
         return "the environments differ"
-    return "a side is not built" * any(arm.setup.tree.broken for arm in contrast.arms)
+    return "a side is not built" if any(arm.setup.tree.broken for arm in contrast.arms) else ""
 
 
 def _key(contrast: Contrast, packages: Mapping[str, str]) -> object:

@@ -55,7 +55,7 @@ def bisect(config: Config, good: str, bad: str, plan: Plan) -> int:
         for commit in commits[fast + 1 : slow + 1]:
             print(f"  {commit.hash} {printable(commit.subject)}")
     print(f"Against {commits[fast].hash[:8]}, {case.name} is {_told(step)}: {step.verdict}.")
-    for line in [step.reason or ""] * step.is_plain + why.sentences(step):
+    for line in filter(None, [step.reason if step.is_plain else "", *why.sentences(step)]):
         print(f"    {printable(line)}")
     if step.verdict != "slower":
         print("That does not confirm it: the slowdown may be spread over several commits.")
@@ -104,7 +104,7 @@ class Search:
         found = {c.name: c.ratio or 1 for c in judge.comparison(step) if c.verdict == "slower"}
         if found:
             skipped = f"Any of the {slow - fast - 1} commits before it may be the cause instead."
-            yield replace(step, notes=(skipped,) * (slow - fast > 1))
+            yield replace(step, notes=(skipped,) if slow - fast > 1 else ())
         left = [
             name
             for name, change in slower.items()

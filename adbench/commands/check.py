@@ -9,12 +9,10 @@ from rich.text import Text
 from adbench import console, names
 from adbench.commands import BROKEN, DONE
 from adbench.config import Config
-from adbench.engine.journal import Journal
-from adbench.engine.schedule import Goal
 from adbench.engine.selection import Selection, choose, with_first_implementations
 from adbench.engine.session import session
 from adbench.engine.tasks import proving
-from adbench.model.arms import Arm, Contrast
+from adbench.model.arms import Arm
 from adbench.model.records import Proof
 from adbench.report.numbers import counted
 from adbench.report.render import terminal
@@ -24,12 +22,11 @@ from adbench.versions.workspace import Version, workspace
 
 def check(config: Config, selection: Selection, jobs: int | None = None) -> int:
     """Checks the working tree, as `compare` would measure it."""
-    journal = Journal()
     with workspace(config) as space, session(space.scratch, jobs) as running:
         setup = space.setup(Version(space.repo.commit("HEAD"), space.working.is_dirty))
         cases = with_first_implementations(setup, selection, choose(setup, selection).cases)
-        running.measure([Contrast(Arm(c, setup)) for c in cases], Goal(only=proving.run), journal)
-    found = {each.name: each for each in journal.records if isinstance(each, Proof)}
+        records = running.survey((Arm(case, setup) for case in cases), proving.run)
+    found = {each.name: each for each in records if isinstance(each, Proof)}
     proofs = {case.name: proving.against_first(case, cases, found) for case in cases}
     count = Counter(proof.status for proof in proofs.values())
     summary = ", ".join(f"{number} {status}" for status, number in sorted(count.items()))

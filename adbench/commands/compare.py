@@ -10,13 +10,11 @@ from adbench.commands.comparing import Plan, measure, suites_for
 from adbench.commands.journalling import INTERRUPTED_LINE
 from adbench.commands.output import Output, present
 from adbench.config import Config
-from adbench.engine.journal import Journal
-from adbench.engine.schedule import Goal
 from adbench.engine.selection import Chosen, choose
 from adbench.engine.session import Interrupted, Session, session
 from adbench.engine.tasks import tracing
 from adbench.errors import UserError
-from adbench.model.arms import Arm, Contrast
+from adbench.model.arms import Arm
 from adbench.model.records import Record, Trace
 from adbench.report import evidence
 from adbench.report.sources import Sources
@@ -91,10 +89,10 @@ def _base_of_edits(space: Workspace, running: Session, head: Version, chosen: Ch
 
     if not parents or working.bearing(edits, ()):
         return Version(head.commit)
-    journal, setup = Journal(), space.setup(head, head)
-    contrasts = [Contrast(Arm(case, setup)) for case in chosen.cases if edits]
-    running.measure(contrasts, Goal(only=tracing.of_files, until=uses_an_edit), journal, quiet=True)
-    if len(journal.records) < len(contrasts) or any(map(uses_an_edit, journal.records)):
+    setup = space.setup(head, head)
+    arms = [Arm(case, setup) for case in chosen.cases if edits]
+    records = running.survey(arms, tracing.of_files, until=uses_an_edit)
+    if len(records) < len(arms) or any(map(uses_an_edit, records)):
         return Version(head.commit)
     console.say("No case runs any uncommitted change to the project, so the base is HEAD's parent.")
     return Version(parents[0])

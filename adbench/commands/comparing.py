@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 from adbench import console, judge
 from adbench.commands import affected, noticing
-from adbench.commands.journalling import digest, journalled
+from adbench.commands.journalling import journalled
 from adbench.commands.matching import Sides
 from adbench.config import Config
 from adbench.diff import coverage
@@ -25,6 +25,7 @@ from adbench.judge.paired import PAIRS_FOR_AN_ALARM
 from adbench.model.arms import Contrast, Existing, Setup
 from adbench.model.cases import Discovery
 from adbench.model.failure import Failure
+from adbench.model.keys import key_of
 from adbench.model.profiles import CUT_OFF, Explaining, Explanation
 from adbench.model.records import ColdStart
 from adbench.model.results import UNAFFECTED, Comparison, new_id
@@ -120,9 +121,9 @@ def measure(
         family=max(1, blank.family - len(everything) + len(contrasts)),
     )
 
-    key = digest(blank.selection, blank.shard, blank.head.machine, base.python, head.python)
-    key = digest(key, was.tree.digest, now.tree.digest) if plan.label else key
-    starts = plan.cold_pairs or PAIRS_FOR_AN_ALARM * ("first_result" in space.config.gate)
+    key = key_of(blank.selection, blank.shard, blank.head.machine, base.python, head.python)
+    key = key_of(key, was.tree.digest, now.tree.digest) if plan.label else key
+    starts = plan.cold_pairs or (PAIRS_FOR_AN_ALARM if "first_result" in space.config.gate else 0)
     rule_out = plan.rule_out or space.config.rule_out
     goal = Goal(blank=blank, rule_out=rule_out, cold_starts=starts, explain=plan.explain)
 
@@ -177,7 +178,7 @@ def _blank(
     base, head = versions
     declared, environments = frozenset(chosen.found.declared), base.python != head.python
     contents = [*(setup.tree.digest for setup in setups), chosen.key]
-    own = digest(*contents, environments and (base.python, head.python))
+    own = key_of(*contents, environments and (base.python, head.python))
     return Comparison(
         id=new_id(),
         base=replace(base.blank_run(), declared=declared),

@@ -108,7 +108,7 @@ def _complete(path: Path) -> None:
         added = ",".join(
             f'{newline}    "{key}": {json.dumps(value)}' for key, value in missing.items()
         )
-        files.write(path, opening[0] + added + "," * bool(settings) + text[opening.end() :])
+        files.write(path, opening[0] + added + ("," if settings else "") + text[opening.end() :])
         say(f"Added {', '.join(missing)} to {shown(path)}")
 
 
@@ -122,9 +122,7 @@ def _ignore(config: Config, everything: bool) -> None:
     rules = [rule for rule in _rules(ignored, config.root) if rule not in text.split()]
     if rules:
         with files.explained(path), path.open("a", encoding="utf-8") as file:
-            file.write(
-                "\n" * (text[-1:] not in ("", "\n")) + "".join(f"{rule}\n" for rule in rules)
-            )
+            print(*rules if text[-1:] in ("", "\n") else ["", *rules], sep="\n", file=file)
         say(f"Added {' '.join(rules)} to {shown(path)}")
 
 

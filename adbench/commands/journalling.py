@@ -1,6 +1,5 @@
 """Measures with a journal on disk, from which `--resume` carries on."""
 
-import hashlib
 from collections.abc import Callable, Sequence
 
 from adbench import console
@@ -10,6 +9,7 @@ from adbench.engine.journal import Journal
 from adbench.engine.schedule import Goal
 from adbench.engine.session import Session
 from adbench.model.arms import Contrast
+from adbench.model.keys import key_of
 from adbench.model.records import Record, Timing
 from adbench.model.results import Comparison
 from adbench.report.numbers import counted
@@ -32,7 +32,7 @@ def journalled(
 
     def resumed(saved: list[Record]) -> list[Record]:
         trees = [contrast.head.setup.tree for contrast in contrasts]
-        kept = resuming.still_valid(saved, digest(packages), packages, trees[0]) if trees else []
+        kept = resuming.still_valid(saved, key_of(packages), packages, trees[0]) if trees else []
         if dropped := _pairs(saved) - _pairs(kept):
             console.say(
                 f"{counted(dropped, 'saved pair')} will be measured again, since the libraries, "
@@ -41,7 +41,7 @@ def journalled(
         return kept
 
     with journals.on_disk(
-        store.journals, key, digest(packages), resumed if resume else None
+        store.journals, key, key_of(packages), resumed if resume else None
     ) as journal:
         if resume:
             console.say(f"Resuming after {counted(_pairs(journal.records), 'saved pair')}.")
@@ -53,7 +53,3 @@ def journalled(
 
 def _pairs(records: Sequence[Record]) -> int:
     return sum(isinstance(record, Timing) for record in records)
-
-
-def digest(*parts: object) -> str:
-    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]

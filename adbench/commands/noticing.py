@@ -4,12 +4,10 @@ from dataclasses import replace
 
 from adbench import console
 from adbench.engine import devices
-from adbench.engine.journal import Journal
-from adbench.engine.schedule import Goal
 from adbench.engine.selection import Chosen
 from adbench.engine.session import Session
 from adbench.engine.tasks import tracing
-from adbench.model.arms import Arm, Contrast, Setup
+from adbench.model.arms import Arm, Setup
 from adbench.model.devices import GPU
 from adbench.model.records import Trace
 
@@ -20,8 +18,7 @@ def with_devices(chosen: Chosen, setup: Setup, session: Session) -> Chosen:
     if setup.existing.device or not (cases and devices.has_driver()):
         return chosen
     console.say("Finding out which benchmarks use the GPU. --device would spare that.")
-    contrasts, journal = [Contrast(Arm(case, setup)) for case in cases], Journal()
-    session.measure(contrasts, Goal(only=tracing.of_files), journal)
-    on_cpu = {r.name for r in journal.records if isinstance(r, Trace) and not r.uses_gpu}
+    records = session.survey((Arm(case, setup) for case in cases), tracing.of_files)
+    on_cpu = {r.name for r in records if isinstance(r, Trace) and not r.uses_gpu}
     moved = {case.name: case for case in cases if case.name not in on_cpu}
     return replace(chosen, cases=[moved.get(case.name, case) for case in chosen.cases])

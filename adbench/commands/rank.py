@@ -8,7 +8,7 @@ from adbench.backends import BACKENDS
 from adbench.backends.framework import FRAMEWORKS
 from adbench.commands import INTERRUPTED
 from adbench.commands.comparing import Plan
-from adbench.commands.journalling import INTERRUPTED_LINE, digest, journalled
+from adbench.commands.journalling import INTERRUPTED_LINE, journalled
 from adbench.commands.output import Output, present, shown
 from adbench.config import Config
 from adbench.engine.schedule import Goal
@@ -17,6 +17,7 @@ from adbench.engine.session import Interrupted, session
 from adbench.errors import UserError
 from adbench.model.arms import Arm, Contrast
 from adbench.model.cases import CaseSpec, Discovery
+from adbench.model.keys import key_of
 from adbench.model.results import Comparison, new_id
 from adbench.report import evidence
 from adbench.report.numbers import counted
@@ -60,7 +61,7 @@ def rank(config: Config, plan: Plan, against: str | None, output: Output) -> int
         )
         console.say(f"Ranking {counted(len(contrasts), 'case')} of {version}.")
         goal = Goal(blank=blank, cold_starts=plan.cold_pairs, explain=plan.explain)
-        key = digest(
+        key = key_of(
             words, setup.tree.digest, chosen.key, blank.shard, blank.head.machine, setup.python
         )
         packages, interrupted = [chosen.found.packages] * 2, False

@@ -1,7 +1,6 @@
 """What each case reached when it was last traced. A file that is lost or damaged costs a trace."""
 
 import gzip
-import hashlib
 import json
 import zlib
 from collections.abc import Iterator
@@ -11,6 +10,7 @@ from pathlib import Path
 from adbench import files
 from adbench.diff.reach import Reach
 from adbench.errors import UserError
+from adbench.model.keys import key_of
 from adbench.results import encoding
 from adbench.versions import cache
 
@@ -32,5 +32,4 @@ def remember(key: object, reach: Reach) -> None:
 
 
 def _path(key: object) -> Path:
-    name = hashlib.sha256(repr(key).encode()).hexdigest()[:24]
-    return cache.root() / "reach" / f"{name}.{VERSION}.json.gz"
+    return cache.root() / "reach" / f"{key_of(key)}.{VERSION}.json.gz"

@@ -4,13 +4,14 @@ Comments, docstrings, layout and the order of plain definitions leave no mark on
 """
 
 import ast
-import hashlib
 import re
 import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cache, cached_property
 from typing import NamedTuple
+
+from adbench.model.keys import key_of
 
 ON_IMPORT = ""
 SIGNATURE = "()"  # after a function's name, for a part that can be read without running the rest
@@ -57,8 +58,7 @@ class Outline:
 
     @cached_property
     def digests(self) -> dict[str, str]:
-        texts = {part: repr([s[:2] for s in own]) for part, own in self.parts.items()}
-        return {part: hashlib.sha256(t.encode()).hexdigest()[:12] for part, t in texts.items()}
+        return {part: key_of([s[:2] for s in own]) for part, own in self.parts.items()}
 
     def part_at(self, line: int) -> str:
         found = (part for part, spans in self.spans.items() if any(line in span for span in spans))

@@ -1,6 +1,5 @@
 """All that a case runs or reads in one version, and where another version differs in that."""
 
-import hashlib
 import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -12,6 +11,7 @@ from adbench.diff.outline import ON_IMPORT, SIGNATURE, Outline
 from adbench.model.api import Traced
 from adbench.model.arms import Tree
 from adbench.model.edits import Edit
+from adbench.model.keys import key_of
 from adbench.versions.changes import is_inert, is_native
 from adbench.versions.data import files_under
 
@@ -171,5 +171,4 @@ def _is_stamp(tree: Tree, name: str) -> bool:
 
 
 def _variables(strings: frozenset[str]) -> dict[str, str]:
-    named = {key: os.fsencode(value) for key, value in os.environ.items() if key in strings}
-    return {key: hashlib.sha256(value).hexdigest()[:8] for key, value in named.items()}
+    return {name: key_of(value) for name, value in os.environ.items() if name in strings}

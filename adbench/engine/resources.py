@@ -106,7 +106,7 @@ def _cores(wanted: int, locks: ExitStack) -> list[int]:
         if len(held) < wanted:
             if (own := physical(core)) not in claims:
                 claims[own] = _lock("core-" + re.split(r"\D", str(own))[0], locks)
-            held += [core] * claims[own]
+            held += [core] if claims[own] else []
     return held
 
 

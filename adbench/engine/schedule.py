@@ -129,7 +129,7 @@ def _wanted(
         doubts = [key for key in doubts if key == "plain" or not row.contrast.is_ranked]
         explain = goal.explain == "changed" and change.verdict in ("slower", "faster")
         if row.needs_look and (not looks or (doubts and looks < hidden.LOOKS)):
-            # Only the head can break the promise. A doubt is settled on loops of equal length.
+            # A hidden cost matters only in the head, so at first the base gets a shorter loop.
             thorough = "plain" in doubts or not (looks or change.verdict == "slower")
             head = looking.THOROUGH if thorough else looking.BRIEF
             look = partial(looking.run, seconds=(head if looks else looking.BRIEF, head))

@@ -1,6 +1,5 @@
 """From the suites and the flags to the cases that this command will handle."""
 
-import hashlib
 import shlex
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
@@ -16,6 +15,7 @@ from adbench.model.arms import Existing, Setup
 from adbench.model.cases import Axes, CaseSpec, Discovery
 from adbench.model.devices import Device
 from adbench.model.failure import Failure
+from adbench.model.keys import key_of
 
 
 class NoCases(UserError):
@@ -47,9 +47,8 @@ class Selection:
             words += ["--device", self.existing.device]
         if self.existing.pytest_args:
             words.append(f"--pytest-args={shlex.join(self.existing.pytest_args)}")
-        return shlex.join(
-            words + ["--asv"] * self.existing.asv + ["--no-build"] * (not self.builds)
-        )
+        switches = {"--asv": self.existing.asv, "--no-build": not self.builds}
+        return shlex.join([*words, *filter(switches.get, switches)])
 
 
 @dataclass(frozen=True)
@@ -98,9 +97,7 @@ def _has_suites(setup: Setup) -> bool:
 
 
 def choose(setup: Setup, selection: Selection) -> Chosen:
-    existing = " ".join(
-        [*setup.existing.pytest, *[Path(setup.existing.asv_folder).name] * setup.existing.asv]
-    )
+    existing = " ".join([*setup.existing.pytest, Path(setup.existing.asv_folder).name]).strip()
     if existing and setup.tree.broken:
         raise UserError(setup.tree.broken)
     if not (existing or _has_suites(setup)):
@@ -131,8 +128,7 @@ def choose(setup: Setup, selection: Selection) -> Chosen:
         raise UserError(f"no selected case can run here. {' '.join(reasons)}")
     for reason in reasons:
         say(reason)
-    whole = sorted((case.name, case.version) for case in usable), selection.shard[1]
-    key = hashlib.sha256(repr(whole).encode()).hexdigest()[:16]
+    key = key_of(sorted((case.name, case.version) for case in usable), selection.shard[1])
     left_out = sum(not case.device.is_gpu for case in cases if case.framework in found.missing)
     return Chosen(shard(usable, *selection.shard), len(usable), key, left_out, found)
 

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
@@ -16,12 +16,12 @@ from adbench.engine.journal import Journal
 from adbench.engine.processes.launcher import ProcessLauncher
 from adbench.engine.resources import Lane
 from adbench.engine.rows import Row, folded
-from adbench.engine.schedule import Goal, Job
+from adbench.engine.schedule import Goal, Job, Task
 from adbench.engine.starter import Starter
 from adbench.engine.workers import Launcher
 from adbench.engine.workplace import Workplace
 from adbench.model.api import Recipe
-from adbench.model.arms import Contrast
+from adbench.model.arms import Arm, Contrast
 from adbench.model.devices import Device
 from adbench.model.failure import KILLED, OutOfTime, is_gpu_full
 from adbench.model.records import Record
@@ -65,6 +65,14 @@ class Session:
             stopped = replace(goal.blank, notes=(*goal.blank.notes, "This run was interrupted."))
             raise Interrupted(assemble(stopped, work.rows.values())) from None
         return assemble(goal.blank, work.rows.values())
+
+    def survey(
+        self, arms: Iterable[Arm], task: Task, until: Callable[[Record], bool] | None = None
+    ) -> list[Record]:
+        """Does a task once for each arm, in place of timing it, or `until` a record is found."""
+        journal, goal = Journal(), Goal(only=task, until=until)
+        self.measure(list(map(Contrast, arms)), goal, journal, quiet=bool(until))
+        return journal.records
 
 
 class _Work:

@@ -193,7 +193,7 @@ def _remedy(started: Sequence[Started], notes: list[str]) -> list[Arm]:
     for each in started:
         supplied, path = data.supply(each.arm.setup.tree, str(each.failure or ""))
         if supplied:
-            notes += [f"{path} is not in git, so it comes from the working tree."] * bool(path)
+            notes += [f"{path} is not in git, so it comes from the working tree."] if path else []
             return arms
     base, head = started[0], started[-1]
     if base.failure and base.failure.cause in ("error", "lacking") and base.arm.fallback:

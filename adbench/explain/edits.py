@@ -55,8 +55,8 @@ def _tie(edit: Edit, line: Line, words: set[str]) -> float:
     gap = number - (edit.spans[side] or [edit.line])[0]
     nearness = 1 / (1 + gap) if gap >= 0 else 1 / (1000 - gap)
     if edit.binds & words and (gap >= 0 if is_beside else not edit.part or "self" in edit.words):
-        return _FEEDS_IT + nearness * is_beside
-    return (_SHARES_ITS_FUNCTION + nearness) * is_beside
+        return _FEEDS_IT + nearness if is_beside else _FEEDS_IT
+    return _SHARES_ITS_FUNCTION + nearness if is_beside else 0
 
 
 def _up(line: Line | None, callers: Mapping[Line, Sequence[Line]]) -> Iterator[tuple[int, Line]]:

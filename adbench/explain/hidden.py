@@ -43,11 +43,12 @@ def _parts(looks: Sequence[Look]) -> dict[str, float]:
         return sum(getattr(look.loop, key) for look in looks) / calls
 
     reused = sum(look.reused * look.loop.calls for look in looks) / calls
+    mapping = mean("kernel") if mean("faults") > 8 else 0
     return {
         "": mean("seconds"),
         "a busy background thread": mean("background"),
         "garbage collection": mean("collecting"),
-        "page faults on memory that each call maps afresh": mean("kernel") * (mean("faults") > 8),
+        "page faults on memory that each call maps afresh": mapping,
         "how far the host can run ahead of the GPU": mean("queueing"),
         "work that only some calls do": mean("seconds") - mean("typical"),
         "work that is spared only if the input is the same object": mean("typical") - reused,

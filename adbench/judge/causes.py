@@ -51,7 +51,7 @@ def _by_place(found: list[Cause]) -> Iterator[Cause]:
         before, now = (sum(entry.seconds[side] for entry in (first, *others)) for side in (0, 1))
         entry = replace(first, seconds=(before, now))
         if abs(first.seconds[1] - first.seconds[0]) < _MOST_OF_A_LINE * abs(now - before):
-            what = f"{first.what} and {len(others)} smaller change{'s' * bool(others[1:])}"
+            what = f"{first.what} and {len(others)} smaller change{'s' if others[1:] else ''}"
             entry = replace(entry, what=what, calls=None, change=SEVERAL)
         yield Cause(entry, share)
 

@@ -55,7 +55,7 @@ def summary(pairs: Sequence[Pair], servers: Sequence[str] = (), in_turn: bool = 
         statistics.fmean(kept),
         _squares(spread) / max(freedom, 1),
         freedom,
-        max(within, _DRIFT**2 * in_turn),
+        max(within, _DRIFT**2) if in_turn else within,
         _squares(shared) / max(len(shared) * (len(shared) - 1), 1),
         _SERVER_BIAS**2 / len(shared) if shared else 0,
         (min(ratios), max(ratios)) if is_apart else None,

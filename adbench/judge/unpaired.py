@@ -41,7 +41,7 @@ def estimates(previous: Run, current: Run, history: Sequence[Run]) -> dict[str, 
             found[name] = Estimate(centre)
         elif None not in errors or len(steps[name]) >= FEWEST_STEPS:
             mixed = now.unit == "seconds" and bool(before.comparison) != bool(now.comparison)
-            noise = math.hypot(errors[0] or 0, errors[1] or 0, _BIAS_OF_PAIRING * mixed)
+            noise = math.hypot(errors[0] or 0, errors[1] or 0, _BIAS_OF_PAIRING if mixed else 0)
             found[name] = _estimate(centre, noise, steps[name], typical, len(rows))
         else:
             wide = _estimate(centre, _ASSUMED_WITHOUT_SPREAD, (), typical, len(rows))

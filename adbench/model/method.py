@@ -17,5 +17,5 @@ def differs(previous: Figure, current: Figure) -> bool:
     if not ("method" in before and "method" in now):
         return False
     short = min(previous.value or 0, current.value or 0) < _UNMOVED_BY_DISPATCH
-    keys = ["inputs", "loss", "weights", "l2", *["dispatch"] * short]
+    keys = ["inputs", "loss", "weights", "l2", *(["dispatch"] if short else [])]
     return any(before.get(key) != now.get(key) for key in keys)

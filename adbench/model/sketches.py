@@ -13,6 +13,10 @@ def is_gradient(name: str) -> bool:
     return name.startswith("grad ") or name in (DESCENT, SLOPE)
 
 
+def is_of_a_parameter(name: str) -> bool:
+    return name.startswith("grad ") and not name.startswith("grad input ")
+
+
 class Tolerance(NamedTuple):
     """Bounds on the error's norm, relative to the right value's."""
 

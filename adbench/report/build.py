@@ -58,7 +58,7 @@ def build(evidence: Evidence, layout: str = "ratio") -> Report:
 
 
 def _side(run: Run) -> Side:
-    label = run.commit[:8] + "+dirty" * run.dirty if run.commit else run.source[:60]
+    label = run.commit[:8] + ("+dirty" if run.dirty else "") if run.commit else run.source[:60]
     machine, environment = run.machine.get("machine"), run.environment or None
     return Side(
         run.commit or None, label, run.subject or None, run.dirty, machine, environment, run.context

@@ -58,7 +58,8 @@ def row(change: Change, evidence: Evidence, layout: str, axis: Axis) -> Row:
 
 def rank(change: Change) -> tuple[int, float] | None:
     """Where a row stands among those that changed, or None if it is not one of them."""
-    size = math.log(change.ratio) if change.ratio else math.inf * (change.verdict == "slower" or -1)
+    from_zero = math.inf if change.verdict == "slower" else -math.inf
+    size = math.log(change.ratio) if change.ratio else from_zero
     if change.answer == "differs":
         return 0, -size
     if change.verdict in ("failed", "slower", "faster"):

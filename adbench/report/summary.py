@@ -49,10 +49,10 @@ def conclusion(evidence: Evidence, ranking: str = "") -> tuple[str, str]:
         if change.verdict != "slower" and not ranking and _calls_for_action(metric)
     )
     for key, count in dearer.items():
-        what = METRICS[key].label + "s" * (key in COUNTED)
+        what = METRICS[key].label + ("s" if key in COUNTED else "")
         gaps.append(f"{what[0].upper()}{what[1:]} rose in {counted(count, 'case')}.")
     if (count := evidence.not_compared - evidence.spared) and evidence.previous:
-        lead = "In all, " * any(change.verdict == "failed" for change in evidence.changes)
+        lead = "In all, " if any(change.verdict == "failed" for change in evidence.changes) else ""
         verb = "was" if count == 1 else "were"
         gaps.append(f"{lead}{counted(count, 'case')} {verb} not compared.")
     if evidence.measured and (files := evidence.measured.unpaired_files):
@@ -85,8 +85,8 @@ def answers(evidence: Evidence) -> str:
             f"The answers match in all {len(paired)} cases." if paired[1:] else "The answers match."
         )
     parts = [f"match in {counted(count['same'], 'case')}"]
-    parts += [f"differ in {count['differs']}"] * bool(count["differs"])
-    parts += [f"could not be compared in {count[None]}"] * bool(count[None])
+    parts += [f"differ in {count['differs']}"] if count["differs"] else []
+    parts += [f"could not be compared in {count[None]}"] if count[None] else []
     return f"The answers {', '.join(parts)}."
 
 
@@ -98,7 +98,7 @@ def gaps(evidence: Evidence) -> list[str]:
             found.setdefault(change.reason or change.verdict, []).append(change.name)
     lines = [f"Not compared: {_some(cases)}: {reason}." for reason, cases in found.items()]
     more = [f"Not compared for {counted(len(lines) - _MOST_GAPS, 'other reason')}: see the rows."]
-    return lines[:_MOST_GAPS] + more * (len(lines) > _MOST_GAPS)
+    return lines[:_MOST_GAPS] + more if len(lines) > _MOST_GAPS else lines
 
 
 def _some(cases: Sequence[str]) -> str:
@@ -164,7 +164,9 @@ def method(evidence: Evidence) -> str:
         parts.append(f"This run could have seen a slowdown of {typical}{noisiest}.")
     if thresholds := Counter(change.threshold for change in judged if change.threshold):
         usual = numbers.percent(thresholds.most_common(1)[0][0])
-        parts.append(f"The threshold is {usual}{', with overrides' * (len(thresholds) > 1)}.")
+        parts.append(
+            f"The threshold is {usual}{', with overrides' if len(thresholds) > 1 else ''}."
+        )
     return " ".join(parts)
 
 
@@ -190,7 +192,7 @@ def _findings(change: Change) -> Iterator[tuple[int, str]]:
         if key in COUNTED:
             noun = f"{'new' if worse else 'fewer'} {COUNTED[key]}"
             place = f", at {metric.reason}" if worse and metric.reason else ""
-            place += ", which costs time only on a GPU" * (worse and key != "graph_breaks")
+            place += ", which costs time only on a GPU" if worse and key != "graph_breaks" else ""
             yield 1 if worse else 3, counted(abs(metric.current - metric.previous), noun) + place
         elif key not in WORK:
             before, now = (

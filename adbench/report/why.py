@@ -22,19 +22,18 @@ def sentences(change: Change) -> list[str]:
     known = [cause for cause in change.why if cause.entry.what != UNEXPLAINED]
     # What one line saves is not listed beside what others add, so those share the whole.
     whole = sum(max(cause.share, 0) for cause in change.why) or 1
-    shown = [
-        c for i, c in enumerate(known) if not changed or c.share > _WORTH_A_LINE * whole * (i > 0)
-    ]
-    shown = shown[:_MOST_LINES]
-    lines = [f"{cause.share / whole:.0%}: " * changed + _told(cause.entry) for cause in shown]
+    if changed:
+        known = [c for i, c in enumerate(known) if c.share > (_WORTH_A_LINE * whole if i else 0)]
+    shown = known[:_MOST_LINES]
+    lines = [(f"{c.share / whole:.0%}: " if changed else "") + _told(c.entry) for c in shown]
     for entry, share in change.why:
         if entry.what == UNEXPLAINED and entry.change:
             lines.append(f"There is no explanation: {entry.change}")
         elif entry.what == UNEXPLAINED and changed:
             others = 1 - (max(share, 0) + sum(cause.share for cause in shown)) / whole
             rest = f"{entry.edit}: the only edit that it reaches" if entry.edit else UNEXPLAINED
-            lines += [f"{others:.0%}: smaller changes"] * (others >= _WORTH_A_LINE)
-            lines += [f"{share / whole:.0%}: {rest}"] * (share / whole >= _WORTH_A_LINE)
+            parts = {"smaller changes": others, rest: share / whole}
+            lines += [f"{own:.0%}: {what}" for what, own in parts.items() if own >= _WORTH_A_LINE]
     return lines
 
 
@@ -66,7 +65,7 @@ def tree(entries: Sequence[Entry]) -> list[Branch]:
                     first.source if shows_line else "",
                     before,
                     now,
-                    ", ".join(filter(None, [first.change, calls])) * bool(is_leaf and first.change),
+                    f"{first.change}, {calls}".strip(", ") if is_leaf and first.change else "",
                     round(min(max(gap(group) / largest, -1), 1), 3),
                     not found,
                     [] if is_leaf else branches(group, depth + 1),
@@ -91,4 +90,5 @@ def _told(entry: Entry) -> str:
         text += entry.change.removeprefix("added") if entry.change.startswith("added") else ""
     if not entry.edit:
         return f"{text}, {entry.place}" if entry.place else text
-    return f"{entry.edit}: {text}" + f", at {entry.place}" * (entry.place not in (None, entry.edit))
+    elsewhere = "" if entry.place in (None, entry.edit) else f", at {entry.place}"
+    return f"{entry.edit}: {text}{elsewhere}"

@@ -69,7 +69,7 @@ class Store:
         return [found[key] for key in sorted(found)]
 
     def save_comparison(self, measured: Comparison) -> Path:
-        head = measured.head.commit[:8] + "-dirty" * measured.head.dirty
+        head = measured.head.commit[:8] + ("-dirty" if measured.head.dirty else "")
         name = f"{measured.id}-{measured.base.commit[:8] or 'none'}-{head}{comparison.SUFFIX}"
         path = self.folder / ("rankings" if measured.against else "comparisons") / name
         files.write(path, comparison.dumps(measured))

@@ -2,7 +2,6 @@
 
 import contextlib
 import fcntl
-import hashlib
 import inspect
 import os
 import pickle
@@ -20,6 +19,7 @@ from typing import Any, NoReturn
 
 from adbench.model.cases import CaseSpec
 from adbench.model.failure import Failure
+from adbench.model.keys import key_of
 from adbench.sources.declaration import Declaration
 from adbench.sources.timed import Collection, Host, Serve, Timed, spec
 
@@ -133,7 +133,7 @@ class _Benchmarks:
             os.chdir(tempfile.mkdtemp(dir=scratch))
             return
         owner = os.getpid() if self._host.setup.traces else tree.root  # a trace must see it run
-        key = hashlib.sha256(f"{owner} {benchmark.setup_cache_key}".encode()).hexdigest()[:16]
+        key = key_of(owner, benchmark.setup_cache_key)
         folder = Path(scratch or tempfile.mkdtemp(), f"cache-{key}")
         folder.mkdir(exist_ok=True)
         os.chdir(folder)
@@ -168,7 +168,9 @@ def _is_timed(benchmark: Any) -> bool:
 def _timeout(benchmark: Any) -> float:
     """A worker may have to fill the cache too."""
     own = benchmark.timeout or 0
-    return own and own + (benchmark.setup_cache_timeout or own) * bool(benchmark.setup_cache_key)
+    return (
+        own + (benchmark.setup_cache_timeout or own) if own and benchmark.setup_cache_key else own
+    )
 
 
 def _only_sample(benchmark: Any) -> int:

@@ -3,13 +3,14 @@
 import dataclasses
 import enum
 import functools
-import hashlib
 import inspect
 import re
 import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
+
+from adbench.model.keys import key_of
 
 _FIXTURES = {"benchmark", "codspeed_benchmark"}
 _ASKS_FOR_ONE = re.compile(rb"""getfixturevalue\(\s*["'](codspeed_)?benchmark["']""")
@@ -47,8 +48,7 @@ def identity(item: Any) -> str:
     if not numbered:
         return ""
     named = re.sub(rf"\b({'|'.join(map(re.escape, numbered))})\d+\b", "", item.nodeid)
-    told = repr([named, *(_told(parameters[name], 0) for name in numbered)])
-    return hashlib.sha256(told.encode(errors="replace")).hexdigest()[:16]
+    return key_of(named, *(_told(parameters[name], 0) for name in numbered))
 
 
 def _told(value: Any, depth: int) -> Any:

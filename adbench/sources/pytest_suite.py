@@ -165,7 +165,7 @@ def _plugin(pytest: Any, suite: _Suite, then: Callable[[Collection], NoReturn]) 
         def pytest_fixture_setup(self, fixturedef: Any) -> Generator[None, Any, Any]:
             started = _clock()
             value = yield
-            suite.sharing += (_clock() - started) * (fixturedef.scope != "function")
+            suite.sharing += 0 if fixturedef.scope == "function" else _clock() - started
             return value
 
         def pytest_ignore_collect(self, collection_path: Path) -> bool | None:

@@ -41,7 +41,7 @@ class Benchmarks:
 
     def __init__(self, origin: Path, setup: Setup) -> None:
         self._origin, existing = origin, setup.existing
-        own = [setup.suites] * (existing.asv or not existing.pytest) + [existing.asv_folder]
+        own = [setup.suites, existing.asv_folder] if existing.asv or not existing.pytest else []
         self._whole = [Path(f).relative_to(origin) for f in own if origin in Path(f).parents]
         self._tests = [
             Path(os.path.normpath(Path(existing.folder, target.partition("::")[0])))

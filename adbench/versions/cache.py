@@ -1,6 +1,5 @@
 """The cache folder: compiled code, built commits, traces, and the checkouts of running commands."""
 
-import hashlib
 import os
 import shutil
 import tempfile
@@ -12,6 +11,7 @@ from filelock import BaseFileLock, FileLock, Timeout
 
 from adbench.errors import UserError
 from adbench.files import explained
+from adbench.model.keys import key_of
 
 _COMPILERS = {
     "TORCHINDUCTOR_CACHE_DIR": "inductor",
@@ -30,8 +30,7 @@ def compile_variables(folder: Path) -> dict[str, str]:
 
 def extension_variables(folder: Path, side: str) -> dict[str, str]:
     """torch files an extension under its name alone, so two sides would load the same one."""
-    name = hashlib.sha256(side.encode()).hexdigest()[:16]
-    return {"TORCH_EXTENSIONS_DIR": str(folder / "builds" / f"extensions-{name}")}
+    return {"TORCH_EXTENSIONS_DIR": str(folder / "builds" / f"extensions-{key_of(side)}")}
 
 
 @contextmanager

@@ -144,7 +144,7 @@ class WorkingTree:
     def changed_since(self, then: Contents | None, dirty: bool) -> list[str]:
         """The files that make this other code than a stored comparison's head."""
         if then is None:  # stored by a release that did not say
-            return list(self.edits) or ["the uncommitted files"] * dirty
+            return list(self.edits) or (["the uncommitted files"] if dirty else [])
         now: Mapping[str, str] = self.contents(then.used, dirty=True).uncommitted
         names = sorted(
             n for n in {*now, *then.uncommitted} if now.get(n) != then.uncommitted.get(n)

@@ -1,6 +1,5 @@
 """Turns commits, or the working tree, into setups that workers can run."""
 
-import hashlib
 import os
 import pkgutil
 import shutil
@@ -18,6 +17,7 @@ from adbench.console import say
 from adbench.files import explained
 from adbench.git import Commit, Repo
 from adbench.model.arms import Existing, Setup, Tree
+from adbench.model.keys import key_of
 from adbench.model.results import Run
 from adbench.versions import benchmarks, build, cache, checkout, data
 from adbench.versions.benchmarks import Benchmarks
@@ -106,7 +106,7 @@ class Workspace:
         root, store = self.scratch / f"{len(self._made):03}", self.scratch / "data"
         digest = version.commit.hash
         if version.dirty:
-            digest = _digest(digest, self.working.edits)
+            digest = key_of(digest, self.working.edits)
             checkout.snapshot(self.working, root, store)
         else:
             checkout.export(self.repo.root, digest, root)
@@ -136,7 +136,7 @@ class Workspace:
     def _built(self, version: Version, tree: Tree) -> Tree:
         config, root = self.config, Path(tree.root)
         recipe = (config.build_command, config.install_command, config.repo_subdir)
-        key = _digest(tree.digest, recipe, version.python, _installed(version.python))
+        key = key_of(tree.digest, recipe, version.python, _installed(version.python))
         folder = cache.root() / "builds" / key
         folder.mkdir(parents=True, exist_ok=True)
         with FileLock(folder / "lock"):
@@ -200,10 +200,6 @@ def _tree(config: Config, repo: Repo, root: Path, installed: Path | None = None)
         packages=tuple(sorted(packages)),
         is_adbench=(repo.root / "adbench" / "backends" / "entry.py").is_file(),
     )
-
-
-def _digest(*parts: object) -> str:
-    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
 
 
 def _import_paths(project: Path) -> list[Path]:

@@ -63,7 +63,7 @@ def never_ran(result: Any) -> str:
     is_lazy = (
         inspect.isgenerator(result) or inspect.isasyncgen(result) or type(result) in (map, filter)
     )
-    return "it returns a generator, whose body is never run: have it use that up" * is_lazy
+    return "it returns a generator, whose body is never run: have it use that up" if is_lazy else ""
 
 
 def agree(one: Sketch | None, other: Sketch | None) -> bool:

@@ -31,5 +31,5 @@ class ImportClock:
 
     def _tick(self) -> None:
         now = REAL.perf_counter()
-        self.seconds += (now - self._since) * self._counting[-1]
+        self.seconds += now - self._since if self._counting[-1] else 0
         self._since = now

@@ -149,7 +149,7 @@ class Profiler:
             record, host = overhead.record, each.end - each.start - each.inner
             own = max(host - record * max(each.records - 1, 0), host / 4)
             tally.add(work, 1, max(own, each.on_device) / 1e9)
-            left[index] -= (own + record * each.records) * (not each.is_kernel)
+            left[index] -= 0 if each.is_kernel else own + record * each.records
             spans.append((f"{name} {each.shapes}", each.start, each.end, False))
         for start, end in pauses:
             if (index := during(start)) is not None:

@@ -67,12 +67,9 @@ class Project:
     def package_module(self, folder: str, name: str) -> ModuleType:
         """A module of the package in this folder, or for "" the package itself."""
         package = os.path.basename(folder)
+        before = sys.dont_write_bytecode
         # The package may be in the user's own folder, which must stay as it is.
-        sys.dont_write_bytecode, before = (
-            not inside(folder, self.tree.root),
-            sys.dont_write_bytecode,
-        )
-        sys.dont_write_bytecode |= before
+        sys.dont_write_bytecode |= not inside(folder, self.tree.root)
         try:
             if package not in sys.modules:
                 _load_package(package, Path(folder), run=Path(folder, "__init__.py").is_file())
@@ -103,15 +100,15 @@ class Project:
     def traced(self) -> Traced | None:
         if not self._tracer:
             return None
-        doubt = "it starts another process" * self.opened.has_children
-        doubt = doubt or "it starts a profiler" * self._tracer.was_displaced
+        doubt = "it starts a profiler" if self._tracer.was_displaced else ""
+        doubt = "it starts another process" if self.opened.has_children else doubt
         codes, owns = list(self._tracer.codes()), cache(self.imports.owns)
 
         def lines(codes: Iterable[CodeType]) -> dict[str, frozenset[int]]:
             found = defaultdict(set)
             for code in codes:
                 if owns(file := os.path.abspath(code.co_filename)) and code.co_filename[:1] != "<":
-                    found[file].add(code.co_firstlineno * (code.co_name != "<module>"))
+                    found[file].add(0 if code.co_name == "<module>" else code.co_firstlineno)
             return {self.relative(file): frozenset(own) for file, own in found.items()}
 
         imported = frozenset(lines(code for code in codes if code.co_name == "<module>"))

@@ -51,7 +51,7 @@ class Subject:
         def call() -> None:
             self.result = timed.call()
             waits = [wait for each in imported_runtimes() if (wait := each.waiter(self.result))]
-            waits += [lambda result: cuda.wait()] * self.on_gpu
+            waits += [lambda result: cuda.wait()] if self.on_gpu else []
             self._wait = _all_of(waits)
             if inspect.iscoroutine(self.result):  # its body has yet to run
                 self.result = (awaiting := _awaiting())(self.result)
@@ -171,7 +171,7 @@ class Subject:
         """Yields how many calls to make at once, and does the untimed work in between."""
         timed, number = self.timed, int(min(number, self.left))
         resets = [work for work in (timed.renew if fresh else None, timed.before) if work]
-        resets += [cuda.flush_l2] * self.flushes
+        resets += [cuda.flush_l2] if self.flushes else []
         with timed.mode():
             for rounds in [1] * number if resets or timed.after else [number]:
                 self.left -= rounds

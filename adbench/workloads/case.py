@@ -29,10 +29,8 @@ class Case:
 
     @property
     def name(self) -> str:
-        shapes = [self.workload.shapes] * (self.workload.shapes != "()" or not self.constants)
-        shape = ", ".join([*shapes, *self.constants]) + (
-            "" if self.dtype == "fp32" else f" {self.dtype}"
-        )
+        parts = [part for part in (self.workload.shapes, *self.constants) if part != "()"]
+        shape = (", ".join(parts) or "()") + ("" if self.dtype == "fp32" else f" {self.dtype}")
         return "/".join([str(self.workload.model), self.device, self.pass_, self.backend, shape])
 
     @property

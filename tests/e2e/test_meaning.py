@@ -46,7 +46,7 @@ def named(result, part):
 
 
 ASV = """
-import os, time
+import os, resource, time
 import lib
 
 class Fresh:
@@ -79,6 +79,16 @@ track_rate.unit = "frames/s"
 def peakmem_bytes():
     return b"x" * 5_000_000 * lib.FACTOR
 
+def down(depth):
+    return depth and down(depth - 1)
+
+def track_faults_of_deep_calls():
+    down(600)
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+    for _ in range(1000):
+        down(600)
+    return 1 + resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
+
 class Lines:
     def __repr__(self):
         return "one\\n   two"
@@ -98,6 +108,7 @@ def test_asv_benchmarks(tmp_path):
     for part in ("lazy", "waiting", "first", "rate", "bytes", "text"):
         assert named(result, part)["verdict"] == "slower", part
     assert named(result, "waiting")["previous"] < 0.005
+    assert named(result, "deep_calls")["current"] < 500  # no call maps a new block for its frames
     assert named(result, "rate")["ratio"] == pytest.approx(20)
     command = shlex.split(named(result, "text")["reproduce"].replace("\n", " "))
     assert "--no-build" in command

@@ -66,9 +66,10 @@ class Program:
             part.attribute(r'custom_call_target="([^"]+)"') or part.opcode for part in parts
         )
         shown = [name for name in names if name not in ("broadcast", "convert")] or list(names)
-        name = ", ".join(shown[:4]) + ", ..." * (len(shown) > 4)
+        name = ", ".join([*shown[:4], "..."] if len(shown) > 4 else shown)
         name = f"fused {name}" if shown[1:] else name
-        name += " in backward" * ("transpose(" in instruction.attribute(r'op_name="([^"]*)"'))
+        if "transpose(" in instruction.attribute(r'op_name="([^"]*)"'):
+            name += " in backward"
         operands = [self.instructions[n].result for n in instruction.operands]
         arrays = [(t, s) for each in operands for t, s in _ARRAY.findall(each) if s]
         arrays = arrays[:3] or _ARRAY.findall(instruction.result)[:1]

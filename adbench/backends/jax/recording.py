@@ -10,7 +10,7 @@ from typing import Any
 
 import jax
 
-from ..framework import Counts, Operator, Stack
+from ..framework import Counts, Operator, Stack, incomplete
 from . import hlo
 
 _MARK = "adbench recording"
@@ -106,9 +106,8 @@ def count(compiled: Any) -> Counts:
         return total
 
     total = operators(program.entry)
-    note = f"incomplete: the work inside {', '.join(sorted(opaque))} is not known" * bool(opaque)
     flops, traffic = (
         sum(max(0, int(analysis.get(key, 0))) for key in keys)
         for keys in (["flops", "transcendentals"], ["bytes accessed"])
     )
-    return Counts(total, flops, traffic, note)
+    return Counts(total, flops, traffic, incomplete(opaque))

@@ -156,7 +156,8 @@ class _Jax(Runtime):
 
     def _count(self, event: str, seconds: float, **details: Any) -> None:
         self._compilations += event.endswith("/backend_compile_duration")  # cache hits too
-        self._compile_seconds += seconds * event.startswith("/jax/core/compile/")
+        if event.startswith("/jax/core/compile/"):
+            self._compile_seconds += seconds
 
 
 RUNTIME = _Jax()

@@ -90,7 +90,7 @@ def _step(model: JaxModel, parameters: Any, unravel: Callable[[Any], Any]) -> St
         with model.mode():
             count = 0 if model.described else pytrees.constants_in(function.trace(*args).jaxpr)
         text = f"{count} {UNREACHED} get no gradient, and work on them alone may be folded away"
-        return [text] * bool(count)
+        return [text] if count else []
 
     return replace(
         _common(model, call, read),

@@ -11,7 +11,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 from torch.utils.flop_counter import flop_registry
 
-from ..framework import Counts
+from ..framework import Counts, incomplete
 
 _COMPOSITE = torch.DispatchKey.CompositeImplicitAutograd
 _UNWRITTEN = ("empty", "new_empty", "_unsafe_view")
@@ -29,9 +29,7 @@ def count(call: Callable[[], Any]) -> Counts:
         _Counter() as seen,
     ):
         call()
-    notes = ["counted before compiling"] * compiled
-    if seen.opaque:
-        notes.append(f"incomplete: the work inside {', '.join(sorted(seen.opaque))} is not known")
+    notes = filter(None, ["counted before compiling" if compiled else "", incomplete(seen.opaque)])
     return Counts(seen.operators, seen.flops, seen.traffic, "; ".join(notes))
 
 

@@ -189,7 +189,7 @@ class TorchModel:
         known = {id(x) for x in [*self.module.parameters(), *self.inputs.values()]}
         with self._mode(grad=True):
             missed = function.unreached(self.loss(self.run(self.module)()), known)
-        return found + [f"{missed} {UNREACHED} get no gradient"] * bool(missed)
+        return [*found, f"{missed} {UNREACHED} get no gradient"] if missed else found
 
     def _weights(self) -> dict[str, Weight]:
         groups = [(self.module.named_parameters(), True), (self.module.named_buffers(), False)]

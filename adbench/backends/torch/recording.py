@@ -71,7 +71,7 @@ def recording() -> Iterator[list[Operator]]:
         if is_operator and not _is_composite(node.name):
             inner = list(node.all())
             on_device = sum(launched(each) for each in inner) if kernels else 0
-            name = node.name + f" in {step}" * bool(step)
+            name = f"{node.name} in {step}" if step else node.name
             described = name, *_inputs(node.event), node.start, node.end
             found.append(Operator(*described, (), forward, len(inner), on_device))
             return

@@ -78,7 +78,7 @@ class _Torch(Runtime):
     def caveats(self) -> list[str]:
         dynamo = sys.modules.get("torch._dynamo.utils")
         skips = dynamo.counters["inductor"]["cudagraph_skips"] if dynamo else 0
-        return ["torch.compile skipped a CUDA graph that was asked for"] * bool(skips)
+        return ["torch.compile skipped a CUDA graph that was asked for"] if skips else []
 
     def threads(self) -> int:
         return torch.get_num_threads()

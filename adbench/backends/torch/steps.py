@@ -32,9 +32,8 @@ def compiled(case: Case, options: Options, mode: str | None = None) -> Step:
     module, loss = model.module, model.loss
     if not isinstance(case.workload.model, Custom):
         torch._dynamo.config.allow_rnn = True
-    if PASSES[
-        case.pass_
-    ].advanced:  # a compiled module has neither dual numbers nor a second backward
+    if PASSES[case.pass_].advanced:
+        # A compiled module has neither dual numbers nor a second backward.
         step = by_transform(model, _functional(model), compile_)
     elif isinstance(case.workload.model, Custom):
         # The loss stays outside, so that any compiled graph proves that the model compiled.

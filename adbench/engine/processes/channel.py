@@ -138,4 +138,4 @@ class Channel:
         if code < 0:
             return Failure(f"the worker crashed ({signal.Signals(-code).name})", "crash")
         last = self._last_output.decode(errors="replace").strip().rpartition("\n")[2][:300]
-        return Failure(f"the worker exited with status {code}" + f": {last}" * bool(last), "crash")
+        return Failure(f"the worker exited with status {code}: {last}".removesuffix(": "), "crash")

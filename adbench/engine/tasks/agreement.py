@@ -29,13 +29,13 @@ def added(found: Timing, sides: Sequence[Started], scratch: Path) -> Timing:
         answer, equalised = compare((base.worker, head.worker), was, now, scratch)
     if answer == "same" and unread:  # which is too usual in another tool's benchmarks for a note
         note = f"{found.name}: its result holds {unread}, so the answers are not compared."
-        return replace(found, notes=(note,) * (not existing))
+        return found if existing else replace(found, notes=(note,))
     note = (
         f"The initial weights of {found.name.partition('/')[0]} differ between the versions, so "
         "the answers were compared on the base's."
     )
     doubted = (was, now) if existing and answer != "same" else ()
-    return replace(found, answer=answer, sketches=doubted, notes=(note,) * equalised)
+    return replace(found, answer=answer, sketches=doubted, notes=(note,) if equalised else ())
 
 
 def of_sketches(found: Timing, was: Sketch | None, now: Sketch | None) -> Timing:

@@ -93,9 +93,7 @@ def _timed(row: Row, place: Workplace, sides: Sequence[Started], effort: turns.E
     except Failure as failure:
         if base is head or not base.owns(failure):
             return Timing(row.name, head=figures.absent(row.case, failure))
-        if not (
-            found or row.timings
-        ):  # the head has yet to be timed, and the base is of no more use
+        if not (found or row.timings):  # the head has yet to be timed alone
             base.failure = failure
             return _timed(row, place, sides, effort)
         return _without_base(row, failure, found or Timing(row.name))
@@ -128,7 +126,8 @@ def _paired(row: Row, place: Workplace, sides: Sequence[Started], effort: turns.
         if all(each.can_slice and each.seconds >= shortest for each in prepared):
             # An unwarmed worker knows only its first call, and follows a pair that was sliced.
             warmed = not any(each.steady for each in row.timings)
-            times = turns.in_slices(workers, [each.seconds * warmed for each in prepared], effort)
+            whole = [each.seconds if warmed else 0 for each in prepared]
+            times = turns.in_slices(workers, whole, effort)
             steady = bool(times) and all(each.steady for each in prepared)
         if any(each.overhead > each.seconds for each in prepared):  # a new pair would cost more
             effort = effort._replace(clock=lambda: place.clock() / _PATIENCE_WITH_A_SET_UP)

@@ -122,7 +122,7 @@ def _blocks(report: Report) -> list[_Block]:
         opening = f"{table.note}\n\n".lstrip() + _heading(table.columns)
         blocks.append(_folded(6, "rows across backends", table.title, lines, opening))
     dropped = len(report.findings[100:]) + len(report.warnings[30:])
-    more = [f"{dropped} more findings and warnings are in the HTML report."] * bool(dropped)
+    more = [f"{dropped} more findings and warnings are in the HTML report."] if dropped else []
     return [*blocks, _Block(0, "lines", more)]
 
 
