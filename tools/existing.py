@@ -33,15 +33,17 @@ GAP = 1.5
 Times = dict[str, float]
 
 
-def on_one_core(*words: object, cwd: Path, **variables: str) -> None:
+def on_one_core(*words: object, cwd: Path, **variables: str) -> str:
     threads = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "PJRT_NPROC"], "1")
-    subprocess.run(
+    done = subprocess.run(
         [sys.executable, "-m", *map(str, words)],
         cwd=cwd,
         env=os.environ | threads | variables,
         preexec_fn=lambda: os.sched_setaffinity(0, [max(os.sched_getaffinity(0))]),
         capture_output=True,
+        text=True,
     )
+    return done.stdout + done.stderr
 
 
 def figures(path: Path) -> Times:
@@ -66,8 +68,9 @@ def with_asv(options: argparse.Namespace, repo: Repo, folder: Path) -> Times:
     variables = {"HOME": str(folder), "ASV_PYTHONPATH": paths, "PYTHONPATH": paths}
     on_one_core("asv", "machine", "--yes", cwd=folder, **variables)
     flags = ["--python=same", "--set-commit-hash", repo.commit("HEAD").hash]
-    on_one_core("asv", "run", *flags, *(f"-b{p}" for p in options.k), cwd=folder, **variables)
-    return figures(next(folder.glob("results/*/*-*.json")))
+    flags += [f"-b{pattern}" for pattern in options.k]
+    printed = on_one_core("asv", "run", *flags, cwd=folder, **variables)
+    return figures(next(folder.glob("results/*/*-*.json"), None) or sys.exit(printed[-2000:]))
 
 
 def with_adbench(options: argparse.Namespace, repo: Repo, *more: str) -> dict[str, Any]:

@@ -119,10 +119,9 @@ class JaxModel:
             if is_float(x)
         }
 
-    def memory(self, jitted: Any, args: Any) -> int:
+    def compiled(self, jitted: Any, args: Any) -> Any:
         with self.mode():
-            analysis = jitted.lower(*args).compile().memory_analysis()
-        return analysis.temp_size_in_bytes + analysis.output_size_in_bytes
+            return jitted.lower(*args).compile()
 
     def jittable(self, output: Any) -> Any:
         """A plain dataclass cannot leave jit, but its arrays can."""
@@ -201,6 +200,11 @@ def _forms(library: str) -> Any:
 def _flatten(nest: Any) -> Any:
     found, structure = jax.tree.flatten_with_path(nest)
     return [(path_name(path), x) for path, x in found], structure.unflatten
+
+
+def memory_of(compiled: Any) -> int:
+    analysis = compiled.memory_analysis()
+    return analysis.temp_size_in_bytes + analysis.output_size_in_bytes
 
 
 def children(other: Any) -> list[Any]:

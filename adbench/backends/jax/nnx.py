@@ -9,7 +9,7 @@ from ...workloads import Case, Custom
 from ..step import Options, Skip, Step
 from .flax_modules import scope_name
 from .form import run, training_flags
-from .model import JaxModel
+from .model import JaxModel, memory_of
 
 
 def stateful(case: Case, options: Options) -> Step:
@@ -51,7 +51,7 @@ def stateful(case: Case, options: Options) -> Step:
         read=read,
         mode=model.mode,
         is_random=model.form.is_random,
-        memory=lambda: model.memory(function, args),
+        memory=lambda: memory_of(model.compiled(function, args)),
         weights=model.weights,
     )
 

@@ -15,7 +15,7 @@ from .. import passes
 from ..step import UNREACHED, Options, Program, Skip, Step
 from . import pytrees
 from .form import path_name
-from .model import JaxModel, Pure
+from .model import JaxModel, Pure, memory_of
 
 
 def jit(case: Case, options: Options) -> Step:
@@ -71,20 +71,12 @@ def _step(model: JaxModel, parameters: Any, unravel: Callable[[Any], Any]) -> St
     plain, read, args, *_ = program(model, parameters, unravel)
     function = jax.jit(plain)
     run, wait = partial(function, *args), jax.block_until_ready
+    compiled = cache(partial(model.compiled, function, args))
 
     def call() -> Any:
         result = run()
         # The method saves the microseconds that `wait` spends walking a tree.
         return wait(result) if type(result) in (tuple, dict) else result.block_until_ready()
-
-    @cache
-    def compiled() -> Any:
-        with model.mode():
-            return function.lower(*args).compile()
-
-    def memory() -> int:
-        analysis = compiled().memory_analysis()
-        return analysis.temp_size_in_bytes + analysis.output_size_in_bytes
 
     def caveats() -> list[str]:
         with model.mode():
@@ -95,7 +87,7 @@ def _step(model: JaxModel, parameters: Any, unravel: Callable[[Any], Any]) -> St
     return replace(
         _common(model, call, read),
         launch=run,
-        memory=memory,
+        memory=lambda: memory_of(compiled()),
         compiled=compiled,
         close=function.clear_cache,
         caveats=caveats,
