@@ -183,7 +183,11 @@ def test_other_hardware_under_one_name_is_no_step_in_the_history(project, store)
 
 @pytest.mark.parametrize(
     ("results", "reports"),
-    [("results/example", "reports/example"), ("tests/fixtures/example-0135c4e",) * 2],
+    [
+        ("results/example", "reports/example"),
+        ("results/example", "tests/fixtures/example-a452df5"),
+        ("tests/fixtures/example-0135c4e",) * 2,
+    ],
 )
 def test_a_stored_example_opens_with_its_verdicts(results, reports):
     (path,) = (ROOT / results).glob("*.comparison")
