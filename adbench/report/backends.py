@@ -190,7 +190,9 @@ def _implementations(known: Times) -> Table:
 
 
 def _figures(run: Run) -> Table:
-    keys = [key for key in _FIGURES if any(key in f.metrics for f in run.figures.values())]
+    known = [(key, each) for f in run.figures.values() for key, each in f.metrics.items()]
+    shown = {key for key, each in known if _metric(each) != numbers.MISSING}
+    keys = [key for key in _FIGURES if key in shown]
     rows = []
     for name, figure in run.figures.items():
         metrics = [figure.metrics.get(key) for key in keys]
@@ -198,7 +200,9 @@ def _figures(run: Run) -> Table:
         rows += [[name, *cells]] if any(metrics) else []
     note = "Memory is that of one call, without weights and inputs; for JAX it is XLA's estimate."
     columns = ["Case", *(_FIGURES[key] for key in keys)]
-    return Table("Other figures", columns, rows, note, brief="first_result" in keys)
+    return Table(
+        "Other figures", columns, rows, note if "memory" in keys else "", "first_result" in keys
+    )
 
 
 def _metric(metric: Figure | None) -> str:

@@ -118,7 +118,9 @@ def _note(change: Change, ranked: bool) -> str:
         parts += [told, *dict.fromkeys(filter(None, incomplete))]
     if change.limit and change.verdict in ("slower", "faster"):
         parts.append(f"limited by the {change.limit}")
-    return "; ".join([*parts, *filter(None, [change.affected])])
+    if change.affected and change.verdict != "failed":
+        parts.append(change.affected)
+    return "; ".join(parts)
 
 
 def _advice(change: Change, paired: bool) -> str:

@@ -62,7 +62,7 @@ def code(value: str) -> str:
 def text(value: str) -> str:
     """Prose in which any word that markdown or GitHub might act on is set as code."""
     value = value if len(value) <= 2 * _LONGEST else value[: 2 * _LONGEST] + "..."
-    return " ".join(word if _is_inert(word) else code(word) for word in printable(value).split())
+    return " ".join(map(_word, printable(value).split()))
 
 
 def _prose(report: Report) -> Callable[[str], str]:
@@ -83,8 +83,10 @@ def _prose(report: Report) -> Callable[[str], str]:
     return prose
 
 
-def _is_inert(word: str) -> bool:
-    return bool(_INERT_WORD.fullmatch(word)) and "www." not in word.lower()
+def _word(word: str) -> str:
+    if _INERT_WORD.fullmatch(word) and "www." not in word.lower():
+        return word
+    return code(word[:-1]) + word[-1] if word[1:] and word[-1] in ".,;:" else code(word)
 
 
 def _blocks(report: Report) -> list[_Block]:
