@@ -36,6 +36,10 @@ def test_implementations_are_ranked_against_the_first_and_shown_again(project):
 @pytest.mark.slow
 def test_frameworks_are_ranked_on_the_same_weights(layers):
     layers.edit("suites/layers.py", '"numpy"', '"numpy", "jax.jit"')
+    builder = "def jit(case: Case, options: Options) -> Step:\n"  # its start is made plainly slower
+    layers.edit(
+        "adbench/backends/jax/steps.py", builder, f"{builder}    import time; time.sleep(1)\n"
+    )
     rows = layers.json("rank", "-k", "2)/cpu/forward", "--against", "numpy").report["rows"]
     assert [(row["name"].split("/")[3], row["compared"], row["answer"]) for row in rows] == [
         ("jax.jit", True, "same")
