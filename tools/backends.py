@@ -4,11 +4,10 @@ python tools/backends.py                           runs `adbench rank --device c
 python tools/backends.py results/rankings/FILE     from a ranking that is stored
 """
 
-import subprocess
 import sys
 from pathlib import Path
 
-from common import ADBENCH, ROOT
+from common import ROOT, compare
 
 from adbench.backends import BACKENDS, CORE
 from adbench.model.results import Comparison
@@ -23,7 +22,7 @@ def show(columns: list[str], rows: list[list[str]]) -> None:
 
 def main() -> None:
     if not sys.argv[1:]:
-        subprocess.run([*ADBENCH, "rank", "--device", "cpu"], cwd=ROOT, stdout=sys.stderr)
+        compare(ROOT, ["--device", "cpu"], name="rank")
     path = Path(sys.argv[1]) if sys.argv[1:] else max(ROOT.glob("results/rankings/*"))
     measured = formats.read(path)
     assert isinstance(measured, Comparison)
