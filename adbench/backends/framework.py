@@ -9,6 +9,7 @@ from importlib import import_module
 from typing import Any, NamedTuple
 
 from ..model.devices import Device
+from ..model.metrics import INCOMPLETE
 from ..workloads import Case
 from .step import Prepare, Step, Value
 
@@ -61,7 +62,9 @@ class Counts(NamedTuple):
 
 def incomplete(opaque: set[str]) -> str:
     """The note of counts that could not look into these operators."""
-    return f"incomplete: the work inside {', '.join(sorted(opaque))} is not known" if opaque else ""
+    if not opaque:
+        return ""
+    return f"{INCOMPLETE}: the work inside {', '.join(sorted(opaque))} is not known"
 
 
 class NoGpu(Exception):

@@ -122,7 +122,9 @@ def _ignore(config: Config, everything: bool) -> None:
     rules = [rule for rule in _rules(ignored, config.root) if rule not in text.split()]
     if rules:
         with files.explained(path), path.open("a", encoding="utf-8") as file:
-            print(*rules if text[-1:] in ("", "\n") else ["", *rules], sep="\n", file=file)
+            if text and not text.endswith("\n"):
+                file.write("\n")
+            file.writelines(f"{rule}\n" for rule in rules)
         say(f"Added {' '.join(rules)} to {shown(path)}")
 
 

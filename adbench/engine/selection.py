@@ -47,8 +47,11 @@ class Selection:
             words += ["--device", self.existing.device]
         if self.existing.pytest_args:
             words.append(f"--pytest-args={shlex.join(self.existing.pytest_args)}")
-        switches = {"--asv": self.existing.asv, "--no-build": not self.builds}
-        return shlex.join([*words, *filter(switches.get, switches)])
+        if self.existing.asv:
+            words.append("--asv")
+        if not self.builds:
+            words.append("--no-build")
+        return shlex.join(words)
 
 
 @dataclass(frozen=True)

@@ -200,9 +200,8 @@ def _figures(run: Run) -> Table:
         rows += [[name, *cells]] if any(metrics) else []
     note = "Memory is that of one call, without weights and inputs; for JAX it is XLA's estimate."
     columns = ["Case", *(_FIGURES[key] for key in keys)]
-    return Table(
-        "Other figures", columns, rows, note if "memory" in keys else "", "first_result" in keys
-    )
+    note = note if "memory" in keys else ""
+    return Table("Other figures", columns, rows, note, brief="first_result" in keys)
 
 
 def _metric(metric: Figure | None) -> str:

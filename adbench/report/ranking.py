@@ -80,8 +80,9 @@ def _break_even(change: Change, figure: Figure) -> str:
     calls = figure.metrics.get("break_even")
     if calls and change.verdict in ("slower", "same"):
         return "never"
-    is_known = calls and change.verdict == "faster" and not change.is_plain
-    return numbers.quantity(calls.value if calls and is_known else None, "calls")
+    if calls and change.verdict == "faster" and not change.is_plain:
+        return numbers.quantity(calls.value, "calls")
+    return numbers.MISSING
 
 
 def conclusion(found: Sequence[Group]) -> str:

@@ -6,7 +6,7 @@ import statistics
 from collections.abc import Sequence
 
 from adbench.judge import Change
-from adbench.model.metrics import labels
+from adbench.model.metrics import INCOMPLETE, labels
 from adbench.model.profiles import Explanation
 from adbench.model.results import Figure
 from adbench.report import numbers, why
@@ -114,7 +114,7 @@ def _note(change: Change, ranked: bool) -> str:
     work = {key: metric for key, metric in moved(change).items() if key in WORK and not ranked}
     if work:
         told = ", ".join(f"{WORK[key]} {_moved_by(metric)}" for key, metric in work.items())
-        incomplete = (m.reason for m in work.values() if "incomplete" in (m.reason or ""))
+        incomplete = (m.reason for m in work.values() if INCOMPLETE in (m.reason or ""))
         parts += [told, *dict.fromkeys(filter(None, incomplete))]
     if change.limit and change.verdict in ("slower", "faster"):
         parts.append(f"limited by the {change.limit}")

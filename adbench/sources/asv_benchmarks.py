@@ -168,9 +168,9 @@ def _is_timed(benchmark: Any) -> bool:
 def _timeout(benchmark: Any) -> float:
     """A worker may have to fill the cache too."""
     own = benchmark.timeout or 0
-    return (
-        own + (benchmark.setup_cache_timeout or own) if own and benchmark.setup_cache_key else own
-    )
+    if own and benchmark.setup_cache_key:
+        return own + (benchmark.setup_cache_timeout or own)
+    return own
 
 
 def _only_sample(benchmark: Any) -> int:
