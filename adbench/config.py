@@ -10,10 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from adbench.errors import UserError
+from adbench.files import PROJECT_FOLDER
 from adbench.model.metrics import GATED
 from adbench.model.thresholds import Thresholds
+from adbench.packaging_rules import would_be_packaged
 
 FILE_NAMES = ("asv.conf.json", "asv.conf.jsonc")
+PLUGIN = ".adbench.asv_bridge"
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,7 @@ class Config:
     suites: Path = Path("benchmarks")
     benchmarks: Path = Path("benchmarks")  # asv's own, which may be the same folder
     results: Path = Path("results")
+    earlier_results: tuple[Path, ...] = ()  # other folders in which results may have been stored
     reports: Path = Path("reports")
     site: Path = Path("html")
     environments: Path = Path("env")
@@ -32,7 +36,7 @@ class Config:
     install_command: tuple[str, ...] | None = None
     install_timeout: float = 600
     thresholds: Thresholds = field(default_factory=Thresholds)
-    gate: tuple[str, ...] = ("time", "answer")
+    gate: tuple[str, ...] | None = None  # without it, the default gate
     rule_out: float | None = None  # the gate fails where a slowdown of this share is not excluded
     affected: bool = False  # `compare` times only the cases that a change can reach
     timeout: float = 600  # seconds that a case may take to prepare, or to give one sample
@@ -46,7 +50,7 @@ class Config:
     @property
     def outputs(self) -> list[Path]:
         """The folders that adbench and asv write to."""
-        return [self.results, self.reports, self.site, self.environments]
+        return [self.results, *self.earlier_results, self.reports, self.site, self.environments]
 
     @property
     def builds(self) -> bool:
@@ -77,19 +81,16 @@ def load(path: Path | None = None) -> Config:
 
 
 def default(root: Path) -> Config:
-    """For a project with no settings. A folder of the user's own is never written to."""
-
-    def folder(name: str, *signs: str) -> Path:
-        is_free = not (root / name).exists() or any((root / name / sign).exists() for sign in signs)
-        return root / (name if is_free else f"adbench_{name}")
-
-    results = folder("results", "comparisons", "unfinished", "benchmarks.json")
+    """For a project with no settings. All that adbench writes goes in one folder of its own."""
+    own, signs = root / PROJECT_FOLDER, ("comparisons", "unfinished", "benchmarks.json")
+    earlier = (root / name for name in ("results", "adbench_results"))
     return Config(
         root,
         root.name,
         suites=root / "suites",
-        results=results,
-        reports=folder("reports", "report.json"),
+        results=own / "results",
+        earlier_results=tuple(f for f in earlier if any((f / sign).exists() for sign in signs)),
+        reports=own / "reports",
     )
 
 
@@ -124,6 +125,15 @@ def from_settings(settings: Mapping[str, Any], root: Path, source: str = FILE_NA
     values = {key: get(own, key, parse, None) for key, parse in _OWN.items()}
     values = {key: value for key, value in values.items() if value is not None}
     suites = values.pop("suites", None) or get(settings, "benchmark_dir", _text, "benchmarks")
+
+    def output(name: str) -> Path:
+        """A folder that the settings leave to adbench is never one that would break the build."""
+        is_safe = (root / name).exists() or not would_be_packaged(root, name)
+        return root / name if is_safe else root / PROJECT_FOLDER / name
+
+    # With the plugin, asv itself writes adbench's results, to the folder that it has by default.
+    usual = root / "results" if PLUGIN in str(settings.get("plugins")) else output("results")
+    results = root / get(settings, "results_dir", _text, usual)
     return Config(
         root=root,
         project=get(settings, "project", _text, root.name),
@@ -131,8 +141,9 @@ def from_settings(settings: Mapping[str, Any], root: Path, source: str = FILE_NA
         repo_subdir=get(settings, "repo_subdir", _text, ""),
         suites=root / suites,
         benchmarks=root / get(settings, "benchmark_dir", _text, "benchmarks"),
-        results=root / get(settings, "results_dir", _text, "results"),
-        reports=root / values.pop("reports", "reports"),
+        results=results,
+        earlier_results=tuple({root / PROJECT_FOLDER / "results"} - {results}),
+        reports=root / (values.pop("reports", None) or output("reports")),
         site=root / get(settings, "html_dir", _text, "html"),
         environments=root / get(settings, "env_dir", _text, "env"),
         build_command=get(settings, "build_command", _commands, None),

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from adbench.config import Config
 from adbench.errors import UserError
+from adbench.model.redaction import without_secrets
 
 _DEEPEN = "this is a shallow clone: run `git fetch --unshallow` (in Actions, set fetch-depth: 0)"
 # Set inside git hooks, where they would point every command at the hook's own index.
@@ -48,7 +49,7 @@ def git(folder: Path, *args: str, env: Mapping[str, str] | None = None) -> str:
         if any(re.search(r"git.lfs\b.*not found|'lfs' is not a git", line) for line in lines):
             raise GitError("this repository uses Git LFS, which is not installed: install git-lfs")
         causes = [line for line in lines if line.startswith(("fatal", "error"))] or lines
-        raise GitError(f"git {args[0]} failed: {causes[0]}")
+        raise GitError(f"git {args[0]} failed: {without_secrets(causes[0])}")
     return os.fsdecode(done.stdout).removesuffix("\n")
 
 
@@ -128,6 +129,24 @@ class Repo:
     def between(self, first: Commit, last: Commit) -> list[Commit]:
         """Oldest first, with both ends."""
         return [first, *reversed(self.log(f"{first.hash}..{last.hash}"))]
+
+    def messages(self, base: str, head: str, containing: str) -> list[tuple[str, str]]:
+        """The messages after the base, up to the head, that hold this text, oldest first.
+
+        Each comes with the first-parent commit of the head that brought it in.
+        """
+        found = self._run(
+            *("rev-list", "--reverse", "-i", "-F", f"--grep={containing}", "--format=%B%x00"),
+            *(f"{base}..{head}", "--"),
+        )
+        entries = [entry.lstrip("\n").partition("\n") for entry in found.split("\0")[:-1]]
+        line = [commit.hash for commit in self.log(f"{base}..{head}")] if entries else []
+
+        def landing(commit: str) -> str:
+            later = self._run("rev-list", "--ancestry-path", f"{commit}..{head}").split()
+            return next(each for each in reversed(line) if each == commit or each in later)
+
+        return [(landing(top.removeprefix("commit ")), _readable(text)) for top, _, text in entries]
 
     def tracked(self) -> list[str]:
         return self._names("ls-files", "-z")

@@ -39,15 +39,20 @@ def matches(pattern: str, name: str) -> bool:
     return True
 
 
+def matching(pattern: str, names: Sequence[str]) -> list[str]:
+    """A whole name selects that case alone. Any other pattern selects the names that contain it."""
+    return (
+        [name for name in names if name == pattern]
+        or [name for name in names if _as_typed(name) == _as_typed(pattern)]
+        or [name for name in names if matches(pattern, name)]
+    )
+
+
 def select(patterns: Sequence[str], names: Sequence[str]) -> list[str]:
     """The names that any pattern selects, in their own order; all of them for no pattern."""
     chosen = set() if patterns else set(names)
     for pattern in patterns:
-        found = (
-            [name for name in names if name == pattern]
-            or [name for name in names if _as_typed(name) == _as_typed(pattern)]
-            or [name for name in names if matches(pattern, name)]
-        )
+        found = matching(pattern, names)
         if not found:
             nearest = "; ".join(_nearest(pattern, names)) or "none"
             raise UserError(f"-k {pattern!r} selects no case. The nearest names are: {nearest}")

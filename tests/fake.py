@@ -13,6 +13,7 @@ from adbench.model.cases import CaseSpec
 from adbench.model.devices import Device
 from adbench.model.failure import Failure, OutOfTime
 from adbench.model.profiles import Cost, Footprint, Loop, Profile, Work
+from adbench.model.reasons import Reason
 from adbench.model.results import Comparison, Run
 from adbench.model.thresholds import Thresholds
 
@@ -91,13 +92,13 @@ class Worker:
 
     def sample(self, number):
         if not self.running:
-            raise Failure("the worker has ended", "crash")
+            raise Failure("the worker has ended", Reason.CRASHED)
         self.numbers.append(number)
         self.launcher.spend(REQUEST + number * self.seconds)
         return self.seconds * self.launcher.noise(self)
 
     def verify(self):
-        pass
+        return None
 
     def inspect(self, memo):
         return Inspection()

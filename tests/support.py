@@ -208,3 +208,24 @@ def comparison_of(ratios, base="a" * 40, head="b" * 40, **fields):
 
 def case(model="m", backend="torch.eager", pass_="forward", device="cpu", shape="(8, 2)"):
     return f"{model}/{device}/{pass_}/{backend}/{shape}"
+
+
+LIKELY_NAMES = [
+    *("report.md", "report.json", "report.html", "report-2.md", "index.html", ".adbench-files"),
+    *("benchmarks.json", ".lock", "lock", "box/machine.json", "comparisons/notes.txt"),
+    *("scratch/run/model.pt", "scratch/command-12345678/lock", "scratch/.DS_Store", "jax/setup.py"),
+    *("builds/app/main.o", "builds/0123456789abcdef/x", "inductor/a", "reach/a", "asv/index.html"),
+    *("adbench-cache/jax/notes", "adbench-cache/scratch/command-12345678/x", "unfinished/todo"),
+]
+
+
+def scatter(folder, rng):
+    """Files of a user's, under names that adbench uses too. Returns their contents."""
+    for name in rng.sample(LIKELY_NAMES, rng.randrange(6, len(LIKELY_NAMES))):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(rng.choice(['{"mine": 1}', "### Findings", "[1]", "", "{"]))
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def changed(before):
+    return [p for p, contents in before.items() if not p.is_file() or p.read_bytes() != contents]

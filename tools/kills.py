@@ -59,7 +59,7 @@ def trial(repo: Path, command: list[str], number: int, delay: float) -> tuple[bo
         "--resume failed": subprocess.run([*command, "--resume"], **quiet).returncode,
         "results were lost": saved(store) < max(before, 12),
         "a file is damaged": store.warnings,
-        "a checkout is left": list(Path(os.environ["ADBENCH_CACHE"]).glob("scratch/*")),
+        "a checkout is left": list(Path(os.environ["ADBENCH_CACHE"]).glob("*/scratch/*")),
     }
     print(
         f"{command[4]:8}{signal.Signals(number).name:8} at {delay:4.1f} s, {before:2} saved",

@@ -1,3 +1,4 @@
+# adbench template 4. `adbench init --ci --update` reads this line.
 # Runs the pull request's code, so its token can only read. adbench-comment.yml posts the result.
 name: adbench pull request
 on: pull_request

@@ -14,6 +14,7 @@ from multiprocessing.connection import Client, Listener
 from pathlib import Path
 
 from adbench.model.arms import Arm, Contrast
+from adbench.model.redaction import redacted
 from adbench.model.results import Figure
 
 _ADDRESS = "ADBENCH_ASV_SESSION"
@@ -62,7 +63,7 @@ class _Measurer:
         try:
             measured = self.session.measure([Contrast(arm)], Goal(), quiet=True)
         except Exception as error:  # or asv would wait for its timeout
-            return Figure(status="failed", reason=str(error) or type(error).__name__)
+            return Figure(status="failed", reason=redacted(str(error)) or type(error).__name__)
         return measured.head.figures[arm.case.name]
 
 

@@ -108,6 +108,7 @@ class CurrentEnvironment(Environment):
         except UserError:
             chosen = choose(in_place(self._config, self._workspace.repo), selection)
         RecordingResults.declared = frozenset(chosen.found.declared)
+        RecordingResults.not_installed = chosen.not_installed
         return json.dumps(sorted({(case.framework, case.device.name) for case in chosen.cases}))
 
 

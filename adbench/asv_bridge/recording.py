@@ -20,6 +20,7 @@ from adbench.results.store import Store
 
 class RecordingResults(Results):
     declared: frozenset[str] = frozenset()
+    not_installed: dict[str, str] = {}
 
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
@@ -67,6 +68,7 @@ class RecordingResults(Results):
             environment=Path(self._filename).stem.partition("-")[2],
             figures=self._figures,
             declared=self.declared,
+            not_installed=self.not_installed,
         )
         try:
             Store(Path(result_dir)).save_run(run, document)

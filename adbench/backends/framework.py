@@ -9,7 +9,6 @@ from importlib import import_module
 from typing import Any, NamedTuple
 
 from ..model.devices import Device
-from ..model.metrics import INCOMPLETE
 from ..workloads import Case
 from .step import Prepare, Step, Value
 
@@ -57,14 +56,8 @@ class Counts(NamedTuple):
     operators: int
     flops: int
     traffic: int  # bytes read and written
-    note: str = ""  # what the counts are of, or what they leave out
-
-
-def incomplete(opaque: set[str]) -> str:
-    """The note of counts that could not look into these operators."""
-    if not opaque:
-        return ""
-    return f"{INCOMPLETE}: the work inside {', '.join(sorted(opaque))} is not known"
+    note: str = ""  # what the counts are of
+    opaque: frozenset[str] = frozenset()  # operators whose inner work could not be counted
 
 
 class NoGpu(Exception):

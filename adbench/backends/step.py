@@ -1,6 +1,7 @@
 """What a backend makes of a case.
 
-The running adbench times steps that older commits prepare, so these fields are only ever added to.
+When adbench benchmarks itself it times steps that earlier commits prepare. Adding a field to `Step`
+makes those commits too old to be measured.
 """
 
 import dataclasses
@@ -16,6 +17,10 @@ from ..workloads.layer import Array
 
 class Skip(Exception):
     """The case cannot run here, and that is nobody's fault."""
+
+
+class NotInstalled(Exception):
+    """The case needs a library that this environment lacks."""
 
 
 class Value(NamedTuple):
@@ -57,7 +62,6 @@ class Step:
         is_random: Whether the calls so far have used dropout or other random numbers.
         loss_at: The loss once the arrays behind the named gradients have been moved by so much.
         memory: The compiler's estimate of the bytes that one call needs.
-        has_weights: Whether the model has parameters of its own.
         close: Forgets compiled code, which would otherwise leak into the next step.
         weights: The model's parameters and buffers, by the names that their gradients have.
         wrote_inputs: Whether the calls so far have written to the model's inputs.
@@ -76,7 +80,6 @@ class Step:
     is_random: Callable[[], bool] = lambda: False
     loss_at: Callable[[Mapping[str, Array]], float] | None = None
     memory: Callable[[], int] | None = None
-    has_weights: bool = True
     close: Callable[[], None] = lambda: None
     weights: Callable[[], dict[str, Weight]] = dict
     wrote_inputs: Callable[[], bool] = lambda: False

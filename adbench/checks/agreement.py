@@ -11,8 +11,8 @@ from adbench.backends.step import Prepare, first_line
 from adbench.checks import reference
 from adbench.checks.derivatives import Derivatives
 from adbench.checks.distance import errors, forgivable, tolerance, worst
+from adbench.model.answers import Tolerance
 from adbench.model.passes import PASSES
-from adbench.model.sketches import Tolerance
 from adbench.workloads import Case, Custom
 from adbench.workloads.layer import Array
 

@@ -8,7 +8,7 @@ import numpy as np
 from adbench.backends.step import Prepare
 from adbench.checks import reference
 from adbench.checks.distance import errors
-from adbench.model.sketches import SLOPE, is_of_a_parameter
+from adbench.model.answers import SLOPE, is_of_a_parameter
 from adbench.workloads import Case, data
 from adbench.workloads.layer import Array
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from adbench.model.sketches import Tolerance, is_gradient, is_of_a_parameter
+from adbench.model.answers import Tolerance, is_gradient, is_of_a_parameter
 from adbench.workloads import Case, Custom
 from adbench.workloads.layer import Array
 
@@ -48,11 +48,9 @@ def worst(gaps: Mapping[str, float]) -> Tolerance:
     )
 
 
-def errors(
-    found: Mapping[str, Array], right: Mapping[str, Array], sizes: Mapping[str, int] | None = None
-) -> dict[str, float]:
-    """Each array's relative error. For sketches, `sizes` are those of the arrays they stand for."""
-    sizes = sizes or {name: array.size for name, array in right.items()}
+def errors(found: Mapping[str, Array], right: Mapping[str, Array]) -> dict[str, float]:
+    """Each array's relative error."""
+    sizes = {name: array.size for name, array in right.items()}
     norms = {name: _norm(array) for name, array in right.items()}
     for name in [name for name, norm in norms.items() if norm == math.inf]:
         # Masked outputs must be infinite in the same places, and are compared in the others.

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from adbench.backends.passes import train
+from adbench.model.answers import DESCENT, SLOPE
 from adbench.model.passes import PASSES
-from adbench.model.sketches import DESCENT, SLOPE
 from adbench.workloads import Case, Workload, data
 from adbench.workloads.chain import Described
 from adbench.workloads.custom import Custom

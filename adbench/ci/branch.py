@@ -3,8 +3,8 @@
 Each file has a name of its own, so writers never conflict; one that loses a race starts again.
 """
 
+import os
 import random
-import shutil
 import tempfile
 import time
 from pathlib import Path
@@ -17,6 +17,7 @@ from adbench.errors import UserError
 from adbench.git import GitError, Repo, git
 from adbench.report.numbers import counted
 from adbench.results.formats.comparison import SUFFIX
+from adbench.results.store import Store
 from adbench.versions.checkout import export
 
 _FOLDER = "comparisons"
@@ -32,25 +33,23 @@ def fetch(config: Config, remote: str, branch: str) -> int:
         return DONE
     target = config.results / _FOLDER
     with files.explained(target):
-        target.mkdir(parents=True, exist_ok=True)
+        files.make_folder(target)
         with tempfile.TemporaryDirectory() as folder:
             export(repo.root, tip, Path(folder, "tree"))
             found = [
                 p for p in Path(folder, "tree", _FOLDER).glob(f"*{SUFFIX}") if not p.is_symlink()
             ]
             for path in found:
-                if not (target / path.name).exists():
-                    draft = shutil.copy(path, target / f".{path.name}.tmp")
-                    Path(draft).replace(target / path.name)
+                if not os.path.lexists(target / path.name):
+                    files.write(target / path.name, path.read_bytes())
     say(f"{branch} holds {counted(len(found), 'comparison')}.")
     return DONE
 
 
 def push(config: Config, remote: str, branch: str) -> int:
     repo = Repo.of(config)
-    local = [
-        p for p in sorted(config.results.glob(f"{_FOLDER}/*{SUFFIX}")) if "-dirty" not in p.name
-    ]
+    stored = (p for f in Store.of(config).folders for p in f.glob(f"{_FOLDER}/*{SUFFIX}"))
+    local = [path for path in sorted(stored) if "-dirty" not in path.name]
     for attempt in range(_ATTEMPTS):
         tip = _tip(repo, remote, branch)
         listing = git(repo.root, "ls-tree", "-rz", "--name-only", tip).split("\0") if tip else []

@@ -10,6 +10,7 @@ from adbench.commands import DONE
 from adbench.config import Config
 from adbench.console import say
 from adbench.github import GitHub, connect, retrying
+from adbench.judge import gate
 from adbench.report.build import build
 from adbench.report.render.markdown import LIMIT, code
 from adbench.results.store import Store
@@ -22,14 +23,12 @@ _MOST_ROWS, _MOST_BYTES = 10, LIMIT // 2
 
 def issue(config: Config, night: str, repository: str, api: str) -> int:
     """A quiet night changes nothing: it is compared with the slow commit, so it proves no fix."""
-    github, comparisons = connect(api, repository), Store(config.results).comparisons()
-    lines = []
+    github, comparisons = connect(api, repository), Store.of(config).comparisons()
+    lines, rules = [], gate.Rules(config.gate)
     for role in ("previous", "environment"):  # the pinned baseline would repeat itself every night
         report = (found := of_night(comparisons, night, role)) and build(found)
         changed = [row for section in report.sections for row in section.changed] if report else []
-        rows = [
-            row for row in changed if "slower" in row.cells[-1] or row.change.answer == "differs"
-        ]
+        rows = [r for r in changed if gate.worse(r.change, rules) and not r.change.accepted]
         if report and rows:
             lines += [
                 f"## {code(report.current.label)} against {ROLES[role]}",

@@ -19,8 +19,11 @@ from adbench.engine.schedule import Goal
 from adbench.engine.selection import Chosen, Selection, choose
 from adbench.engine.session import session
 from adbench.errors import UserError
+from adbench.judge import acceptance
 from adbench.model.arms import Arm, Contrast
 from adbench.model.failure import OutOfTime
+from adbench.model.reasons import Reason
+from adbench.model.redaction import redacted
 from adbench.model.results import Comparison, Figure, Run, new_id
 from adbench.report.summary import headline
 from adbench.results.store import Store
@@ -49,11 +52,11 @@ def nightly(
         history = [each for each in history if each.head.machine.get("machine") == machine]
         last = nights.last_compared(history, names, cache(space.repo.has))
         for commit, own in _groups({name: each.commit for name, each in last.items()}).items():
-            shard.pair("previous", own, partial(_version, space, commit))
+            shard.since("previous", own, commit)
         if not last:
             shard.alone()
         if config.baseline and not shard.is_head(config.baseline):
-            shard.pair("baseline", names, partial(_version, space, config.baseline))
+            shard.since("baseline", names, config.baseline)
         tonight = {n: f for each in shard.done["previous"] for n, f in each.head.figures.items()}
         older = {
             name: libraries.changed(each.figure.context, tonight[name].context)
@@ -84,7 +87,7 @@ class _Shard:
 
     @property
     def store(self) -> Store:
-        return Store(self.space.config.results)
+        return Store.of(self.space.config)
 
     def pair(self, role: str, names: Collection[str], base: Callable[[], Version]) -> None:
         """A base that cannot be had costs its own rows their verdicts, and nothing else."""
@@ -95,13 +98,24 @@ class _Shard:
                 measured = measure(self.space, running, versions, plan, self.chosen.only(names))
         except UserError as error:
             console.say(f"Warning: {error}.")
-            absent = dict.fromkeys(names, Figure(status="skipped", reason=str(error)))
+            absent = dict.fromkeys(names, Figure.skipped(Reason.NO_BASE, redacted(str(error))))
             blank = self.head.blank_run()
             measured = as_shard(
                 replace(blank, figures=absent), plan.selection, self.chosen, plan.label
             )
             self.store.save_comparison(measured := replace(measured, base=blank))
         self.done.setdefault(role, []).append(measured)
+
+    def since(self, role: str, names: Collection[str], revision: str) -> None:
+        """A commit that accepts a change in a case becomes that case's base, so that what follows
+        it is judged again."""
+        head, accepting = self.head.commit.hash, {}
+        with suppress(UserError):  # pairing reports a revision that does not exist
+            base = self.space.repo.commit(revision).hash
+            accepting = acceptance.between(self.space.repo, base, head, self.chosen.found.declared)
+        bases = {n: revision if accepting.get(n, head) == head else accepting[n] for n in names}
+        for commit, own in _groups(bases).items():
+            self.pair(role, own, partial(_version, self.space, commit))
 
     def alone(self) -> None:
         setup, blank = self.space.setup(self.head), Comparison("", Run(), self.head.blank_run())

@@ -26,7 +26,7 @@ from adbench.results.store import Store
 
 def publish(config: Config, night: str, out: Path, gate: bool) -> int:
     """Prints markdown, for the job summary."""
-    store = Store(config.results)
+    store = Store.of(config)
     comparisons = store.comparisons()
     history = [c.head for c in comparisons if re.match(r"night .* previous ", c.selection)]
     statuses = []
@@ -37,13 +37,11 @@ def publish(config: Config, night: str, out: Path, gate: bool) -> int:
         folder = out if role == "previous" else out / role
         print(f"## Against {against}\n")
         # The first night has no base, and nothing that a gate could hold back.
-        output = Output("markdown", folder, gate=gate and found.previous is not None)
+        output = Output("markdown", folder, gate=gate and found.previous is not None, index=True)
         statuses.append(present(found, config, output, measured=True))
         print()
         if role == "previous":
             print(culprits.told(comparisons, night))
-        with files.explained(folder):
-            shutil.copy(folder / "report.html", folder / "index.html")
     if not statuses:
         say(f"adbench: every shard of night {night} is missing: see why the measuring jobs failed")
         return BROKEN
@@ -77,13 +75,16 @@ def _asv_site(config: Config, history: Sequence[Run], target: Path) -> int:
             "project": config.project,
             "repo": str(Repo.of(config).root),
             "branches": ["HEAD"],
-            "html_dir": str(target.resolve()),
+            "html_dir": str(Path(folder, "html")),  # which asv empties first
         }
         Path(folder, "asv.conf.json").write_text(json.dumps(settings))
         command = [sys.executable, "-m", "asv", "publish"]
         done = subprocess.run(
             command, cwd=folder, capture_output=True, text=True, stdin=subprocess.DEVNULL
         )
+        if not done.returncode:
+            with files.explained(target := files.own_folder(target)):
+                shutil.copytree(Path(folder, "html"), target, dirs_exist_ok=True)
     if done.returncode:
         say(f"adbench: `asv publish` failed: {(done.stdout + done.stderr).strip()[-300:]}")
         return BROKEN

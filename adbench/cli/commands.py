@@ -8,6 +8,8 @@ import click
 from adbench import config
 from adbench.cli import options
 from adbench.cli.ci import ci
+from adbench.commands import NOT_COMPARED
+from adbench.console import say
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -81,6 +83,7 @@ def compare(settings: config.Config, selection: Any, output: Any, **given: Any) 
     """
     from adbench.commands.compare import compare
     from adbench.commands.comparing import Plan, deadline
+    from adbench.engine.selection import NotInstalled
 
     plan = Plan(
         selection,
@@ -95,7 +98,13 @@ def compare(settings: config.Config, selection: Any, output: Any, **given: Any) 
         affected=settings.affected if given["affected"] is None else given["affected"],
     )
     pythons = given["base_python"], given["head_python"]
-    return compare(settings, (given["base"], given["head"]), pythons, plan, output)
+    try:
+        return compare(settings, (given["base"], given["head"]), pythons, plan, output)
+    except NotInstalled as error:
+        if not output.gate:
+            raise
+        say(f"adbench: {error}")
+        return NOT_COMPARED
 
 
 @adbench.command()

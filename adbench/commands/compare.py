@@ -30,7 +30,7 @@ def compare(
     plan: Plan,
     output: Output,
 ) -> int:
-    store, interrupted = Store(config.results), False
+    store, interrupted = Store.of(config), False
     with (
         workspace(config, plan.selection.existing) as space,
         session(space.scratch, plan.jobs, plan.deadline) as running,

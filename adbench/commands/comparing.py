@@ -21,14 +21,17 @@ from adbench.engine.schedule import Goal
 from adbench.engine.selection import Chosen, Selection, choose, discover
 from adbench.engine.session import Session
 from adbench.errors import UserError
+from adbench.judge import acceptance
 from adbench.judge.paired import PAIRS_FOR_AN_ALARM
 from adbench.model.arms import Contrast, Existing, Setup
 from adbench.model.cases import Discovery
 from adbench.model.failure import Failure
 from adbench.model.keys import key_of
 from adbench.model.profiles import CUT_OFF, Explaining, Explanation
+from adbench.model.reasons import Reason
 from adbench.model.records import ColdStart
-from adbench.model.results import UNAFFECTED, Comparison, new_id
+from adbench.model.redaction import without_secrets
+from adbench.model.results import Comparison, new_id
 from adbench.model.thresholds import Thresholds
 from adbench.report.numbers import counted
 from adbench.results.store import Store
@@ -101,7 +104,7 @@ def measure(
     chosen: Chosen | None = None,
 ) -> Comparison:
     """Stores the comparison too."""
-    (base, head), store = versions, Store(space.config.results)
+    (base, head), store = versions, Store.of(space.config)
     sides = sides_of(space, versions, plan, chosen)
     chosen, was, now = noticing.with_devices(sides.chosen, sides.now, session), sides.was, sides.now
     sides = replace(sides, chosen=chosen)
@@ -115,20 +118,27 @@ def measure(
     )
     packages = [(elsewhere or chosen.found).packages, chosen.found.packages]
     blank = _blank(versions, (was, now), chosen, plan, space.config)
+    cases = [*chosen.found.declared, *(case.name for case in chosen.found.cases)]
+    accepted = acceptance.between(space.repo, base.commit.hash, head.commit.hash, cases)
     blank = replace(
         blank,
+        accepted=tuple(each.name for each in everything if each.name in accepted),
         affected={each.name: each.affected for each in everything if each.affected is not None},
         family=max(1, blank.family - len(everything) + len(contrasts)),
     )
 
     key = key_of(blank.selection, blank.shard, blank.head.machine, base.python, head.python)
-    key = key_of(key, was.tree.digest, now.tree.digest) if plan.label else key
-    starts = plan.cold_pairs or (PAIRS_FOR_AN_ALARM if "first_result" in space.config.gate else 0)
+    if plan.label:  # a night's shards share one selection, which therefore says less
+        key = key_of(
+            key, was.tree.digest, now.tree.digest, *plan.selection.conditions(space.config)
+        )
+    gated = space.config.gate or ()
+    starts = plan.cold_pairs or (PAIRS_FOR_AN_ALARM if "first_result" in gated else 0)
     rule_out = plan.rule_out or space.config.rule_out
     goal = Goal(blank=blank, rule_out=rule_out, cold_starts=starts, explain=plan.explain)
 
     def keep(measured: Comparison, journal: Journal) -> Comparison:
-        used, spared = traced | journal.files, Failure(UNAFFECTED, "skip")
+        used, spared = traced | journal.files, Failure(code=Reason.UNAFFECTED)
         notes = [
             *measured.notes,
             *(coverage.notes(was.tree, now.tree, now.changed, used) if not plan.affected else ()),
@@ -178,11 +188,12 @@ def _blank(
     base, head = versions
     declared, environments = frozenset(chosen.found.declared), base.python != head.python
     contents = [*(setup.tree.digest for setup in setups), chosen.key]
-    own = key_of(*contents, environments and (base.python, head.python))
+    conditions = plan.selection.conditions(config)
+    own = key_of(*contents, environments and (base.python, head.python), *conditions)
     return Comparison(
         id=new_id(),
         base=replace(base.blank_run(), declared=declared),
-        head=replace(head.blank_run(), declared=declared),
+        head=replace(head.blank_run(), declared=declared, not_installed=chosen.not_installed),
         thresholds=plan.thresholds,
         family=chosen.family,
         shard=plan.selection.shard,
@@ -190,7 +201,7 @@ def _blank(
         selection=plan.label + chosen.key if plan.label else own,
         command=_command(base, head, plan, config),
         environments=environments,
-        left_out=chosen.left_out,
+        left_out=len(chosen.not_installed),
     )
 
 
@@ -203,7 +214,7 @@ def _command(base: Version, head: Version, plan: Plan, config: Config) -> str:
         words += ["--benchmarks-from", plan.benchmarks_from]
     if plan.thresholds.default != config.thresholds.default:
         words += ["--threshold", f"{100 * plan.thresholds.default:g}%"]
-    return f"{shlex.join(words)} {plan.selection.flags}".strip()
+    return without_secrets(f"{shlex.join(words)} {plan.selection.flags}".strip())
 
 
 def _notes(rows: Collection[Row], goal: Goal) -> list[str]:

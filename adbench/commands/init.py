@@ -4,6 +4,7 @@ import json
 import re
 import shlex
 from collections.abc import Iterator
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +13,10 @@ from adbench import files, machine
 from adbench.commands import DONE
 from adbench.commands.output import shown
 from adbench.commands.scaffolding import add_workflows, create, existing_benchmarks, template
-from adbench.config import Config
+from adbench.config import PLUGIN, Config
 from adbench.console import say
 from adbench.git import Repo
-
-_PLUGIN = ".adbench.asv_bridge"
+from adbench.packaging_rules import would_be_packaged
 
 
 def init(core: bool, ci: bool, update: bool = False) -> int:
@@ -40,7 +40,7 @@ def init(core: bool, ci: bool, update: bool = False) -> int:
         create(config.suites / "adbench_core.py" if is_other else taken, core_suite)
     elif not (has_suite or existing):
         name = "adbench_example.py" if (config.suites / "example.py").exists() else "example.py"
-        create(config.suites / name, template("example.py.txt"))
+        create(config.suites / name, _example())
     _ignore(config, everything=is_new)
     if ci:
         add_workflows(repo.root, existing, path.resolve(), update)
@@ -53,6 +53,19 @@ def init(core: bool, ci: bool, update: bool = False) -> int:
     return DONE
 
 
+def _example() -> str:
+    """With a model for each framework that is installed, or else with a plain function."""
+    text = template("example.py.txt")
+    models = {"torch": ("torch_model", ["torch"]), "jax": ("flax_model", ["jax", "flax"])}
+    absent = [name for name, (_, needs) in models.items() if not all(map(find_spec, needs))]
+    if len(absent) == len(models):
+        return template("example_call.py.txt")
+    for name in absent:
+        text = text.replace(f", {name}={models[name][0]}", "")
+        text = re.sub(rf"def {models[name][0]}\(\):.*?\n\n\n", "", text, flags=re.DOTALL)
+    return text
+
+
 def _new_settings(root: Path) -> dict[str, Any]:
     settings: dict[str, Any] = {"version": 1, "project": root.name, "repo": "."}
     markers = ("pyproject.toml", "setup.py", "src")
@@ -61,7 +74,7 @@ def _new_settings(root: Path) -> dict[str, Any]:
         settings["repo_subdir"] = inner.pop()
     return settings | {
         "branches": ["HEAD"],
-        "plugins": [_PLUGIN],
+        "plugins": [PLUGIN],
         "environment_type": machine.ENVIRONMENT_TYPE,
         "benchmark_dir": _unused(root, "suites"),
         "results_dir": _unused(root, "results"),
@@ -72,25 +85,31 @@ def _new_settings(root: Path) -> dict[str, Any]:
 
 
 def _unused(root: Path, name: str) -> str:
-    """A folder of the user's own must be neither written to nor ignored."""
+    """A folder that is not the user's own, and that stays out of the project's build."""
     folder = root / name
     ours = any(
         b"import" in (text := f.read_bytes()) and b"adbench" in text for f in folder.glob("*.py")
     )
-    return f"adbench_{name}" if folder.exists() and not ours else name
+    if ours:
+        return name
+    free = f"adbench_{name}" if folder.exists() else name
+    return f"{files.PROJECT_FOLDER}/{name}" if would_be_packaged(root, free) else free
 
 
 def _reports(root: Path) -> dict[str, str]:
-    return {} if _unused(root, "reports") == "reports" else {"reports": "adbench_reports"}
+    folder = _unused(root, "reports")
+    return {} if folder == "reports" else {"reports": folder}
 
 
 def _complete(path: Path) -> None:
     """Inserts the missing keys as text, so that comments and layout survive."""
     settings = configuration.read(path)
-    configuration.from_settings(settings, path.parent, path.name)
+    config = configuration.from_settings(settings, path.parent, path.name)
     missing: dict[str, Any] = {}
     if "environment_type" not in settings and "plugins" not in settings:
-        missing |= {"plugins": [_PLUGIN], "environment_type": machine.ENVIRONMENT_TYPE}
+        missing |= {"plugins": [PLUGIN], "environment_type": machine.ENVIRONMENT_TYPE}
+        if "results_dir" not in settings and config.results != path.parent / "results":
+            missing["results_dir"] = str(config.results.relative_to(path.parent))
     if "adbench" not in settings:
         missing["adbench"] = {"threshold": "5%"} | _reports(path.parent)
         if (settings | missing).get("environment_type") not in (
@@ -100,6 +119,8 @@ def _complete(path: Path) -> None:
             # asv's own environments lack adbench, and one failed import would stop every benchmark.
             missing["adbench"]["suites"] = _unused(path.parent, "suites")
             say("asv builds its own environments here, so adbench's suites get a folder apart.")
+        elif _would_become_a_package(config):
+            missing["adbench"]["suites"] = f"{files.PROJECT_FOLDER}/suites"
     if missing:
         text = path.read_bytes().decode()
         opening = re.match(r"(?:\s|\ufeff|//[^\n]*|/\*.*?\*/)*\{", text, re.DOTALL)
@@ -108,8 +129,14 @@ def _complete(path: Path) -> None:
         added = ",".join(
             f'{newline}    "{key}": {json.dumps(value)}' for key, value in missing.items()
         )
-        files.write(path, opening[0] + added + ("," if settings else "") + text[opening.end() :])
+        text = opening[0] + added + ("," if settings else "") + text[opening.end() :]
+        files.write(path.resolve(), text)
         say(f"Added {', '.join(missing)} to {shown(path)}")
+
+
+def _would_become_a_package(config: Config) -> bool:
+    is_new = config.suites.parent == config.root and not (config.suites / "__init__.py").exists()
+    return is_new and would_be_packaged(config.root, config.suites.name)
 
 
 def _ignore(config: Config, everything: bool) -> None:
@@ -130,4 +157,5 @@ def _ignore(config: Config, everything: bool) -> None:
 
 def _rules(folders: list[Path], root: Path) -> Iterator[str]:
     # Anchored: a bare `results/` would also hide a package of that name.
-    return (f"/{folder.relative_to(root)}/" for folder in folders if root in folder.parents)
+    names = (folder.relative_to(root) for folder in folders if root in folder.parents)
+    return (f"/{name}/" for name in names if name.parts[0] != files.PROJECT_FOLDER)

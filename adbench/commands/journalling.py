@@ -40,11 +40,19 @@ def journalled(
             )
         return kept
 
+    if variables := resuming.variables():
+        key = key_of(key, variables)
     with journals.on_disk(
         store.journals, key, key_of(packages), resumed if resume else None
     ) as journal:
         if resume:
-            console.say(f"Resuming after {counted(_pairs(journal.records), 'saved pair')}.")
+            saved = _pairs(journal.records)
+            why = (
+                ""
+                if saved
+                else ": none was measured with this code, these flags and these settings"
+            )
+            console.say(f"Resuming after {counted(saved, 'saved pair')}{why}.")
         measured = keep(session.measure(contrasts, goal, journal), journal)
     if journal.is_cut_short:
         console.say("The budget ended with work left: add --resume to carry on.")

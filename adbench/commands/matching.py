@@ -9,7 +9,8 @@ from adbench.diff import files
 from adbench.engine.selection import Chosen
 from adbench.model.arms import Arm, Contrast, Setup, is_test_file
 from adbench.model.cases import Discovery
-from adbench.model.results import REMOVED, Figure
+from adbench.model.reasons import Reason
+from adbench.model.results import Figure
 
 
 @dataclass(frozen=True)
@@ -51,8 +52,8 @@ class Sides:
         for case in self.theirs.cases if self.theirs else ():
             selected = any(names.matches(pattern, case.name) for pattern in patterns or [""])
             if case.name in gone and case.is_existing and case.suite and selected:
-                why = (n for n in self.chosen.found.notes if n.startswith(f"{case.module} is "))
-                found[case.name] = Figure(status="skipped", reason=next(why, REMOVED).rstrip("."))
+                failure = self.chosen.found.unloaded.get(case.module)
+                found[case.name] = Figure.skipped(*failure or (Reason.REMOVED,))
         return found
 
     def unpaired_files(self, used: Iterable[str]) -> tuple[str, ...]:

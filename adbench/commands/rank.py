@@ -28,7 +28,7 @@ BASELINE = "torch.eager"
 
 
 def rank(config: Config, plan: Plan, against: str | None, output: Output) -> int:
-    store = Store(config.results)
+    store = Store.of(config)
     with workspace(config) as space, session(space.scratch, plan.jobs, plan.deadline) as running:
         version = Version(space.repo.commit("HEAD"), space.working.is_dirty)
         setup = space.setup(version)
@@ -56,7 +56,7 @@ def rank(config: Config, plan: Plan, against: str | None, output: Output) -> int
             selection=chosen.key,
             command=f"{shlex.join(words)} {plan.selection.flags}".strip(),
             notes=(f"There is no baseline for {console.listed(alone, 3)}.",) if alone else (),
-            left_out=chosen.left_out + len(alone),
+            left_out=len(chosen.not_installed) + len(alone),
             against={c.name: c.arms[0].case.name for c in contrasts},
         )
         console.say(f"Ranking {counted(len(contrasts), 'case')} of {version}.")
@@ -64,6 +64,8 @@ def rank(config: Config, plan: Plan, against: str | None, output: Output) -> int
         key = key_of(
             words, setup.tree.digest, chosen.key, blank.shard, blank.head.machine, setup.python
         )
+        if conditions := plan.selection.conditions(config):
+            key = key_of(key, conditions)
         packages, interrupted = [chosen.found.packages] * 2, False
 
         def keep(measured: Comparison, journal: object = None) -> Comparison:

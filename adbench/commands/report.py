@@ -33,7 +33,7 @@ def report(
     # Only the newest results of this very project need its settings to be right.
     with suppress(UserError if base or results else NoRepository):
         repo = Repo.of(config)
-    store = Store(results or config.results)
+    store = Store(results) if results else Store.of(config)
     archive = Archive(store, repo, machine, environment, foreign=results is not None)
     sources = Sources(archive, config.thresholds, threshold)
     working = WorkingTree(config, repo) if repo and results is None else None

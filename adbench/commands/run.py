@@ -15,8 +15,9 @@ from adbench.engine.schedule import Goal
 from adbench.engine.selection import Chosen, Selection, choose
 from adbench.engine.session import Interrupted, session
 from adbench.model.arms import Arm, Contrast
+from adbench.model.reasons import Reason
 from adbench.model.records import Record, Timing
-from adbench.model.results import NOT_REACHED, Comparison, Figure, Run, new_id
+from adbench.model.results import Comparison, Figure, Run, new_id
 from adbench.report.sources import Sources
 from adbench.results.archive import Archive
 from adbench.results.store import Store
@@ -31,7 +32,7 @@ def run(
     cold: bool,
     jobs: int | None = None,
 ) -> int:
-    store, interrupted = Store(config.results), False
+    store, interrupted = Store.of(config), False
     with workspace(config) as space, session(space.scratch, jobs) as running:
         version = Version(space.repo.commit("HEAD"))
         setup = space.setup(version)
@@ -42,7 +43,8 @@ def run(
             )
         contrasts = [Contrast(Arm(case, setup)) for case in chosen.cases]
         blank = replace(version.blank_run(), declared=frozenset(chosen.found.declared))
-        figures = _stored(store, blank, chosen) if resume else {}
+        blank = replace(blank, not_installed=chosen.not_installed)
+        figures = _stored(store, blank, chosen, config) if resume else {}
         if resume:
             console.say(f"Resuming: {len(figures)} of {len(contrasts)} cases are measured already.")
 
@@ -73,7 +75,7 @@ def run(
 
 def reached(measured: Comparison) -> Run:
     """A lone run, without the cases that it did not get to."""
-    figures = {name: f for name, f in measured.head.figures.items() if f.reason != NOT_REACHED}
+    figures = {name: f for name, f in measured.head.figures.items() if f.code != Reason.NOT_REACHED}
     return replace(measured.head, figures=figures, notes=measured.notes)
 
 
@@ -85,12 +87,13 @@ def as_shard(run: Run, selection: Selection, chosen: Chosen, label: str = "") ->
     )
 
 
-def _stored(store: Store, blank: Run, chosen: Chosen) -> dict[str, Figure]:
+def _stored(store: Store, blank: Run, chosen: Chosen, config: Config) -> dict[str, Figure]:
     stored = store.run(store.path_of(blank)) if store.path_of(blank).exists() else None
     return {
         case.name: old
         for case in chosen.cases
         if stored and (old := stored.figures.get(case.name))
         if old.usable and old.version == case.version and not old.quick
+        if not case.device.is_gpu or ("l2" in old.context) == config.flush_l2
         if resuming.is_current(old, chosen.found.packages)
     }

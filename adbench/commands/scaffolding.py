@@ -1,5 +1,6 @@
 """The files that `init` writes: the workflows above all."""
 
+import hashlib
 import json
 import os
 import re
@@ -8,7 +9,6 @@ import subprocess
 import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
-from difflib import ndiff
 from importlib import metadata, resources
 from pathlib import Path
 
@@ -16,13 +16,18 @@ from adbench import files
 from adbench.commands.output import shown
 from adbench.config import Config
 from adbench.console import say
-from adbench.git import Repo
+from adbench.git import GitError, Repo, git
 from adbench.model.arms import is_test_file
 
 _SCAFFOLD = resources.files("adbench") / "scaffold"
 _USES_FIXTURE = rb"def test\w*\([^)]*\bbenchmark\b"
 _ASV_BENCHMARK = rb"def (time|timeraw|track|mem|peakmem)_"
 _WORKFLOWS = ("adbench-pull-request.yml", "adbench-comment.yml", "adbench-nightly.yml")
+# Of every workflow that a release has written. See `_digest`.
+_RELEASED = {
+    *("13b1b234269e", "4536b5afbfe0", "5ae3016be373", "b4ffc9de323c"),
+    *("b9875ed03994", "c698e536b73b", "d11ce40f73a1", "e387c729c592"),
+}
 
 
 def template(name: str) -> str:
@@ -30,7 +35,7 @@ def template(name: str) -> str:
 
 
 def create(path: Path, text: str) -> None:
-    if not path.exists():
+    if not os.path.lexists(path):
         files.write(path, text)
         say(f"Wrote {shown(path)}")
 
@@ -69,10 +74,8 @@ def add_workflows(root: Path, flags: list[str], config_file: Path, update: bool)
 
     for name in _WORKFLOWS:
         path, now = root / ".github" / "workflows" / name, filled(template(name))
-        earlier = _SCAFFOLD.joinpath("earlier").iterdir()
-        versions = [f.read_text("utf-8") for f in earlier if f.name.startswith(name[:-4] + ".")]
         create(path, now)
-        _update(path, [now, template(name), *versions, *map(filled, versions)], update)
+        _update(Repo(root), path, now, update)
     source = _public_source()
     action = template("action.yml.txt").replace("@SOURCE@", source)
     if "--pytest" in flags:
@@ -98,32 +101,54 @@ def _words(flags: Sequence[str]) -> str:
     return "".join(f" {shlex.quote(w)}" for w in flags if not re.search(r"[#\n]|: |\$\{\{", w))
 
 
-def _update(path: Path, versions: Sequence[str], wanted: bool) -> None:
-    """Merges what has changed in the template since the version that the file is nearest to."""
+def _update(repo: Repo, path: Path, now: str, wanted: bool) -> None:
+    """Merges in what has changed in the template since adbench last wrote this file."""
     raw = path.read_bytes().decode("utf-8-sig", "surrogateescape")
     own = raw.replace("\r\n", "\n")
-
-    def distance(text: str) -> int:
-        return sum(line[0] in "+-" for line in ndiff(text.splitlines(), own.splitlines()))
-
-    if (origin := min(versions, key=distance)) in versions[:2]:
+    if own == now or _stamp(own) == _stamp(now):
         return
     if not wanted:
         say(f"{shown(path)} is from an earlier release: run `adbench init --ci --update`.")
         return
+    if not (origin := _as_written(repo, path, own)):
+        files.write(draft := files.unused(path.with_suffix(".merge")), now)
+        say(
+            f"Git does not hold {path.name} as adbench wrote it, so your edits cannot be told "
+            f"apart: copy them into {shown(draft)} and rename that."
+        )
+        return
     with tempfile.TemporaryDirectory() as folder:
-        texts = {"yours": own, "earlier": origin, "adbench": versions[0]}
+        texts = {"yours": own, "earlier": origin, "adbench": now}
         for name, text in texts.items():
             Path(folder, name).write_text(text, "utf-8", "surrogateescape")
         done = subprocess.run(["git", "merge-file", "-p", *texts], cwd=folder, capture_output=True)
     merged = done.stdout.decode(errors="replace").replace("\n", "\r\n" if raw != own else "\n")
     if done.returncode:
-        files.write(draft := path.with_suffix(".merge"), merged)
+        files.write(draft := files.unused(path.with_suffix(".merge")), merged)
         say(
             f"Your edits to {path.name} clash with the update: settle {shown(draft)} and rename it."
         )
     else:
-        files.write(path, merged)
+        files.write(path.resolve(), merged)
         say(f"Updated {shown(path)}")
-        if "vars.ADBENCH_GATE" in own and "vars.ADBENCH_GATE" not in merged:
-            say(f"The gate is now on, for forks too. To turn it off, edit GATE in {path.name}.")
+
+
+def _as_written(repo: Repo, path: Path, own: str) -> str:
+    """The newest text of this file that is just what a release wrote, from git's history."""
+    name, texts = path.relative_to(repo.root).as_posix(), [own]
+    with suppress(GitError):  # there is no commit yet
+        for commit in git(repo.root, "rev-list", "HEAD", "--", name).split():
+            with suppress(GitError):  # this commit removed the file
+                texts.append(git(repo.root, "show", f"{commit}:{name}") + "\n")
+    texts = [text.replace("\r\n", "\n").removeprefix("\ufeff") for text in texts]
+    return next((text for text in texts if _digest(text) in _RELEASED), "")
+
+
+def _digest(text: str) -> str:
+    """Without what `add_workflows` fills in for a project."""
+    bare = re.sub(r" (--pytest|--config) \S+| --asv", "", text).partition("  rank:\n")[0]
+    return hashlib.sha256(os.fsencode(bare.strip())).hexdigest()[:12]
+
+
+def _stamp(text: str) -> str:
+    return "".join(re.findall(r"^# adbench template (\d+)", text, re.MULTILINE)[:1])

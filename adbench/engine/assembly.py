@@ -29,6 +29,7 @@ def assemble(blank: Comparison, rows: Collection[Row]) -> Comparison:
         in_turn=tuple(row.name for row in rows if row.is_in_turn),
         cold_pairs={name: own for name, own in starts.items() if own},
         answers={row.name: row.answer for row in rows if row.answer},
+        doubted_answers=tuple(row.name for row in rows if row.doubts_answer and not row.answer),
         explanations=bounded({r.name: e.explanation for r in rows for e in r.of(Explained)}),
         notes=tuple(dict.fromkeys([*blank.notes, *(note for row in rows for note in row.notes)])),
     )

@@ -11,6 +11,7 @@ from adbench.model.api import Prepared
 from adbench.model.arms import Arm
 from adbench.model.cases import CaseSpec
 from adbench.model.failure import Failure
+from adbench.model.reasons import Reason
 from adbench.model.results import Figure
 from adbench.results import units
 
@@ -42,7 +43,11 @@ def stated(arm: Arm, prepared: Prepared) -> Figure:
     """The figure of a benchmark that gives its own, once."""
     value = units.normalised(prepared.seconds, prepared.unit or "seconds").value or 0
     figure = replace(measured(arm, prepared, [value], 1), exact=value == 0)
-    return figure if figure.usable else absent(arm.case, Failure(f"{value:g} has no ratio", "skip"))
+    return (
+        figure
+        if figure.usable
+        else absent(arm.case, Failure(f"{value:g} has no ratio", Reason.SKIPPED))
+    )
 
 
 def differing(base: Prepared, head: Prepared) -> tuple[str, ...]:
@@ -58,7 +63,11 @@ def settings(base: Prepared, head: Prepared) -> dict[str, tuple[str, str]]:
 
 def absent(case: CaseSpec, failure: Failure) -> Figure:
     return Figure(
-        status=failure.status, reason=str(failure), version=case.version, benchmark=case.benchmark
+        status=failure.status,
+        reason=str(failure),
+        code=failure.code,
+        version=case.version,
+        benchmark=case.benchmark,
     )
 
 

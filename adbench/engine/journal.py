@@ -2,19 +2,21 @@
 
 import json
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock, Timeout
 
-from adbench.files import explained
-from adbench.model.records import ColdStart, Explained, Record, SecondLook, Timing
+from adbench.files import explained, make_folder
+from adbench.model.reasons import add_codes
+from adbench.model.records import ColdStart, Explained, Recheck, Record, SecondLook, Timing
 from adbench.model.results import new_id
 from adbench.results import encoding
 
-VERSION = 3
+VERSION = 4
 _TASKS: dict[str, type[Record]] = {
     "time": Timing,
     "look": SecondLook,
@@ -42,6 +44,7 @@ class Journal:
 
 
 def read(path: Path) -> Iterator[Record]:
+    projections: dict[str, Any] = {}
     for line in path.read_bytes().splitlines():
         with suppress(ValueError, TypeError, KeyError):  # a kill has cut it short
             plain = json.loads(line)
@@ -49,13 +52,25 @@ def read(path: Path) -> Iterator[Record]:
                 plain["touched"] = True
             if plain["version"] == 2 and "head" in plain:  # as a failed look was kept
                 plain["failure"] = plain["head"].get("reason", "")
+            if plain["version"] <= 3:
+                add_codes(plain)
+                _recheck_from_projections(plain, projections)
             if plain["version"] <= VERSION:
                 yield encoding.structured(plain, _TASKS[plain.get("task", "time")])
 
 
+def _recheck_from_projections(plain: dict[str, Any], first: dict[str, Any]) -> None:
+    """Up to version 3, each pair kept projections of the answers that it had found to differ."""
+    own, name = plain.get("sketches"), plain["name"]
+    if own and name not in first:
+        first[name], plain["recheck"] = own, Recheck.NEEDED
+    elif name in first and plain.get("pair"):
+        plain["recheck"] = Recheck.CONFIRMED if own == first[name] else Recheck.REFUTED
+
+
 @contextmanager
 def on_disk(
-    folder: Path,
+    folders: Sequence[Path],
     key: str,
     packages: str,
     resume: Callable[[list[Record]], list[Record]] | None,
@@ -65,6 +80,7 @@ def on_disk(
     `resume` chooses, from the longest journal left behind, the records that still hold. Once the
     block has ended without an error the comparison is stored, and only a cut-short journal stays.
     """
+    folder = folders[-1]  # the others are only resumed from
     path = folder / f"{key}-{new_id()}.journal"
     tasks = {kind: task for task, kind in _TASKS.items()}
 
@@ -79,10 +95,11 @@ def on_disk(
             os.fsync(file.fileno())
 
     with explained(folder):
-        folder.mkdir(parents=True, exist_ok=True)
+        make_folder(folder)
     with ExitStack() as locks:
         # Those that cannot be locked belong to a copy of this comparison that is still running.
-        left = [other for other in sorted(folder.glob(f"{key}-*.journal")) if _lock(other, locks)]
+        found = sorted(other for each in folders for other in each.glob(f"{key}-*.journal"))
+        left = [other for other in found if _lock(other, locks)]
         _lock(path, locks)
         append()
         kept: list[Record] = []

@@ -1,11 +1,23 @@
 """Which saved records still describe what would be measured now."""
 
+import os
+import re
 from collections.abc import Mapping, Sequence
 
 from adbench.diff import files
 from adbench.model.arms import Tree
 from adbench.model.records import Record, Timing
 from adbench.model.results import Figure
+
+_BEARS_ON_TIME = re.compile(
+    r"(XLA|JAX|FLAX|TORCH|PYTORCH|OMP|MKL|NVIDIA_TF32|CUBLAS|MALLOC)\w*(?<!_DIR)(?<!_HOME)"
+    r"|PYTEST_ADDOPTS|PYTHONOPTIMIZE|PYTHONMALLOC|LD_PRELOAD"
+)
+
+
+def variables() -> list[tuple[str, str]]:
+    """The environment variables under whose other values a saved record would not hold."""
+    return sorted(item for item in os.environ.items() if _BEARS_ON_TIME.fullmatch(item[0]))
 
 
 def is_current(figure: Figure, packages: Mapping[str, str]) -> bool:

@@ -7,15 +7,15 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TypeVar
 
-from adbench.checks import answers
 from adbench.engine import figures
 from adbench.explain import hidden
 from adbench.judge import paired
 from adbench.model.arms import Contrast
 from adbench.model.cases import CaseSpec
 from adbench.model.failure import Failure
-from adbench.model.records import ColdStart, Record, SecondLook, Timing
-from adbench.model.results import NOT_REACHED, Figure, Pair
+from adbench.model.reasons import Reason
+from adbench.model.records import ColdStart, Recheck, Record, SecondLook, Timing
+from adbench.model.results import Figure, Pair
 
 _R = TypeVar("_R", bound=Record)
 
@@ -65,22 +65,21 @@ class Row:
         return differs and self.case.is_timed and bool(self.pairs)
 
     @cached_property
+    def rechecks(self) -> list[Recheck]:
+        return [each.recheck for each in self.timings if each.recheck]
+
+    @property
     def doubts_answer(self) -> bool:
-        """An existing benchmark's answer has differed, and has not differed from itself so far."""
-        first, *later = [each.sketches for each in self.timings if each.pair] or [()]
-        return bool(first) and all(
-            len(own) == 2 and not any(map(answers.difference, first, own)) for own in later
-        )
+        """The answers differed in the first pair, and no later pair has shown that to be chance."""
+        return bool(self.rechecks) and Recheck.REFUTED not in self.rechecks
 
     @property
     def answer(self) -> str | None:
-        if (
-            self.timings
-            and self.timings[0].sketches
-            and not (self.doubts_answer and self.pairs[1:])
-        ):
+        if not self.timings or (self.rechecks and not (self.doubts_answer and self.rechecks[1:])):
             return None
-        return self.timings[0].answer if self.timings else None
+        if Recheck.HEAD_VARIES in self.rechecks:
+            return "the head's result is different in each run, and the base's is not"
+        return self.timings[0].answer
 
     @property
     def notes(self) -> list[str]:
@@ -88,7 +87,7 @@ class Row:
         late = [
             f"The base of {self.name} failed in a later pair: {why}." for why in failures if why
         ]
-        if self.timings and self.timings[0].sketches and not self.doubts_answer:
+        if Recheck.REFUTED in self.rechecks:
             late.append(f"{self.name}: its result differs from run to run, so it is not compared.")
         return [*(note for each in self.timings for note in each.notes), *late]
 
@@ -96,7 +95,7 @@ class Row:
     def sides(self) -> tuple[Figure | None, Figure]:
         """The base's figure, if it has one, and the head's."""
         if not self.timings:
-            return None, figures.absent(self.case, Failure(NOT_REACHED, "skip"))
+            return None, figures.absent(self.case, Failure(code=Reason.NOT_REACHED))
         # Once there is a pair, only a failure of the head can take away what it has given.
         failed = (each.head for each in self.timings if each.head and each.head.status != "ok")
         base, head = self.timings[0].base, next(failed, self.timings[0].head)

@@ -14,7 +14,7 @@ from adbench.engine.rows import Row
 from adbench.engine.starter import ROUNDS_OF_A_GENERATION
 from adbench.engine.tasks import cold_start, explaining, looking, timing
 from adbench.engine.workplace import Workplace
-from adbench.judge import hidden, paired
+from adbench.judge import gate, hidden, paired
 from adbench.model.cases import CaseSpec
 from adbench.model.profiles import Explaining
 from adbench.model.records import ColdStart, Explained, Record, SecondLook
@@ -151,10 +151,12 @@ def _timing(row: Row, goal: Goal) -> Task:
 
 def _another_pair(row: Row, change: judge.Change, goal: Goal, budgeted: bool) -> Urgency | None:
     pairs = len(row.pairs)
-    if not (change.low and change.high):
-        return Urgency.FIRST_PAIRS if pairs < paired.PAIRS_FOR_AN_ALARM else None
+    if not (change.low and change.high) and pairs < paired.PAIRS_FOR_AN_ALARM:
+        return Urgency.FIRST_PAIRS
     if row.doubts_answer and pairs < _PAIRS_TO_CONFIRM:
         return Urgency.SUSPECT
+    if not (change.low and change.high):
+        return None
     if change.is_plain:  # its verdict is that of its looks
         return None
     most = _MOST_PAIRS if any(row.servers) else _MOST_UNSHARED_PAIRS
@@ -175,13 +177,14 @@ def _another_pair(row: Row, change: judge.Change, goal: Goal, budgeted: bool) ->
         return Urgency.OPEN if budgeted or pairs < _MOST_PAIRS_IN_A_BUDGET else None
     if row.contrast.is_ranked and change.high > _WIDEST_RANKED_INTERVAL * change.low:
         return Urgency.OPEN if pairs < most else None  # a ranking is read for its ratios
-    if not is_open:
+    if not (is_open or gate.is_too_vague(replace(change, pairs=pairs))):
         return None
     leans = (
         change.beyond_threshold and abs(row.summary.centre) > math.log(change.high / change.low) / 4
     )
     seconds = sum(each.seconds for each in row.timings)
-    worth_it = budgeted or leans or seconds < _MOST_SECONDS_ON_A_QUIET_ROW
+    worth_it = budgeted or leans or gate.is_too_vague(replace(change, pairs=pairs))
+    worth_it = worth_it or seconds < _MOST_SECONDS_ON_A_QUIET_ROW
     most = _MOST_PAIRS_IN_A_BUDGET if budgeted else most
     return Urgency.OPEN if worth_it and pairs < most else None
 

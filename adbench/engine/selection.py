@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from adbench import names
+from adbench.config import Config
 from adbench.console import say
 from adbench.engine import devices, resources
 from adbench.engine.processes.launcher import lone_worker
@@ -16,6 +17,11 @@ from adbench.model.cases import Axes, CaseSpec, Discovery
 from adbench.model.devices import Device
 from adbench.model.failure import Failure
 from adbench.model.keys import key_of
+from adbench.model.reasons import Reason
+
+
+class NotInstalled(UserError):
+    """Every selected case needs a framework that this environment lacks."""
 
 
 class NoCases(UserError):
@@ -34,6 +40,20 @@ class Selection:
     passes: Sequence[str] = ()
     existing: Existing = field(default_factory=Existing)
     builds: bool = True
+
+    def conditions(self, config: Config) -> list[tuple[str, object]]:
+        """Whatever bears on a measurement and shows in no case's name, where it is not the default.
+
+        Figures that were taken under other conditions are never resumed or merged with these.
+        """
+        own, usual = self.existing, Config(config.root)
+        found: dict[str, object] = {"pytest_args": own.pytest_args}
+        if own.pytest or own.asv:
+            found |= {"device": own.device, "threads": [n for n in self.threads if n > 1]}
+        for key in ("tune_malloc", "fork", "flush_l2", "build_command", "install_command"):
+            if getattr(config, key) != getattr(usual, key):
+                found[key] = repr(getattr(config, key))
+        return [(key, value) for key, value in found.items() if value]
 
     @property
     def flags(self) -> str:
@@ -59,7 +79,7 @@ class Chosen:
     cases: list[CaseSpec]  # this shard's
     family: int  # how many there are in all shards together
     key: str  # the same for all shards of one selection, on any host
-    left_out: int  # for want of their framework
+    not_installed: dict[str, str]  # selected cases that cannot run, with the package that they lack
     found: Discovery
 
     def only(self, names: Collection[str]) -> "Chosen":
@@ -85,7 +105,7 @@ def discover(setup: Setup, selection: Selection) -> Discovery:
         cases=[replace(case, device=given) if case.is_existing else case for case in cases],
         declared=[name for part in parts for name in part.declared],
         missing=parts[0].missing if parts else {},
-        notes=[note for part in parts for note in part.notes],
+        unloaded={module: why for part in parts for module, why in part.unloaded.items()},
         packages=parts[0].packages if parts else {},
         libraries={source: own for part in parts for source, own in part.libraries.items()},
     )
@@ -120,6 +140,14 @@ def choose(setup: Setup, selection: Selection) -> Chosen:
     for note in found.notes:
         say(note)
     cases = [c for c in found.cases if not selection.kinds or c.device.kind in selection.kinds]
+    # What a suite holds is unknown if it cannot be imported, so only -k can leave it unselected.
+    absent = {
+        module: why.split()[0]
+        for module, (code, why) in found.unloaded.items()
+        if code == Reason.NOT_INSTALLED and not selection.patterns
+    }
+    if absent and not cases:
+        raise NotInstalled(f"no selected case can run here. {' '.join(found.notes)}")
     if not cases:
         fix = "add a Suite with workloads" if not found.declared else "try other flags"
         raise NoCases(f"the suites have no such case in the {selection.matrix} matrix: {fix}")
@@ -127,13 +155,20 @@ def choose(setup: Setup, selection: Selection) -> Chosen:
     wanted = set(names.select(selection.patterns, [case.name for case in cases]))
     cases = [case for case in cases if case.name in wanted]
     usable, reasons = runnable(setup, cases, found.missing, "cuda" in selection.kinds)
+    absent |= {
+        case.name: found.missing[case.framework]
+        for case in cases
+        if case.framework in found.missing
+        if not case.device.is_gpu or "cuda" in selection.kinds
+    }
     if not usable:
-        raise UserError(f"no selected case can run here. {' '.join(reasons)}")
+        raise (NotInstalled if absent else UserError)(
+            f"no selected case can run here. {' '.join(reasons)}"
+        )
     for reason in reasons:
         say(reason)
     key = key_of(sorted((case.name, case.version) for case in usable), selection.shard[1])
-    left_out = sum(not case.device.is_gpu for case in cases if case.framework in found.missing)
-    return Chosen(shard(usable, *selection.shard), len(usable), key, left_out, found)
+    return Chosen(shard(usable, *selection.shard), len(usable), key, absent, found)
 
 
 def with_first_implementations(

@@ -23,7 +23,8 @@ from adbench.engine.workplace import Workplace
 from adbench.model.api import Recipe
 from adbench.model.arms import Arm, Contrast
 from adbench.model.devices import Device
-from adbench.model.failure import KILLED, OutOfTime, is_gpu_full
+from adbench.model.failure import OutOfTime
+from adbench.model.reasons import Reason
 from adbench.model.records import Record
 from adbench.model.results import Comparison
 
@@ -198,9 +199,8 @@ class _Work:
 
 def _lacked_memory(row: Row, record: Record) -> bool:
     figures = (getattr(record, side, None) for side in ("base", "head"))
-    reasons = [*(f.reason for f in figures if f), *getattr(record, "remarks", ())]
-    reasons.append(getattr(record, "failure", ""))
-    return KILLED in reasons or (row.case.device.is_gpu and any(map(is_gpu_full, reasons)))
+    codes = {record.code, *(figure.code for figure in figures if figure)}
+    return Reason.KILLED in codes or (row.case.device.is_gpu and Reason.GPU_FULL in codes)
 
 
 @contextmanager

@@ -12,6 +12,7 @@ from adbench.engine.workers import Launcher, Shift, Worker
 from adbench.model.api import Loaded, Preparation, Prepared, Recipe
 from adbench.model.arms import Arm, Contrast, Preload
 from adbench.model.failure import Failure
+from adbench.model.reasons import Reason
 from adbench.versions import data
 
 ROUNDS_OF_A_GENERATION = 10  # shared between two servers, after which two new ones take over
@@ -196,7 +197,7 @@ def _remedy(started: Sequence[Started], notes: list[str]) -> list[Arm]:
             notes += [f"{path} is not in git, so it comes from the working tree."] if path else []
             return arms
     base, head = started[0], started[-1]
-    if base.failure and base.failure.cause in ("error", "lacking") and base.arm.fallback:
+    if base.failure and base.failure.code in (Reason.ERROR, Reason.LACKING) and base.arm.fallback:
         notes.append(
             f"The base cannot run the head's suite {head.arm.case.module} ({base.failure}), "
             "so it ran its own."

@@ -11,6 +11,7 @@ from adbench.engine.resources import Lane
 from adbench.engine.starter import Started, Starter
 from adbench.model.api import Preparation
 from adbench.model.arms import Arm, Contrast
+from adbench.model.keys import key_of
 
 
 @dataclass
@@ -36,6 +37,10 @@ class Workplace:
     def device(self) -> AbstractContextManager[None]:
         """Meanwhile no other job touches the lane's GPU."""
         return self.lane.gpu.whole() if self.lane.gpu else nullcontext()
+
+    def answers_folder(self, name: str) -> Path:
+        """Where workers store the arrays that one row's calls return."""
+        return self.scratch / "answers" / key_of(name)
 
     def watch(self) -> Watch:
         return Watch(self.lane.gpu.gpu.identity if self.lane.gpu else None)

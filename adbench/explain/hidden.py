@@ -6,8 +6,9 @@ from dataclasses import replace
 
 from adbench.model.metrics import METRICS, labels
 from adbench.model.profiles import Look
+from adbench.model.reasons import Reason
 from adbench.model.records import SecondLook
-from adbench.model.results import NO_KNOWN_CAUSE, NOT_LOOKED_AT, Figure
+from adbench.model.results import Figure
 from adbench.model.sampling import rounded
 
 _UNCOUNTED = "not counted: that takes the allocator of glibc 2.33 or later, for all arrays"
@@ -17,10 +18,15 @@ def metrics(records: Sequence[SecondLook]) -> list[Mapping[str, Figure]]:
     """The base's figures and the head's, from one case's looks."""
     looks = [each.looks for each in records if each.looks]
     if not looks:
-        absent = Figure(status="skipped", reason=records[0].failure if records else NOT_LOOKED_AT)
+        absent = Figure.skipped(Reason.LOOP_NOT_RUN)
+        if records:
+            absent = Figure.skipped(Reason.LOOP_FAILED, records[0].failure)
         return [{}, dict.fromkeys(labels("look"), absent)]
     base, head = map(_figures, zip(*looks, strict=True))
-    return [base, head | {"plain": replace(head["plain"], reason=cause(looks))}]
+    told, unknown = cause(looks), "something that only a plain loop has"
+    code = None if told else Reason.CAUSE_UNKNOWN
+    plain = replace(head["plain"], reason=told or unknown, code=code)
+    return [base, head | {"plain": plain}]
 
 
 def cause(looks: Sequence[Sequence[Look]]) -> str:
@@ -32,7 +38,7 @@ def cause(looks: Sequence[Sequence[Look]]) -> str:
     for text in head:
         if sign * (head[text] - base[text]) > abs(change) / 3:
             return text
-    return NO_KNOWN_CAUSE
+    return ""
 
 
 def _parts(looks: Sequence[Look]) -> dict[str, float]:

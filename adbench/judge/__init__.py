@@ -3,9 +3,10 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from adbench.judge import hidden, paired, unpaired
+from adbench.judge import acceptance, hidden, paired, unpaired
 from adbench.judge.causes import causes
 from adbench.judge.verdicts import Change, Estimate, change
+from adbench.model.reasons import Reason
 from adbench.model.results import Comparison, Figure, Run
 from adbench.model.thresholds import Thresholds
 
@@ -36,8 +37,9 @@ def comparison(measured: Comparison) -> list[Change]:
             differs = answer != "same"
             found = replace(found, answer="differs" if differs else "same")
             found = replace(found, reason=answer) if differs else found
+        found = replace(found, answer_in_doubt=name in measured.doubted_answers)
         changes.append(replace(found, affected=measured.affected.get(name)))
-    return changes
+    return acceptance.applied(changes, measured.accepted)
 
 
 def row(
@@ -58,11 +60,13 @@ def runs(
     previous = previous or Run()
     estimates = {n: {"time": e} for n, e in unpaired.estimates(previous, current, history).items()}
     now = {
-        name: Figure(unit=figure.unit, status="skipped", reason="not selected in this run")
+        name: Figure.skipped(Reason.NOT_SELECTED, unit=figure.unit)
         for name, figure in previous.figures.items()
         if name in current.declared
     } | dict(current.figures)
+    before = dict.fromkeys(previous.declared, Figure.skipped(Reason.PREVIOUS_NOT_MEASURED))
+    before |= previous.figures
     return [
-        change(n, previous.figures.get(n), now.get(n), estimates.get(n, {}), thresholds.of(n))
+        change(n, before.get(n), now.get(n), estimates.get(n, {}), thresholds.of(n))
         for n in {**current.figures, **previous.figures}
     ]

@@ -6,7 +6,8 @@ from dataclasses import replace
 
 from adbench.judge.verdicts import Change
 from adbench.model.metrics import METRICS
-from adbench.model.results import NO_KNOWN_CAUSE, NOT_LOOKED_AT, Figure
+from adbench.model.reasons import Reason
+from adbench.model.results import Figure
 
 LOOKS = 3  # that must agree
 _LARGE, _EVERY_TIME = METRICS["plain"].factor, 1.15  # for the median ratio, and for each
@@ -20,10 +21,11 @@ def judged(row: Change, previous: Figure, current: Figure) -> Change:
     if not (now["plain"].usable and before.get("plain", Figure()).usable):
         if row.verdict == "slower":
             return row
-        reason = now["plain"].reason
-        reason = reason if reason == NOT_LOOKED_AT else f"the second look failed: {reason}"
+        code, reason = Reason.LOOP_NOT_RUN, Reason.LOOP_NOT_RUN.text
+        if now["plain"].code != code:
+            code, reason = Reason.LOOP_FAILED, f"{Reason.LOOP_FAILED.text}: {now['plain'].reason}"
         verdict = "unsure" if row.verdict == "same" else row.verdict
-        return replace(row, verdict=verdict, missed=True, reason=reason)
+        return replace(row, verdict=verdict, code=code, reason=reason)
     metrics = dict(row.metrics)
     for key in ("leak", "resident", "import"):
         if key in metrics and key in before and before[key].samples and now[key].samples:
@@ -37,7 +39,7 @@ def _footprint(metric: Change, before: Figure, now: Figure) -> Change:
     def exceeds(high: float, low: float) -> bool:
         return high > max(low + gap, low * factor, low * (1 + (metric.threshold or 0)))
 
-    metric = replace(metric, verdict="same", reason=None, missed=False)
+    metric = replace(metric, verdict="same", reason=None, code=None)
     for verdict, high, low in (("slower", now, before), ("faster", before, now)):
         if exceeds(high.value or 0, low.value or 0):
             few = len(now.samples) < LOOKS
@@ -50,21 +52,19 @@ def _with_plain(row: Change, before: Figure, now: Figure) -> Change:
     assert row.ratio
     ratios = sorted(h / b for b, h in zip(before.samples, now.samples, strict=True))
     ratio, bound = statistics.median(ratios), max(_LARGE, 1 + (row.threshold or 0))
-    plain = replace(
-        row.metrics["plain"], ratio=ratio, threshold=bound - 1, missed=False, reason=None
-    )
+    plain = replace(row.metrics["plain"], ratio=ratio, threshold=bound - 1, code=None, reason=None)
     own = "slower" if ratio > bound else "faster" if ratio < 1 / bound else "same"
     gap = math.log(ratio / row.ratio)
     hides_nothing = abs(gap) < math.log(_LARGE) or own == row.verdict == "same"
     # A slower row keeps its finer figure unless the loop can say what that has missed.
-    adds_nothing = row.verdict == "slower" and (gap < 0 or now.reason == NO_KNOWN_CAUSE)
+    adds_nothing = row.verdict == "slower" and (gap < 0 or now.code == Reason.CAUSE_UNKNOWN)
     if hides_nothing or adds_nothing or (gap < 0 and own != "faster"):
         verdict = own if own in (row.verdict, "same") else "unsure"
         return replace(row, metrics={**row.metrics, "plain": replace(plain, verdict=verdict)})
 
     nearest = ratios[0] / row.ratio if gap > 0 else row.ratio / ratios[-1]
     few = len(ratios) < LOOKS
-    sure = not few and nearest > _EVERY_TIME
+    sure = not few and nearest > _EVERY_TIME and not ratios[0] <= 1 <= ratios[-1]
     plain = replace(plain, verdict=own if sure else "unsure", provisional=few)
     row = replace(row, metrics={**row.metrics, "plain": plain})
     if not sure and (gap < 0 or row.verdict == "slower"):

@@ -6,9 +6,10 @@ from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import NamedTuple
 
 from adbench.model import method
-from adbench.model.metrics import INCOMPLETE, METRICS
+from adbench.model.metrics import METRICS
 from adbench.model.profiles import Entry
-from adbench.model.results import NOT_REACHED, REMOVED, UNAFFECTED, Figure
+from adbench.model.reasons import Reason
+from adbench.model.results import Figure
 
 ALPHA = 0.05
 APART = 1.5  # no bias of a process comes near this factor
@@ -53,7 +54,9 @@ class Change:
     metrics: Mapping[str, "Change"] = field(default_factory=dict)
     provisional: bool = False  # of a figure from second looks: more of them should confirm it
     is_obvious: bool = False  # the sides are wholly apart, and the test agrees
-    missed: bool = False  # it should have had a verdict, and the head is not to blame
+    code: Reason | None = None  # why it has no verdict, or only a weak one
+    accepted: bool = False  # a commit message says that its change is intended
+    answer_in_doubt: bool = False  # the answers differed once, and were not checked again
     is_plain: bool = False  # its figures are those of the plain loop
     why: Sequence[Cause] = ()
     affected: str | None = None  # by what, or "" for nothing, if that was worked out
@@ -80,11 +83,22 @@ class Change:
     @property
     def is_spared(self) -> bool:
         """It was not timed, since no change reaches it."""
-        return self.reason == UNAFFECTED
+        return self.code == Reason.UNAFFECTED
 
     @property
     def compared(self) -> bool:
-        return self.verdict in ("same", "slower", "faster", "unsure") and not self.missed
+        has_verdict = self.verdict in ("same", "slower", "faster", "unsure")
+        return has_verdict and self.code in (None, Reason.NO_SPREAD)
+
+    @property
+    def is_excused(self) -> bool:
+        """Whether it was never meant to be compared, as with a case that is new or skips itself."""
+        return bool(self.code and self.code.is_intended and self.verdict != "failed")
+
+    @property
+    def missed(self) -> bool:
+        """Whether it should have had a verdict, and the head is not to blame."""
+        return not (self.compared or self.is_excused or self.verdict == "failed")
 
     @property
     def possible_slowdown(self) -> float:
@@ -125,24 +139,34 @@ def log_ratio(previous: Figure, current: Figure) -> float:
     return -rise if current.higher_is_better else rise
 
 
-def obstacle(previous: Figure | None, current: Figure | None) -> tuple[str, str] | None:
-    """The verdict and the reason, if two figures cannot be set against each other."""
+class Obstacle(NamedTuple):
+    verdict: str
+    code: Reason
+    detail: str = ""  # in place of the code's own wording
+
+
+def obstacle(previous: Figure | None, current: Figure | None) -> Obstacle | None:
+    """Why two figures cannot be set against each other, if they cannot."""
     if current is None:
-        return "removed", "not in the current run"
-    if current.reason == REMOVED:
-        return "removed", REMOVED
+        return Obstacle("removed", Reason.NO_CURRENT)
+    if current.code == Reason.REMOVED:
+        return Obstacle("removed", Reason.REMOVED)
     if not current.usable:
-        return "skipped" if current.status == "skipped" else "failed", current.why_unusable
+        verdict = "skipped" if current.status == "skipped" else "failed"
+        return Obstacle(verdict, current.code or Reason.ERROR, current.why_unusable)
     if previous is None:
-        return "new", "no previous figure"
+        return Obstacle("new", Reason.NO_PREVIOUS)
     if previous.version and current.version and previous.version != current.version:
-        return "incomparable", "the workload or the timing method changed"
+        return Obstacle("incomparable", Reason.WORKLOAD_CHANGED)
     if not previous.usable:
-        return "new", f"no previous figure: {previous.why_unusable}"
+        code = previous.code if previous.status == "skipped" else None
+        detail = f"{Reason.NO_PREVIOUS.text}: {previous.why_unusable}"
+        return Obstacle("new", code or Reason.ERROR, detail)
     if method.differs(previous, current):
-        return "incomparable", "the timing method changed"
+        return Obstacle("incomparable", Reason.METHOD_CHANGED)
     if (previous.unit, previous.higher_is_better) != (current.unit, current.higher_is_better):
-        return "incomparable", f"the unit or its direction changed (it was {previous.unit})"
+        detail = f"{Reason.UNIT_CHANGED.text} (it was {previous.unit})"
+        return Obstacle("incomparable", Reason.UNIT_CHANGED, detail)
     return None
 
 
@@ -165,10 +189,8 @@ def _judge(
         threshold=threshold,
     )
     if blocked := obstacle(previous, current):
-        verdict, reason = blocked
-        base_failed = verdict == "new" and previous is not None and previous.status != "skipped"
-        missed = base_failed or verdict == "incomparable" or reason == NOT_REACHED
-        return replace(row, verdict=verdict, reason=reason, missed=missed)
+        verdict, code, detail = blocked
+        return replace(row, verdict=verdict, code=code, reason=detail or code.text)
     assert previous and current and previous.value is not None and current.value is not None
     if not (previous.value and current.value):  # only exact counts can be zero
         worse = (current.value > previous.value) != current.higher_is_better
@@ -185,19 +207,19 @@ def _judge(
             return replace(row, verdict="same")
         if previous.exact and current.exact:
             return replace(row, verdict=moved)
-        return replace(row, reason="the figures have no spread")
+        return replace(row, code=Reason.NO_SPREAD, reason=Reason.NO_SPREAD.text)
     is_same = abs(centre) + estimate.margin <= bound
     if estimate.margin == math.inf or not (is_same or estimate.can_alarm):
-        return replace(row, reason="too little evidence for an interval", missed=True)
+        return replace(row, code=Reason.TOO_FEW_PAIRS, reason=Reason.TOO_FEW_PAIRS.text)
     row = replace(
         row,
         low=_exp(centre - estimate.margin),
         high=_exp(centre + estimate.margin),
         detectable=_exp(max(bound, estimate.family_margin) + POWER * estimate.error) - 1,
     )
-    if abs(centre) > max(bound, estimate.family_margin):
+    if abs(centre) > max(bound, estimate.family_margin, estimate.margin):
         return replace(row, verdict=moved, is_obvious=bool(estimate.span))
-    if estimate.span and min(map(abs, estimate.span)) > bound:
+    if estimate.span and (estimate.span[0] > bound or estimate.span[1] < -bound):
         # A huge but erratic change has a spread that says nothing of how far it is from none.
         low, high = map(_exp, estimate.span)
         return replace(row, verdict=moved, low=low, high=high, detectable=max(APART - 1, threshold))
@@ -218,12 +240,12 @@ def _metric(
     each_matters = name in METRICS and METRICS[name].rule in ("events", "work")
     found = _judge(name, previous, current, estimate, 0 if each_matters else threshold)
     if current.derived and found.ratio is not None:
-        return replace(found, reason="follows from the time, which has the verdict")
-    if previous and found.ratio and INCOMPLETE in previous.reason + current.reason:
+        return replace(found, reason=Reason.DERIVED.text)
+    if previous and found.ratio and Reason.INCOMPLETE_COUNT in (previous.code, current.code):
         # The part that is not counted may have grown or shrunk by as much.
         verdict = found.verdict if previous.reason == current.reason else "unsure"
-        reason = current.reason if INCOMPLETE in current.reason else f"before, {previous.reason}"
-        return replace(found, verdict=verdict, reason=reason)
+        reason = current.reason if current.code else f"before, {previous.reason}"
+        return replace(found, verdict=verdict, reason=reason, code=Reason.INCOMPLETE_COUNT)
     if found.verdict == "slower" and previous and current.sites:
         return replace(found, reason=", ".join(_new_sites(previous.sites, current.sites)))
     return replace(found, reason=found.reason or current.reason or None)

@@ -8,11 +8,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
+from adbench.model.answers import Answer
 from adbench.model.arms import Preload, Setup
 from adbench.model.cases import Axes, CaseSpec, Discovery
 from adbench.model.profiles import Footprint, Loop, Profile, Profiling
 from adbench.model.results import Figure
-from adbench.model.sketches import Sketch
 
 Memo = Mapping[str, Any]
 """What earlier workers of the same version found that holds for several cases."""
@@ -42,8 +42,8 @@ class Recipe:
 
 @dataclass(frozen=True)
 class Preparation:
-    first: bool = False  # also check and sketch the answer, and watch which files are used
-    sketch: bool = False  # sketch the answer, although this is not the first
+    first: bool = False  # also check that the result is sound, and watch which files are used
+    answers: str = ""  # the folder in which to store the case's answers, if they are wanted
     warm: bool = True
     packages: bool = False  # also say which packages the case has loaded
     adjustments: frozenset[str] = frozenset()
@@ -59,7 +59,7 @@ class Prepared:
     first_result: float  # seconds from an imported framework to the first result
     steady: bool = False  # the call that warmed it was already as good as a sample
     context: Mapping[str, str] = field(default_factory=dict)
-    sketch: Sketch | None = None
+    answers: tuple[Answer, ...] = ()  # of the first call, and of the second where that is cheap
     shared: bool = False  # the model is not the project's own
     adjustments: frozenset[str] = frozenset()
     caveats: tuple[str, ...] = ()
@@ -139,8 +139,11 @@ class WorkerApi(Protocol):
 
     def computed(self) -> Computed: ...
 
-    def verify(self) -> None:
-        """After the timing, checks that the case still gives a sound result from its own code."""
+    def verify(self) -> str | None:
+        """After the timing, checks that the case still gives a sound result from its own code.
+
+        Returns how that departs from the first, "" if it does not, and None if that is not known.
+        """
 
     def finish(self) -> bool:
         """Lets a benchmark run on to its assertions and its teardown.
@@ -161,7 +164,7 @@ class WorkerApi(Protocol):
 
     def save_weights(self, path: str) -> None: ...
 
-    def answer(self, exact: bool, weights: str) -> Sketch:
+    def answer(self, exact: bool, weights: str) -> Answer:
         """Of a new step: in float64 if `exact`, and on the saved `weights` if there are any."""
 
     def check(self, memo: Memo) -> Checked:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from adbench.model.devices import Device
+from adbench.model.reasons import Reason
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,12 @@ class Discovery:
     cases: list[CaseSpec]  # in the matrix that was asked for
     declared: list[str]  # the names of all cases, in any matrix
     missing: dict[str, str]  # for each framework that cannot be used, a package that it lacks
-    notes: list[str]  # about suites that were left out
     packages: dict[str, str]  # the version of everything installed
     # For each other tool, the modules that a server may import before either version.
     libraries: dict[str, list[str]] = field(default_factory=dict)
+    # The modules that could not be loaded, each with the reason and its message.
+    unloaded: dict[str, tuple[Reason, str]] = field(default_factory=dict)
+
+    @property
+    def notes(self) -> list[str]:
+        return [f"{module} is left out: {why}." for module, (_, why) in self.unloaded.items()]

@@ -19,7 +19,6 @@ class Metric(NamedTuple):
     factor: float = 1  # likewise, the least ratio
 
 
-INCOMPLETE = "incomplete"  # in the reason of a count that leaves something out
 METRICS = {
     "memory": Metric("bytes", "Memory"),
     "host_memory": Metric("bytes", "Host memory"),

@@ -2,11 +2,22 @@
 
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field
+from enum import StrEnum
 
+from adbench.model.answers import Answer
 from adbench.model.api import Traced
 from adbench.model.profiles import Explanation, Look
+from adbench.model.reasons import Reason
 from adbench.model.results import Figure, Pair
-from adbench.model.sketches import Sketch
+
+
+class Recheck(StrEnum):
+    """Answers may differ by chance, so later pairs of processes must repeat the difference."""
+
+    NEEDED = "needed"  # in the first pair
+    CONFIRMED = "confirmed"
+    HEAD_VARIES = "head_varies"  # and the base does not, which confirms it too
+    REFUTED = "refuted"
 
 
 @dataclass(frozen=True)
@@ -17,6 +28,7 @@ class Record:
     memory: int = 0  # bytes that its workers held together
     files: Mapping[str, str] = field(default_factory=dict)  # that they used, with their digests
     packages: str = ""  # a digest of what was installed
+    code: Reason | None = None  # why the job failed, if no figure of its own says so
 
 
 @dataclass(frozen=True)
@@ -27,7 +39,7 @@ class Timing(Record):
     head: Figure | None = None
     pair: Pair | None = None
     answer: str | None = None  # "same", or how it differs
-    sketches: tuple[Sketch, ...] = ()  # of a difference that later pairs must repeat to count
+    recheck: Recheck | None = None
     server: str = ""  # that both workers descend from, if they do
     shared: bool = False  # both sides got the model from the same place
     touched: bool = False  # the case loads code or data in which the sides differ
@@ -75,4 +87,4 @@ class Proof(Record):
     remarks: tuple[str, ...] = ()
     metrics: Mapping[str, Figure] = field(default_factory=dict)
     gradients: tuple[int, int] | None = None  # parameters that got one, and all parameters
-    sketch: Sketch | None = None  # of one of several implementations
+    answer: Answer | None = None  # of one of several implementations

@@ -7,14 +7,10 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from adbench.model.profiles import Explanation
+from adbench.model.reasons import Reason
 from adbench.model.thresholds import Thresholds
 
 HARDWARE = ("cpu", "gpu")
-NOT_REACHED = "not measured before the run was stopped or its budget ran out"
-REMOVED = "only the base has this benchmark"
-UNAFFECTED = "no change reaches it"
-NO_KNOWN_CAUSE = "something that only a plain loop has"
-NOT_LOOKED_AT = "the run ended before the second look, at costs that steady timing hides"
 
 
 def plausible(value: float) -> bool:
@@ -29,7 +25,8 @@ class Figure:
     value: float | None = None
     unit: str = "seconds"
     status: str = "ok"  # or "failed" or "skipped"
-    reason: str = ""
+    reason: str = ""  # for the reader
+    code: Reason | None = None  # the same reason, for code
     samples: tuple[float, ...] = ()
     number: int = 1  # calls in each sample
     error: float | None = None  # relative standard error, from a tool that kept no samples
@@ -45,6 +42,10 @@ class Figure:
     sites: Mapping[str, int] = field(default_factory=dict)  # of syncs: where, and how often
     context: Mapping[str, str] = field(default_factory=dict)  # libraries, hardware, method
     metrics: "Mapping[str, Figure]" = field(default_factory=dict)
+
+    @classmethod
+    def skipped(cls, code: Reason, reason: str = "", unit: str = "seconds") -> "Figure":
+        return cls(unit=unit, status="skipped", reason=reason or code.text, code=code)
 
     @property
     def usable(self) -> bool:
@@ -76,6 +77,8 @@ class Run:
     declared: frozenset[str] = frozenset()  # cases that exist, whether measured or not
     source: str = ""  # the file, for results that name no commit
     notes: tuple[str, ...] = ()
+    # Selected cases that could not run, each with the package that is not installed.
+    not_installed: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def context(self) -> dict[str, str]:
@@ -144,3 +147,5 @@ class Comparison:
     unpaired_files: tuple[str, ...] = ()
     affected: Mapping[str, str] = field(default_factory=dict)  # by what, or "" for nothing
     in_turn: tuple[str, ...] = ()  # cases whose sides ran one after the other, for want of room
+    accepted: tuple[str, ...] = ()  # cases that a commit between the sides accepts a change in
+    doubted_answers: tuple[str, ...] = ()  # that differed once, and were not checked again

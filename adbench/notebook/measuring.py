@@ -1,5 +1,6 @@
 """Sets functions against each other, as a ranking of plain calls in this process."""
 
+import tempfile
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import nullcontext
@@ -61,13 +62,14 @@ def bench(
             Contrast(arms[first])
         ]
     blank = Comparison(new_id(), Run(first if others else ""), Run(), thresholds, len(contrasts))
-    session = Session(
-        InProcess(candidates),
-        Path(),
-        deadline=time.monotonic() + (seconds or _SECONDS_A_ROW * len(contrasts)),
-        lease=lambda *wanted: nullcontext([Lane(())]),
-    )
-    return Result(session.measure(contrasts, Goal(blank=blank), quiet=True), first, points)
+    with tempfile.TemporaryDirectory(prefix="adbench-") as scratch:
+        session = Session(
+            InProcess(candidates),
+            Path(scratch),
+            deadline=time.monotonic() + (seconds or _SECONDS_A_ROW * len(contrasts)),
+            lease=lambda *wanted: nullcontext([Lane(())]),
+        )
+        return Result(session.measure(contrasts, Goal(blank=blank), quiet=True), first, points)
 
 
 def _named(functions: Sequence[Function | Mapping[str, Function]]) -> dict[str, Function]:

@@ -9,14 +9,15 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple, cast
 
+from adbench.answers import comparison
 from adbench.engine.workers import Shift, Worker
 from adbench.model import sampling
+from adbench.model.answers import Answer
 from adbench.model.api import Inspection, Loaded, Memo, Preparation, Prepared, Recipe
 from adbench.model.arms import Setup
 from adbench.model.cases import CaseSpec
 from adbench.model.failure import Failure
 from adbench.model.profiles import Footprint, Loop
-from adbench.model.sketches import Sketch
 from adbench.sources.timed import Timed
 from adbench.worker import calls, plain
 from adbench.worker.subject import Subject
@@ -45,14 +46,15 @@ class Candidate(NamedTuple):
     function: Callable[..., Any]
     arguments: Arguments
 
-    def probe(self) -> tuple[Sketch | None, bool]:
-        """Its answer, if it agrees with itself, and whether it writes to its arguments."""
-        sketches, writes = [], False
+    def probe(self, folder: str) -> tuple[tuple[Answer, ...], bool]:
+        """The answers of two calls, if they are wanted, and whether it writes to its arguments."""
+        answers, writes = [], False
         for _ in range(2):
             before = _state(own := self.arguments.copied(self.arguments.common))
-            sketches.append(calls.sketch(self.function(*own)))
+            result = self.function(*own)
+            answers += [calls.answer(result, folder)] if folder else []
             writes |= _state(own) != before
-        return sketches[0] if calls.agree(*sketches) else None, writes
+        return tuple(answers), writes
 
     def timed(self, writes: bool, plain: bool) -> Timed:
         """On arguments of its own. If either function `writes` to them, each call has copies."""
@@ -99,12 +101,13 @@ class _Function:
 
     def prepare(self, case: CaseSpec, how: Preparation) -> Prepared:
         candidate = self._candidates[case.name]
-        sketch, writes = candidate.probe() if how.first else (None, False)
+        answers, writes = candidate.probe(how.answers) if how.first or how.answers else ((), False)
+        self._drift = (comparison.difference(answers[0], answers[1]) or "") if answers else None
         adjustments = how.adjustments | ({_COPY} if writes else set())
         self._subject = Subject(candidate.timed(_COPY in adjustments, how.plain))
         self._subject.begin()
         found = self._subject.ready(how.warm, gpu=False)
-        return replace(found, sketch=sketch, adjustments=adjustments, can_slice=False)
+        return replace(found, answers=answers, adjustments=adjustments, can_slice=False)
 
     def sample(self, number: int) -> float:
         return sampling.rounded(self._subject.sample(number))
@@ -121,13 +124,16 @@ class _Function:
     def footprint(self) -> Footprint:
         return Footprint()
 
-    def answer(self, exact: bool, weights: str) -> Sketch:
+    def answer(self, exact: bool, weights: str) -> Answer:
         raise Failure("a function has no other form")
+
+    def verify(self) -> str | None:
+        return self._drift
 
     def stop(self, *details: object) -> int:
         return 0
 
-    verify = move = pause = resume = stop
+    move = pause = resume = stop
 
 
 def _state(values: tuple[Any, ...]) -> bytes:

@@ -30,7 +30,16 @@ class Evidence:
 
     @property
     def not_compared(self) -> int:
-        return self.left_out + sum(not change.compared for change in self.changes)
+        absent = max(self.left_out, len(self.current.not_installed))
+        return absent + sum(not change.compared for change in self.changes)
+
+    @property
+    def without_a_row(self) -> list[str]:
+        """What was selected but not compared, apart from the rows that say so themselves."""
+        absent = [*self.current.not_installed]
+        if self.left_out > len(absent):  # version 1 of a comparison only counts them
+            absent.append("the cases whose framework is not installed")
+        return [*absent, *(f"the present {name}" for name in self.outdated)]
 
     @property
     def spared(self) -> int:
@@ -64,6 +73,7 @@ def from_comparisons(comparisons: Sequence[Comparison], threshold: float | None 
                 base |= {name: measured.base.figures[name]} if name in measured.base.figures else {}
         notes |= dict.fromkeys(measured.notes)
     newest = comparisons[-1]
+    absent = {n: p for c in comparisons for n, p in c.head.not_installed.items() if n not in head}
     if len(selections := {measured.selection for measured in comparisons}) > 1:
         notes[f"The rows come from {len(selections)} comparisons, each judged on its own."] = None
     commits = Counter(run.commit for run in bases.values() if run.commit)
@@ -73,7 +83,7 @@ def from_comparisons(comparisons: Sequence[Comparison], threshold: float | None 
         notes[f"The previous commit is {commit[:8]} for {own}."] = None
     previous = next((run for run in bases.values() if run.commit == usual), newest.base)
     return Evidence(
-        current=replace(newest.head, figures=head),
+        current=replace(newest.head, figures=head, not_installed=absent),
         previous=replace(previous, figures=base) if previous.commit else None,
         changes=list(changes.values()),
         commands=commands,
@@ -97,7 +107,7 @@ def missing_shards(comparisons: Sequence[Comparison]) -> list[str]:
 
 
 def joined(first: Evidence, second: Evidence) -> Evidence:
-    """The first, with the second's rows after its own."""
+    """The first, with the second's rows in place of its own or after them."""
 
     def both(one: Run | None, other: Run | None) -> Run:
         assert one and other
@@ -107,6 +117,8 @@ def joined(first: Evidence, second: Evidence) -> Evidence:
         first,
         current=both(first.current, second.current),
         previous=both(first.previous, second.previous),
-        changes=[*first.changes, *second.changes],
+        changes=list({row.name: row for row in [*first.changes, *second.changes]}.values()),
+        commands={**first.commands, **second.commands},
+        explanations={**first.explanations, **second.explanations},
         notes=[*first.notes, *second.notes],
     )

@@ -42,7 +42,15 @@ def ratio(value: float | None) -> str:
 def interval(value: float | None, low: float | None, high: float | None) -> str:
     if low and high and high > _WIDEST * low:
         return f"{ratio(value)} (too noisy for an interval)"
-    return ratio(value) + ("" if low is None else f" ({ratio(low)} to {ratio(high)})")
+    if low is None or high is None:
+        return ratio(value)
+    ends = [ratio(low), ratio(high)]
+    if "1.00" in ends and not low <= 1 <= high and abs((value or 1) - 1) >= 0.005:
+        # Rounded to 1.00, the nearer end would seem to include "no change".
+        nearer = low if low > 1 else high
+        places = -math.floor(math.log10(abs(nearer - 1)))
+        ends[nearer is not low] = f"{nearer:.{places}f}"
+    return f"{ratio(value)} ({ends[0]} to {ends[1]})"
 
 
 def percent(share: float) -> str:

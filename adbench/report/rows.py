@@ -6,8 +6,9 @@ import statistics
 from collections.abc import Sequence
 
 from adbench.judge import Change
-from adbench.model.metrics import INCOMPLETE, labels
+from adbench.model.metrics import labels
 from adbench.model.profiles import Explanation
+from adbench.model.reasons import Reason
 from adbench.model.results import Figure
 from adbench.report import numbers, why
 from adbench.report.axis import Axis
@@ -34,6 +35,7 @@ def row(change: Change, evidence: Evidence, layout: str, axis: Axis) -> Row:
     before = (evidence.previous and evidence.previous.figures.get(name)) or Figure()
     middle = _ops(change, before, now) if layout == "ops" else _ratio(change)
     verdict = change.verdict + (", answer differs" if change.answer == "differs" else "")
+    verdict += ", accepted" if change.accepted and rank(change) else ""
     cells = [(name, None), *middle, (verdict, None)]
     reproducible = change.verdict in ("slower", "faster") or change.answer == "differs"
     command = evidence.commands.get(name) or _compare_command(evidence, now)
@@ -106,15 +108,15 @@ def _ops(change: Change, before: Figure, now: Figure) -> list[_Cell]:
 
 
 def _note(change: Change, ranked: bool) -> str:
-    obvious = ("no previous figure", "not in the current run")
-    parts = [change.reason] if change.reason and change.reason not in obvious else []
+    is_obvious = change.code in (Reason.NO_PREVIOUS, Reason.NO_CURRENT)
+    parts = [change.reason] if change.reason and not is_obvious else []
     for key, noun in COUNTED.items() if change.verdict == "new" else ():
         if key in change.metrics and (count := change.metrics[key].current):
             parts.append(numbers.counted(count, noun))
     work = {key: metric for key, metric in moved(change).items() if key in WORK and not ranked}
     if work:
         told = ", ".join(f"{WORK[key]} {_moved_by(metric)}" for key, metric in work.items())
-        incomplete = (m.reason for m in work.values() if INCOMPLETE in (m.reason or ""))
+        incomplete = (m.reason for m in work.values() if m.code == Reason.INCOMPLETE_COUNT)
         parts += [told, *dict.fromkeys(filter(None, incomplete))]
     if change.limit and change.verdict in ("slower", "faster"):
         parts.append(f"limited by the {change.limit}")

@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from adbench.console import listed
 from adbench.errors import UserError
+from adbench.judge import acceptance
 from adbench.model.results import Comparison, Run
 from adbench.model.thresholds import Thresholds
 from adbench.report import evidence
@@ -86,9 +88,8 @@ class Sources:
         bases = {measured.base.commit for measured in clean if not measured.environments}
         if bases and current and (baseline := self.archive.baseline(current)):
             bases.add(baseline.commit)
-        for ancestor in self.archive.ancestors(head)[1:]:
-            if ancestor in bases:
-                return self._between(ancestor, head)
+        if order := [commit for commit in self.archive.ancestors(head)[1:] if commit in bases]:
+            return self._with_earlier_bases(self._between(order[0], head), order[1:], head)
         # What is left compares HEAD with itself, or with a commit off its first-parent line.
         if current and (not clean or self.archive.baseline(current)):
             return self.against_ancestor(current)
@@ -96,6 +97,25 @@ class Sources:
         return self._paired(
             [c for c in clean or comparisons if c.base.commit == newest.base.commit]
         )
+
+    def _with_earlier_bases(self, found: Evidence, bases: Sequence[str], head: str) -> Evidence:
+        """A case that was not compared with the nearest ancestor keeps its row against another."""
+        for base in bases:
+            known, other = {c.name for c in found.changes if c.compared}, self._between(base, head)
+            added = [c for c in other.changes if c.compared and c.name not in known]
+            if names := [change.name for change in added]:
+                assert other.previous
+                own = replace(
+                    other,
+                    changes=added,
+                    current=other.current.only(names),
+                    previous=other.previous.only(names),
+                    commands={n: other.commands[n] for n in names if n in other.commands},
+                    explanations={n: e for n, e in other.explanations.items() if n in names},
+                    notes=[f"The previous commit is {base[:8]} for {listed(names, 2)}."],
+                )
+                found = evidence.joined(found, own)
+        return found
 
     def _sharded_run(self, comparisons: Sequence[Comparison], stored: Run) -> Evidence:
         newest = comparisons[-1]
@@ -118,7 +138,7 @@ class Sources:
         if paired is None:
             return self.with_history(self._unpaired(previous, current))
         # Cases that the comparison left out may have been measured by a run at another time.
-        rest = [n for n, f in current.figures.items() if not (f.comparison or n in paired.commands)]
+        rest = [name for name in current.figures if name not in paired.commands]
         if not rest:
             return paired
         return evidence.joined(paired, self._unpaired(previous.only(rest), current.only(rest)))
@@ -128,7 +148,15 @@ class Sources:
         earlier = [
             r for r in runs if r.commit != current.commit and not r.hardware_differs(current)
         ]
-        return evidence.from_runs(previous, current, self._thresholds, earlier)
+        found, repo = (
+            evidence.from_runs(previous, current, self._thresholds, earlier),
+            self.archive.repo,
+        )
+        if previous and repo and repo.has(previous.commit) and repo.has(current.commit):
+            cases = sorted({*current.declared, *current.figures})
+            accepted = acceptance.between(repo, previous.commit, current.commit, cases)
+            found = replace(found, changes=acceptance.applied(found.changes, accepted))
+        return found
 
     def _paired(self, comparisons: Sequence[Comparison]) -> Evidence:
         """The newest comparison's shards, and the rows that older ones of its kind add."""

@@ -96,6 +96,8 @@ def gaps(evidence: Evidence) -> list[str]:
     for change in evidence.changes if evidence.previous else ():
         if not (change.compared or change.is_spared):
             found.setdefault(change.reason or change.verdict, []).append(change.name)
+    for name, package in evidence.current.not_installed.items():
+        found.setdefault(f"{package} is not installed", []).append(name)
     lines = [f"Not compared: {_some(cases)}: {reason}." for reason, cases in found.items()]
     more = [f"Not compared for {counted(len(lines) - _MOST_GAPS, 'other reason')}: see the rows."]
     return lines[:_MOST_GAPS] + more if len(lines) > _MOST_GAPS else lines
@@ -118,6 +120,8 @@ def _outcome(evidence: Evidence) -> tuple[str, str]:
         parts.append(f"Incomplete: {counted(len(evidence.missing_shards), 'shard')} missing")
     if count["slower"]:
         parts.append(f"{counted(count['slower'], 'case')} got slower")
+    if accepted := sum(c.accepted and (c.verdict == "slower" or c in differing) for c in changes):
+        parts.append(f"A commit message accepts the change in {counted(accepted, 'case')}")
     if count["failed"]:
         parts.append(f"{counted(count['failed'], 'case')} failed")
     if parts:

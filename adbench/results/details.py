@@ -6,11 +6,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from adbench.model.reasons import add_codes
 from adbench.model.results import Figure, Run
 from adbench.results import encoding, text
 
 SUFFIX = ".details"  # asv takes every *.json under results/ for one of its own
-FORMAT, VERSION = "adbench-details", 1
+FORMAT, VERSION = "adbench-details", 2
 
 
 def dumps(run: Run, earlier: Sequence[Mapping[str, Any]]) -> str:
@@ -22,6 +23,7 @@ def dumps(run: Run, earlier: Sequence[Mapping[str, Any]]) -> str:
         "declared": sorted(run.declared),
         "figures": {n: encoding.plain(replace(f, samples=())) for n, f in run.figures.items()},
         "earlier": earlier,
+        "not_installed": dict(run.not_installed),
     }
     return json.dumps(document, separators=(",", ":")) + "\n"
 
@@ -32,7 +34,9 @@ def load(results_file: Path) -> dict[str, Any] | None:
         return None
     document = text.load(path)
     with text.understood(path, "adbench's details of a run"):
-        if document["version"] != VERSION:
+        if document["version"] == 1:
+            add_codes(document)
+        elif document["version"] != VERSION:
             raise text.Unreadable(
                 path, f"has format version {document['version']}", "upgrade adbench"
             )
@@ -40,6 +44,7 @@ def load(results_file: Path) -> dict[str, Any] | None:
             "subject": str(document["subject"]),
             "declared": frozenset(map(str, document["declared"])),
             "figures": encoding.structured(document["figures"], dict[str, Figure]),
+            "not_installed": encoding.structured(document.get("not_installed", {}), dict[str, str]),
             "earlier": list(document["earlier"]),
         }
 
@@ -61,4 +66,5 @@ def apply(run: Run, results_file: Path) -> Run:
             figures[name] = figure  # otherwise it is asv's filler for a case that -b left out
     order = [name for name in known["figures"] if name in figures]
     figures = {name: figures[name] for name in order} | figures
-    return replace(run, figures=figures, subject=known["subject"], declared=known["declared"])
+    told = {key: known[key] for key in ("subject", "declared", "not_installed")}
+    return replace(run, figures=figures, **told)

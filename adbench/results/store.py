@@ -3,14 +3,15 @@
 import json
 import os
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from adbench import files
+from adbench.config import Config
 from adbench.console import say
 from adbench.model.results import Comparison, Figure, Run
 from adbench.results import asv_export, details, encoding, formats, text
@@ -29,13 +30,19 @@ class Shelf(NamedTuple):
 
 
 class Store:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    def __init__(self, folder: Path, *earlier: Path) -> None:
+        """`earlier` folders hold results that were stored elsewhere before. They are only read."""
+        self.folder, self.folders = folder, (*earlier, folder)
         self.warnings: list[str] = []  # about damaged files that were passed over
 
+    @classmethod
+    def of(cls, config: Config) -> "Store":
+        return cls(config.results, *config.earlier_results)
+
     @property
-    def journals(self) -> Path:
-        return self.folder / "unfinished"
+    def journals(self) -> list[Path]:
+        """New ones go in the last."""
+        return [folder / "unfinished" for folder in self.folders]
 
     def path_of(self, run: Run) -> Path:
         return self.folder / run.machine["machine"] / f"{run.commit[:8]}-{run.environment}.json"
@@ -44,7 +51,7 @@ class Store:
     def shelves(self) -> dict[Shelf, dict[str, Path]]:
         """Each shelf's result files, by the first eight digits of their commit."""
         found: dict[Shelf, dict[str, Path]] = {}
-        for path in sorted(self.folder.glob("*/*-*.json")):
+        for path in (p for folder in self.folders for p in sorted(folder.glob("*/*-*.json"))):
             commit, _, environment = path.stem.partition("-")
             found.setdefault(Shelf(path.parent.name, environment), {})[commit] = path
         return found
@@ -61,7 +68,7 @@ class Store:
         """Oldest first, between these commits if they are given. Rankings are left out."""
         found = {}
         pattern = f"*-{base[:8] or '*'}-{head[:8]}*{comparison.SUFFIX}"
-        for path in self.folder.rglob(pattern):
+        for path in (path for folder in self.folders for path in folder.rglob(pattern)):
             with self._passing_over():
                 read = formats.read(path)
                 if isinstance(read, Comparison) and not read.against:
@@ -97,15 +104,31 @@ class Store:
             ours = {name: f for name, f in stored.figures.items() if asv.case_name(repr(name))}
             figures = _merge(ours, run, earlier)
             declared = (run.declared or stored.declared) | figures.keys()
+            absent = {**stored.not_installed, **run.not_installed}
+            absent = {name: package for name, package in absent.items() if name not in figures}
             merged = replace(run, figures=figures, declared=frozenset(declared))
-            catalogue = self.folder / "benchmarks.json"
-            listed = self._readable(catalogue)
-            if (updated := asv_export.benchmarks(merged, listed)) != listed:
-                files.write(catalogue, json.dumps(updated, indent=1))
-            files.write(path.with_name("machine.json"), json.dumps({**run.machine, "version": 1}))
+            merged = replace(merged, not_installed=absent)
+            self._update(self.folder / "benchmarks.json", partial(asv_export.benchmarks, merged))
+            self._update(path.with_name("machine.json"), lambda _: {**run.machine, "version": 1})
             files.write(path.with_suffix(details.SUFFIX), details.dumps(merged, earlier))
             files.write(path, json.dumps(asv_export.results(merged, asv_document or document)))
         self.__dict__.pop("shelves", None)
+
+    def _update(self, path: Path, updated: Callable[[dict[str, Any]], dict[str, Any]]) -> None:
+        """One of asv's two files whose name is so common that a user's own file may have it."""
+        known: Any = {}
+        if os.path.lexists(path):
+            with suppress(text.Unreadable):
+                known = text.load(path)
+            if not _is_asvs(path.name, known):
+                warning = (
+                    f"{path} is not asv's, so it stays as it is. `asv publish` needs it moved."
+                )
+                if warning not in self.warnings:
+                    self.warnings.append(warning)
+                return
+        if (now := updated(known)) != known:
+            files.write(path.resolve(), json.dumps(now, indent=1))
 
     def _open(self, path: Path) -> tuple[dict[str, Any], Run, list[Any]]:
         document = self._readable(path)
@@ -147,10 +170,19 @@ class Store:
         from filelock import FileLock
 
         with files.explained(self.folder):
-            os.makedirs(self.folder, exist_ok=True)
-            lock = FileLock(self.folder / ".lock").acquire()
+            files.make_folder(self.folder)
+            lock = FileLock(self.folder / ".adbench.lock").acquire()
         with lock:
             yield
+
+
+def _is_asvs(name: str, document: Any) -> bool:
+    if not (isinstance(document, dict) and document.get("version") in (1, 2)):
+        return False
+    if name == "machine.json":
+        return "machine" in document
+    entries = (entry for key, entry in document.items() if key != "version")
+    return all(isinstance(entry, dict) and "name" in entry for entry in entries)
 
 
 def _merge(stored: dict[str, Figure], run: Run, earlier: list[Any]) -> dict[str, Figure]:

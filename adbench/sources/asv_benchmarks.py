@@ -20,6 +20,8 @@ from typing import Any, NoReturn
 from adbench.model.cases import CaseSpec
 from adbench.model.failure import Failure
 from adbench.model.keys import key_of
+from adbench.model.reasons import Reason
+from adbench.model.redaction import redacted_name
 from adbench.sources.declaration import Declaration
 from adbench.sources.timed import Collection, Host, Serve, Timed, spec
 
@@ -64,42 +66,47 @@ class _Benchmarks:
                 "is_timed": _is_timed(benchmark) and not is_cold,
                 "timeout": _timeout(benchmark),
             }
-            found += [spec("asv", label, module, name, **kind) for label in _labels(benchmark)]
+            found += [spec("asv", label, module, name, **kind) for label in self._labels(benchmark)]
         return found
 
-    def problems(self) -> list[str]:
-        return [f"{module} is left out: {failure}." for module, failure in self._errors.items()]
+    def problems(self) -> dict[str, Failure]:
+        return self._errors
 
     def run(self, case: CaseSpec, serve: Serve) -> None:
         from asv_runner.benchmarks.mark import SkipNotImplemented
 
         if case.suite not in self._found:
             raise self._errors.get(
-                case.module, Failure("this version has no such benchmark", "lacking")
+                case.module, Failure("this version has no such benchmark", Reason.LACKING)
             )
         benchmark = self._found[case.suite][1]
-        labels = _labels(benchmark)
+        labels = self._labels(benchmark)
         if case.name not in labels:
-            raise Failure("this version has no such parameters", "lacking")
+            raise Failure("this version has no such parameters", Reason.LACKING)
         benchmark.set_param_idx(labels.index(case.name))
         try:
             self._enter_folder(benchmark)
             if benchmark.do_setup():
                 raise Failure(
-                    "its setup raised NotImplementedError, or skips these parameters", "skip"
+                    "its setup raised NotImplementedError, or skips these parameters",
+                    Reason.SKIPPED,
                 )
             try:
                 serve(_timed(benchmark))
             finally:
                 benchmark.do_teardown()
         except SkipNotImplemented as skip:
-            raise Failure(str(skip) or "it raised SkipNotImplemented", "skip") from None
+            raise Failure(str(skip) or "it raised SkipNotImplemented", Reason.SKIPPED) from None
 
     def is_worth_keeping(self) -> bool:
         return False  # what `setup_cache` makes is kept in a file
 
     def tear_down(self) -> None:
         """Each benchmark is torn down as it ends, however that happens."""
+
+    def _labels(self, benchmark: Any) -> list[str]:
+        values = (f"({', '.join(each)})" if each else "" for each in product(*benchmark.params))
+        return [benchmark.name + redacted_name(each, self._host.setup.tree) for each in values]
 
     def _modules(self, folder: str, name: str) -> Iterator[str]:
         yield name
@@ -151,14 +158,9 @@ def _skipping() -> Iterator[None]:
     try:
         yield
     except NotImplementedError as error:
-        raise Failure(str(error) or "its setup_cache raised NotImplementedError", "skip") from None
-
-
-def _labels(benchmark: Any) -> list[str]:
-    combinations = product(*benchmark.params)
-    return [
-        benchmark.name + (f"({', '.join(values)})" if values else "") for values in combinations
-    ]
+        raise Failure(
+            str(error) or "its setup_cache raised NotImplementedError", Reason.SKIPPED
+        ) from None
 
 
 def _is_timed(benchmark: Any) -> bool:

@@ -17,6 +17,8 @@ from typing import Any, NoReturn
 
 from adbench.model.cases import CaseSpec
 from adbench.model.failure import Failure
+from adbench.model.reasons import Reason
+from adbench.model.redaction import redacted, redacted_name
 from adbench.sources import pytest_fixture, pytest_items
 from adbench.sources.timed import Collection, Host, Serve, Timed, spec
 
@@ -49,7 +51,7 @@ def collect(host: Host, then: Callable[[Collection], NoReturn]) -> NoReturn:
     lines = [line.removeprefix("E ").strip() for line in complaints.getvalue().splitlines()]
     telling = [line for line in lines if "error" in line.lower() and "usage:" not in line]
     reason = suite.broken or ["it gave no reason", *filter(None, lines), *telling][-1]
-    suite.broken = f"pytest did not start ({reason[:300]})"
+    suite.broken = f"pytest did not start ({redacted(reason, host.setup.tree)[:300]})"
     then(suite)
 
 
@@ -72,11 +74,11 @@ class _Suite:
             )
             for name, item in self.items.items()
         ]
-        failed = [name for name, failure in self.errors.items() if failure.cause != "skip"]
+        failed = [name for name, failure in self.errors.items() if failure.code != Reason.SKIPPED]
         return [*tests, *(spec("pytest", name, name) for name in failed)]
 
-    def problems(self) -> list[str]:
-        return [f"{name} is left out: {failure}." for name, failure in self.errors.items()]
+    def problems(self) -> dict[str, Failure]:
+        return self.errors
 
     def run(self, case: CaseSpec, serve: Serve) -> None:
         """Fixtures of a wider scope than the test's stay up, until `tear_down`."""
@@ -107,14 +109,14 @@ class _Suite:
     def _item(self, case: CaseSpec) -> Any:
         """The test with these parameters, wherever they stand in this version's list."""
         if self.broken:
-            raise Failure(self.broken, "error")
+            raise Failure(self.broken, Reason.ERROR)
         test = case.name.partition("[")[0]
         siblings = [item for name, item in self.items.items() if name.startswith(f"{test}[")]
         alike = [i for i in siblings if case.identity and pytest_items.identity(i) == case.identity]
         if found := alike[0] if len(alike) == 1 else self.items.get(case.name):
             return found
         failures = (f for name, f in self.errors.items() if case.module.startswith(name))
-        raise next(failures, Failure("this version has no such test", "lacking"))
+        raise next(failures, Failure("this version has no such test", Reason.LACKING))
 
 
 @contextlib.contextmanager
@@ -179,23 +181,25 @@ def _plugin(pytest: Any, suite: _Suite, then: Callable[[Collection], NoReturn]) 
 
         def pytest_collectreport(self, report: Any) -> None:
             if report.skipped:
-                suite.errors[report.nodeid] = Failure(_skip_reason(report), "skip")
+                suite.errors[report.nodeid] = Failure(_skip_reason(report), Reason.SKIPPED)
 
         @pytest.hookimpl(wrapper=True, tryfirst=True)
         def pytest_runtest_makereport(self, call: Any) -> Generator[None, Any, Any]:
             report = yield
             if report.skipped:
-                suite.outcome = suite.outcome or Failure(_skip_reason(report), "skip")
+                suite.outcome = suite.outcome or Failure(_skip_reason(report), Reason.SKIPPED)
             elif report.failed and call.excinfo:
                 suite.outcome = suite.outcome or suite.host.failure(call.excinfo.value)
             elif report.failed:
-                suite.outcome = suite.outcome or Failure(str(report.longrepr)[:300], "error")
+                suite.outcome = suite.outcome or Failure(
+                    redacted(str(report.longrepr))[:300], Reason.ERROR
+                )
             return report
 
         @pytest.hookimpl(tryfirst=True)
         def pytest_runtestloop(self, session: Any) -> NoReturn:
             suite.items = {
-                item.nodeid: item
+                redacted_name(item.nodeid, suite.host.setup.tree): item
                 for item in session.items
                 if pytest_items.uses_fixture(item) or pytest_items.is_marked(item)
             }

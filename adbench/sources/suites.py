@@ -9,6 +9,7 @@ from types import ModuleType
 from adbench.backends.framework import FRAMEWORKS
 from adbench.model.cases import Axes, CaseSpec
 from adbench.model.failure import Failure
+from adbench.model.reasons import Reason
 from adbench.sources import declaration
 from adbench.sources.declaration import Declaration
 
@@ -16,11 +17,11 @@ Load = Callable[[str], ModuleType]
 """Imports a module of the suites package, or for "" the package itself."""
 
 
-def find(load: Load, notes: list[str]) -> list[type[Declaration]]:
-    """Every suite. `notes` gains a line for each module that needs a missing framework."""
+def find(load: Load, unloaded: dict[str, Failure]) -> list[type[Declaration]]:
+    """Every suite. `unloaded` gains each module that needs a missing framework."""
     return [
         value
-        for module in _modules(load, "", notes)
+        for module in _modules(load, "", unloaded)
         for name, value in vars(module).items()
         if isinstance(value, type) and issubclass(value, Declaration)
         if value.__module__ == module.__name__ and name == value.__name__ and name[0] != "_"
@@ -70,14 +71,15 @@ def missing_packages() -> dict[str, str]:
     }
 
 
-def _modules(load: Load, name: str, notes: list[str]) -> Iterator[ModuleType]:
+def _modules(load: Load, name: str, unloaded: dict[str, Failure]) -> Iterator[ModuleType]:
     try:
         module = load(name)
     except ModuleNotFoundError as error:
         if not any(error.name in framework.packages for framework in FRAMEWORKS.values()):
             raise
-        notes.append(f"The suite {name} is left out: {error.name} is not installed.")
+        failure = Failure(f"{error.name} is not installed", Reason.NOT_INSTALLED)
+        unloaded[f"The suite {name}".strip()] = failure
         return
     yield module
     for child in pkgutil.iter_modules(getattr(module, "__path__", [])):
-        yield from _modules(load, f"{name}.{child.name}".lstrip("."), notes)
+        yield from _modules(load, f"{name}.{child.name}".lstrip("."), unloaded)

@@ -57,7 +57,8 @@ class Collection(Protocol):
     def cases(self) -> list[CaseSpec]:
         """A file that cannot be collected is one case, with no `suite`, which fails."""
 
-    def problems(self) -> list[str]: ...
+    def problems(self) -> dict[str, Failure]:
+        """The files that could not be collected."""
 
     def run(self, case: CaseSpec, serve: Serve) -> None:
         """Runs one benchmark from its set-up to its last assertion. Raises Failure."""

@@ -71,10 +71,9 @@ class Benchmarks:
     def lay(self, source: Path | None, root: Path, store: Path) -> None:
         """Puts a checkout's benchmarks, or for None the working tree's, in place of another's."""
         for name in self.files(root):
-            (root / name).unlink()
+            data.vacated(root, name)
         if source is None:
             checkout.copy_files(self._origin, self.files(self._origin), root, store)
             return
         for name in self.files(source):
-            (root / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(source / name, root / name, follow_symlinks=False)
+            shutil.copy(source / name, data.vacated(root, name), follow_symlinks=False)

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from adbench.config import Config
 from adbench.errors import UserError
+from adbench.model.redaction import redacted
 
 
 class BuildFailed(Exception):
@@ -104,5 +105,5 @@ def _run(
     except (OSError, subprocess.TimeoutExpired) as error:
         raise BuildFailed(f"`{command}` failed: {error}") from None
     if codes != "any" and str(code) not in codes.split(","):
-        last = log.read_text(errors="replace").strip().rpartition("\n")[2].strip()[:200]
+        last = redacted(log.read_text(errors="replace")).strip().rpartition("\n")[2].strip()[:200]
         raise BuildFailed(f"`{command}` exited with status {code} ({last}): see {log}")

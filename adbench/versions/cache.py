@@ -1,6 +1,11 @@
-"""The cache folder: compiled code, built commits, traces, and the checkouts of running commands."""
+"""The cache folder: compiled code, built commits, traces, and the checkouts of running commands.
+
+The folder that the user names may hold anything, so all of these go in one subfolder that adbench
+has made and marked. Nothing outside it is ever removed.
+"""
 
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -10,18 +15,20 @@ from pathlib import Path
 from filelock import BaseFileLock, FileLock, Timeout
 
 from adbench.errors import UserError
-from adbench.files import explained
+from adbench.files import explained, own_folder
 from adbench.model.keys import key_of
 
 _COMPILERS = {
     "TORCHINDUCTOR_CACHE_DIR": "inductor",
     "JAX_COMPILATION_CACHE_DIR": "jax",
 }
+_ITEM_NAMES = {"builds": r"(extensions-)?[0-9a-f]{16}", "scratch": r"command-\w{8}"}
 
 
 def root() -> Path:
     home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-    return Path(os.environ.get("ADBENCH_CACHE") or Path(home, "adbench")).resolve()
+    chosen = Path(os.environ.get("ADBENCH_CACHE") or Path(home, "adbench")).expanduser()
+    return own_folder(chosen.resolve() / "adbench-cache")
 
 
 def compile_variables(folder: Path) -> dict[str, str]:
@@ -38,10 +45,12 @@ def scratch(limit_gb: float) -> Iterator[Path]:
     """A folder for one command. Those of killed commands are removed, and the cache is trimmed."""
     with _guarded():
         if _is_idle():
-            for baton in root().glob("builds/extensions-*/*/lock"):  # torch would wait for ever
-                baton.unlink()
+            for build in _own("builds"):
+                if build.name.startswith("extensions-"):
+                    for baton in build.glob("*/lock"):  # torch would wait for it for ever
+                        baton.unlink()
         with explained(root()):
-            folder = Path(tempfile.mkdtemp(dir=root() / "scratch"))
+            folder = Path(tempfile.mkdtemp(prefix="command-", dir=root() / "scratch"))
             claim = _claim(folder)
             claim.acquire()
     try:
@@ -82,15 +91,25 @@ def _claim(folder: Path) -> BaseFileLock:
 def _is_idle() -> bool:
     """Removes the folders of commands that have ended, and says whether that was all of them."""
     idle = True
-    for folder in (root() / "scratch").iterdir():
+    for folder in _own("scratch"):
         try:
-            with suppress(PermissionError, NotADirectoryError), _claim(folder):
+            with suppress(PermissionError), _claim(folder):
                 pass
         except Timeout:
             idle = False
         else:
             shutil.rmtree(folder, ignore_errors=True)
     return idle
+
+
+def _own(kind: str) -> list[Path]:
+    """The folders of this kind that have a name which adbench gives. No link is followed."""
+    found = (root() / kind).iterdir() if _is_plain_folder(root() / kind) else ()
+    return [p for p in found if re.fullmatch(_ITEM_NAMES[kind], p.name) and _is_plain_folder(p)]
+
+
+def _is_plain_folder(path: Path) -> bool:
+    return path.is_dir() and not path.is_symlink()
 
 
 def _trim(limit: float) -> None:
@@ -106,7 +125,7 @@ def _trim(limit: float) -> None:
 def _items() -> Iterator[tuple[float, int, Path]]:
     """Each build, and each compiler's whole cache, since its files refer to each other."""
     whole = [root() / name for name in [*_COMPILERS.values(), "reach"]]
-    for item in [*whole, *root().glob("builds/*"), *root().glob("scratch/*")]:
+    for item in [*filter(_is_plain_folder, whole), *_own("builds"), *_own("scratch")]:
         stats = []
         for folder, _, files in os.walk(item):
             for name in files:

@@ -84,8 +84,7 @@ def add_built(built: Path, root: Path) -> None:
     for name in data.files_under(built, built):
         source, copy = built / name, root / name
         if not copy.is_symlink():
-            copy.parent.mkdir(parents=True, exist_ok=True)
-            copy.unlink(missing_ok=True)
+            data.vacated(root, name)
             if source.lstat().st_size > _LINKED_BYTES:
                 os.link(source, copy)
             else:
@@ -117,9 +116,8 @@ def _copy(
     target.mkdir(parents=True, exist_ok=True)
     later = data.too_much(origin, [name for name in untracked if not is_code(name)])
     for name in {*tracked, *untracked}:
-        source, copy = origin / name, target / name
+        source = origin / name
         if name in later:
             data.postpone(name, target, store)
         elif source.is_symlink() or source.is_file():
-            copy.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(source, copy, follow_symlinks=False)
+            shutil.copy(source, data.vacated(target, name), follow_symlinks=False)

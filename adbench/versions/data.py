@@ -26,9 +26,19 @@ def too_much(origin: Path, names: Iterable[str]) -> set[str]:
 
 
 def postpone(name: str, root: Path, store: Path) -> None:
-    for folder in (root, store):
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-    (root / name).symlink_to(store / name)
+    (store / name).parent.mkdir(parents=True, exist_ok=True)
+    vacated(root, name).symlink_to(store / name)
+
+
+def vacated(root: Path, name: str) -> Path:
+    """A free path in a copy. No link is left on the way, so no write can leave the copy."""
+    path = root / name
+    for folder in reversed(path.parents):
+        if root in folder.parents and folder.is_symlink():
+            folder.unlink()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.unlink(missing_ok=True)
+    return path
 
 
 def offer(origin: Path, within: Path, root: Path, store: Path) -> list[str]:
@@ -36,7 +46,8 @@ def offer(origin: Path, within: Path, root: Path, store: Path) -> list[str]:
 
     Code is never given, since it could be what differs between the versions.
     """
-    if os.path.lexists(root / within) or not (origin / within).exists():
+    is_inside = Path(os.path.realpath(root / within)).is_relative_to(root)
+    if os.path.lexists(root / within) or not is_inside or not (origin / within).exists():
         return []
     tracked = git(origin, "ls-files", "-z", "--", f":(literal){within}").split("\0")
     names = [n for n in files_under(origin, origin / within) if n not in tracked and not is_code(n)]
@@ -54,7 +65,7 @@ def supply(tree: Tree, complaint: str) -> tuple[bool, str]:
         return False, ""
     origin, root, store = Path(tree.origin), Path(tree.root), Path(tree.data)
     quoted = re.findall(r"""['"<](.+?)['">]""", complaint)
-    unquoted = re.findall(rf"{re.escape(tree.root)}/[^\s'\"]+", complaint)
+    unquoted = re.findall(r"(?<!\S)\./[^\s'\"]+", complaint)  # as a worker masks its root
     paths = [Path(os.path.normpath(root / word)) for word in [*quoted, *unquoted]]
     for path in (path for path in paths if root in path.parents):
         missing = next((p for p in [*reversed(path.parents), path] if not os.path.lexists(p)), None)

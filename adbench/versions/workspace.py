@@ -130,7 +130,7 @@ class Workspace:
             )
         for name in self.lent:
             if (copy := Path(tree.root, name)).parent.is_dir() and not copy.exists():
-                shutil.copy(self.repo.root / name, copy)
+                shutil.copy(self.repo.root / name, data.vacated(Path(tree.root), name))
         return tree
 
     def _built(self, version: Version, tree: Tree) -> Tree:

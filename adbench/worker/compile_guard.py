@@ -1,5 +1,7 @@
 """Catches compiling that would be timed as running."""
 
+from contextlib import suppress
+
 from adbench.backends.framework import Runtime, imported_runtimes
 from adbench.model.failure import Failure
 
@@ -20,6 +22,11 @@ class CompileGuard:
             except AttributeError as error:
                 self.caveats = [f"recompiling cannot be noticed in this version ({error})"]
         return before == self._counts
+
+    def has_compiled(self) -> bool:
+        with suppress(AttributeError):
+            return any(runtime.compilations() for runtime in imported_runtimes())
+        return False
 
     def check(self) -> None:
         for runtime, count in self._counts.items():

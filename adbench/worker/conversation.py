@@ -7,7 +7,10 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Any, NoReturn
 
+from adbench.model.arms import Tree
 from adbench.model.failure import Failure
+from adbench.model.reasons import Reason
+from adbench.model.redaction import redacted_fields
 
 
 class Conversation:
@@ -16,8 +19,8 @@ class Conversation:
     It ends in a KeyboardInterrupt, by which a benchmark in progress is torn down.
     """
 
-    def __init__(self, channel: Connection) -> None:
-        self._channel = channel
+    def __init__(self, channel: Connection, tree: Tree) -> None:
+        self._channel, self._tree = channel, tree
         self._waiting: tuple[str, tuple[Any, ...]] | None = None
         signal.signal(signal.SIGINT, _end)
 
@@ -39,12 +42,13 @@ class Conversation:
         except (Exception, SystemExit) as error:
             traceback.print_exc()
             failure = explain(error)
-            self.reply(None, (str(failure), failure.cause))
+            self.reply(None, (str(failure), failure.code))
         else:
             self.reply(result)
 
-    def reply(self, result: Any, failure: tuple[str, str] | None = None) -> None:
-        self._waiting = None
+    def reply(self, result: Any, failure: tuple[str, Reason] | None = None) -> None:
+        """All text that leaves a worker passes through here, and is masked on its way."""
+        self._waiting, result = None, redacted_fields(result, self._tree)
         with suppress(OSError):  # the driver's end is found out on reading
             self._channel.send((result, failure))
 

@@ -5,7 +5,9 @@ from ctypes import byref, c_int, c_size_t, c_uint, c_void_p
 from functools import cache
 
 from adbench.model.failure import Failure
+from adbench.model.reasons import Reason
 
+_OUT_OF_MEMORY = 2
 _L2_CACHE_SIZE = 38  # an attribute of a device
 
 
@@ -49,8 +51,9 @@ def _enter() -> None:
 
 def _call(function: str, *arguments: object) -> None:
     if code := getattr(_driver(), function)(*arguments):
-        cause = "out of memory" if code == 2 else f"error {code}"
-        raise Failure(f"the GPU reports {cause}, in {function}", "error")
+        if code == _OUT_OF_MEMORY:
+            raise Failure(f"the GPU reports out of memory, in {function}", Reason.GPU_FULL)
+        raise Failure(f"the GPU reports error {code}, in {function}", Reason.ERROR)
 
 
 @cache

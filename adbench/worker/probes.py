@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from adbench.backends.framework import Counts, imported_runtimes
 from adbench.backends.step import first_line
 from adbench.model.metrics import METRICS
+from adbench.model.reasons import Reason
 from adbench.model.results import Figure
 from adbench.worker import settings, timing
 from adbench.worker.subject import Subject
@@ -136,8 +137,11 @@ def _work(probed: Probed) -> dict[str, Figure]:
         return {}
     if len(set(found)) > 1:
         return _skipped(_COUNTS, _VARIES)
+    counts, code = found[0], Reason.INCOMPLETE_COUNT if found[0].opaque else None
+    unknown = f"incomplete: the work inside {', '.join(sorted(counts.opaque))} is not known"
+    note = "; ".join(filter(None, [counts.note, unknown if code else ""]))
     return {
-        key: Figure(getattr(found[0], key), METRICS[key].unit, exact=True, reason=found[0].note)
+        key: Figure(getattr(counts, key), METRICS[key].unit, exact=True, reason=note, code=code)
         for key in _COUNTS
     }
 
@@ -160,7 +164,7 @@ def _syncs(probed: Probed) -> dict[str, Figure]:
 
 
 def _skipped(keys: Sequence[str], reason: str) -> dict[str, Figure]:
-    return {key: Figure(None, METRICS[key].unit, "skipped", reason) for key in keys}
+    return {key: Figure.skipped(Reason.ERROR, reason, METRICS[key].unit) for key in keys}
 
 
 _PROBES: dict[Callable[[Probed], dict[str, Figure]], list[str]] = {

@@ -3,6 +3,7 @@
 import importlib
 import importlib.util
 import os
+import re
 import sys
 import traceback
 from collections import defaultdict
@@ -18,7 +19,9 @@ from adbench import limits
 from adbench.model.api import Traced
 from adbench.model.arms import Setup, is_test_file
 from adbench.model.devices import Device
-from adbench.model.failure import Cause, Failure
+from adbench.model.failure import Failure
+from adbench.model.reasons import Reason
+from adbench.model.redaction import redacted
 from adbench.worker import heap
 from adbench.worker.files import OpenedFiles
 from adbench.worker.import_clock import ImportClock
@@ -26,9 +29,19 @@ from adbench.worker.imports import Redirect, file_of, inside, own_modules
 from adbench.worker.libraries import Libraries
 from adbench.worker.tracer import Tracer
 
+TOO_OLD = "this commit of adbench is too old to be measured: choose a later one"
 _UNDER_TEST = "adbench_under_test"
 # By name, since the adbench under test has twins of them. The last is asv's.
-_OUR_ERRORS: dict[str, Cause] = {"Skip": "skip", "NoGpu": "check", "SkipNotImplemented": "skip"}
+_OUR_ERRORS = {
+    "Skip": Reason.SKIPPED,
+    "NoGpu": Reason.CHECK,
+    "NotInstalled": Reason.NOT_INSTALLED,
+    "SkipNotImplemented": Reason.SKIPPED,
+}
+# How torch, XLA and the CUDA libraries say that a GPU has no room for this process.
+_GPU_FULL = re.compile(
+    "out of memory|OutOfMemory|RESOURCE_EXHAUSTED|ALLOC_FAILED|busy or unavailable"
+)
 
 
 class Project:
@@ -48,12 +61,14 @@ class Project:
             self.import_clock.start(self.imports.owns)
         self._tracer = Tracer() if setup.traces else None
 
-    def configure_on_import(self, device: Device) -> None:
+    def configure_on_import(self, device: Device, seeded: bool = False) -> None:
         """For plain calls, whose frameworks are not known until they import them."""
         from adbench.backends.framework import FRAMEWORKS, Framework
 
         def configure(framework: Framework) -> None:
             self.context |= framework.runtime.configure(device, self.tree.digest)
+            if seeded:
+                framework.runtime.seed()
 
         for name, framework in FRAMEWORKS.items():
             if sys.modules.get(name):
@@ -86,7 +101,7 @@ class Project:
             return importlib.import_module("adbench.backends.entry").prepare_plain
         package = Path(self.tree.root, "adbench")
         if not (package / "backends" / "entry.py").is_file():
-            raise Failure("this commit has no adbench/backends/entry.py", "lacking")
+            raise Failure(TOO_OLD, Reason.LACKING)
         if _UNDER_TEST not in sys.modules:
             _load_package(_UNDER_TEST, package, run=False)
         return importlib.import_module(f"{_UNDER_TEST}.backends.entry").prepare_plain
@@ -141,16 +156,17 @@ class Project:
         return file
 
     def place(self, file: str, line: int | None) -> str:
-        return f"{self.relative(file)}:{line}"
+        return redacted(f"{self.relative(file)}:{line}", self.tree)
 
     def failure(self, error: BaseException) -> Failure:
         """The error in one line, with the innermost line of the user's own code."""
         if isinstance(error, Failure):
-            return error
+            return Failure(redacted(str(error), self.tree), error.code)
+        message = redacted(str(error), self.tree)
         if (kind := type(error).__name__) in _OUR_ERRORS:
-            return Failure(str(error) or f"it raised {kind}", _OUR_ERRORS[kind])
+            return Failure(message or f"it raised {kind}", _OUR_ERRORS[kind])
         places = [(f.filename, f.lineno) for f in traceback.extract_tb(error.__traceback__)]
-        lines = [line.strip() for line in str(error).splitlines() if line.strip()]
+        lines = [line.strip() for line in message.splitlines() if line.strip()]
         if isinstance(error, SyntaxError):
             places.append((error.filename or "", error.lineno))
             lines = [error.msg]
@@ -168,8 +184,9 @@ class Project:
         folders = (self.setup.suites, self.setup.existing.asv_folder)
         in_suites = bool(own) and any(inside(own[-1][0], folder) for folder in folders)
         in_suites |= bool(own) and is_test_file(own[-1][0])
-        cause: Cause = "lacking" if in_suites and self._is_lack(error) else "error"
-        return Failure(f"{text} (at {self.place(*own[-1])})" if own else text, cause)
+        code = Reason.LACKING if in_suites and self._is_lack(error) else Reason.ERROR
+        code = Reason.GPU_FULL if _GPU_FULL.search(text) else code
+        return Failure(f"{text} (at {self.place(*own[-1])})" if own else text, code)
 
     def _is_lack(self, error: BaseException) -> bool:
         """Whether a suite that met this error asked for something that the project lacks."""

@@ -1,19 +1,22 @@
 """What a worker does when it is asked."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+from adbench.answers import comparison
 from adbench.backends import seeds
 from adbench.backends.framework import FRAMEWORKS, keep_origins
 from adbench.checks.agreement import Prover
 from adbench.model import method, sampling
+from adbench.model.answers import Answer
 from adbench.model.api import Checked, Computed, Inspection, Loaded, Memo, Preparation, Prepared
 from adbench.model.arms import Preload
 from adbench.model.cases import Axes, CaseSpec, Discovery
 from adbench.model.failure import Failure
 from adbench.model.profiles import Footprint, Loop, Profile, Profiling
-from adbench.model.sketches import Sketch
+from adbench.model.reasons import Reason
 from adbench.sources import declaration, suites
 from adbench.sources.timed import Collection, Timed
 from adbench.worker import calls, context, cuda, heap, plain, probes, settings, timing
@@ -27,6 +30,7 @@ from adbench.worker.timing import REAL
 from adbench.worker.workload import Built
 from adbench.workloads import Call, Case
 
+_SLOWEST_SECOND_ANSWER = 0.25  # seconds of a call
 _REQUESTS_THAT_CALL = ("sample", "computed", "inspect", "footprint", "loop", "profile")
 
 
@@ -46,26 +50,31 @@ class Runner:
         self._startup: Startup | None = None
         self._built: Built | None = None
         self._profiler: Profiler | None = None
+        self._answers_folder = ""
+        self._first_answer: Answer | None = None  # of a plain call
 
     def discover(self, matrix: str, axes: Axes) -> Discovery:
-        project, notes = self._project, list[str]()
+        project, problems, libraries, missing = self._project, dict[str, Failure](), {}, {}
         if self._collection:
-            cases, notes = self._collection.cases(), self._collection.problems()
-            shared = (
-                {cases[0].source: project.libraries.found()} if cases and project.libraries else {}
-            )
+            cases, problems = self._collection.cases(), self._collection.problems()
             names = [case.name for case in cases]
-            return Discovery(cases, names, {}, notes, context.installed(), shared)
-        found = suites.find(project.suite_module, notes)
-        owners = suites.declared(found, project.place)
-        cases = suites.selected(found, owners, matrix, axes, method.name(project.setup.tune_malloc))
-        return Discovery(cases, list(owners), suites.missing_packages(), notes, context.installed())
+            if cases and project.libraries:
+                libraries = {cases[0].source: project.libraries.found()}
+        else:
+            found = suites.find(project.suite_module, problems)
+            owners = suites.declared(found, project.place)
+            timed_by = method.name(project.setup.tune_malloc)
+            cases = suites.selected(found, owners, matrix, axes, timed_by)
+            names, missing = list(owners), suites.missing_packages()
+        unloaded = {module: (failure.code, str(failure)) for module, failure in problems.items()}
+        return Discovery(cases, names, missing, context.installed(), libraries, unloaded)
 
     def gpu(self, framework: str) -> str:
         return FRAMEWORKS[framework].runtime.gpu_name()
 
     def prepare(self, case: CaseSpec, how: Preparation) -> Prepared:
         project, self._profiler = self._project, None
+        self._answers_folder, self._first_answer = how.answers, None
         if project.tree.broken:
             raise Failure(project.tree.broken)
         if how.first:
@@ -87,7 +96,7 @@ class Runner:
         startup = self._startup = Startup(project, FRAMEWORKS[case.framework])
         try:
             if case.source == "call":
-                project.configure_on_import(case.device)
+                project.configure_on_import(case.device, seeded=True)
             suite = getattr(project.suite_module(case.module), case.suite)
             if isinstance(wanted := declaration.case_of(suite, case), Call):
                 return self._prepare_call(wanted, case, how, startup.built)
@@ -124,10 +133,12 @@ class Runner:
         self._guard.check()
         return Computed(sampling.rounded(seconds), timing.page_faults() - before)
 
-    def verify(self) -> None:
-        if self._built:
-            self._built.verify()
+    def verify(self) -> str | None:
+        drift = self._built.verify() if self._built else None
+        if first := self._first_answer:
+            drift = comparison.difference(first, self._answer(self._subject.once_more())) or ""
         self._project.prove_origin()
+        return drift
 
     def finish(self) -> bool:
         """Only another tool's benchmark has anything left to do, and it answers this itself."""
@@ -156,7 +167,7 @@ class Runner:
     def save_weights(self, path: str) -> None:
         self._workload().save_weights(path)
 
-    def answer(self, exact: bool, weights: str) -> Sketch:
+    def answer(self, exact: bool, weights: str) -> Answer:
         return self._workload().answer(exact, weights)
 
     def check(self, memo: Memo) -> Checked:
@@ -185,10 +196,10 @@ class Runner:
     def _prepare_workload(
         self, wanted: Case, case: CaseSpec, how: Preparation, on_built: Callable[[], None]
     ) -> Prepared:
-        built = Built(self._project, wanted, how.adjustments, how.plain, how.alike)
+        built = Built(self._project, wanted, how.adjustments, how.plain, how.alike, how.answers)
         code = self._project.tree.digest if built.custom else ""
         configured = built.runtime.configure(case.device, code)
-        sketch = built.start(on_built, how.first)
+        answer = built.start(on_built, how.first)
         self._built, threads = built, built.runtime.threads()
         if not case.device.is_gpu and threads not in (None, case.device.threads):
             raise Failure(
@@ -203,7 +214,7 @@ class Runner:
         return replace(
             found,
             steady=guard.settle() and found.steady,
-            sketch=sketch,
+            answers=(answer,) if answer else (),
             shared=how.first and built.is_shared,
             adjustments=built.adjustments,
             caveats=(*caveats, *found.caveats),
@@ -212,24 +223,31 @@ class Runner:
     def _prepare_call(
         self, call: Call, case: CaseSpec, how: Preparation, on_built: Callable[[], None]
     ) -> Prepared:
-        def begun() -> Subject:
-            started = REAL.perf_counter()
-            subject = Subject(calls.timed(call, case.device), REAL.perf_counter() - started)
-            on_built()
-            subject.begin()
-            return subject
-
-        subject, caveats = begun(), list[str]()
+        started = REAL.perf_counter()
+        subject = Subject(calls.timed(call, case.device), REAL.perf_counter() - started)
+        on_built()
+        subject.begin()
         if reason := calls.never_ran(subject.result):
             raise Failure(reason)
-        root = self._project.tree.root
-        sketch = calls.sketch(subject.result, root) if how.first and not call.random else None
-        if sketch and not calls.agree(sketch, calls.sketch(begun().result, root)):
-            sketch = None
-            caveats.append("its result differs from one set-up to the next, so it is not compared")
+        answers = () if call.random else self._first_answers(subject)
         self._project.prove_origin()
-        found = self._ready(subject, case, how, self._project.context)
-        return replace(found, sketch=sketch, caveats=(*caveats, *found.caveats))
+        return replace(self._ready(subject, case, how, self._project.context), answers=answers)
+
+    def _first_answers(self, subject: Subject) -> tuple[Answer, ...]:
+        """The second call's too, which shows a wrong update of whatever state the call has."""
+        timed = subject.timed
+        if not self._answers_folder or timed.unit:
+            return ()
+        first = self._first_answer = self._answer(subject.result)
+        if timed.only_sample or math.isfinite(timed.rounds):  # its own tool counts the calls
+            return (first,)
+        if subject.seconds > _SLOWEST_SECOND_ANSWER and not self._guard.has_compiled():
+            return (first,)
+        return first, self._answer(subject.once_more())
+
+    def _answer(self, result: Any) -> Answer:
+        with self._project.opened.unwatched():
+            return calls.answer(result, self._answers_folder, self._project.tree.root)
 
     def _run_existing(self, case: CaseSpec, how: Preparation) -> Any:
         """The benchmark answers `prepare` from inside itself, and returning answers `finish`."""
@@ -245,11 +263,10 @@ class Runner:
                 subject = Subject(timed, REAL.perf_counter() - started)
                 subject.begin()
                 self._project.prove_origin()
-                wanted = (how.first or how.sketch) and not timed.unit
-                sketch = calls.sketch(subject.result, self._project.tree.root) if wanted else None
+                answers = self._first_answers(subject)
                 caveats = tuple(filter(None, [calls.never_ran(subject.result)]))
                 found = self._ready(subject, case, how, self._project.context)
-                conversation.reply(replace(found, sketch=sketch, caveats=caveats + found.caveats))
+                conversation.reply(replace(found, answers=answers, caveats=caveats + found.caveats))
             # It is only run again once a sample is wanted, or that would fall in the other's turn.
             while (request := conversation.next_request()) != "finish":
                 if request in _REQUESTS_THAT_CALL and not self._subject.left:
@@ -262,7 +279,7 @@ class Runner:
             started, before = REAL.perf_counter(), runs
             collection.run(case, serve)
             if runs == before:
-                raise Failure("the test never used its benchmark", "skip")
+                raise Failure("the test never used its benchmark", Reason.SKIPPED)
             if conversation.next_request() == "finish":
                 break
         if not (keep := collection.is_worth_keeping()):
@@ -277,7 +294,7 @@ class Runner:
         own = own | context.of_case(case) | ({"l2": "flushed"} if subject.flushes else {})
         caveats = settings.caveats() + self._guard.caveats if how.first else []
         loaded = context.loaded() if how.packages else {}
-        overridden = getattr(self._built and self._built.step, "overridden", {})
+        overridden = dict(self._built.step.overridden) if self._built else {}
         state = settings.current() | overridden if how.first or how.origins else {}
         found = replace(found, caveats=tuple(caveats), autotunes=settings.autotunes())
         return replace(found, context=own, packages=loaded, settings=state)

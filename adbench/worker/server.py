@@ -142,7 +142,7 @@ def _work(channel: Connection, project: Project, collection: "Collection | None"
 
     with suppress(OSError):  # if memory runs out, the kernel should pick this process
         Path("/proc/self/oom_score_adj").write_text("1000")
-    conversation = Conversation(channel)
+    conversation = Conversation(channel, project.tree)
     runner = Runner(project, collection, conversation)
     with suppress(KeyboardInterrupt):
         while True:

@@ -10,6 +10,8 @@ from typing import Any
 from adbench.backends.framework import imported_runtimes
 from adbench.model.api import Prepared
 from adbench.model.failure import Failure
+from adbench.model.reasons import Reason
+from adbench.model.redaction import redacted
 from adbench.sources.timed import Timed
 from adbench.worker import cuda, timing
 from adbench.worker.timing import REAL
@@ -88,6 +90,25 @@ class Subject:
             identity=timed.identity,
             can_slice=computes and is_one_call and not gpu,
         )
+
+    def once_more(self) -> Any:
+        """The result of one more call, or of the last if the benchmark allows no more."""
+        if not self.left:
+            return self.result
+        kept: list[Any] = []
+
+        def call() -> None:
+            result = self.timed.call()
+            if inspect.iscoroutine(result):
+                result = _awaiting()(result)
+            elif self._wait:
+                self._wait(result)
+            kept[:] = [result]
+
+        self._time(call, 1)
+        if math.isfinite(self.left):
+            self.result = kept[0]
+        return kept[0]
 
     def sample(self, number: int, clock: timing.Clock | None = None) -> float:
         """The other side's turn has emptied the caches, so a short call has a few untimed first."""
@@ -205,7 +226,9 @@ class Subject:
         value = self.timed.call()
         value = value["samples"][0] if isinstance(value, dict) and value.get("samples") else value
         if not isinstance(value, numbers.Real) or math.isnan(value):
-            raise Failure(f"its result, {value!r:.40}, is not a number", "skip")
+            raise Failure(
+                f"its result, {redacted(repr(value)):.40}, is not a number", Reason.SKIPPED
+            )
         return float(value)
 
 

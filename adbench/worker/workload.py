@@ -2,21 +2,25 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import fields, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from adbench.answers import comparison, reading
+from adbench.answers import weights as matching
 from adbench.backends import BACKENDS
 from adbench.backends.framework import NotCompiled
 from adbench.backends.step import Skip, Step, Value, Weight
-from adbench.checks import answers, distance, sanity, transplant
+from adbench.checks import distance, sanity
+from adbench.model.answers import SLOPE, Answer
 from adbench.model.failure import Failure
 from adbench.model.passes import PASSES
-from adbench.model.sketches import SLOPE, Sketch
+from adbench.model.reasons import Reason
+from adbench.model.redaction import redacted
 from adbench.sources.timed import Timed
-from adbench.worker.project import Project
+from adbench.worker.project import TOO_OLD, Project
 from adbench.worker.timing import REAL
 from adbench.workloads import Case, Custom
 from adbench.workloads.plain import to_plain
@@ -32,6 +36,7 @@ class Built:
         adjustments: frozenset[str],
         renewable: bool,
         alike: bool,
+        answers_folder: str,
     ) -> None:
         self.project, self.case, self.adjustments = project, case, adjustments
         self.backend = BACKENDS[case.backend]
@@ -39,15 +44,17 @@ class Built:
         self.custom = case.workload.model if isinstance(case.workload.model, Custom) else None
         self.graph_breaks: int | AttributeError | None = None  # an error, if they cannot be counted
         self._options = {"renewable": True} if renewable and self.custom else {}
-        self._alike = alike
+        self._alike, self._answers_folder = alike, answers_folder
+        self._first_answer: Answer | None = None  # with its dropout, if it has any
+        self._unread = ""
 
-    def start(self, on_built: Callable[[], None], first: bool) -> Sketch | None:
+    def start(self, on_built: Callable[[], None], first: bool) -> Answer | None:
         """Builds the step and calls it. The `first` worker of a case checks the result too."""
-        started = REAL.perf_counter()
+        first, started = first or bool(self._answers_folder), REAL.perf_counter()
         self.step = self.prepare(self.case)
         on_built()
         self.first_result = REAL.perf_counter() - started
-        weights = answers.fingerprints(self._weights(self.step)) if first else {}
+        weights = reading.fingerprints(self._weights(self.step)) if first else {}
         confirm = self._watch_compiler()
         started = REAL.perf_counter()
         try:
@@ -56,13 +63,20 @@ class Built:
             if PASSES[self.case.pass_].advanced and (
                 lack := re.search(f".*({self.runtime.lacks_rule}).*", str(error))
             ):
-                raise Skip(f"{self.case.backend} cannot do this: {lack[0].strip()[:300]}") from None
+                raise Skip(
+                    f"{self.case.backend} cannot do this: {redacted(lack[0].strip())[:300]}"
+                ) from None
             if "in-place" not in str(error) or not self._adjust("copy_inputs"):
                 raise
             return self.start(on_built, first)
         self.first_result += REAL.perf_counter() - started
         with self.step.mode():
             values = self.step.read(result) if first else {}
+        rest = None
+        # Under JAX's transforms, every part of an output becomes an array.
+        is_torch = self.custom and self.backend.framework.name == "torch"
+        if self._answers_folder and is_torch and self.case.pass_ == "forward":
+            rest, self._unread = reading.beside_arrays(result, self._answers_folder)
         del result
         if first and self._adjust_to(values):
             return self.start(on_built, first)
@@ -77,34 +91,43 @@ class Built:
             return None
         sanity.check_values(self.case, values)
         self._masked = sanity.not_finite(values)
-        if self.custom and self.custom.random:
+        if not self._answers_folder or (self.custom and self.custom.random):
             return None
-        return answers.sketch(self.without_dropout(values), distance.tolerance(self.case), weights)
+        found = self._first_answer = self._stored(values, self.case, weights)
+        if self.step.is_random():
+            found = self._stored(
+                self.prepare(self.case, dropout=False).answer(), self.case, weights
+            )
+        return replace(found, rest=rest)
 
     def timed(self) -> Timed:
-        """An older commit's step may lack the later fields."""
         step = self.step
-        renew = getattr(step, "renew", None) if self._options else None
-        before, launch = (getattr(step, name, None) for name in ("before", "launch"))
-        return Timed(step.call, before, mode=step.mode, renew=renew, launch=launch or step.call)
+        renew = step.renew if self._options else None
+        launch = step.launch or step.call
+        return Timed(step.call, step.before, mode=step.mode, renew=renew, launch=launch)
 
     def prepare(self, case: Case, **options: Any) -> Step:
         options = dict.fromkeys(self.adjustments, True) | self._options | options
         step = self.project.entry_point()(to_plain(case), options)
         if isinstance(step, str):
             raise Skip(step)
+        if not all(hasattr(step, field.name) for field in fields(Step)):
+            raise Failure(TOO_OLD, Reason.LACKING)
         if self._alike and case.hardware.is_gpu:
             self.runtime.stop_autotuning()
         return step
 
-    def without_dropout(self, values: dict[str, Value]) -> dict[str, Value]:
-        return self.prepare(self.case, dropout=False).answer() if self.step.is_random() else values
-
-    def verify(self) -> None:
+    def verify(self) -> str | None:
+        """Returns how the result now departs from the first, if that was kept."""
         values = self.step.answer()
         spoilt = [name for name in sanity.not_finite(values) if name not in self._masked]
         if name := sanity.unsound(values) or next(iter(spoilt), ""):
             raise Failure(f"{name} holds NaN or infinity after many calls, but not after the first")
+        if not self._first_answer:
+            return None
+        now = self._stored(values, self.case, self._first_answer.weights)
+        rule = comparison.Rule(gradients_by_norm=True)
+        return comparison.difference(self._first_answer, now, rule) or ""
 
     def count_gradients(self, answer: dict[str, Any]) -> tuple[int, int] | None:
         """How many of a user's parameters got a gradient other than zero, and of how many."""
@@ -119,37 +142,41 @@ class Built:
         parameters = self._parameters(self.prepare(self.case))
         np.savez(path, np.array(list(parameters)), *parameters.values())
 
-    def answer(self, exact: bool, path: str) -> Sketch:
+    def answer(self, exact: bool, path: str) -> Answer:
         self.step.close()
         case = replace(self.case, dtype="fp64") if exact else self.case
         step = self.prepare(case, dropout=False)
         if not path:
-            weights = answers.fingerprints(self._weights(step))
-            return answers.sketch(step.answer(), distance.tolerance(case), weights)
+            weights = reading.fingerprints(self._weights(step))
+            return self._stored(step.answer(), case, weights)
         with np.load(path) as saved:
             names, *arrays = saved.values()
         theirs, ours = dict(zip(names.tolist(), arrays, strict=True)), self._parameters(step)
-        links = transplant.links(theirs, ours)
-        step = self.prepare(case, dropout=False, weights=transplant.to_head(links, theirs, ours))
+        links = matching.links(theirs, ours)
+        step = self.prepare(case, dropout=False, weights=matching.to_head(links, theirs, ours))
         dtype = np.float64 if exact else None
         taken = {n: Weight(np.asarray(theirs[n], dtype), True) for k in links for n in k.base}
         state = {n: weight for n, weight in self._weights(step).items() if not weight.is_parameter}
-        weights = answers.fingerprints(state | taken)
-        values = transplant.to_base(links, theirs, step.answer())
-        return answers.sketch(values, distance.tolerance(case), weights)
+        weights = reading.fingerprints(state | taken)
+        values = matching.to_base(links, theirs, step.answer())
+        return self._stored(values, case, weights)
 
     @property
     def context(self) -> dict[str, str]:
-        return dict(_CONTEXT[name] for name in self.adjustments) | getattr(self.step, "context", {})
+        return dict(_CONTEXT[name] for name in self.adjustments) | {**self.step.context}
 
     @property
     def caveats(self) -> tuple[str, ...]:
-        return tuple(getattr(self.step, "caveats", list)())
+        unread = [f"its output holds {self._unread}, which is not compared"] if self._unread else []
+        return (*self.step.caveats(), *unread)
 
     @property
     def is_shared(self) -> bool:
         """True for a model that has loaded nothing of the project, so that both sides share it."""
         return bool(self.custom) and not self.project.in_use()
+
+    def _stored(self, values: dict[str, Value], case: Case, weights: Any) -> Answer:
+        return reading.of_values(values, self._answers_folder, distance.tolerance(case), weights)
 
     def _watch_compiler(self) -> Callable[[], int | AttributeError | None]:
         try:
@@ -161,7 +188,7 @@ class Built:
         """True if the first call has shown that this model needs another kind of step."""
         if not self.custom:
             return False
-        if getattr(self.step, "wrote_inputs", bool)() and self._adjust("copy_inputs"):
+        if self.step.wrote_inputs() and self._adjust("copy_inputs"):
             return True
         infinite = "loss" in values and np.isposinf(values["loss"].array).all()
         if not infinite or self.custom.loss_for(self.backend.framework.name):
@@ -178,8 +205,8 @@ class Built:
         return True
 
     def _weights(self, step: Step) -> dict[str, Weight]:
-        """A described model's are seeded by name, and an older commit's steps show none."""
-        return getattr(step, "weights", dict)() if self.custom else {}
+        """A described model's are seeded by name, and so are the same on both sides."""
+        return step.weights() if self.custom else {}
 
     def _parameters(self, step: Step) -> dict[str, Any]:
         return {name: w.array for name, w in self._weights(step).items() if w.is_parameter}

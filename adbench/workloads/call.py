@@ -3,6 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
+from ..model.arms import Tree
+from ..model.redaction import redacted_name
+
 
 class Call:
     """A function that `setup` returns: `Call("generate", setup, tokens=16)`.
@@ -49,7 +52,7 @@ def assignment(key: str, value: Any) -> str:
     text = getattr(value, "__name__", None) or str(value)
     if " at 0x" in text or not text.isprintable():
         raise ValueError(f"{key} cannot be shown in a case's name: pass a number or a word for it")
-    return f"{key}={text.replace('/', '_')}"
+    return f"{key}={redacted_name(text, Tree()).replace('/', '_')}"
 
 
 def require_label(what: str, text: Any) -> None:

@@ -11,7 +11,7 @@ from importlib.metadata import version
 
 import pytest
 import yaml
-from support import OTHER, ROOT, SMALL, Project, comparison_of, run_of, timed
+from support import OTHER, RELEASED, ROOT, SMALL, Project, comparison_of, run_of, timed
 
 from adbench import machine
 from adbench.ci import libraries
@@ -242,8 +242,10 @@ def test_workflows_of_an_earlier_release_are_updated_with_their_edits(project, n
         "adbench-pull-request": ("upload-artifact@v4", "upload-artifact@abcdef"),
     }
     for name, edit in edits.items():
-        text = (ROOT / "adbench/scaffold/earlier" / f"{name}.1.yml").read_text().replace(*edit)
+        text = (RELEASED / f"{name}.yml").read_text()
         (folder / f"{name}.yml").write_text(text, newline=newline)
+        project.commit()
+        (folder / f"{name}.yml").write_text(text.replace(*edit), newline=newline)
     assert "--update" in project.adbench("init", "--ci").err
     assert "settle" in project.adbench("init", "--ci", "--update").err
     wanted = (ROOT / "adbench/scaffold/adbench-nightly.yml").read_text()
@@ -253,18 +255,17 @@ def test_workflows_of_an_earlier_release_are_updated_with_their_edits(project, n
     assert "<<<<<<<" in (folder / "adbench-pull-request.merge").read_text()
 
 
-def test_an_update_moves_the_gate_into_the_file_and_names_each_attempts_pages(project):
-    project.write("bench/test_a.py", "def test_a(benchmark): benchmark(list)\n").commit()
-    for name in ("adbench-pull-request", "adbench-nightly"):
-        text = (ROOT / "adbench/scaffold/earlier" / f"{name}.2.yml").read_text()
-        text = re.sub("adbench (compare|ci nightly)", r"\g<0> --pytest bench", text)
-        project.write(f".github/workflows/{name}.yml", text.partition("  rank:\n")[0])
-    assert "The gate is now on" in project.adbench("init", "--update").err
+def test_an_update_keeps_the_flags_and_never_guesses_which_lines_are_the_users(project):
+    project.write("bench/test_a.py", "def test_a(benchmark): benchmark(list)\n")
     folder = project.root / ".github/workflows"
-    assert sorted(path.suffix for path in folder.iterdir()) == [".yml"] * 3
+    for name in ("adbench-pull-request", "adbench-nightly"):
+        text = (ROOT / "tests/fixtures/release-579819e" / f"{name}.yml").read_text()
+        text = re.sub("adbench (compare|ci nightly|list)", r"\g<0> --pytest bench", text)
+        project.write(f".github/workflows/{name}.yml", text.partition("  rank:\n")[0])
+    project.edit(".github/workflows/adbench-nightly.yml", "[1, 2, 3, 4]", "[1, 2]").commit()
+    edited = (folder / "adbench-nightly.yml").read_text()
+    assert "cannot be told apart" in project.adbench("init", "--update").err
+    assert (folder / "adbench-nightly.yml").read_text() == edited
+    assert "adbench ci nightly --pytest bench" in (folder / "adbench-nightly.merge").read_text()
     text = (folder / "adbench-pull-request.yml").read_text()
-    assert "vars." not in text and 'GATE: "yes"' in text
-    assert re.search("compare --pytest bench .* --affected", text)
-    nightly = (folder / "adbench-nightly.yml").read_text()
-    assert "name: github-pages-${{ github.run_attempt }}" in nightly
-    assert "adbench list --pytest bench" in nightly
+    assert text.startswith("# adbench template") and "compare --pytest bench" in text

@@ -36,6 +36,7 @@ def test_a_slower_commit_is_caught_stored_and_reproducible(layers):
         pytest.approx(row["current"] / row["previous"]),
     )
     assert {path.name for path in (layers.root / "reports").iterdir()} == {
+        ".adbench-files",
         "report.md",
         "report.html",
         "report.json",
@@ -103,7 +104,7 @@ def test_a_base_without_the_entry_point_gives_new_rows(layers):
     layers.git("revert", "--no-edit", layers.commit())
     result = layers.json("compare", *FORWARD, "--gate")
     assert (result.status, result.verdicts) == (4, {SMALL: "new", OTHER: "new"})
-    assert "entry.py" in result.rows[SMALL]["reason"]
+    assert "too old to be measured" in result.rows[SMALL]["reason"]
 
 
 @pytest.mark.slow

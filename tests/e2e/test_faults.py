@@ -106,15 +106,15 @@ def test_two_comparisons_at_once_both_finish(layers):
 
 def test_the_cache_is_bounded_and_can_be_cleared(layers, tmp_path, monkeypatch):
     monkeypatch.setenv("ADBENCH_CACHE", str(tmp_path / "cache"))
-    for name in ("builds/old", "builds/new", "mine"):
+    for name in (old := "builds/" + "0" * 16, "builds/" + "1" * 16, "builds/mine"):
         (cache.root() / name).mkdir(parents=True)
         (cache.root() / name / "file").write_bytes(bytes(1000))
-    os.utime(cache.root() / "builds/old/file", (1, 1))
+    os.utime(cache.root() / old / "file", (1, 1))
     with cache.scratch(limit_gb=1500 / 2**30):
         assert layers.adbench("cache", "--clear").refused("another adbench is using the cache")
-    assert [path.name for path in cache.root().glob("builds/*")] == ["new"]
+    assert sorted(path.name for path in cache.root().glob("builds/*")) == ["1" * 16, "mine"]
     assert layers.adbench("cache", "--clear").out.endswith(": 0 B\n")
-    assert (cache.root() / "mine" / "file").exists()
+    assert (cache.root() / "builds/mine/file").exists()
 
 
 HANGING = """

@@ -9,7 +9,7 @@ from torch import nn
 
 from adbench import Custom, Workload
 from adbench.backends.step import Skip
-from adbench.engine.tasks import agreement
+from adbench.engine.tasks import answers
 from adbench.model.failure import Failure
 
 
@@ -19,10 +19,13 @@ def answer(tmp_path):
         def side(factory):
             model = Custom("m", **{backend.partition(".")[0]: factory})
             axes = backend, pass_, "cpu", dtype
-            return inprocess.prepared(Workload(model, shape), *axes, first=True, warm=False)
+            return inprocess.prepared(
+                Workload(model, shape), *axes, warm=False, answers=str(tmp_path)
+            )
 
         with side(base) as (one, was), side(head) as (other, now):
-            return agreement.compare((one, other), was.sketch, now.sketch, tmp_path)
+            gap, equalised = answers.of_workloads((one, other), *was.answers, *now.answers)
+            return gap or "same", equalised
 
     return compare
 
@@ -75,7 +78,7 @@ def test_a_renamed_layer_whose_gradient_is_cut(answer):
     def body(net, x):
         return net.b(net.norm(nn.functional.linear(x, net.c.weight.detach(), net.c.bias)).tanh())
 
-    assert answer(Net, lambda: Net(body, c=1, norm=0, b=2))[0].startswith("grad c.weight differs")
+    assert answer(Net, lambda: Net(body, c=1, norm=0, b=2))[0].startswith("grad c.weight[")
 
 
 def test_a_parameter_may_go_only_if_it_did_nothing(answer):
@@ -168,7 +171,10 @@ def test_a_gross_error_is_not_forgiven_because_float64_is_right(answer, dtype, m
     def off(x):
         return x.tanh() * (1 if x.dtype == torch.float64 else 1.2)
 
-    assert "differs by" in answer(lambda: torch.tanh, lambda: off, pass_="forward", dtype=dtype)[0]
+    assert (
+        "through rounding"
+        in answer(lambda: torch.tanh, lambda: off, pass_="forward", dtype=dtype)[0]
+    )
     monkeypatch.setattr(
         torch.func, "functional_call", lambda module, state, args, keywords: off(*args)
     )
@@ -188,6 +194,31 @@ def test_masked_outputs_are_compared_where_they_are_finite(answer, backend, wher
     assert answer(masked(0), masked(0), **options)[0] == "same"
     assert answer(masked(0), masked(0, scale=2), **options)[0] != "same"
     assert answer(masked(0), masked(0.5), **options)[0] != "same"
+
+
+@pytest.mark.parametrize("mask", [-1e4, -1e9, torch.finfo(torch.float32).min])
+def test_logits_are_compared_beside_a_mask_of_any_size(answer, mask):
+    def masked(scale):
+        return lambda: lambda x: (scale * x).masked_fill(torch.arange(16) > 2, mask)
+
+    assert answer(masked(1), masked(1.01), pass_="forward")[0] != "same"
+
+
+def test_the_keys_and_plain_numbers_of_a_models_output_are_compared(answer):
+    def giving(key, count):
+        return lambda: lambda x: {key: x + 1, "count": count}
+
+    assert answer(giving("cat", 2), giving("cat", 2), pass_="forward")[0] == "same"
+    assert answer(giving("cat", 2), giving("dog", 2), pass_="forward")[0] != "same"
+    assert "was 2 and is 3" in answer(giving("cat", 2), giving("cat", 3), pass_="forward")[0]
+
+
+@pytest.mark.parametrize(("training", "drifts"), [(False, False), (True, True)])
+def test_dropout_that_is_left_on_in_inference_shows_between_calls(tmp_path, training, drifts):
+    model = Custom("m", torch=lambda: lambda x: nn.functional.dropout(x, 0.5, training))
+    axes = Workload(model, (4, 4)), "torch.eager", "forward"
+    with inprocess.prepared(*axes, answers=str(tmp_path)) as (worker, _):
+        assert bool(worker.verify()) == drifts
 
 
 @pytest.mark.parametrize("pass_", ["forward", "reverse"])

@@ -13,6 +13,7 @@ from adbench import Custom, Dense, Workload
 from adbench.backends.torch import counts as counting
 from adbench.backends.torch import runtime
 from adbench.judge.verdicts import change
+from adbench.model.reasons import Reason
 from adbench.model.results import Figure
 
 
@@ -71,7 +72,8 @@ def test_inference_mode_counts_the_same_work():
 def test_a_count_that_one_side_could_not_finish_has_no_verdict():
     part, whole = (Figure(n, "FLOP", exact=True) for n in (1, 8))
     sides = [
-        Figure(1, metrics={"flops": f}) for f in (replace(part, reason="incomplete: x"), whole)
+        Figure(1, metrics={"flops": f})
+        for f in (replace(part, reason="incomplete: x", code=Reason.INCOMPLETE_COUNT), whole)
     ]
     flops = change("a", *sides, {}, 0.05).metrics["flops"]
     assert (flops.verdict, flops.reason) == ("unsure", "before, incomplete: x")

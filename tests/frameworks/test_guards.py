@@ -11,16 +11,16 @@ import torch
 from torch import nn
 
 from adbench import Conv, Custom, Dense, Workload
+from adbench.answers import comparison, reading, sanity
 from adbench.backends import BACKENDS, Options, prepare
 from adbench.backends.jax import steps as jax_steps
 from adbench.backends.jax.model import JaxModel
 from adbench.backends.step import Value
 from adbench.backends.torch import steps as torch_steps
-from adbench.checks import answers, sanity
+from adbench.model.answers import Tolerance
 from adbench.model.api import Preparation
 from adbench.model.devices import CPU
 from adbench.model.failure import Failure
-from adbench.model.sketches import Tolerance
 from adbench.worker import timing
 from adbench.workloads import Case, models
 from adbench.workloads.layer import FlaxSlot
@@ -229,17 +229,19 @@ def test_one_thread_labelled_four(backend):
         worker.prepare(entry, Preparation(first=True))
 
 
-def test_sketches_tell_rounding_from_a_changed_answer():
+def test_a_workloads_answer_tells_rounding_from_a_change(tmp_path):
     x = np.random.default_rng(0).standard_normal((300, 70)).astype(np.float32)
 
     def difference(y, name="output"):
         sides = [{"output": Value(x, "cpu", "")}, {name: Value(y, "cpu", "")}]
-        return answers.difference(*(answers.sketch(s, Tolerance(1e-4, 1e-3), {}) for s in sides))
+        stored = (reading.of_values(s, str(tmp_path), Tolerance(1e-4, 1e-3), {}) for s in sides)
+        return comparison.difference(*stored)
 
     one_changed = x.copy()
-    one_changed[123, 45] += 1
+    one_changed[123, 45] += 0.01
     assert difference(x * np.float32(1 + 1e-6)) is None
-    assert difference(np.asfortranarray(x), name="output.renamed") is None
+    assert difference(np.asfortranarray(x)) is None
+    assert difference(x, name="output.renamed") == "output is gone"
     assert all(map(difference, [x * 1.001, x[::-1], one_changed, x[:-1]]))
 
 

@@ -12,9 +12,10 @@ from adbench.engine.journal import Journal
 from adbench.engine.rows import Row
 from adbench.model.api import Loaded
 from adbench.model.arms import Arm, Preload
-from adbench.model.failure import KILLED, Failure
+from adbench.model.failure import Failure
+from adbench.model.reasons import Reason
 from adbench.model.records import SecondLook, Timing
-from adbench.model.results import NOT_REACHED, Figure, Pair
+from adbench.model.results import Figure, Pair
 
 
 @pytest.fixture(autouse=True)
@@ -154,7 +155,7 @@ def test_times_with_no_partner_are_taken_one_at_a_time(measure):
 def test_a_worker_that_the_kernel_kills_beside_others_is_tried_again_alone(measure):
     def behave(worker):
         if (worker.name, worker.side, worker.count) == ("big", "head", 1):
-            raise Failure(KILLED, "crash")
+            raise Failure(code=Reason.KILLED)
         return 1e-3
 
     assert measure(fake.Launcher(behave), "big", "b", jobs=2)[1]["big"].verdict == "same"
@@ -169,7 +170,7 @@ def test_the_budget_ends_the_work_and_every_open_row_counts_as_missed(measure):
         ("skipped", True),
         ("unsure", True),
     ]
-    assert NOT_REACHED in [change.reason for change in changes.values()]
+    assert Reason.NOT_REACHED in [change.code for change in changes.values()]
 
 
 def test_open_rows_share_a_budget_by_time_and_not_by_pairs(measure):
@@ -228,12 +229,12 @@ def test_a_late_failure_of_the_head_fails_its_row(measure):
 @pytest.mark.parametrize(
     ("cause", "is_new", "missed"),
     [
-        ("lacking", False, False),
-        ("skip", False, False),
-        ("error", True, False),
-        ("error", False, True),
-        ("crash", True, True),
-        ("check", True, True),
+        (Reason.LACKING, False, False),
+        (Reason.SKIPPED, False, False),
+        (Reason.ERROR, True, False),
+        (Reason.ERROR, False, True),
+        (Reason.CRASHED, True, True),
+        (Reason.CHECK, True, True),
     ],
 )
 def test_a_base_that_cannot_have_a_case_is_told_from_one_that_failed(
@@ -250,7 +251,7 @@ def test_a_base_that_cannot_have_a_case_is_told_from_one_that_failed(
 def test_a_base_that_cannot_run_the_heads_suite_runs_its_own_from_then_on(measure):
     def behave(worker):
         if (worker.side, worker.setup.suites) == ("base", "suites"):
-            raise Failure("ImportError: Added", "lacking")
+            raise Failure("ImportError: Added", Reason.LACKING)
         return 1e-3
 
     plain = fake.contrast("a")

@@ -232,7 +232,7 @@ def test_a_file_as_people_save_it_gives_the_same_result(saved):
         (b'[{"value": 1}]', "lacks 'name'"),
         (b'window.BENCHMARK_DATA = __import__("os").mkdir("run")', "is not JSON"),
         (json.dumps(ASV_2 | {"version": 3}).encode(), "format 3"),
-        (json.dumps(DOCUMENTS[-1] | {"version": 2}).encode(), "upgrade adbench"),
+        (json.dumps(DOCUMENTS[-1] | {"version": 99}).encode(), "upgrade adbench"),
         (json.dumps(ASV_2 | {"results": {"a": [None, [["1"] * 99] * 9]}}).encode(), "combinations"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

@@ -2,15 +2,20 @@
 
 import json
 import math
+import re
 from dataclasses import replace
 
+import numpy as np
 import pytest
 from support import adbench, case, comparison_of
 
-from adbench.model.results import NOT_REACHED, Figure, Pair
+from adbench import judge
+from adbench.model.reasons import Reason
+from adbench.model.results import Figure, Pair
+from adbench.report import numbers
 from adbench.results.formats import comparison
 
-SKIPPED, FAILED = Figure(status="skipped", reason="not here"), Figure(status="failed", reason="no")
+SKIPPED, FAILED = Figure.skipped(Reason.SKIPPED, "not here"), Figure(status="failed", reason="no")
 
 
 def gated(ratios, base=None, head=None, pairs=4, settings=None, **fields):
@@ -35,7 +40,9 @@ def report(text, settings=None):
     ("changes", "status"),
     [
         ({"base": FAILED}, 4),
-        ({"head": replace(SKIPPED, reason=NOT_REACHED)}, 4),
+        ({"head": Figure.skipped(Reason.NOT_REACHED)}, 4),
+        ({"head": Figure.skipped(Reason.NOT_INSTALLED, "no flax")}, 4),
+        ({"head": Figure(status="skipped", reason="for a reason that nobody foresaw")}, 4),
         ({"pairs": 1}, 4),
         ({"base": Figure(1e-3, version="other")}, 4),
         ({"base": SKIPPED}, 0),
@@ -72,6 +79,70 @@ def test_a_vague_row_passes_unless_a_slowdown_is_to_be_ruled_out(flags, settings
     assert "A slowdown of up to 36% was not ruled out." in result.report["conclusion"]
 
 
+def test_rewording_a_reason_changes_no_status():
+    reworded = Figure.skipped(Reason.NOT_REACHED, "no change reaches it")
+    assert gated({"x": 1, "y": 1}, head=reworded).status == 4
+
+
+def test_an_unsure_row_that_may_be_half_as_slow_again_does_not_pass():
+    pairs = {"x": [Pair((1,) * 2, (ratio,) * 2) for ratio in (0.7, 1, 1.4)]}
+    result = report(comparison.dumps(replace(comparison_of({"x": 1}), pairs=pairs)))
+    assert (result.verdicts, result.status) == ({"x": "unsure"}, 4)
+
+
+def test_a_difference_in_the_answer_that_was_never_checked_again_does_not_pass():
+    assert gated({"x": 1}, doubted_answers=("x",)).status == 4
+    assert gated({"x": 1}, doubted_answers=("x",), settings={"gate": ["time"]}).status == 0
+
+
+@pytest.mark.parametrize(
+    ("before", "now", "settings", "status"),
+    [(20e6, 40e6, {}, 1), (2e6, 10e6, {}, 0), (100e6, 140e6, {}, 0), (20e6, 40e6, ["time"], 0)],
+)
+def test_a_large_rise_in_memory_fails_the_default_gate(before, now, settings, status):
+    usual = comparison_of({"x": 1}).head.figures["x"]
+    base, head = (
+        usual.with_metrics({"memory": Figure(n, "bytes", exact=True)}) for n in (before, now)
+    )
+    assert gated({"x": 1}, base, head, settings=settings and {"gate": settings}).status == status
+
+
+def test_a_gated_figure_that_a_plain_call_never_got_is_no_pass():
+    usual = replace(comparison_of({"x": 1}).head.figures["x"], context={"method": "m"})
+    assert gated({"x": 1}, usual, usual, settings={"gate": ["memory"]}).status == 4
+    assert gated({"x": 1}, usual, usual, settings={"gate": ["graph_breaks"]}).status == 0
+
+
+def test_an_accepted_row_keeps_its_verdict_and_passes_unless_it_was_not_compared():
+    result = gated({"x": 2, "y": 1}, accepted=("x",), answers={"x": "output is gone"})
+    assert (result.status, result.verdicts["x"]) == (0, "slower")
+    assert [row["accepted"] for row in result.rows.values()] == [True, False]
+    assert gated({"x": 2, "y": 2}, accepted=("x",)).status == 1
+    assert gated({"x": 2, "y": 1}, base=FAILED, accepted=("x",)).status == 4
+    assert gated({"x": 2, "y": 1}, head=FAILED, accepted=("x",)).status == 3
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_no_changed_row_shows_an_interval_that_includes_1(seed):
+    rng, changed = np.random.default_rng(seed), 0
+    for _ in range(60):
+        count, level = int(rng.integers(3, 9)), rng.normal(0, 0.3)
+        biases = rng.normal(0, rng.choice([0.003, 0.05, 0.2]), 2)
+        logs = [level + biases[n % 2] + rng.normal(0, 0.02) for n in range(count)]
+        pairs = {"x": [Pair((1.0,) * 2, (math.exp(each),) * 2) for each in logs]}
+        servers = {"x": ["ab"[n % 2] for n in range(count)]}
+        (row,) = judge.comparison(replace(comparison_of({"x": 1}), pairs=pairs, servers=servers))
+        if row.verdict in ("slower", "faster"):
+            changed += 1
+            shown = numbers.interval(row.ratio, row.low, row.high)
+            assert not row.low <= 1 <= row.high and not re.search(r"[( ]1\.00[ )]", shown)
+    assert changed > 10
+
+
+def test_an_end_that_is_nearly_1_gets_more_digits():
+    assert numbers.interval(1.1, 1.0004, 1.2) == "1.10 (1.0004 to 1.20)"
+
+
 def test_a_slowdown_outranks_what_was_not_compared():
     assert gated({"x": 1, "y": 2}, base=FAILED).status == 1
 
@@ -84,7 +155,7 @@ def test_nothing_compared_never_passes(side):
 
 def test_cases_that_could_not_run_here_are_counted_too():
     result = gated({"x": 1}, left_out=2)
-    assert (result.status, "2 cases were not compared" in result.report["conclusion"]) == (0, True)
+    assert (result.status, "2 cases were not compared" in result.report["conclusion"]) == (4, True)
 
 
 def test_a_gated_figure_that_could_not_be_taken_is_no_pass():

@@ -12,7 +12,7 @@ from adbench.versions.changes import digest
 
 
 def interrupted(folder, *observations):
-    with pytest.raises(KeyboardInterrupt), journal.on_disk(folder, "key", "env", None) as record:
+    with pytest.raises(KeyboardInterrupt), journal.on_disk([folder], "key", "env", None) as record:
         for seen in observations:
             record.add(seen)
         raise KeyboardInterrupt
@@ -21,7 +21,7 @@ def interrupted(folder, *observations):
 def test_forgetting_to_resume_loses_nothing(tmp_path):
     interrupted(tmp_path, *map(Timing, "abc"))
     interrupted(tmp_path, Timing("x"))
-    with journal.on_disk(tmp_path, "key", "env", resume=list) as record:
+    with journal.on_disk([tmp_path], "key", "env", resume=list) as record:
         assert [seen.name for seen in record.records] == ["a", "b", "c"]
     assert list(tmp_path.iterdir()) == []
 
@@ -36,17 +36,17 @@ def test_an_observation_comes_back_whole_even_before_a_line_that_was_cut_short(t
 
 
 def test_a_journal_stays_when_the_budget_has_cut_the_work_short(tmp_path):
-    with journal.on_disk(tmp_path, "key", "env", None) as record:
+    with journal.on_disk([tmp_path], "key", "env", None) as record:
         record.add(Timing("a"))
         record.is_cut_short = True
-    with journal.on_disk(tmp_path, "key", "env", resume=list) as record:
+    with journal.on_disk([tmp_path], "key", "env", resume=list) as record:
         assert [seen.name for seen in record.records] == ["a"]
 
 
 def test_the_journal_of_a_running_copy_is_left_alone(tmp_path):
-    with journal.on_disk(tmp_path, "key", "env", None) as running:
+    with journal.on_disk([tmp_path], "key", "env", None) as running:
         running.add(Timing("a"))
-        with journal.on_disk(tmp_path, "key", "env", resume=list) as other:
+        with journal.on_disk([tmp_path], "key", "env", resume=list) as other:
             assert other.records == []
         assert len(list(tmp_path.glob("*.journal"))) == 1
 

@@ -120,7 +120,7 @@ def test_a_damaged_cache_gives_the_right_trace_or_none(tree, tmp_path, monkeypat
     monkeypatch.setenv("ADBENCH_CACHE", str(tmp_path))
     memory.remember("key", found := reach.of_trace(TRACE, tree({})))
     assert (list(memory.recall("key")), list(memory.recall("other"))) == ([found], [])
-    (path,) = tmp_path.glob("reach/*")
+    (path,) = tmp_path.glob("*/reach/*")
     whole = path.read_bytes()
     for at in range(len(whole)):
         for damaged in (whole[:at], whole[:at] + bytes([whole[at] ^ 4]) + whole[at + 1 :]):

@@ -1,4 +1,4 @@
-"""Files that releases 0135c4e and a452df5 wrote open whole."""
+"""Files that releases 0135c4e, a452df5 and 579819e wrote open whole."""
 
 import json
 import shutil
@@ -10,17 +10,19 @@ from support import RELEASED, adbench, run_of
 
 from adbench import judge
 from adbench.engine import journal, resuming
+from adbench.engine.assembly import assemble
+from adbench.engine.rows import folded
 from adbench.model.arms import Tree
 from adbench.model.thresholds import Thresholds
 from adbench.results import formats
 from adbench.results.formats import comparison
 from adbench.results.store import Store
 
-LATEST = RELEASED.with_name("release-a452df5")
+SECOND, LATEST = (RELEASED.with_name(f"release-{name}") for name in ("a452df5", "579819e"))
 (COMPARISON,) = RELEASED.glob("stored/comparisons/*")
 
 
-@pytest.fixture(params=[RELEASED, LATEST], ids=lambda folder: folder.name)
+@pytest.fixture(params=[RELEASED, SECOND, LATEST], ids=lambda folder: folder.name)
 def release(request):
     return request.param
 
@@ -33,7 +35,11 @@ def stored(release):
 def holds(found, written):
     """Whether everything that was written is there, among whatever has been added."""
     if isinstance(written, dict):
-        return all(key in found and holds(found[key], value) for key, value in written.items())
+        return all(
+            key in found and holds(found[key], value)
+            for key, value in written.items()
+            if key != "version"
+        )
     return found == written
 
 
@@ -61,12 +67,12 @@ def test_a_run_and_its_details_lose_nothing_when_another_figure_is_added(release
         store.save_run(replace(run, figures={}))
         assert holds(json.loads(path.with_suffix(".details").read_text()), written)
         assert (store.run(path), store.warnings) == (run, [])
-        assert len(run.figures) == (5 if release == RELEASED else 2)
+        assert len(run.figures) == {RELEASED: 5, SECOND: 2, LATEST: 4}[release]
 
 
 def test_a_journal_of_version_2_gives_the_comparison_that_it_gave_and_repeats_nothing(tmp_path):
-    then = formats.read(next(LATEST.glob("stored/comparisons/*")))
-    saved, launcher = journal.Journal(journal.read(LATEST / "interrupted.journal")), fake.Launcher()
+    then = formats.read(next(SECOND.glob("stored/comparisons/*")))
+    saved, launcher = journal.Journal(journal.read(SECOND / "interrupted.journal")), fake.Launcher()
     contrasts = list(map(fake.contrast, then.pairs))
     now = fake.measured(
         launcher, contrasts, tmp_path, journal=saved, cold_starts=1, explain="changed"
@@ -77,6 +83,38 @@ def test_a_journal_of_version_2_gives_the_comparison_that_it_gave_and_repeats_no
         then.base.figures,
     )
     assert judge.comparison(now) == judge.comparison(then)
+
+
+@pytest.mark.parametrize(
+    ("saved", "stored"),
+    [("interrupted.journal", "stored/comparisons/*"), ("pytest.journal", "pytest.comparison")],
+)
+def test_a_journal_of_version_3_gives_the_comparison_that_it_gave(saved, stored):
+    then, records = formats.read(next(LATEST.glob(stored))), list(journal.read(LATEST / saved))
+    now = assemble(then, folded(list(map(fake.contrast, then.pairs)), records).values())
+    assert len(records) == (LATEST / saved).read_text().count("\n")
+    assert (now.answers, now.explanations) == (then.answers, then.explanations)
+    assert now.pairs == {name: list(own) for name, own in then.pairs.items()}
+    assert "differs" in [row.answer for row in judge.comparison(now)]
+    assert [row.verdict for row in judge.comparison(now)] == [
+        row.verdict for row in judge.comparison(then)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("sentence", "status"),
+    [
+        ("no change reaches it", 0),
+        ("only the base has this benchmark", 0),
+        ("needs a GPU", 0),
+        ("not measured before the run was stopped or its budget ran out", 4),
+    ],
+)
+def test_a_stored_sentence_keeps_its_meaning_for_the_gate(tmp_path, sentence, status):
+    document = json.loads((LATEST / "pytest.comparison").read_text()) | {"answers": {}}
+    document["head"]["figures"]["other"] = {"status": "skipped", "reason": sentence}
+    (path := tmp_path / "old.comparison").write_text(json.dumps(document))
+    assert adbench("report", path, "--gate", "--format", "json").status == status
 
 
 def test_a_journal_resumes_but_for_the_cases_whose_figures_would_move():

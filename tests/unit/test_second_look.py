@@ -123,7 +123,10 @@ def test_a_gain_that_a_plain_loop_does_not_have_is_not_called_faster(row):
 
 def test_a_row_whose_second_look_failed_is_not_vouched_for(row):
     change, _ = row(plain=[Failure("out of memory")])
-    assert (change.compared, change.reason) == (False, "the second look failed: out of memory")
+    assert (change.compared, change.reason) == (
+        False,
+        "the check in an ordinary process failed: out of memory",
+    )
     assert (change.verdict, change.pairs) == ("unsure", 2)  # more pairs could not help
 
 

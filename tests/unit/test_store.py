@@ -11,6 +11,7 @@ from support import ROOT, adbench, case, comparison_of, run_of, timed
 
 from adbench.errors import UserError
 from adbench.git import Repo
+from adbench.judge import acceptance
 from adbench.model.results import Figure
 from adbench.model.thresholds import Thresholds
 from adbench.report.sources import Sources
@@ -198,3 +199,35 @@ def test_a_stored_example_opens_with_its_verdicts(results, reports):
     }
     decided = {r["name"]: r["verdict"] for r in stored["rows"] if r["verdict"] != "unsure"}
     assert {name: rows[name]["verdict"] for name in decided} == decided
+
+
+def test_a_slower_row_stays_after_its_case_was_paired_with_another_commit(project, store, commits):
+    for commit, seconds in zip(commits[2:], (1, 20), strict=True):
+        store.save_run(run_of(commit, {X: timed(seconds * 1e-3), Y: timed(1e-3)}))
+    itself = comparison_of({X: 1}, commits[3], commits[3])
+    itself = replace(itself, head=run_of(commits[3], {X: timed(20e-3)}))
+    itself = replace(itself, base=itself.head)
+    for measured in (comparison_of({Y: 1}, *commits[2:]), itself):
+        store.save_comparison(measured)
+        store.export(measured)
+    for revisions in ([], commits[2:]):
+        assert project.json("report", *revisions).verdicts == {X: "slower", Y: "same"}
+
+
+def test_a_case_that_only_an_earlier_base_was_paired_with_keeps_its_row(project, store, commits):
+    store.save_comparison(comparison_of({X: 2}, commits[1], commits[3]))
+    store.save_comparison(comparison_of({Y: 1}, *commits[2:]))
+    assert project.json("report").verdicts == {X: "slower", Y: "same"}
+
+
+def test_a_trailer_on_a_merged_branch_counts_from_the_merge(project):
+    start = project.commit()
+    project.git("checkout", "--quiet", "-b", "side")
+    project.commit("Slow\n\nbenchmark-accept: `vgg*reverse`\r\nBenchmark-accept:\n\nMore text")
+    project.commit("See Benchmark-accept: dense")
+    project.git("checkout", "--quiet", "main")
+    project.git("merge", "--quiet", "--no-ff", "side", "-m", "Merge")
+    merge, head = project.git("rev-parse", "HEAD"), project.commit()
+    cases = ["vgg/reverse", "vgg/forward", "dense/reverse"]
+    assert acceptance.between(Repo(project.root), start, head, cases) == {"vgg/reverse": merge}
+    assert acceptance.between(Repo(project.root), merge, head, cases) == {}

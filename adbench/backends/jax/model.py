@@ -13,7 +13,7 @@ from ...workloads import Case, Custom, data
 from ...workloads.case import DTYPES
 from ...workloads.layer import Array
 from .. import nests, seeds
-from ..step import NO_ARRAY, NO_GRADIENT, Options, Skip, Value, Weight, build, leaves
+from ..step import NO_ARRAY, NO_GRADIENT, NotInstalled, Options, Skip, Value, Weight, build, leaves
 from . import pytrees
 from .form import Form, is_float, path_name
 
@@ -194,7 +194,9 @@ def _forms(library: str) -> Any:
     try:
         return import_module(f".{library}_modules", __package__)
     except ModuleNotFoundError:
-        raise Skip(f"these layers run on JAX through {library}, which is not installed") from None
+        raise NotInstalled(
+            f"these layers run on JAX through {library}, which is not installed"
+        ) from None
 
 
 def _flatten(nest: Any) -> Any:

@@ -10,7 +10,7 @@ from typing import Any
 
 import jax
 
-from ..framework import Counts, Operator, Stack, incomplete
+from ..framework import Counts, Operator, Stack
 from . import hlo
 
 _MARK = "adbench recording"
@@ -110,4 +110,4 @@ def count(compiled: Any) -> Counts:
         sum(max(0, int(analysis.get(key, 0))) for key in keys)
         for keys in (["flops", "transcendentals"], ["bytes accessed"])
     )
-    return Counts(total, flops, traffic, incomplete(opaque))
+    return Counts(total, flops, traffic, opaque=frozenset(opaque))

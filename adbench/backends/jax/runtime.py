@@ -106,8 +106,7 @@ class _Jax(Runtime):
         return recording.recording()
 
     def count(self, call: Callable[[], Any], step: Step | None) -> Counts | None:
-        compiled = getattr(step, "compiled", None)
-        return recording.count(compiled()) if compiled else None
+        return recording.count(step.compiled()) if step and step.compiled else None
 
     def kernels(self, call: Callable[[], Any]) -> list[tuple[int, int]] | None:
         return recording.kernels(call) if self._is_on_gpu() else None

@@ -101,7 +101,6 @@ def _common(model: JaxModel, call: Callable[[], Any], read: Callable[[Any], Any]
         mode=model.mode,
         is_random=model.form.is_random,
         loss_at=partial(_loss_at, model),
-        has_weights=bool(jax.tree.leaves(model.parameters)),
         weights=model.weights,
         context=model.form.context,
     )

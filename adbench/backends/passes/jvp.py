@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from ...model.sketches import SLOPE
+from ...model.answers import SLOPE
 from ..step import Program, Value
 
 if TYPE_CHECKING:

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ...model.sketches import DESCENT
+from ...model.answers import DESCENT
 from ...workloads import Case, Custom
-from ..step import Program, Skip, Value
+from ..step import NotInstalled, Program, Skip, Value
 
 if TYPE_CHECKING:
     from ..jax.model import JaxModel
@@ -63,7 +63,7 @@ def with_jax(jax: Any, model: "JaxModel", pure: "JaxPure") -> Program:
     try:
         import optax
     except ModuleNotFoundError:
-        raise Skip("training on JAX needs optax, which is not installed") from None
+        raise NotInstalled("training on JAX needs optax, which is not installed") from None
     own = _own(model.case, "jax") or optax.adamw(RATE, eps=EPSILON, weight_decay=DECAY)
     optimizer = own if hasattr(own, "update") else own()
     differentiate = jax.value_and_grad(pure.loss)

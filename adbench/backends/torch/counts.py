@@ -11,7 +11,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 from torch.utils.flop_counter import flop_registry
 
-from ..framework import Counts, incomplete
+from ..framework import Counts
 
 _COMPOSITE = torch.DispatchKey.CompositeImplicitAutograd
 _UNWRITTEN = ("empty", "new_empty", "_unsafe_view")
@@ -29,8 +29,8 @@ def count(call: Callable[[], Any]) -> Counts:
         _Counter() as seen,
     ):
         call()
-    notes = filter(None, ["counted before compiling" if compiled else "", incomplete(seen.opaque)])
-    return Counts(seen.operators, seen.flops, seen.traffic, "; ".join(notes))
+    note = "counted before compiling" if compiled else ""
+    return Counts(seen.operators, seen.flops, seen.traffic, note, frozenset(seen.opaque))
 
 
 class _Counter(TorchDispatchMode):

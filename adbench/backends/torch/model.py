@@ -152,7 +152,6 @@ class TorchModel:
             mode=lambda: self._mode(program.records_graph),
             is_random=lambda: not torch.equal(self._seeded, self._random_state()),
             loss_at=self._loss_at,
-            has_weights=bool(list(self.module.parameters())),
             weights=self._weights,
             wrote_inputs=lambda: versions != [x._version for x in self.inputs.values()],
             before=program.before,
@@ -273,8 +272,8 @@ def _by_gradient_name(parameters: Mapping[str, Any], inputs: Mapping[int | str, 
     return {f"grad {name}": x for name, x in [*parameters.items(), *named]}
 
 
-def value(tensor: Any) -> Value:
-    host = torch.as_tensor(tensor).detach().resolve_conj().to_dense().to("cpu", copy=True)
+def value(tensor: Any, copy: bool = True) -> Value:
+    host = torch.as_tensor(tensor).detach().resolve_conj().to_dense().to("cpu", copy=copy)
     array = (host.float() if host.dtype == torch.bfloat16 else host).numpy()
     return Value(
         array, torch.as_tensor(tensor).device.type, str(tensor.dtype).removeprefix("torch.")

@@ -67,7 +67,7 @@ class _Torch(Runtime):
         torch.manual_seed(data.SEED if own == _UNSEEDED else own)
 
     def value(self, result: Any) -> Value | None:
-        return model.value(result) if isinstance(result, torch.Tensor) else None
+        return model.value(result, copy=False) if isinstance(result, torch.Tensor) else None
 
     def stop_autotuning(self) -> None:
         torch.backends.cudnn.benchmark = False

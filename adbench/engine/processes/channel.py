@@ -15,7 +15,9 @@ import psutil
 
 from adbench import limits, machine
 from adbench.model.arms import Setup
-from adbench.model.failure import KILLED, Failure, OutOfTime
+from adbench.model.failure import Failure, OutOfTime
+from adbench.model.reasons import Reason
+from adbench.model.redaction import redacted
 
 _KEPT_OUTPUT = 4096  # bytes; the rest of a flood is dropped
 _WATCH_SECONDS = 0.5  # between looks at the memory of a busy process
@@ -111,10 +113,12 @@ class Channel:
         if time.monotonic() - self._asked > timeout:
             self.close()
             fix = 'if it is only slow, raise its own limit, or else "timeout" in asv.conf.json'
-            raise Failure(f"timed out after {timeout:g} s: {fix}", "crash")
+            raise Failure(f"timed out after {timeout:g} s: {fix}", Reason.CRASHED)
         if self.most_memory() > limit * 2**30:
             self.close()
-            raise Failure(f'ran out of memory: it took over {limit:.3g} GB ("memory_gb")', "crash")
+            raise Failure(
+                f'ran out of memory: it took over {limit:.3g} GB ("memory_gb")', Reason.CRASHED
+            )
 
     def _await_end(self) -> None:
         patience = time.monotonic() + _TEARDOWN_SECONDS
@@ -132,10 +136,13 @@ class Channel:
         self.close()
         code = self._status or 0
         if code == -signal.SIGKILL:
-            return Failure(KILLED, "crash")
+            return Failure(code=Reason.KILLED)
         if limits.address_space() < math.inf:
-            return Failure(f"the worker died, and {limits.too_little_space()}", "crash")
+            return Failure(f"the worker died, and {limits.too_little_space()}", Reason.CRASHED)
         if code < 0:
-            return Failure(f"the worker crashed ({signal.Signals(-code).name})", "crash")
-        last = self._last_output.decode(errors="replace").strip().rpartition("\n")[2][:300]
-        return Failure(f"the worker exited with status {code}: {last}".removesuffix(": "), "crash")
+            return Failure(f"the worker crashed ({signal.Signals(-code).name})", Reason.CRASHED)
+        last = redacted(self._last_output.decode(errors="replace"), self.limits.tree)
+        last = last.strip().rpartition("\n")[2][:300]
+        return Failure(
+            f"the worker exited with status {code}: {last}".removesuffix(": "), Reason.CRASHED
+        )

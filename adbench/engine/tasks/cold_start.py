@@ -36,7 +36,7 @@ def run(row: Row, place: Workplace) -> ColdStart:
         try:
             seconds[side - len(arms)] = (_first_result(arms[side], place),)
         except Failure as failure:
-            failed = Figure(status="failed", reason=str(failure))
+            failed = Figure(status="failed", reason=str(failure), code=failure.code)
             base, head = (None, failed) if side == len(arms) - 1 else (failed, None)
             return ColdStart(row.name, None, base, head)
     return ColdStart(row.name, Pair(seconds.get(-2, ()), seconds[-1]))

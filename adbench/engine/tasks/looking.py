@@ -11,6 +11,7 @@ from adbench.engine.workplace import Workplace
 from adbench.model.api import Preparation
 from adbench.model.failure import Failure
 from adbench.model.profiles import Footprint, Look, Loop
+from adbench.model.reasons import Reason
 from adbench.model.records import SecondLook
 
 # If rare costs make a two-second loop 1.5 times slower, the first begins within 1.33 seconds.
@@ -33,9 +34,9 @@ def run(row: Row, place: Workplace, seconds: Sequence[float], weighs: bool = Tru
         with place.start(row.contrast, how) as sides:
             return SecondLook(row.name, look(sides, seconds))
     except Failure as failure:
-        if weighs and "crashed" in str(failure):  # asking the allocator may have caused that
+        if weighs and failure.code == Reason.CRASHED:  # asking the allocator may have caused that
             return run(row, place, seconds, weighs=False)
-        return SecondLook(row.name, failure=str(failure))
+        return SecondLook(row.name, failure=str(failure), code=failure.code)
 
 
 def _look(

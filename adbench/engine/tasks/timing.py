@@ -1,5 +1,6 @@
 """One pair of workers, or one worker alone. A row's first also takes its other figures."""
 
+import shutil
 import statistics
 from collections.abc import Sequence
 from contextlib import suppress
@@ -8,13 +9,15 @@ from dataclasses import replace
 from adbench.engine import figures, turns
 from adbench.engine.rows import Row
 from adbench.engine.starter import Started
-from adbench.engine.tasks import agreement, in_turn, tracing
+from adbench.engine.tasks import answers, in_turn, tracing
 from adbench.engine.workers import alone
 from adbench.engine.workplace import Workplace
+from adbench.files import explained
 from adbench.model import sampling
 from adbench.model.api import Inspection, Preparation, Prepared
-from adbench.model.failure import Failure, is_gpu_full
-from adbench.model.records import Timing
+from adbench.model.failure import Failure
+from adbench.model.reasons import Reason
+from adbench.model.records import Recheck, Timing
 from adbench.model.results import Figure, Pair
 
 # Slices cost each side some percent in emptied caches. That cancels between two versions, but not
@@ -26,10 +29,24 @@ _SECONDS_OF_A_NEW_PROCESS = 0.01  # that any first call may lose, to page faults
 
 def run(row: Row, place: Workplace, error: float) -> Timing:
     """A pair takes turns until its ratio has about this `error`."""
+    folder = place.answers_folder(row.name)
+    # A user's models in two frameworks have nothing in common to be compared on.
+    are_apart = row.case.frameworks and len({a.case.framework for a in row.contrast.arms}) > 1
+    if not row.contrast.base or are_apart or (row.timings and not row.doubts_answer):
+        return _pair(row, place, error, "")
+    with explained(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+    found = _pair(row, place, error, str(folder))
+    if found.recheck == Recheck.REFUTED or not (found.recheck or row.timings):
+        shutil.rmtree(folder)
+    return found
+
+
+def _pair(row: Row, place: Workplace, error: float, answers_folder: str) -> Timing:
     contrast, first = row.contrast, not row.timings
     how = Preparation(
         first,
-        sketch=row.doubts_answer,
+        answers=answers_folder,
         warm=not any(each.steady for each in row.timings),
         packages=first and contrast.in_two_environments,
         # A lone or a ranked time must be what a user would get.
@@ -39,7 +56,7 @@ def run(row: Row, place: Workplace, error: float) -> Timing:
         return _in_turn(row, place, how)
     with place.start(contrast, how) as sides:
         found = _timed(row, place, sides, turns.Effort(error, place.clock, watch := place.watch()))
-    is_full = any(is_gpu_full(each.reason) for each in (found.base, found.head) if each)
+    is_full = any(each.code == Reason.GPU_FULL for each in (found.base, found.head) if each)
     if is_full and place.lane.gpu and contrast.base and not place.has_company:
         return _in_turn(row, place, how)
     if found.pair and found.base and found.head:
@@ -49,21 +66,22 @@ def run(row: Row, place: Workplace, error: float) -> Timing:
 
 
 def _in_turn(row: Row, place: Workplace, how: Preparation) -> Timing:
-    def timed(side: Started) -> tuple[Started, Figure]:
+    def timed(side: Started) -> tuple[Started, Figure, answers.Given]:
+        given = answers.Given((), None)
         try:
-            figure = _alone(side, place)
+            figure, given = _alone(side, place)
             side.finish()
         except Failure as failure:
             figure = figures.absent(row.case, failure)
-        return side, figure
+        return side, figure, given
 
-    (was, base), (now, head) = in_turn.each(row, place, how, timed)
+    (was, now), (base, head), both = zip(*in_turn.each(row, place, how, timed), strict=True)
     found = Timing(row.name, base, head, in_turn=True)
     if count := min(len(base.samples), len(head.samples)):
         found = replace(found, pair=Pair(base.samples[:count], head.samples[:count]))
-        found = agreement.of_sketches(found, was.prepared.sketch, now.prepared.sketch)
+        found = answers.judged(found, row, both, place.memos.setdefault("answers", {}))
     note = f"{row.name}: the GPU cannot hold both sides, so they took it in turn."
-    return _with_findings(row, replace(found, notes=(note,)), [was, now])
+    return _with_findings(row, replace(found, notes=(*found.notes, note)), [was, now])
 
 
 def _with_findings(row: Row, found: Timing, sides: Sequence[Started]) -> Timing:
@@ -85,7 +103,7 @@ def _timed(row: Row, place: Workplace, sides: Sequence[Started], effort: turns.E
         if base is not head and not (base.failure or head.failure):
             found = _paired(row, place, sides, effort)
         elif head.failure or not row.timings:
-            found = Timing(row.name, head=_alone(head, place))
+            found = Timing(row.name, head=_alone(head, place)[0])
         for side in reversed(sides):
             side.finish()
         if base.failure:
@@ -103,8 +121,8 @@ def _timed(row: Row, place: Workplace, sides: Sequence[Started], effort: turns.E
 
 def _without_base(row: Row, failure: Failure, found: Timing) -> Timing:
     """A base that cannot have the case is skipped. One that should have run it has failed."""
-    if failure.cause == "lacking" or (failure.cause == "error" and row.contrast.is_new):
-        failure = Failure(str(failure), "skip")
+    if failure.code == Reason.LACKING or (failure.code == Reason.ERROR and row.contrast.is_new):
+        failure = Failure(str(failure), Reason.SKIPPED)
     head = found.head
     if head and found.pair:
         head = replace(head, value=statistics.median(found.pair.head), samples=found.pair.head)
@@ -114,12 +132,13 @@ def _without_base(row: Row, failure: Failure, found: Timing) -> Timing:
 def _paired(row: Row, place: Workplace, sides: Sequence[Started], effort: turns.Effort) -> Timing:
     workers, prepared = [side.worker for side in sides], [side.prepared for side in sides]
     if prepared[0].identity != prepared[1].identity:
-        sides[0].failure = Failure("this version has other parameters under that name", "lacking")
+        sides[0].failure = Failure(
+            "this version has other parameters under that name", Reason.LACKING
+        )
         raise sides[0].failure
     is_shared = workers[0].server and sides[0].ancestor == sides[1].ancestor
     found = Timing(row.name, server=workers[1].server if is_shared else "")
-    if row.case.is_existing and prepared[0].sketch and prepared[1].sketch:
-        found = agreement.added(found, sides, place.scratch)
+    earlier = place.memos.setdefault("answers", {})
     if all(each.repeats for each in prepared):
         shortest = _SHORTEST_RANKED_AND_SLICED if row.contrast.is_ranked else _SHORTEST_SLICED
         times, steady = None, False
@@ -137,7 +156,12 @@ def _paired(row: Row, place: Workplace, sides: Sequence[Started], effort: turns.
             times = Pair(*((sampling.rounded(each.seconds),) for each in prepared))
         firsts = tuple(sampling.rounded(each.first_result) for each in prepared)
         found = replace(found, pair=times, steady=steady, first_results=firsts)
-        return found if row.timings else _with_figures(found, place, sides)
+        if row.timings and not row.doubts_answer:
+            return found
+        given = [answers.Given.by(side) for side in reversed(sides)][::-1]
+        found = found if row.timings else _with_figures(found, place, sides)
+        return answers.judged(found, row, given, earlier, workers)
+    found = answers.judged(found, row, [answers.Given(p.answers, None) for p in prepared], earlier)
     # Figures that a process gives once are paired like times, unless one is zero.
     base, head = (figures.stated(side.arm, side.prepared) for side in sides)
     if not (base.value and head.value and base.unit == head.unit):
@@ -153,8 +177,6 @@ def _is_cold(prepared: Prepared, later: Sequence[float]) -> bool:
 
 def _with_figures(found: Timing, place: Workplace, sides: Sequence[Started]) -> Timing:
     (base, head), workers = sides, [side.worker for side in sides]
-    head.worker.verify()
-    base.worker.verify()
     with alone(head.worker, workers):
         now = _inspect(head, place)
     was, differing = _inspect(base, place), figures.differing(base.prepared, head.prepared)
@@ -165,26 +187,19 @@ def _with_figures(found: Timing, place: Workplace, sides: Sequence[Started]) -> 
         context = {key: side.prepared.packages[key] for key in differing} | {**figure.context}
         context |= {key: side.prepared.settings[key] for key in settings}
         both.append(replace(figure, metrics=inspected.metrics, context=context))
-    found = replace(found, base=both[0], head=both[1], shared=head.prepared.shared, peak=now.peak)
-    # A user's models in two frameworks have nothing in common to be compared on.
-    apart = head.arm.case.frameworks and base.arm.case.framework != head.arm.case.framework
-    return (
-        found
-        if apart or head.arm.case.is_existing
-        else agreement.added(found, sides, place.scratch)
-    )
+    return replace(found, base=both[0], head=both[1], shared=head.prepared.shared, peak=now.peak)
 
 
-def _alone(side: Started, place: Workplace) -> Figure:
+def _alone(side: Started, place: Workplace) -> tuple[Figure, answers.Given]:
     worker, prepared = side.worker, side.prepared
     if not prepared.repeats:
-        return figures.stated(side.arm, prepared)
+        return figures.stated(side.arm, prepared), answers.Given(prepared.answers, None)
     (number,) = turns.numbers([prepared])
     samples = turns.without_partner(worker, prepared, place.clock)
-    worker.verify()
+    given = answers.Given.by(side)
     figure, found = figures.measured(side.arm, prepared, samples, number), _inspect(side, place)
     rates = figures.rates(side.arm.case, figure.value, found.peak) if figure.value else {}
-    return figure.with_metrics({**found.metrics, **rates})
+    return figure.with_metrics({**found.metrics, **rates}), given
 
 
 def _inspect(side: Started, place: Workplace) -> Inspection:
@@ -192,7 +207,7 @@ def _inspect(side: Started, place: Workplace) -> Inspection:
     try:
         found = side.worker.inspect(dict(memo))
     except Failure as failure:  # the case keeps its time
-        return Inspection({"memory": Figure(unit="bytes", status="skipped", reason=str(failure))})
+        return Inspection({"memory": Figure.skipped(failure.code, str(failure), "bytes")})
     memo.update(found.memo)
     with suppress(Failure):  # later calls may have opened more
         side.loaded = side.worker.loaded()

@@ -12,6 +12,7 @@ from adbench.engine.workplace import Workplace
 from adbench.model.api import Preparation, Traced
 from adbench.model.arms import Contrast
 from adbench.model.failure import Failure
+from adbench.model.reasons import Reason
 from adbench.model.records import Trace
 
 _HOW = Preparation(first=True, warm=False)
@@ -35,7 +36,7 @@ def of_functions(row: Row, place: Workplace, seconds: float = THOROUGH) -> Trace
     starter = place.starter if row.contrast == alone else Starter(place.starter.launcher, [alone])
     traced: Traced | None = None
     with replace(place, starter=starter).start(alone, _HOW) as (side,), suppress(Failure):
-        if side.failure and side.failure.cause == "skip":
+        if side.failure and side.failure.code == Reason.SKIPPED:
             traced = side.loaded.traced
         else:
             if side.prepared.repeats and not side.prepared.unit:

@@ -45,6 +45,7 @@ def as_json(report: Report) -> str:
             _fields(row.change)
             | {key: getattr(row.change, key) for key in ("threshold", "detectable", "pairs")}
             | {"compared": row.change.compared, "paired": row.paired, "reproduce": row.command}
+            | {"accepted": row.change.accepted}
             | {"affected": None if row.change.affected is None else bool(row.change.affected)}
             | {
                 "affected_by": row.change.affected or None,

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from adbench import names
+from adbench.model.reasons import Reason
 from adbench.model.results import Figure, Run
 from adbench.results import details, text, units
 
@@ -87,7 +88,7 @@ def _figures(
             continue
         quick = unit == "seconds" and text.number(cell("stats_repeat", index)) == 1
         if value is not None and math.isnan(value):
-            figure = Figure(unit=units.normalised(1, unit).unit, status="skipped")
+            figure = Figure.skipped(Reason.SKIPPED, unit=units.normalised(1, unit).unit)
         elif not whole and unit == "seconds" and value is not None:
             yield name, Figure(value, version=version, quick=quick)
             continue

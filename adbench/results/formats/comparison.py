@@ -7,13 +7,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from adbench.model.reasons import add_codes
 from adbench.model.results import Comparison, Pair, Run, plausible
 from adbench.results import encoding, text
 
 NAME = "an adbench comparison"
 SUFFIX = ".comparison"  # asv takes every *.json under results/ for one of its own
-FORMAT, VERSION = "adbench-comparison", 1
-_OF_A_SIDE = ("commit", "dirty", "date", "subject", "machine", "environment", "figures")
+FORMAT, VERSION = "adbench-comparison", 2
+_OF_A_SIDE = (
+    *("commit", "dirty", "date", "subject", "machine", "environment"),
+    *("figures", "not_installed"),
+)
 
 
 def recognises(document: Any) -> bool:
@@ -40,7 +44,9 @@ def dumps(comparison: Comparison) -> str:
 
 
 def read(document: Any, path: Path) -> Comparison:
-    if document["version"] != VERSION:
+    if document["version"] == 1:
+        add_codes(document)
+    elif document["version"] != VERSION:
         raise text.Unreadable(path, f"has format version {document['version']}", "upgrade adbench")
     thresholds = {"default": document["threshold"], "overrides": document["thresholds"]}
     required = {key: document[key] for key in ("pairs", "family", "shard")}

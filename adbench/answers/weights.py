@@ -1,5 +1,11 @@
-"""Gives the head the base's parameters, where the two versions initialise theirs differently."""
+"""Which of the head's weights stands for which of the base's, once they are renamed or redrawn.
 
+`partners` needs only the two answers, and serves where the weights have kept their values. `links`
+needs the weights themselves, and lets the head be run again on the base's.
+"""
+
+import math
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import takewhile
 from typing import NamedTuple
@@ -7,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from adbench.backends.step import Value
-from adbench.model.sketches import is_of_a_parameter
+from adbench.model.answers import GRADIENT, Answer, Stored, is_of_a_parameter
 from adbench.workloads.layer import Array
 
 Arrays = Mapping[str, Array]
@@ -19,6 +25,61 @@ class Link(NamedTuple):
     base: Sequence[str]
     head: Sequence[str]
     axis: int = 0
+
+
+def gradients(answer: Answer) -> dict[str, Stored]:
+    """By the name of their parameter."""
+    return {
+        name.removeprefix(GRADIENT): part
+        for name, part in answer.parts.items()
+        if is_of_a_parameter(name) and isinstance(part, Stored)
+    }
+
+
+def other_values(base: Answer, head: Answer, parameters: bool) -> list[str]:
+    """The base's parameters, or its buffers, whose values the head does not start from."""
+    left = Counter(weight[:2] for weight in head.weights.values())
+    found = []
+    for name, weight in base.weights.items():
+        left[weight[:2]] -= 1
+        if left[weight[:2]] < 0 and weight.is_parameter == parameters:
+            found.append(name)
+    return found
+
+
+def partners(base: Answer, head: Answer) -> dict[str, str]:
+    """For each weight of the base, the head's that stands for it: by value, or else by name."""
+    was, now = gradients(base), gradients(head)
+    if not (base.weights and head.weights):  # described layers, whose names are fixed
+        return {name: name for name in was if name in now}
+    alike: dict[tuple[int, int], list[str]] = {}
+    for name, weight in head.weights.items():
+        alike.setdefault(weight[:2], []).append(name)
+
+    def gap(name: str, other: str) -> float:
+        """Many weights start as all ones or all zeros, and only their gradients tell them apart."""
+        one, two = was.get(name), now.get(other)
+        if not (one and two):
+            return 0 if one is two else math.inf
+        return abs(one.rms - two.rms) + math.dist(one.sample, two.sample)
+
+    candidates = sorted(
+        (gap(name, other), name != other, name, other)
+        for name, weight in base.weights.items()
+        for other in alike.get(weight[:2], ())
+    )
+    namesakes = [
+        (name, name)
+        for name, weight in base.weights.items()
+        if name in head.weights and head.weights[name].size == weight.size
+    ]
+    found: dict[str, str] = {}
+    taken: set[str] = set()
+    for name, other in [*(candidate[2:] for candidate in candidates), *namesakes]:
+        if name not in found and other not in taken:
+            found[name] = other
+            taken.add(other)
+    return found
 
 
 def links(base: Arrays, head: Arrays) -> list[Link]:

@@ -1,0 +1,103 @@
+"""Why a figure is missing, or a row has no verdict. Code never branches on the wording."""
+
+from enum import StrEnum
+from typing import Any
+
+
+class Reason(StrEnum):
+    """The values are stored in files, so they never change."""
+
+    # The case did not run, as its author or the user intended.
+    SKIPPED = "skipped"
+    LACKING = "lacking"  # the suite asks for something that this version does not have
+    REMOVED = "removed"
+    UNAFFECTED = "unaffected"
+    NOT_SELECTED = "not_selected"
+    NO_PREVIOUS = "no_previous"
+    NO_CURRENT = "no_current"
+    # The case did not run, although it should have.
+    NOT_REACHED = "not_reached"
+    NOT_INSTALLED = "not_installed"
+    NO_BASE = "no_base"
+    PREVIOUS_NOT_MEASURED = "previous_not_measured"
+    # The case failed.
+    ERROR = "error"  # its code raised an exception
+    CHECK = "check"  # adbench found that the figure would not be what its name says
+    CRASHED = "crashed"  # the worker died, or broke a limit
+    KILLED = "killed"
+    GPU_FULL = "gpu_full"
+    # Both sides have a figure, but the two give no verdict.
+    WORKLOAD_CHANGED = "workload_changed"
+    METHOD_CHANGED = "method_changed"
+    UNIT_CHANGED = "unit_changed"
+    NO_SPREAD = "no_spread"
+    TOO_FEW_PAIRS = "too_few_pairs"
+    LOOP_NOT_RUN = "loop_not_run"
+    LOOP_FAILED = "loop_failed"
+    # Remarks on a figure that exists.
+    INCOMPLETE_COUNT = "incomplete_count"
+    CAUSE_UNKNOWN = "cause_unknown"
+    DERIVED = "derived"
+
+    @property
+    def text(self) -> str:
+        """Empty where each occurrence brings its own message."""
+        return _WORDING.get(self, "")
+
+    @property
+    def is_intended(self) -> bool:
+        """Whether a row may pass the gate without a comparison, for this reason."""
+        return self in _INTENDED
+
+
+_INTENDED = {
+    *(Reason.SKIPPED, Reason.LACKING, Reason.REMOVED, Reason.UNAFFECTED),
+    *(Reason.NOT_SELECTED, Reason.NO_PREVIOUS, Reason.NO_CURRENT),
+}
+_WORDING = {
+    Reason.REMOVED: "only the base has this benchmark",
+    Reason.UNAFFECTED: "no change reaches it",
+    Reason.NOT_SELECTED: "not selected in this run",
+    Reason.NO_PREVIOUS: "no previous figure",
+    Reason.NO_CURRENT: "not in the current run",
+    Reason.NOT_REACHED: "not measured before the run was stopped or its budget ran out",
+    Reason.PREVIOUS_NOT_MEASURED: "the case was not measured at the previous commit",
+    Reason.KILLED: "the worker was killed (SIGKILL), most likely for running out of memory",
+    Reason.WORKLOAD_CHANGED: "the workload or the timing method changed",
+    Reason.METHOD_CHANGED: "the timing method changed",
+    Reason.UNIT_CHANGED: "the unit or its direction changed",
+    Reason.NO_SPREAD: "the figures have no spread",
+    Reason.TOO_FEW_PAIRS: "too little evidence for an interval",
+    Reason.LOOP_NOT_RUN: "the run ended before the check in an ordinary process",
+    Reason.LOOP_FAILED: "the check in an ordinary process failed",
+    Reason.CAUSE_UNKNOWN: "the cause was not found",
+    Reason.DERIVED: "follows from the time, which has the verdict",
+}
+# Version 1 of comparisons and details, and journals up to version 3, hold only these sentences.
+_STORED_SENTENCES = {
+    "only the base has this benchmark": Reason.REMOVED,
+    "no change reaches it": Reason.UNAFFECTED,
+    "not measured before the run was stopped or its budget ran out": Reason.NOT_REACHED,
+    "the worker was killed (SIGKILL)": Reason.KILLED,
+    "the run ended before the second look": Reason.LOOP_NOT_RUN,
+    "something that only a plain loop has": Reason.CAUSE_UNKNOWN,
+    "these layers run on JAX through ": Reason.NOT_INSTALLED,
+    "training on JAX needs optax": Reason.NOT_INSTALLED,
+}
+
+
+def add_codes(stored: Any) -> None:
+    """Gives each figure in the JSON of one of those formats the `code` that its sentence means."""
+    if not isinstance(stored, dict):
+        return
+    for inner in stored.values():
+        add_codes(inner)
+    status, text = stored.get("status"), stored.get("reason", "")
+    if isinstance(status, str) and isinstance(text, str) and "code" not in stored:
+        codes = [code for start, code in _STORED_SENTENCES.items() if text.startswith(start)]
+        if status == "ok" and "incomplete: " in text:
+            codes.append(Reason.INCOMPLETE_COUNT)
+        if status == "skipped":
+            codes.append(Reason.SKIPPED)
+        if codes:
+            stored["code"] = codes[0]

@@ -1,0 +1,138 @@
+"""Masks secrets and the user's absolute paths in text that may be stored or published."""
+
+import base64
+import dataclasses
+import os
+import re
+import sys
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any
+from urllib.parse import quote, quote_plus
+
+from adbench.model.arms import Tree
+
+_SECRET_NAME = re.compile(
+    r"TOKEN(?!IZER)|SECRET|PASSW|PASSPHRASE|CREDENTIAL|COOKIE|WEBHOOK|AUTH(?!OR(?!IZ))|KEYS?($|_)"
+    r"|(^|_)(PASS|PAT|DSN|SAS)($|_)|_PWD$",
+    re.IGNORECASE,
+)
+# Under any name, a long word of letters and digits may be a key.
+_SECRET_VALUE = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[\w+=-][\w+=/.-]{19,}")
+_SHORTEST_SECRET = 6  # a shorter value, such as "true", would be masked all over the text
+_IN_URL = re.compile(r"(?<=://)[^\s/@'\"]+(?=@)")
+_KNOWN_FORMS = re.compile(
+    r"\b(hf_|gh[opsur]_|github_pat_|glpat-|sk-|xox[abps]-|pypi-|AKIA)(?=[\w-]*[A-Z\d])[\w-]{16,}"
+    r"|(?<=Bearer )[\w.~+/=-]{12,}"
+)
+_IN_QUERY = re.compile(
+    r"([?&][\w-]*(?:token|key|secret|password|sig(?:nature)?)=)[^\s&'\"$]+", re.I
+)
+_SYSTEM_FOLDERS = re.compile(r"/(usr|bin|sbin|lib|lib64|etc|dev|proc|sys|run)(/|$)|/tmp/?$|/$")
+_OF_THE_SHELL = ("PWD", "OLDPWD", "_")
+# The fields of a worker's replies that hold free text. The others hold names that must stay exact.
+_TEXT_FIELDS = {"reason", "caveats", "wrong", "unchecked", "sources", "context", "settings"}
+_VISITED_FIELDS = {*_TEXT_FIELDS, "metrics", "inspection"}
+
+_AT_START = tuple(os.environ.items())  # a project may read a variable and then remove it
+
+
+def redacted(text: str, tree: Tree | None = None) -> str:
+    """A secret becomes `$NAME`, and a path becomes relative to a folder that the reader knows.
+
+    Call it before shortening a text, since half a secret is no longer recognised.
+    """
+    return _masker(_variables(), tree).mask(text)
+
+
+def without_secrets(text: str) -> str:
+    """For what the user typed, whose paths must stay usable."""
+    return _masker(_variables(), None).mask_secrets(text)
+
+
+def redacted_name(name: str, tree: Tree) -> str:
+    """A case's name must be the same on every machine, so only a sure secret is masked in it."""
+    variables = tuple(item for item in _variables() if _SECRET_NAME.search(item[0]))
+    return _masker(variables, Tree(root=tree.root, data=tree.data), True).mask(name)
+
+
+def redacted_fields(value: Any, tree: Tree) -> Any:
+    """A reply with every field of free text masked, however deep it lies."""
+    if isinstance(value, int | float | None):  # a sample
+        return value
+    mask = _masker(_variables(), tree).mask
+
+    def visit(part: Any, is_text: bool) -> Any:
+        if isinstance(part, str):
+            return mask(part) if is_text else part
+        if dataclasses.is_dataclass(part) and not isinstance(part, type):
+            names = [f.name for f in dataclasses.fields(part) if f.name in _VISITED_FIELDS]
+            changed = {name: visit(getattr(part, name), name in _TEXT_FIELDS) for name in names}
+            return dataclasses.replace(part, **changed) if changed else part
+        if isinstance(part, Mapping):
+            return {key: visit(each, is_text) for key, each in part.items()}
+        if type(part) in (list, tuple):
+            return type(part)(visit(each, is_text) for each in part)
+        return part
+
+    return visit(value, False)
+
+
+def _variables() -> tuple[tuple[str, str], ...]:
+    return (*_AT_START, *os.environ.items())
+
+
+class _Masker:
+    def __init__(
+        self, variables: tuple[tuple[str, str], ...], tree: Tree | None, for_names: bool = False
+    ) -> None:
+        self._secrets: dict[str, str] = {}
+        folders: dict[str, str] = {}
+        for name, value in variables:
+            if os.path.isabs(value) and os.path.exists(value):
+                if not (name in _OF_THE_SHELL or for_names):
+                    folders[value] = f"${name}"
+            elif _SECRET_NAME.search(name) or _SECRET_VALUE.fullmatch(value):
+                # Where the secret is a plain word, as "testing" is, a name may hold it by chance.
+                if not (for_names and value.isalpha() and value.islower()):
+                    self._secrets |= dict.fromkeys(_spellings(value), f"${name}")
+            elif login := _IN_URL.search(value):
+                self._secrets |= dict.fromkeys(_spellings(login[0].split(":")[-1]), f"${name}")
+        if not for_names:
+            folders |= {os.path.expanduser("~"): "~", sys.prefix: "<environment>"}
+        if tree:
+            folders |= {tree.origin: "<repository>", tree.build: "<build>"}
+            folders |= {tree.data: ".", tree.root: "."}
+        self._folders = {
+            path.rstrip("/"): label
+            for path, label in folders.items()
+            if os.path.isabs(path) and not (label[0] == "$" and _SYSTEM_FOLDERS.match(path))
+            if path.rstrip("/")
+        }
+        self._any_secret = re.compile(_any_of(self._secrets))
+        self._any_folder = re.compile(rf"(?<![\w.~-])({_any_of(self._folders)})(?![\w-]|\.\w)")
+
+    def mask_secrets(self, text: str) -> str:
+        text = self._any_secret.sub(lambda found: self._secrets[found[0]], text)
+        return _IN_QUERY.sub(r"\1***", _KNOWN_FORMS.sub("***", _IN_URL.sub("***", text)))
+
+    def mask(self, text: str) -> str:
+        text = self._any_folder.sub(lambda found: self._folders[found[0]], text)
+        return self.mask_secrets(re.sub(r"(?<![\w.~>-])/(home|Users)/[\w.-]+", "~", text))
+
+
+_masker = lru_cache(maxsize=8)(_Masker)
+
+
+def _spellings(secret: str) -> set[str]:
+    """As it stands, as each line of it, and as a URL, a header or a repr would hold it."""
+    if len(secret.strip()) < _SHORTEST_SECRET:
+        return set()
+    raw = os.fsencode(secret)
+    forms = [secret, repr(secret)[1:-1], quote(raw, safe=""), quote(raw), quote_plus(raw)]
+    forms += [base64.b64encode(raw).decode(), *map(str.strip, secret.splitlines())]
+    return {form for form in forms if len(form) >= _SHORTEST_SECRET}
+
+
+def _any_of(words: Mapping[str, str]) -> str:
+    return "|".join(map(re.escape, sorted(words, key=len, reverse=True))) or "(?!)"
