@@ -4,10 +4,11 @@ import math
 import threading
 from dataclasses import replace
 
+from adbench.answers import comparison
 from adbench.engine.journal import Journal
 from adbench.engine.schedule import Goal
 from adbench.engine.session import Session
-from adbench.model.api import Inspection, Loaded, Prepared
+from adbench.model.api import Computed, Inspection, Loaded, Prepared
 from adbench.model.arms import Arm, Contrast, Setup, Tree
 from adbench.model.cases import CaseSpec
 from adbench.model.devices import Device
@@ -16,6 +17,7 @@ from adbench.model.profiles import Cost, Footprint, Loop, Profile, Work
 from adbench.model.reasons import Reason
 from adbench.model.results import Comparison, Run
 from adbench.model.thresholds import Thresholds
+from adbench.worker import calls
 
 BASE, HEAD = (Setup("python", "suites", Tree(root=side)) for side in ("base", "head"))
 # What real ones cost on one core, in seconds.
@@ -42,7 +44,9 @@ class Launcher:
 
     def __init__(self, behave=lambda worker: 1e-3, budget=math.inf, loaded=lambda w: Loaded()):
         self.plain, self.footprint = lambda worker: worker.seconds, lambda worker: Footprint(0, 0)
+        self.typical = lambda worker: worker.seconds  # of the calls in an ordinary process
         self.noise, self.memory = lambda worker: 1, lambda worker: 2**20
+        self.result = lambda worker, call: 1.5  # of that worker's first, second or later call
         self.behave, self.budget, self.loaded = behave, budget, loaded
         self.clock, self.cancelled, self.lock = 0.0, False, threading.Lock()
         self.workers, self.servers, self._by_arm = [], set(), {}
@@ -85,7 +89,15 @@ class Worker:
         self.count = len(self.launcher.of(self.name, self.side))  # 1 for this arm's first worker
         self.seconds = self.launcher.behave(self)
         self.launcher.spend(2 * self.seconds)
-        return Prepared(self.seconds, 2.0, adjustments=how.adjustments)
+        answers = ()
+        if how.answers:
+            answers = tuple(
+                calls.answer(self.launcher.result(self, n), how.answers) for n in (1, 2)
+            )
+        self.answers, one_core = answers, case.device.threads == 1
+        return Prepared(
+            self.seconds, 2.0, adjustments=how.adjustments, answers=answers, can_slice=one_core
+        )
 
     def loaded(self):
         return self.launcher.loaded(self)
@@ -97,8 +109,22 @@ class Worker:
         self.launcher.spend(REQUEST + number * self.seconds)
         return self.seconds * self.launcher.noise(self)
 
+    def begin_call(self):
+        pass
+
+    def end_call(self):
+        """Both sides compute at once, so each call costs its own time on the clock."""
+        return Computed(self.sample(1), 0)
+
     def verify(self):
-        return None
+        if not self.answers:
+            return None
+        last = calls.answer(self.launcher.result(self, 1000), self.how.answers)
+        return comparison.difference(self.answers[0], last) or ""
+
+    def exercise(self, length):
+        self.launcher.spend(length.seconds)
+        return True
 
     def inspect(self, memo):
         return Inspection()
@@ -108,9 +134,9 @@ class Worker:
 
     def loop(self, seconds, fresh):
         mean = self.launcher.plain(self)
-        calls = math.ceil(seconds / mean)
-        self.launcher.spend(calls * mean)
-        return Loop(calls, calls * mean, typical=calls * self.seconds)
+        count = math.ceil(seconds / mean)
+        self.launcher.spend(total := count * mean)
+        return Loop(count, total, count * self.launcher.typical(self), wall=total, computing=total)
 
     def profile(self, how):
         self.launcher.spend(0.02 + how.number * self.seconds)

@@ -22,7 +22,7 @@ def bench(workload, backend="torch.eager", pass_="reverse", device="cpu", dtype=
     suite = type("S", (Suite,), {"workloads": [workload], **axes})
     with mock.patch.object(Redirect, "install"):
         project = Project(Setup("python", "suites"))
-    project.opened.watch = lambda: None  # its hook would stay for good
+    project.observer.watch = lambda: None  # its hook would stay for good
     project.suite_module = lambda name: SimpleNamespace(S=suite)
     (case,) = declaration.cases(suite, "core", Axes(), "")
     return Runner(project), case

@@ -17,9 +17,9 @@ from common import ROOT
 from adbench import config
 from adbench.backends import BACKENDS
 from adbench.engine import resources
-from adbench.engine.processes import conditions
-from adbench.engine.processes.launcher import ProcessLauncher
 from adbench.engine.selection import Selection, choose
+from adbench.engine.servers import conditions
+from adbench.engine.servers.launcher import ProcessLauncher
 from adbench.engine.workers import alone
 from adbench.git import Repo
 from adbench.model import sampling

@@ -28,8 +28,8 @@ import overhead
 from common import ADBENCH, ROOT, THIRTY, commit, compare, scratch_clone
 from planting import calibrate, plant
 
-from adbench.engine.processes import conditions
 from adbench.engine.selection import Selection
+from adbench.engine.servers import conditions
 from adbench.git import git
 from adbench.model.api import Recipe
 

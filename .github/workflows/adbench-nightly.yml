@@ -119,21 +119,6 @@ jobs:
       - uses: actions/deploy-pages@v5
         with:
           artifact_name: ${{ needs.publish.outputs.pages }}
-  # A pull request can read the default branch's caches, and not those of other pull requests.
-  reach:
-    runs-on: ubuntu-latest
-    timeout-minutes: 60
-    steps:
-      - uses: actions/checkout@v5
-        with:
-          persist-credentials: false
-      - uses: ./.github/actions/adbench
-      - uses: actions/cache@v5
-        with:
-          path: ~/.cache/adbench/reach
-          key: adbench-reach-${{ github.run_id }}-${{ github.run_attempt }}
-          restore-keys: adbench-reach-
-      - run: adbench list --matrix core --affected HEAD HEAD
   rank:
     if: github.event.schedule == '17 2 * * 0'
     runs-on: ubuntu-latest

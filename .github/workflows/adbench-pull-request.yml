@@ -20,11 +20,6 @@ jobs:
           fetch-depth: 0
           persist-credentials: false
       - uses: ./.github/actions/adbench
-      - uses: actions/cache/restore@v5
-        with:
-          path: ~/.cache/adbench/reach
-          key: adbench-reach-${{ github.run_id }}-${{ github.run_attempt }}
-          restore-keys: adbench-reach-
       - name: Compare with the merge base
         env:
           BASE: ${{ github.event.pull_request.base.sha }}
@@ -32,13 +27,8 @@ jobs:
           # A slowdown or a changed answer fails the job. Make this "" to only report them.
           GATE: "yes"
         run: >-
-          adbench compare "$BASE...${HEAD:-HEAD}" --affected --budget 45m ${GATE:+--gate}
+          adbench compare "$BASE...${HEAD:-HEAD}" --budget 45m ${GATE:+--gate}
           --out "$RUNNER_TEMP/report" --format markdown >> "$GITHUB_STEP_SUMMARY"
-      - if: ${{ !cancelled() }}
-        uses: actions/cache/save@v5
-        with:
-          path: ~/.cache/adbench/reach
-          key: adbench-reach-${{ github.run_id }}-${{ github.run_attempt }}
       - if: ${{ !cancelled() }}
         uses: actions/upload-artifact@v7
         with:

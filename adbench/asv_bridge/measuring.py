@@ -50,7 +50,7 @@ class _Measurer:
     """A session for as long as asv's variables stay the same."""
 
     def __init__(self, stack: ExitStack, inherited: Mapping[str, str]) -> None:
-        from adbench.engine.processes.launcher import ProcessLauncher
+        from adbench.engine.servers.launcher import ProcessLauncher
         from adbench.engine.session import Session
 
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="adbench-")))

@@ -75,10 +75,11 @@ class Runtime:
     def settle_server(self) -> None:
         """Does once, before forking, what every worker would. It may start no thread."""
 
-    def configure(self, device: Device, code: str) -> dict[str, str]:
+    def configure(self, device: Device, code: str, ordinary: bool) -> dict[str, str]:
         """Sets up a new worker, and returns what it should record about that.
 
         `code` identifies whatever a compile cache could otherwise mistake for another version's.
+        An `ordinary` process keeps the framework's own ways. This may be called more than once.
         """
         return {}
 
@@ -196,11 +197,15 @@ class Framework:
         )
 
 
-TORCH = Framework("torch", "torch.eager", ("torch",), ("torch",), ("torch",), ("TORCH", "PYTORCH"))
+_OF_NATIVE_CODE = ("OMP_", "GOMP_", "KMP_", "MKL_", "OPENBLAS_", "NPY_", "ONEDNN_", "DNNL_")
+_OF_CUDA = ("CUDA_", "CUBLAS", "CUDNN_", "NVIDIA_", "TRITON_")
+_OF_TORCH = ("TORCH", "PYTORCH", "ATEN_", "THP_", "LRU_CACHE", *_OF_NATIVE_CODE, *_OF_CUDA)
+_OF_JAX = ("JAX_", "FLAX_", "XLA_", "TF_", "PJRT_", *_OF_NATIVE_CODE, *_OF_CUDA)
+TORCH = Framework("torch", "torch.eager", ("torch",), ("torch",), ("torch",), _OF_TORCH)
 JAX = Framework(
-    "jax", "jax.jit", ("jax",), ("jax", "flax.linen"), ("jax", "jaxlib", "flax"), ("JAX_", "FLAX_")
+    "jax", "jax.jit", ("jax",), ("jax", "flax.linen"), ("jax", "jaxlib", "flax"), _OF_JAX
 )
-NUMPY = Framework("numpy", "numpy", (), ("numpy",), ())
+NUMPY = Framework("numpy", "numpy", (), ("numpy",), (), _OF_NATIVE_CODE)
 PYTHON = Framework("python", "", (), (), (), (*TORCH.variables, *JAX.variables))  # any, or none
 FRAMEWORKS = {framework.name: framework for framework in (TORCH, JAX, NUMPY, PYTHON)}
 

@@ -4,14 +4,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from adbench import console
-from adbench.diff import memory, reach
-from adbench.diff.reach import Reach
 from adbench.engine.journal import Journal
 from adbench.engine.schedule import Goal
 from adbench.engine.session import Session
 from adbench.engine.tasks import tracing
 from adbench.model.arms import Contrast
 from adbench.model.records import Trace
+from adbench.reach import cache
+from adbench.reach import cases as reach
+from adbench.reach.cases import Reach
 from adbench.report.numbers import counted
 
 
@@ -24,7 +25,7 @@ def worked_out(
     for contrast in contrasts:
         trees = [arm.setup.tree for arm in contrast.arms]
         list(map(reach.listing, trees))  # before any case can write there
-        saved = () if _obstacle(contrast) else memory.recall(_key(contrast, packages))
+        saved = () if _obstacle(contrast) else cache.recall(_key(contrast, packages))
         if found := next((each for each in saved if any(map(each.holds_for, trees))), None):
             known[contrast.name] = found
     if session:
@@ -43,12 +44,12 @@ def _traced(
         if isinstance(record, Trace) and record.traced:
             contrast = by_name[record.name]
             found[record.name] = reach.of_trace(record.traced, contrast.head.setup.tree)
-            memory.remember(_key(contrast, packages), found[record.name])
+            cache.remember(_key(contrast, packages), found[record.name])
 
     if contrasts:
         console.say(f"Tracing what {counted(len(contrasts), 'case')} can reach.")
-        alone = list(map(tracing.followed, contrasts))
-        session.measure(alone, Goal(only=tracing.of_functions), Journal(save=keep))
+        alone = [Contrast(contrast.head) for contrast in contrasts]
+        session.measure(alone, Goal(only=tracing.of_functions, label="tracing"), Journal(save=keep))
     return found
 
 
@@ -62,7 +63,7 @@ def _told(contrast: Contrast, found: Reach | None, was_tried: bool) -> Contrast:
     text = (
         f"it may be affected by {places}: {found.doubt}" if found.doubt else f"affected by {places}"
     )
-    return replace(contrast, edits=tuple(edits), affected=text if edits else "")
+    return replace(contrast, affected=text if edits else "")
 
 
 def _obstacle(contrast: Contrast) -> str:

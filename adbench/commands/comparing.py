@@ -13,7 +13,6 @@ from adbench.commands import affected, noticing
 from adbench.commands.journalling import journalled
 from adbench.commands.matching import Sides
 from adbench.config import Config
-from adbench.diff import coverage
 from adbench.engine import cold, figures
 from adbench.engine.journal import Journal
 from adbench.engine.rows import Row, folded
@@ -29,10 +28,11 @@ from adbench.model.failure import Failure
 from adbench.model.keys import key_of
 from adbench.model.profiles import CUT_OFF, Explaining, Explanation
 from adbench.model.reasons import Reason
-from adbench.model.records import ColdStart
+from adbench.model.records import ColdStart, Coverage
 from adbench.model.redaction import without_secrets
-from adbench.model.results import Comparison, new_id
+from adbench.model.results import ChangedCode, Comparison, new_id
 from adbench.model.thresholds import Thresholds
+from adbench.reach import changed_code
 from adbench.report.numbers import counted
 from adbench.results.store import Store
 from adbench.versions.workspace import Version, Workspace
@@ -110,7 +110,7 @@ def measure(
     sides = replace(sides, chosen=chosen)
     console.say(f"Comparing {head} with {base}: {counted(len(chosen.cases), 'case')}.")
     everything, traced = affected.worked_out(
-        sides.contrasts(), chosen.found.packages, session if plan.affected else None
+        sides.contrasts(plan.selection), chosen.found.packages, session if plan.affected else None
     )
     contrasts = [each for each in everything if not (plan.affected and each.is_unaffected)]
     elsewhere = (
@@ -136,12 +136,17 @@ def measure(
     starts = plan.cold_pairs or (PAIRS_FOR_AN_ALARM if "first_result" in gated else 0)
     rule_out = plan.rule_out or space.config.rule_out
     goal = Goal(blank=blank, rule_out=rule_out, cold_starts=starts, explain=plan.explain)
+    goal = replace(goal, statements=changed_code.statements(was.tree, now.tree, now.changed))
 
     def keep(measured: Comparison, journal: Journal) -> Comparison:
         used, spared = traced | journal.files, Failure(code=Reason.UNAFFECTED)
         notes = [
             *measured.notes,
-            *(coverage.notes(was.tree, now.tree, now.changed, used) if not plan.affected else ()),
+            *(
+                changed_code.notes(was.tree, now.tree, now.changed, used)
+                if not plan.affected
+                else ()
+            ),
             *_notes(folded(contrasts, journal.records).values(), goal),
             *chosen.found.notes,
         ]
@@ -157,6 +162,7 @@ def measure(
             head=replace(measured.head, figures={**rows, **measured.head.figures, **lost}),
             explanations={**_cut_off(measured, plan, contrasts), **measured.explanations},
             notes=tuple(notes),
+            changed_code=_changed_code(goal, journal),
             contents=space.working.contents(used, head.dirty),
             unpaired_files=sides.unpaired_files(used),
         )
@@ -165,6 +171,14 @@ def measure(
         return measured
 
     return journalled(session, contrasts, goal, store, key, packages, plan.resume, keep)
+
+
+def _changed_code(goal: Goal, journal: Journal) -> ChangedCode:
+    ran = {place for each in journal.records if isinstance(each, Coverage) for place in each.ran}
+    places = [edit.start for edit in goal.statements]
+    return ChangedCode(
+        tuple(p for p in places if p in ran), tuple(p for p in places if p not in ran)
+    )
 
 
 def _cut_off(

@@ -25,7 +25,9 @@ def list_affected(config: Config, selection: Selection, base: str | None, head: 
             space, versions(space, base, head, False), Plan(selection, config.thresholds)
         )
         sides = replace(sides, chosen=noticing.with_devices(sides.chosen, sides.now, running))
-        contrasts, _ = affected.worked_out(sides.contrasts(), sides.chosen.found.packages, running)
+        contrasts, _ = affected.worked_out(
+            sides.contrasts(selection), sides.chosen.found.packages, running
+        )
     _print([each.head.case for each in contrasts if not each.is_unaffected])
     return DONE
 

@@ -5,12 +5,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from adbench import names
-from adbench.diff import files
-from adbench.engine.selection import Chosen
+from adbench.engine.selection import Chosen, Selection
 from adbench.model.arms import Arm, Contrast, Setup, is_test_file
 from adbench.model.cases import Discovery
 from adbench.model.reasons import Reason
 from adbench.model.results import Figure
+from adbench.reach import files
+from adbench.versions.changes import is_inert
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,7 @@ class Sides:
     own: Setup | None  # the base with its own suites and benchmarks, where those differ
     theirs: Discovery | None  # what the base holds
 
-    def contrasts(self) -> list[Contrast]:
+    def contrasts(self, selection: Selection) -> list[Contrast]:
         own, theirs, cases = self.own, self.theirs, self.chosen.cases
         fallbacks = {case.name: Arm(case, own) for case in theirs.cases} if own and theirs else {}
         fallbacks |= {case.name: Arm(case, own) for case in cases if own and case.is_existing}
@@ -31,11 +32,16 @@ class Sides:
             source: tuple(name for name in ours if name in known.get(source, ()))
             for source, ours in self.chosen.found.libraries.items()
         }
+        trees = self.was.tree, self.now.tree
+        differs = any(files.differs(*trees, n) for n in self.now.changed if not is_inert(n))
         return [
             Contrast(
                 Arm(case, self.now, libraries=(both := shared.get(case.source, ()))),
                 Arm(case, self.was, libraries=both, fallback=fallbacks.get(case.name)),
                 is_new=bool(own and theirs) and case.name not in fallbacks,
+                differs=differs,
+                all_cores=not selection.threads
+                and (case.device.is_gpu or case.device.threads == 1),
             )
             for case in cases
         ]

@@ -3,7 +3,7 @@
 import ctypes
 from collections.abc import Iterable
 
-from adbench.engine.processes.launcher import lone_worker
+from adbench.engine.servers.launcher import lone_worker
 from adbench.model.arms import Setup
 from adbench.model.devices import GPU
 from adbench.model.failure import Failure

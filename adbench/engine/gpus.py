@@ -2,9 +2,7 @@
 
 import os
 import subprocess
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from typing import NamedTuple
 
 
@@ -29,37 +27,3 @@ def visible() -> list[Gpu]:
 
     names = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(known) or "0").replace(",", " ")
     return list(map(named, names.split())) or [Gpu("")]
-
-
-class Access:
-    """Several jobs may build and compile on one GPU at once. One that times has it to itself."""
-
-    def __init__(self, gpu: Gpu) -> None:
-        self.gpu, self._changed = gpu, threading.Condition()
-        self._preparing = self._waiting = 0
-        self._timing = threading.Lock()
-
-    @contextmanager
-    def shared(self) -> Iterator[None]:
-        with self._changed:
-            self._changed.wait_for(lambda: not self._waiting)
-            self._preparing += 1
-        try:
-            yield
-        finally:
-            with self._changed:
-                self._preparing -= 1
-                self._changed.notify_all()
-
-    @contextmanager
-    def whole(self) -> Iterator[None]:
-        with self._changed:
-            self._waiting += 1
-            self._changed.wait_for(lambda: not self._preparing)
-        try:
-            with self._timing:
-                yield
-        finally:
-            with self._changed:
-                self._waiting -= 1
-                self._changed.notify_all()

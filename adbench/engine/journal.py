@@ -12,16 +12,25 @@ from filelock import FileLock, Timeout
 
 from adbench.files import explained, make_folder
 from adbench.model.reasons import add_codes
-from adbench.model.records import ColdStart, Explained, Recheck, Record, SecondLook, Timing
+from adbench.model.records import (
+    ColdStart,
+    Coverage,
+    Explained,
+    OrdinaryRun,
+    Recheck,
+    Record,
+    Timing,
+)
 from adbench.model.results import new_id
 from adbench.results import encoding
 
 VERSION = 4
 _TASKS: dict[str, type[Record]] = {
     "time": Timing,
-    "look": SecondLook,
+    "look": OrdinaryRun,
     "explain": Explained,
     "cold": ColdStart,
+    "coverage": Coverage,
 }
 
 

@@ -4,6 +4,7 @@ import math
 import os
 import re
 import tempfile
+import threading
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -25,12 +26,48 @@ CAN_PIN = hasattr(os, "sched_setaffinity")
 _LANES_OF_A_GPU = 4  # where there are cores for them. They prepare together, and time one by one
 
 
+class Access:
+    """To a GPU, or to all the cores. Several jobs may prepare at once. One that times is alone."""
+
+    def __init__(self, gpu: gpus.Gpu = gpus.Gpu("")) -> None:  # noqa: B008 (frozen)
+        self.gpu, self._changed = gpu, threading.Condition()
+        self._preparing = self._waiting = 0
+        self._timing = threading.Lock()
+
+    @contextmanager
+    def shared(self) -> Iterator[None]:
+        with self._changed:
+            self._changed.wait_for(lambda: not self._waiting)
+            self._preparing += 1
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._preparing -= 1
+                self._changed.notify_all()
+
+    @contextmanager
+    def whole(self) -> Iterator[None]:
+        with self._changed:
+            self._waiting += 1
+            self._changed.wait_for(lambda: not self._preparing)
+        try:
+            with self._timing:
+                yield
+        finally:
+            with self._changed:
+                self._waiting -= 1
+                self._changed.notify_all()
+
+
 class Lane(NamedTuple):
     """The cores of one job at a time. Work in the driver's own process has none."""
 
     timing: Sequence[int]
     spare: Sequence[int] = ()  # as many again if they were free, to prepare the other side on
-    gpu: gpus.Access | None = None  # which it may share with lanes that are only preparing
+    gpu: Access | None = None  # which it may share with lanes that are only preparing
+    everything: Sequence[int] = ()  # all the cores, where the lanes take turns to use them
+    cores: Access | None = None  # to those
 
 
 def allowed() -> list[int]:
@@ -55,9 +92,14 @@ def most_lanes(threads: int) -> int:
 
 @contextmanager
 def lease(
-    device: Device, lanes: int = 1, spare: bool = False, deadline: float = math.inf
+    device: Device,
+    lanes: int = 1,
+    spare: bool = False,
+    deadline: float = math.inf,
+    all_cores: bool = False,
 ) -> Iterator[list[Lane]]:
-    """Up to so many lanes, each on physical cores of its own. Waits until there is one."""
+    """Up to so many lanes, each on physical cores of its own. Waits until there is one, or with
+    `all_cores` until no other command is using any."""
     threads, waiting = min(device.threads, len(allowed())), False
     choice = gpus.visible() if device.is_gpu else []
     lanes, spare = min(lanes, most_lanes(threads)), spare and CAN_PIN and not choice
@@ -66,14 +108,19 @@ def lease(
             free = (
                 gpu for gpu in choice if _lock("gpu-" + re.sub(r"\W", "-", gpu.identity), locks)
             )
-            taken = list(map(gpus.Access, islice(free, lanes)))
+            taken = list(map(Access, islice(free, lanes)))
             again = [each for each in taken if not each.gpu.is_exclusive] * (_LANES_OF_A_GPU - 1)
-            places: Sequence[gpus.Access | None] = [*taken, *again] if choice else [None] * lanes
+            places: Sequence[Access | None] = [*taken, *again] if choice else [None] * lanes
             places = places[:lanes]
             wanted = max(threads, min(usable(), len(places) * threads * (1 + spare)))
-            held = _cores(wanted, locks) if places else []
+            held = _cores(usable() if all_cores else wanted, locks) if places else []
             sets = [held[i : i + threads] for i in range(0, len(held) - threads + 1, threads)]
-            if sets:
+            if all_cores and sets and (choice or len(held) == usable()):
+                turns = None if choice else Access()  # a GPU's own lock serves there
+                lanes_ = zip(sets, places, strict=False)
+                yield [Lane(own, (), gpu, held, turns) for own, gpu in lanes_]
+                return
+            if sets and not all_cores:
                 spares = iter(sets[len(places) :])
                 yield [
                     Lane(own, next(spares, ()), gpu) for own, gpu in zip(sets, places, strict=False)

@@ -4,10 +4,10 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 
-from adbench.diff import files
 from adbench.model.arms import Tree
 from adbench.model.records import Record, Timing
 from adbench.model.results import Figure
+from adbench.reach import files
 
 _BEARS_ON_TIME = re.compile(
     r"(XLA|JAX|FLAX|TORCH|PYTORCH|OMP|MKL|NVIDIA_TF32|CUBLAS|MALLOC)\w*(?<!_DIR)(?<!_HOME)"

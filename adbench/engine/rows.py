@@ -8,13 +8,13 @@ from functools import cached_property
 from typing import TypeVar
 
 from adbench.engine import figures
-from adbench.explain import hidden
+from adbench.explain import ordinary
 from adbench.judge import paired
 from adbench.model.arms import Contrast
 from adbench.model.cases import CaseSpec
 from adbench.model.failure import Failure
 from adbench.model.reasons import Reason
-from adbench.model.records import ColdStart, Recheck, Record, SecondLook, Timing
+from adbench.model.records import ColdStart, OrdinaryRun, Recheck, Record, Timing
 from adbench.model.results import Figure, Pair
 
 _R = TypeVar("_R", bound=Record)
@@ -57,11 +57,10 @@ class Row:
         return any(each.in_turn for each in self.timings)
 
     @property
-    def needs_look(self) -> bool:
+    def needs_ordinary_run(self) -> bool:
         """A ranking's sides are different code, wherever they come from."""
-        differs = self.contrast.is_ranked or any(each.touched for each in self.timings)
-        if self.contrast.affected is not None:
-            differs = not self.contrast.is_unaffected
+        contrast = self.contrast
+        differs = contrast.differs or contrast.is_ranked or any(t.touched for t in self.timings)
         return differs and self.case.is_timed and bool(self.pairs)
 
     @cached_property
@@ -102,8 +101,8 @@ class Row:
         assert head
         if base and self.pairs:
             base, head = self._paired(base, head)
-        if base and self.needs_look:
-            was, now = hidden.metrics(self.of(SecondLook))
+        if base and self.needs_ordinary_run:
+            was, now = ordinary.metrics(self.of(OrdinaryRun))
             base, head = base.with_metrics(was), head.with_metrics(now)
         if base and self.contrast.is_ranked:  # another backend is timed in another way
             context = {key: value for key, value in base.context.items() if key != "method"}

@@ -2,7 +2,7 @@
 
 import math
 import random
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from functools import partial
@@ -11,14 +11,19 @@ from typing import NamedTuple
 from adbench import judge
 from adbench.backends import BACKENDS
 from adbench.engine.rows import Row
-from adbench.engine.starter import ROUNDS_OF_A_GENERATION
-from adbench.engine.tasks import cold_start, explaining, looking, timing
+from adbench.engine.servers.plan import ROUNDS_OF_A_GENERATION
+from adbench.engine.tasks import cold_start, explaining, ordinary, timing, tracing
 from adbench.engine.workplace import Workplace
-from adbench.judge import gate, hidden, paired
+from adbench.explain.ordinary import needs_long_loops
+from adbench.judge import gate, paired
+from adbench.judge.ordinary import MOST_RUNS
 from adbench.model.cases import CaseSpec
+from adbench.model.devices import Device
+from adbench.model.edits import Edit
 from adbench.model.profiles import Explaining
-from adbench.model.records import ColdStart, Explained, Record, SecondLook
+from adbench.model.records import ColdStart, Coverage, Explained, OrdinaryRun, Record
 from adbench.model.results import Comparison, Run
+from adbench.model.sampling import SCREEN
 
 Task = Callable[[Row, Workplace], Record]
 
@@ -40,10 +45,11 @@ class Urgency(IntEnum):
 
     FIRST_PAIRS = 0
     SUSPECT = 1  # up to the pairs that can confirm it
-    LOOK = 2  # without which the row is not compared
+    ORDINARY = 2  # without which the row is not compared
     OPEN = 3
-    FOLLOW_UP = 4
-    COLD_START = 5
+    COVERAGE = 4
+    FOLLOW_UP = 5
+    COLD_START = 6
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,7 +59,14 @@ class Goal:
     cold_starts: int = 0  # of each case, once all timing is over
     explain: Explaining = "none"
     only: Task | None = None  # done once for each row, in place of timing it
+    label: str = ""  # of that task, if it needs servers of its own
+    statements: Sequence[Edit] = ()  # that have changed, each of which some case should run
     until: Callable[[Record], bool] | None = None  # ends that as soon as it holds
+
+
+class Needs(NamedTuple):
+    device: Device
+    all_cores: bool
 
 
 class Job(NamedTuple):
@@ -61,6 +74,11 @@ class Job(NamedTuple):
     task: Task
     label: str = ""
     round: int = 0  # which decides the servers that its workers come from
+    is_ordinary: bool = False
+
+    @property
+    def needs(self) -> Needs:
+        return Needs(self.row.case.device, self.is_ordinary and self.row.contrast.all_cores)
 
 
 def next_jobs(
@@ -68,7 +86,9 @@ def next_jobs(
 ) -> list[Job]:
     """The most urgent jobs, in order. `spent` is the share of the budget, if there is one."""
     idle = [row for row in rows if row.name not in busy]
-    fresh = [Job(row, goal.only or _timing(row, goal)) for row in idle if not row.records]
+    fresh = [
+        Job(row, goal.only or _timing(row, goal), goal.label) for row in idle if not row.records
+    ]
     if goal.until:
         found = any(goal.until(record) for row in rows for record in row.records)
         return [] if found else sorted(fresh, key=lambda job: cost(job.row.case))[:1]
@@ -80,6 +100,9 @@ def next_jobs(
         for row, change in _judged(rows, goal)
         if row.name not in busy
         for each in _wanted(row, change, goal, spent)
+    ]
+    ranked += [
+        (_rank(Urgency.COVERAGE, job, None, spent), job) for job in _traces(rows, goal, busy)
     ]
     first = min((rank for rank, _ in ranked), default=())
     return _in_order(list({job.row.name: job for rank, job in ranked if rank == first}.values()))
@@ -97,7 +120,7 @@ def seconds_left(rows: Collection[Row], goal: Goal, budgeted: bool) -> float:
         for _, job in _wanted(row, change, goal, 0 if budgeted else None):
             most = (_MOST_PAIRS_IN_A_BUDGET if budgeted else _MOST_UNSHARED_PAIRS) - len(row.pairs)
             pairs = max(1, min(most, replace(change, pairs=len(row.pairs)).pairs_to_settle))
-            total += usual * pairs if job.label.startswith("pair") else usual + looking.THOROUGH
+            total += usual * pairs if job.label.startswith("pair") else usual + SCREEN.seconds
     return total
 
 
@@ -124,23 +147,38 @@ def _wanted(
         if urgency is not None and (urgency < Urgency.OPEN or (spent or 0) < 1):
             yield urgency, Job(row, _timing(row, goal), f"pair {tried + 1}", tried)
     if pairs and row.case.is_timed and change.previous and change.current:
-        looks = len(row.of(SecondLook))
+        runs = row.of(OrdinaryRun)
         doubts = [key for key, metric in change.metrics.items() if metric.provisional]
         doubts = [key for key in doubts if key == "plain" or not row.contrast.is_ranked]
         explain = goal.explain == "changed" and change.verdict in ("slower", "faster")
-        if row.needs_look and (not looks or (doubts and looks < hidden.LOOKS)):
-            # A hidden cost matters only in the head, so at first the base gets a shorter loop.
-            thorough = "plain" in doubts or not (looks or change.verdict == "slower")
-            head = looking.THOROUGH if thorough else looking.BRIEF
-            look = partial(looking.run, seconds=(head if looks else looking.BRIEF, head))
-            urgency = Urgency.FOLLOW_UP if change.verdict == "slower" else Urgency.LOOK
-            yield urgency, Job(row, look, "second look", looks)
+        if row.needs_ordinary_run and (not runs or (doubts and len(runs) <= MOST_RUNS)):
+            is_rare = "plain" in doubts and needs_long_loops(runs)
+            kind = ordinary.Kind.LONG if is_rare else ordinary.Kind.SHORT
+            check = partial(ordinary.run, kind=kind if runs else ordinary.Kind.SCREEN)
+            is_decided = change.verdict == "slower"
+            urgency = Urgency.FOLLOW_UP if is_decided else Urgency.ORDINARY
+            yield urgency, Job(row, check, "ordinary process", len(runs), is_ordinary=True)
         elif (explain or goal.explain == "all") and not row.of(Explained):
             level = change.previous, change.current
             why = partial(explaining.run, level=level, plain=change.is_plain)
-            yield Urgency.FOLLOW_UP, Job(row, why, "explaining")
+            yield Urgency.FOLLOW_UP, Job(row, why, "explaining", is_ordinary=change.is_plain)
     if cold_start.is_wanted(row, goal.cold_starts):
         yield Urgency.COLD_START, Job(row, cold_start.run, "cold start", len(row.of(ColdStart)))
+
+
+def _traces(rows: Collection[Row], goal: Goal, busy: Collection[str]) -> list[Job]:
+    """The quickest case that loads a changed file, for as long as a changed statement is left."""
+    ran = {place for row in rows for each in row.of(Coverage) for place in each.ran}
+    left = [edit for edit in goal.statements if edit.start not in ran]
+    untraced = [
+        row
+        for row in (rows if left else ())
+        if row.timings and row.name not in busy and not row.of(Coverage)
+        if row.timings[0].touched and row.sides[1].usable
+    ]
+    task = partial(tracing.of_statements, wanted=left)
+    quickest = sorted(untraced, key=lambda row: row.timings[0].seconds)[:1]
+    return [Job(row, task, "tracing changed code") for row in quickest]
 
 
 def _timing(row: Row, goal: Goal) -> Task:
@@ -157,7 +195,7 @@ def _another_pair(row: Row, change: judge.Change, goal: Goal, budgeted: bool) ->
         return Urgency.SUSPECT
     if not (change.low and change.high):
         return None
-    if change.is_plain:  # its verdict is that of its looks
+    if change.is_plain:  # more steady pairs would not change its verdict
         return None
     most = _MOST_PAIRS if any(row.servers) else _MOST_UNSHARED_PAIRS
     bound = 1 + (change.threshold or 0)
@@ -194,10 +232,13 @@ def _is_suspect(change: judge.Change) -> bool:
     return change.beyond_threshold or (change.ratio or 1) > 1 + (change.threshold or 0) / 2
 
 
-def _rank(urgency: Urgency, job: Job, change: judge.Change, spent: float | None) -> tuple[int, ...]:
+def _rank(
+    urgency: Urgency, job: Job, change: judge.Change | None, spent: float | None
+) -> tuple[int, ...]:
     row = job.row
-    if urgency == Urgency.FOLLOW_UP and (spent or 0) > 1 - _SHARE_FOR_FOLLOW_UPS:
-        return Urgency.LOOK, 1, job.round
+    is_follow_up = urgency in (Urgency.COVERAGE, Urgency.FOLLOW_UP)
+    if is_follow_up and (spent or 0) > 1 - _SHARE_FOR_FOLLOW_UPS:
+        return Urgency.ORDINARY, 1, job.round
     if (
         urgency == Urgency.OPEN
         and spent is not None
@@ -206,7 +247,7 @@ def _rank(urgency: Urgency, job: Job, change: judge.Change, spent: float | None)
     ):
         # Open rows get about equal time, so cheap ones are decided first.
         seconds = sum(each.seconds or 1 for each in row.timings)
-        share = seconds / (_SUSPECTS_WEIGHT if _is_suspect(change) else 1)
+        share = seconds / (_SUSPECTS_WEIGHT if change and _is_suspect(change) else 1)
         return urgency, round(math.log(share, 1.3)), job.round // ROUNDS_OF_A_GENERATION
     return urgency, 0, job.round
 

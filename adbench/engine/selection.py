@@ -9,8 +9,8 @@ from adbench import names
 from adbench.config import Config
 from adbench.console import say
 from adbench.engine import devices, resources
-from adbench.engine.processes.launcher import lone_worker
 from adbench.engine.schedule import cost
+from adbench.engine.servers.launcher import lone_worker
 from adbench.errors import UserError
 from adbench.model.arms import Existing, Setup
 from adbench.model.cases import Axes, CaseSpec, Discovery

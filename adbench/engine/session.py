@@ -13,16 +13,16 @@ from adbench import console, machine
 from adbench.engine import resources, schedule
 from adbench.engine.assembly import assemble
 from adbench.engine.journal import Journal
-from adbench.engine.processes.launcher import ProcessLauncher
 from adbench.engine.resources import Lane
 from adbench.engine.rows import Row, folded
-from adbench.engine.schedule import Goal, Job, Task
-from adbench.engine.starter import Starter
+from adbench.engine.schedule import Goal, Job, Needs, Task
+from adbench.engine.servers.launcher import ProcessLauncher
+from adbench.engine.servers.plan import Purpose
+from adbench.engine.servers.starter import Starter
 from adbench.engine.workers import Launcher
 from adbench.engine.workplace import Workplace
 from adbench.model.api import Recipe
 from adbench.model.arms import Arm, Contrast
-from adbench.model.devices import Device
 from adbench.model.failure import OutOfTime
 from adbench.model.reasons import Reason
 from adbench.model.records import Record
@@ -96,32 +96,34 @@ class _Work:
                 # A time with no partner has nothing to cancel the other lanes' load against.
                 can_share = self._goal.only or device.is_gpu or (first.base and resources.CAN_PIN)
                 lanes = min(count, session.jobs or (_MOST_LANES if can_share else 1))
-                with session.lease(device, lanes, bool(first.base), session.deadline) as held:
-                    self._preload(self._next(device), held)
-                    self._run(device, held)
+                needs = jobs[0].needs
+                wanted = device, lanes, bool(first.base), session.deadline, needs.all_cores
+                with session.lease(*wanted) as held:
+                    self._preload(self._next(needs), held)
+                    self._run(needs, held)
         if session.deadline < math.inf:
             self._journal.is_cut_short = bool(schedule.next_jobs(self.rows.values(), self._goal, 0))
 
-    def _next(self, device: Device | None = None, busy: Sequence[str] = ()) -> list[Job]:
+    def _next(self, needs: Needs | None = None, busy: Sequence[str] = ()) -> list[Job]:
         whole = max(self._session.deadline - self._began, 1e-9)
         spent = (self._session.clock() - self._began) / whole if whole < math.inf else None
         jobs = schedule.next_jobs(self.rows.values(), self._goal, spent, busy)
-        return [job for job in jobs if device in (None, job.row.case.device)]
+        return [job for job in jobs if needs in (None, job.needs)]
 
     def _preload(self, jobs: Sequence[Job], lanes: Sequence[Lane]) -> None:
         """The first servers start together, before anything is timed beside them: one for each
         arm, or the two that the arms will share in turn."""
         self.advance("starting workers", self._share_done())
         servers: dict[Recipe, None] = {}
-        for row, *_, round_ in (job for job in jobs if not (job.label or job.row.case.alone)):
-            arms = self._starter.arms(row.contrast)
-            own = (s for n in (0, 1) for s in self._starter.servers(arms, round_ + n, lanes[0]))
+        for job in (job for job in jobs if not (job.label or job.row.case.alone)):
+            arms, plan = self._starter.arms(job.row.contrast), self._starter.plan
+            own = (s for n in (0, 1) for s in plan.servers(arms, Purpose.STEADY, n, lanes[0]))
             servers |= dict.fromkeys(list(dict.fromkeys(own))[: len(arms)])
         cores = [core for lane in lanes for core in (*lane.timing, *lane.spare)]
         self._session.launcher.preload(list(servers), cores)
 
-    def _run(self, device: Device, free: list[Lane]) -> None:
-        """Until the most urgent jobs are for another device."""
+    def _run(self, needs: Needs, free: list[Lane]) -> None:
+        """Until the most urgent jobs need another device, or other cores."""
         queue, running = list[Job](), dict[Future[Record], tuple[Job, Lane, bool]]()
         lanes = most = self._lanes = len(free)
         with ThreadPoolExecutor(lanes) as pool:
@@ -129,7 +131,7 @@ class _Work:
                 while True:
                     busy = [job.row for job, *_ in running.values()]
                     if len(running) < most:
-                        queue = queue or self._next(device, [row.name for row in busy])
+                        queue = queue or self._next(needs, [row.name for row in busy])
                     if queue and len(running) < most and self._has_room(queue[0].row, busy):
                         job, lane = queue.pop(0), free.pop(0)
                         self.advance(

@@ -8,7 +8,8 @@ from typing import Any
 
 from adbench.engine.gpu_watch import Watch
 from adbench.engine.resources import Lane
-from adbench.engine.starter import Started, Starter
+from adbench.engine.servers.plan import Purpose
+from adbench.engine.servers.starter import Started, Starter
 from adbench.model.api import Preparation
 from adbench.model.arms import Arm, Contrast
 from adbench.model.keys import key_of
@@ -26,13 +27,27 @@ class Workplace:
     sides: list[Started] = field(default_factory=list)
 
     @contextmanager
-    def start(self, contrast: Contrast, how: Preparation) -> Iterator[list[Started]]:
+    def start(
+        self,
+        contrast: Contrast,
+        how: Preparation,
+        purpose: Purpose = Purpose.STEADY,
+        holds_cores: bool = True,
+    ) -> Iterator[list[Started]]:
         """A worker for each arm. They are stopped when the block ends."""
         with ExitStack() as stack:
-            with self.lane.gpu.shared() if self.lane.gpu else nullcontext():
-                self.sides = self.starter.start(contrast, self.round, how, self.lane, stack)
-            with self.device(), stack:
+            with self.lane.gpu.shared() if self.lane.gpu else self.cores(whole=False):
+                self.sides = self.starter.start(
+                    contrast, self.round, how, purpose, self.lane, stack
+                )
+            with self.device(), self.cores(whole=True) if holds_cores else nullcontext(), stack:
                 yield self.sides
+
+    def cores(self, whole: bool) -> AbstractContextManager[None]:
+        """Where lanes take turns on all the cores: those alone, or a share beside other lanes."""
+        if not self.lane.cores:
+            return nullcontext()
+        return self.lane.cores.whole() if whole else self.lane.cores.shared()
 
     def device(self) -> AbstractContextManager[None]:
         """Meanwhile no other job touches the lane's GPU."""

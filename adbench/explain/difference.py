@@ -25,6 +25,7 @@ _NAMES = {
     "compilation": "compilation",
     "collection": "garbage collection",
     "thread": "background thread",
+    "process": "waiting for another process",
 }
 
 
@@ -60,7 +61,7 @@ def explain(
     @cache
     def edit(line: Line | None, is_gone: bool) -> str | None:
         found = edits.behind(
-            in_base.get(line, line) if line and is_gone else line, reached, callers, text
+            in_base.get(line, line) if line and is_gone else line, reached, callers, text, functions
         )
         return found and found.place
 

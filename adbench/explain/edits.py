@@ -7,7 +7,8 @@ from adbench.model.edits import Edit
 from adbench.model.profiles import Line
 
 # How closely an edit is tied to a line. Each call in between takes away `_A_CALL`.
-_IS_IT, _FEEDS_IT, _SHARES_ITS_FUNCTION, _A_CALL = 100, 75, 50, 10
+_IS_IT, _FEEDS_IT, _RAN_BEFORE_IT, _A_CALL = 100, 75, 50, 10
+_RAN_AFTER_IT = 1  # which can cause it only by way of a loop, or of the next call
 _DEEPEST = 12
 
 
@@ -16,6 +17,7 @@ def behind(
     edits: Sequence[Edit],
     callers: Mapping[Line, Sequence[Line]],
     text: Callable[[Line], str],
+    functions: Mapping[Line, str],
 ) -> Edit | None:
     """A line that only the base has is negative, and so are the `callers` of such a line."""
     stack = [
@@ -24,7 +26,13 @@ def behind(
 
     def closeness(edit: Edit) -> float:
         ties = [(_tie(edit, each, words), depth) for depth, each, words in stack]
-        best = max((tie - min(_A_CALL * depth, tie - 1) for tie, depth in ties if tie), default=0)
+        # An edit in a helper acts at the line that calls the helper, as a little less than that.
+        ties += [
+            (_tie_of_a_call(site, text(site), each, words, functions), depth + distance)
+            for distance, site in _call_sites(edit, callers)
+            for depth, each, words in stack
+        ]
+        best = max((max(tie - _A_CALL * depth, tie / 25) for tie, depth in ties), default=0)
         return best / (3 if edit.is_declaration else 1)
 
     if (nearest := max(edits, key=closeness, default=None)) and closeness(nearest):
@@ -56,7 +64,26 @@ def _tie(edit: Edit, line: Line, words: set[str]) -> float:
     nearness = 1 / (1 + gap) if gap >= 0 else 1 / (1000 - gap)
     if edit.binds & words and (gap >= 0 if is_beside else not edit.part or "self" in edit.words):
         return _FEEDS_IT + nearness if is_beside else _FEEDS_IT
-    return _SHARES_ITS_FUNCTION + nearness if is_beside else 0
+    if not is_beside:
+        return 0
+    return (_RAN_BEFORE_IT if gap >= 0 else _RAN_AFTER_IT) + nearness
+
+
+def _call_sites(edit: Edit, callers: Mapping[Line, Sequence[Line]]) -> list[tuple[int, Line]]:
+    """The head's lines that lead to the edit's function, each with the calls in between."""
+    own = (Line(edit.file, number) for number in edit.scopes[1])
+    start = next((line for line in own if callers.get(line)), None)
+    return [(distance, site) for distance, site in _up(start, callers) if distance]
+
+
+def _tie_of_a_call(
+    site: Line, source: str, line: Line, words: set[str], functions: Mapping[Line, str]
+) -> float:
+    is_beside = site.file == line.file and functions.get(site, "?") == functions.get(line)
+    if not (is_beside and site.number <= line.number):
+        return 0
+    assigned = re.findall(r"\w+", source.partition(" = ")[0]) if " = " in source else []
+    return _FEEDS_IT if site == line or words.intersection(assigned) - {"self"} else _RAN_BEFORE_IT
 
 
 def _up(line: Line | None, callers: Mapping[Line, Sequence[Line]]) -> Iterator[tuple[int, Line]]:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from adbench.judge import acceptance, hidden, paired, unpaired
+from adbench.judge import acceptance, ordinary, paired, unpaired
 from adbench.judge.causes import causes
 from adbench.judge.verdicts import Change, Estimate, change
 from adbench.model.reasons import Reason
@@ -45,12 +45,12 @@ def comparison(measured: Comparison) -> list[Change]:
 def row(
     name: str, base: Figure | None, head: Figure, estimates: Mapping[str, Estimate], share: float
 ) -> Change:
-    """One paired row, with its second look, at a threshold of this share."""
+    """One paired row, with its ordinary processes, at a threshold of this share."""
     if head.higher_is_better and (rate := estimates.get("time")):
         span = rate.span and (-rate.span[1], -rate.span[0])
         estimates = {**estimates, "time": replace(rate, centre=-rate.centre, span=span)}
     found = change(name, base, head, estimates, share)
-    return hidden.judged(found, base, head) if base else found
+    return ordinary.judged(found, base, head) if base else found
 
 
 def runs(

@@ -52,12 +52,12 @@ class Change:
     detectable: float | None = None  # the smallest slowdown likely to have been called one
     pairs: int | None = None
     metrics: Mapping[str, "Change"] = field(default_factory=dict)
-    provisional: bool = False  # of a figure from second looks: more of them should confirm it
+    provisional: bool = False  # more ordinary processes should be run to settle it
     is_obvious: bool = False  # the sides are wholly apart, and the test agrees
     code: Reason | None = None  # why it has no verdict, or only a weak one
     accepted: bool = False  # a commit message says that its change is intended
     answer_in_doubt: bool = False  # the answers differed once, and were not checked again
-    is_plain: bool = False  # its figures are those of the plain loop
+    is_plain: bool = False  # its verdict comes from ordinary processes
     why: Sequence[Cause] = ()
     affected: str | None = None  # by what, or "" for nothing, if that was worked out
 
@@ -239,8 +239,8 @@ def _metric(
             estimate = Estimate(log_ratio(previous, current), error, 2 * error, 4 * error)
     each_matters = name in METRICS and METRICS[name].rule in ("events", "work")
     found = _judge(name, previous, current, estimate, 0 if each_matters else threshold)
-    if current.derived and found.ratio is not None:
-        return replace(found, reason=Reason.DERIVED.text)
+    if current.derived and (found.ratio is not None or found.compared):
+        return replace(found, verdict="unsure", reason=Reason.DERIVED.text)
     if previous and found.ratio and Reason.INCOMPLETE_COUNT in (previous.code, current.code):
         # The part that is not counted may have grown or shrunk by as much.
         verdict = found.verdict if previous.reason == current.reason else "unsure"

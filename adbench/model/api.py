@@ -13,6 +13,7 @@ from adbench.model.arms import Preload, Setup
 from adbench.model.cases import Axes, CaseSpec, Discovery
 from adbench.model.profiles import Footprint, Loop, Profile, Profiling
 from adbench.model.results import Figure
+from adbench.model.sampling import Length
 
 Memo = Mapping[str, Any]
 """What earlier workers of the same version found that holds for several cases."""
@@ -36,6 +37,7 @@ class Recipe:
     watches: bool = False  # it finds out which libraries its collection imports
     cold: str = ""  # an empty folder for all compile caches
     parent: "Recipe | None" = None  # the server that this one is a fork of
+    ordinary: int = 0  # if set, it has so many cores, and none of the conditions of steady timing
     gpu: str = ""  # the only one that it sees
     generation: int = 0  # tells apart servers that are alike but for their memory layout
 
@@ -47,7 +49,7 @@ class Preparation:
     warm: bool = True
     packages: bool = False  # also say which packages the case has loaded
     adjustments: frozenset[str] = frozenset()
-    plain: bool = False  # for a plain loop: the allocator is left alone, and inputs can be renewed
+    plain: bool = False  # in an ordinary process: nothing is tuned, and inputs can be renewed
     origins: bool = False  # compiled code must know the lines that it came from
     huge_pages: bool = False  # steadier from process to process, and a few percent faster
     alike: bool = False  # it is set against another version, so both must pick the same kernels
@@ -83,6 +85,10 @@ class Traced:
     ran: Mapping[str, frozenset[int]]  # the first lines of the functions in each
     doubt: str = ""  # why there may be more
     signatures: Mapping[str, frozenset[int]] = field(default_factory=dict)  # that were only read
+    # The lines of changed files that have run or been compiled, in functions and outside them.
+    lines: Mapping[str, frozenset[int]] = field(default_factory=dict)
+    lines_on_import: Mapping[str, frozenset[int]] = field(default_factory=dict)
+    installed: frozenset[str] = frozenset()  # the files that came from a build
 
 
 @dataclass(frozen=True)
@@ -92,6 +98,7 @@ class Loaded:
     files: tuple[str, ...] = ()  # of the project, relative to its root
     needed: Preload | None = None  # without this, the framework is not as the project sets it up
     useful: Preload | None = None  # with this, the next worker is spared slow imports
+    own_order: Preload = field(default_factory=Preload)  # as an ordinary process imports the case
     frameworks: tuple[str, ...] = ()  # their modules, where a plain call has imported them
     has_children: bool = False  # it has started a process, which may load anything
     traced: Traced | None = None
@@ -159,6 +166,12 @@ class WorkerApi(Protocol):
 
     def loop(self, seconds: float, fresh: bool) -> Loop:
         """Calls the case for about so long, on `fresh` copies of its inputs or on the same."""
+
+    def exercise(self, length: Length) -> bool:
+        """Calls the case until it has made as many calls as an unobserved loop of this length.
+
+        Returns False if the benchmark must be started again before that.
+        """
 
     def profile(self, how: Profiling) -> Profile: ...
 

@@ -5,7 +5,6 @@ import re
 from dataclasses import dataclass, field
 
 from adbench.model.cases import CaseSpec
-from adbench.model.edits import Edit
 
 
 @dataclass(frozen=True)
@@ -77,6 +76,7 @@ class Arm:
     case: CaseSpec
     setup: Setup
     preload: Preload | None = None  # without one, a server that has only the framework will do
+    own_order: Preload | None = None  # for an ordinary process, once a first worker has shown it
     adjustments: frozenset[str] = frozenset()  # options of the step that the model proved to need
     libraries: tuple[str, ...] = ()  # that both versions of an existing benchmark import
     fallback: "Arm | None" = None  # the same case, as this version's own suites declare it
@@ -90,7 +90,8 @@ class Contrast:
     base: Arm | None = None
     is_new: bool = False  # the base has suites of its own, and this case is not in them
     affected: str | None = None  # by what, or "" for nothing, if that has been worked out
-    edits: tuple[Edit, ...] = ()  # that it then reaches
+    differs: bool = False  # the versions differ in something other than documents
+    all_cores: bool = False  # an ordinary process may use them all, as no --threads was given
 
     @property
     def is_unaffected(self) -> bool:

@@ -15,6 +15,12 @@ class Edit(NamedTuple):
     binds: frozenset[str] = frozenset()  # the names and attributes that it assigns
     words: frozenset[str] = frozenset()  # all that it mentions, on either side
     is_declaration: bool = False  # an import or a signature, which seldom is the cause itself
+    executes: bool = True  # unlike `global x`, which compiles to nothing
+
+    @property
+    def start(self) -> str:
+        """The place at which its statement begins in the head."""
+        return f"{self.file}:{self.spans[1].start}"
 
     @property
     def place(self) -> str:

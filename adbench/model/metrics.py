@@ -6,7 +6,7 @@ Rule = Literal[
     "threshold",  # judged as a time is
     "events",  # an exact count in which each one matters
     "work",  # an exact measure of what a call computes, in which any change matters
-    "look",  # from second looks, so only a large change that repeats is called
+    "look",  # from ordinary processes, so only a large change that repeats is called
     "derived",  # has no verdict of its own
 ]
 
@@ -32,10 +32,12 @@ METRICS = {
     "flops": Metric("FLOP", "FLOPs", "work"),
     "traffic": Metric("bytes", "bytes moved", "work"),
     "kernels": Metric("count", "kernels", "work"),
-    "plain": Metric("seconds", "A call in a plain loop", "look", factor=1.3),
+    "plain": Metric("seconds", "A call in an ordinary process", "look", factor=1.25),
     "leak": Metric("bytes", "What each call leaves behind", "look", 64, 1.5),
     "resident": Metric("bytes", "Memory held after set-up", "look", 2**22),
     "import": Metric("seconds", "Import time", "look", 0.05, 1.5),
+    "collecting": Metric("seconds", "Garbage collection in a call", "derived"),
+    "threads": Metric("count", "Threads", "derived"),
     "gflops": Metric("GFLOP/s", "Rate", "derived"),
     "peak_share": Metric("share", "Of matmul peak", "derived"),
     "break_even": Metric("calls", "Break-even calls", "derived"),

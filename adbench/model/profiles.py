@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-Kind = Literal["operator", "python", "break", "compilation", "collection", "thread"]
+Kind = Literal["operator", "python", "break", "compilation", "collection", "thread", "process"]
 Explaining = Literal["none", "changed", "all"]  # which rows
 UNEXPLAINED = "unexplained"
 SEVERAL = "several"  # the change of an entry that stands for several on one line
@@ -95,6 +95,21 @@ class Loop:
     faults: int = 0
     background: float = 0  # seconds that the project's other Python threads computed
     queueing: float = 0  # seconds until the host had handed all the calls to a GPU
+    wall: float = 0  # seconds of the whole loop, with its untimed work
+    computing: float = 0  # seconds of processor time in that, of all threads
+
+    @property
+    def mean(self) -> float:
+        return self.seconds / self.calls
+
+    @property
+    def typical_call(self) -> float:
+        return self.typical / self.calls
+
+    @property
+    def cores(self) -> float:
+        """That it kept busy, on average."""
+        return self.computing / self.wall if self.wall else 0
 
 
 @dataclass(frozen=True)
@@ -104,11 +119,12 @@ class Footprint:
     leak: float | None = None
     resident: float | None = None
     importing: float = 0
+    threads: int = 0  # in the frameworks' pools
 
 
 @dataclass(frozen=True)
 class Look:
-    """One side's second look, at the costs that steady timing hides."""
+    """What one side did in one ordinary process."""
 
     loop: Loop
     reused: float  # the median call, if it is given the same input objects each time

@@ -71,7 +71,7 @@ _WORDING = {
     Reason.LOOP_NOT_RUN: "the run ended before the check in an ordinary process",
     Reason.LOOP_FAILED: "the check in an ordinary process failed",
     Reason.CAUSE_UNKNOWN: "the cause was not found",
-    Reason.DERIVED: "follows from the time, which has the verdict",
+    Reason.DERIVED: "it has no verdict of its own",
 }
 # Version 1 of comparisons and details, and journals up to version 3, hold only these sentences.
 _STORED_SENTENCES = {

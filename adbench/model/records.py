@@ -6,7 +6,7 @@ from enum import StrEnum
 
 from adbench.model.answers import Answer
 from adbench.model.api import Traced
-from adbench.model.profiles import Explanation, Look
+from adbench.model.profiles import Explanation, Look, Loop
 from adbench.model.reasons import Reason
 from adbench.model.results import Figure, Pair
 
@@ -52,9 +52,20 @@ class Timing(Record):
 
 
 @dataclass(frozen=True)
-class SecondLook(Record):
+class OrdinaryRun(Record):
     looks: tuple[Look, ...] = ()  # the base's and the head's
     failure: str = ""
+    is_long: bool = False  # both sides looped for long enough to meet rare costs
+    screen: tuple[
+        Loop, ...
+    ] = ()  # in the first run: the base's usual calls, and the head's long loop
+
+
+@dataclass(frozen=True)
+class Coverage(Record):
+    """The changed statements that one case has run."""
+
+    ran: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

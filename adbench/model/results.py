@@ -121,6 +121,14 @@ class Contents:
 
 
 @dataclass(frozen=True)
+class ChangedCode:
+    """The first line of each changed Python statement of the head, as "file:line", in order."""
+
+    run: tuple[str, ...] = ()
+    not_run: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
 class Comparison:
     """Two sides measured together. One shard of a lone run is kept as one with an empty base."""
 
@@ -147,5 +155,6 @@ class Comparison:
     unpaired_files: tuple[str, ...] = ()
     affected: Mapping[str, str] = field(default_factory=dict)  # by what, or "" for nothing
     in_turn: tuple[str, ...] = ()  # cases whose sides ran one after the other, for want of room
+    changed_code: ChangedCode | None = None
     accepted: tuple[str, ...] = ()  # cases that a commit between the sides accepts a change in
     doubted_answers: tuple[str, ...] = ()  # that differed once, and were not checked again

@@ -19,7 +19,7 @@ from adbench.model.cases import CaseSpec
 from adbench.model.failure import Failure
 from adbench.model.profiles import Footprint, Loop
 from adbench.sources.timed import Timed
-from adbench.worker import calls, plain
+from adbench.worker import calls, ordinary
 from adbench.worker.subject import Subject
 
 _COPY = "copy_inputs"
@@ -113,7 +113,7 @@ class _Function:
         return sampling.rounded(self._subject.sample(number))
 
     def loop(self, seconds: float, fresh: bool) -> Loop:
-        return plain.loop(self._subject, seconds, fresh)
+        return ordinary.loop(self._subject, seconds, fresh)
 
     def loaded(self) -> Loaded:
         return Loaded()

@@ -15,7 +15,9 @@ from adbench.report.model import Grid, Multiples, Scaling, Table
 BASELINE = "torch.eager"
 _UNPAIRED = "These cases were timed one after another. For paired ratios, use `adbench rank`."
 _CLEAR_LEAD = 1.05
-_FIGURES = {"memory": "Peak memory", "first_result": "First result"} | labels("derived")
+_FIGURES = {"memory": "Peak memory", "first_result": "First result"} | {
+    key: label for key, label in labels("derived").items() if key not in ("collecting", "threads")
+}
 Times = dict[Name, float]
 _Pivot = dict[tuple[str, str], dict[str, dict[str, float]]]
 

@@ -35,6 +35,8 @@ def build(evidence: Evidence, layout: str = "ratio") -> Report:
         conclusion=conclusion,
         tone=tone,
         answers=summary.answers(evidence),
+        changed_code=evidence.changed_code,
+        coverage=summary.coverage(evidence),
         gaps=summary.gaps(evidence),
         method=summary.method(evidence),
         findings=summary.findings(changes),
@@ -42,6 +44,7 @@ def build(evidence: Evidence, layout: str = "ratio") -> Report:
         warnings=_warnings(evidence),
         missing_shards=evidence.missing_shards,
         not_compared=evidence.not_compared,
+        not_installed=dict(evidence.current.not_installed),
         columns=rows.columns(
             layout, current.label, previous.label if previous else "none", bool(groups)
         ),

@@ -8,7 +8,7 @@ from adbench import judge
 from adbench.console import listed
 from adbench.judge import Change
 from adbench.model.profiles import Explanation
-from adbench.model.results import Comparison, Figure, Run
+from adbench.model.results import ChangedCode, Comparison, Figure, Run
 from adbench.model.thresholds import Thresholds
 
 
@@ -26,6 +26,7 @@ class Evidence:
     measured: Comparison | None = None  # the newest comparison among the rows
     outdated: Sequence[str] = ()  # files that have changed since the current run was measured
     explanations: Mapping[str, Explanation] = field(default_factory=dict)
+    changed_code: ChangedCode | None = None
     against: Mapping[str, str] = field(default_factory=dict)  # in a ranking, each row's baseline
 
     @property
@@ -91,7 +92,23 @@ def from_comparisons(comparisons: Sequence[Comparison], threshold: float | None 
         left_out=newest.left_out,
         measured=newest,
         explanations=explanations,
+        changed_code=_changed_code([c for c in comparisons if c.base.commit == previous.commit]),
         against={name: own for measured in comparisons for name, own in measured.against.items()},
+    )
+
+
+def _changed_code(comparisons: Sequence[Comparison]) -> ChangedCode | None:
+    """A statement has run if it did in any of these comparisons, such as the shards of one."""
+    known = [each.changed_code for each in comparisons if each.changed_code]
+    if not known:
+        return None
+    ran = {place for each in known for place in each.run}
+    places = sorted(
+        {*known[-1].run, *known[-1].not_run},
+        key=lambda place: (place.rpartition(":")[0], place.rpartition(":")[2].zfill(9)),
+    )
+    return ChangedCode(
+        tuple(p for p in places if p in ran), tuple(p for p in places if p not in ran)
     )
 
 

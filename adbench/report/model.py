@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from adbench.judge import Change
 from adbench.model.profiles import Span
+from adbench.model.results import ChangedCode
 
 
 class Side(NamedTuple):
@@ -120,6 +121,8 @@ class Report:
     conclusion: str
     tone: str  # the verdict that the conclusion is closest to
     answers: str  # whether they match, and of how many cases
+    changed_code: ChangedCode | None
+    coverage: str  # the same, as a sentence
     gaps: Sequence[str]  # what was not compared, and why
     method: str
     findings: Sequence[str]  # changed answers first, then syncs, graph breaks and memory
@@ -127,6 +130,7 @@ class Report:
     warnings: Sequence[str]
     missing_shards: Sequence[str]
     not_compared: int
+    not_installed: Mapping[str, str]  # selected cases without a row, and the package that they lack
     columns: Sequence[str]
     rows: Sequence[Row]  # in the order measured
     sections: Sequence[Section]

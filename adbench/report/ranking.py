@@ -59,7 +59,7 @@ def table(group: Group) -> Table:
         elif change.answer == "differs":
             place = "answer differs"
         ratio = numbers.interval(change.ratio, change.low, change.high)
-        ratio += " in a plain loop" if change.is_plain else ""
+        ratio += " in an ordinary process" if change.is_plain else ""
         others = (figure.metrics.get(key, Figure()) for key in _FIGURES)
         rows.append(
             [

@@ -16,7 +16,7 @@ from adbench.report.numbers import counted
 from adbench.report.rows import COUNTED, WORK, moved
 
 _FEWEST_FOR_A_CAUSE = 3
-_MOST_GAPS = 5
+_MOST_GAPS, _MOST_STATEMENTS = 5, 10
 _WORTH_A_HEADLINE = 1.25  # the ratio of a figure other than the time
 _ANY_SIZE = 10
 
@@ -88,6 +88,20 @@ def answers(evidence: Evidence) -> str:
     parts += [f"differ in {count['differs']}"] if count["differs"] else []
     parts += [f"could not be compared in {count[None]}"] if count[None] else []
     return f"The answers {', '.join(parts)}."
+
+
+def coverage(evidence: Evidence) -> str:
+    code = evidence.changed_code
+    if not (code and (total := len(code.run) + len(code.not_run))):
+        return ""
+    if not code.not_run:
+        return (
+            f"The cases ran all {total} changed statements."
+            if total > 1
+            else "The cases ran the one changed statement."
+        )
+    told = f"The cases ran {len(code.run)} of {counted(total, 'changed statement')}."
+    return f"{told} Not run, and so not measured: {listed(code.not_run, _MOST_STATEMENTS)}."
 
 
 def gaps(evidence: Evidence) -> list[str]:
@@ -190,6 +204,9 @@ def _findings(change: Change) -> Iterator[tuple[int, str]]:
     if change.answer == "differs":
         lead = {"faster": "Faster, but the", "slower": "Slower, and the"}.get(change.verdict, "The")
         yield 0, f"{lead} answer differs: {change.reason}"
+    loop = change.metrics.get("plain")
+    if loop and loop.verdict == "faster" and change.verdict != "faster":
+        yield 3, f"Only an ordinary process is faster, at a ratio of {numbers.ratio(loop.ratio)}"
     for key, metric in moved(change).items():
         assert metric.current is not None and metric.previous is not None
         worse = metric.verdict == "slower"

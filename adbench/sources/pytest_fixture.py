@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import random
 import sys
 import time
 from dataclasses import replace
@@ -23,9 +24,11 @@ def take_over(serve: Serve) -> None:
         module.BenchmarkFixture.pedantic = functools.partialmethod(_pedantic, serve)
 
 
-def _call(fixture: Any, serve: Serve, function: Any, /, *args: Any, **keywords: Any) -> Any:
+def _call(fixture: Any, serve: Serve, /, *args: Any, **keywords: Any) -> Any:
     """The test gets the result of one more call, or of the first where calls are slow."""
-    call = functools.partial(function, *args, **keywords)
+    name = "target" if _is_codspeeds(fixture) else "function_to_benchmark"
+    function = args[0] if args else keywords.pop(name)
+    call = functools.partial(function, *args[1:], **keywords)
     first, seconds = _served(fixture, serve, Timed(call))
     return call() if seconds < _QUICK_SECONDS or inspect.iscoroutinefunction(call) else first
 
@@ -50,7 +53,7 @@ def _pedantic(
     given = [args, kwargs or {}]
 
     def before() -> None:
-        if made := setup():
+        if made := setup(*args, **kwargs or {}) if _is_codspeeds(fixture) else setup():
             if args or kwargs:
                 raise TypeError("pedantic takes no args or kwargs where its setup returns them")
             given[:] = made
@@ -68,10 +71,17 @@ def _pedantic(
     return _served(fixture, serve, timed)[0]
 
 
+def _is_codspeeds(fixture: Any) -> bool:
+    """By its type, since its `__class__` claims to be pytest-benchmark's."""
+    return type(fixture).__module__ == PLUGINS["pytest_codspeed"]
+
+
 def _served(fixture: Any, serve: Serve, timed: Timed) -> tuple[Any, float]:
     """CodSpeed's fixture has no settings, and keeps no statistics."""
     if getattr(fixture, "_mode", None):
         raise RuntimeError("the benchmark fixture can be used only once in a test")
+    if _is_codspeeds(fixture):
+        random.seed(0)
     fixture._mode, timer = "adbench", getattr(fixture, "_timer", None)
     result, seconds = serve(
         replace(

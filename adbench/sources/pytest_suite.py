@@ -8,6 +8,7 @@ import functools
 import inspect
 import io
 import os
+import random
 import time
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import replace
@@ -128,6 +129,7 @@ def _timed_whole(item: Any, serve: Serve) -> Iterator[None]:
 
     @functools.wraps(function)
     def timing(**fixtures: Any) -> None:
+        random.seed(0)  # as CodSpeed does
         serve(Timed(functools.partial(function, **fixtures)))
 
     setattr(item, name, timing)

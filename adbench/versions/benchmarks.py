@@ -50,6 +50,14 @@ class Benchmarks:
         for path in self._tests:
             named = (p for p in [path, *path.parents] if _FOR_BENCHMARKS.fullmatch(p.name))
             self._whole += list(named)[:1]
+        # CI may write pytest's settings just before the run, and then no commit has them.
+        options = [word.split("=", 1)[-1].removeprefix("-c") for word in existing.pytest_args]
+        named_files = (Path(os.path.normpath(Path(existing.folder, word))) for word in options)
+        self.options = [
+            str(path)
+            for path in named_files
+            if not path.is_absolute() and ".." not in path.parts and os.path.isfile(origin / path)
+        ]
         self.places = [*self._whole, *self._tests]
 
     def holds(self, name: str) -> bool:

@@ -98,6 +98,8 @@ class Workspace:
                 source = Path(self._tree(suites_from, suites_from).root)
             with explained(self.scratch):
                 tree = self._made[key] = self._check_out(version)
+                absent = [n for n in self.benchmarks.options if not Path(tree.root, n).exists()]
+                checkout.copy_files(self.repo.root, absent, Path(tree.root), Path(tree.data))
                 if suites_from != version:
                     self.benchmarks.lay(source, Path(tree.root), Path(tree.data))
         return self._made[key]

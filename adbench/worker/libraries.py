@@ -1,13 +1,13 @@
 """Finds the libraries that both versions can be given already imported, by one server."""
 
 import builtins
-import os
 import sys
 from collections.abc import Iterator
 from types import FrameType
 from typing import Any
 
 from adbench.worker.imports import Redirect, file_of, inside
+from adbench.worker.observe import Observer
 
 
 class Libraries:
@@ -17,11 +17,12 @@ class Libraries:
     a variable that the project has set. The list ends at the first of either.
     """
 
-    def __init__(self, imports: Redirect, packages: tuple[str, ...]) -> None:
+    def __init__(self, imports: Redirect, observer: Observer, packages: tuple[str, ...]) -> None:
         self._imports, self._packages, self._end = imports, packages, sys.maxsize
         self._import = builtins.__import__
         builtins.__import__ = self._importing
-        sys.addaudithook(self._audit)
+        observer.on_variable = self._variable_set
+        observer.watch()
 
     def found(self) -> list[str]:
         names = [n for n in dict.fromkeys(self._imports.asked[: self._end]) if self._is_library(n)]
@@ -38,8 +39,8 @@ class Libraries:
                 self._end = min(self._end, asked.index(outermost))
         return self._import(name, *args, **keywords)
 
-    def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
-        if event == "os.putenv" and not os.fsdecode(arguments[0]).startswith(("PYTEST_", "ASV")):
+    def _variable_set(self, name: str) -> None:
+        if not name.startswith(("PYTEST_", "ASV")):
             running = next(_modules_being_run(sys._getframe()), "")
             if not self._is_library(running):  # which would set it in the server too
                 self._end = min(self._end, len(self._imports.asked))

@@ -13,6 +13,14 @@ from adbench.worker.timing import REAL
 
 _MOST_MARKS = 100_000
 _SAMPLE_SECONDS = 5e-4
+# The functions in which Python waits for another process, by the ends of their files' names.
+_WAITS = ("wait", "_wait", "communicate", "poll", "_recv")
+_OF_PROCESSES = (
+    "/subprocess.py",
+    "/multiprocessing/connection.py",
+    "/multiprocessing/popen_fork.py",
+    "/multiprocessing/pool.py",
+)
 
 
 class Stretch(NamedTuple):
@@ -32,6 +40,7 @@ class Overflow(Exception):
 class Lines:
     def __init__(self, is_wanted: Callable[[str], bool]) -> None:
         self._is_wanted = cache(is_wanted)
+        self.waiting: set[Frame | None] = set()  # lines that wait for another process
         self._calls: dict[tuple[CodeType, CodeType, int], None] = {}
 
     def calls(self) -> Iterator[tuple[Frame | None, Frame | None]]:
@@ -48,6 +57,8 @@ class Lines:
             nonlocal events
             events += 1
             if not is_wanted(frame.f_code.co_filename):
+                if running and frame.f_code.co_name in _WAITS and _waits(frame):
+                    self.waiting.add(_frame(running[-1].f_code, running[-1].f_lineno))
                 if not running and marks[-4]:
                     mark((now(), None, 0, events, False))
                 return None
@@ -91,6 +102,8 @@ class Lines:
             nonlocal last
             start, last = last, REAL.time_ns()
             found.append(Stretch(self.innermost(frame), start, last, 0, False))
+            if frame and frame.f_back and any(map(_waits, (frame, frame.f_back))):
+                self.waiting.add(found[-1].frame)
             for inner, outer in pairwise(self._stack(frame)):
                 self._calls[inner.f_code, outer.f_code, outer.f_lineno] = None
 
@@ -124,6 +137,10 @@ def event_cost() -> float:
     lines = Lines(lambda file: True)
     runs = (list(lines.traced(probe)) for _ in range(5))
     return min((run[-1].end - run[0].start) / sum(each.events for each in run) for run in runs)
+
+
+def _waits(frame: FrameType) -> bool:
+    return frame.f_code.co_filename.endswith(_OF_PROCESSES)
 
 
 def _stretches(marks: list[Any]) -> Iterator[Stretch]:

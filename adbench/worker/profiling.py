@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from adbench.backends.framework import Frame, Kernel, Operator, Stack, imported_runtimes
 from adbench.model.profiles import Cost, Line, Profile, Profiling, Span, Work
-from adbench.worker import plain, timing
+from adbench.worker import ordinary, timing
 from adbench.worker.lines import Lines, Overflow, Stretch, event_cost
 from adbench.worker.project import Project
 from adbench.worker.subject import Subject
@@ -58,15 +58,15 @@ class Profiler:
             runtimes = [] if how.sampled else self._runtimes
             recorded = [stack.enter_context(runtime.recording()) for runtime in runtimes]
             unfollowed = self._mean(extra)
-            pauses = stack.enter_context(plain.collections())
-            compiled, threads = self._compiled(), plain.background()
+            pauses = stack.enter_context(ordinary.collections())
+            compiled, threads = self._compiled(), ordinary.background()
             calls = self._subject.calls(how.number, how.plain, waiting=False)
             try:
                 followed = [follow(call) for call in calls]
             except Overflow:
                 return Profile(overflowed=True)
             compiles, compiling = (a - b for a, b in zip(self._compiled(), compiled, strict=True))
-            threads = plain.background(threads)
+            threads = ordinary.background(threads)
         runs = list(map(list, followed))
         stretches = [stretch for run in runs for stretch in run]
         operators = [o for own in recorded for o in own if o.start >= stretches[0].start]
@@ -159,6 +159,8 @@ class Profiler:
         for stretch, nanoseconds in zip(stretches, left, strict=True):
             kernel, lines = self._kernel(stretch.frame), self._lines_of([stretch.frame])
             work = Work("python", lines=self._origins(kernel.stacks) if kernel else lines)
+            if stretch.frame in self._lines.waiting:
+                work = work._replace(kind="process")
             if kernel and "fused" in kernel.name:
                 work = work._replace(kind="operator", name=kernel.name)
             tally.add(work, stretch.entered and bool(lines or work.name), nanoseconds / 1e9)

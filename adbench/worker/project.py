@@ -23,11 +23,10 @@ from adbench.model.failure import Failure
 from adbench.model.reasons import Reason
 from adbench.model.redaction import redacted
 from adbench.worker import heap
-from adbench.worker.files import OpenedFiles
 from adbench.worker.import_clock import ImportClock
 from adbench.worker.imports import Redirect, file_of, inside, own_modules
 from adbench.worker.libraries import Libraries
-from adbench.worker.tracer import Tracer
+from adbench.worker.observe import Observer
 
 TOO_OLD = "this commit of adbench is too old to be measured: choose a later one"
 _UNDER_TEST = "adbench_under_test"
@@ -47,7 +46,8 @@ _GPU_FULL = re.compile(
 class Project:
     def __init__(self, setup: Setup) -> None:
         self.setup, self.tree = setup, setup.tree
-        self.imports, self.opened = Redirect(setup), OpenedFiles(setup.tree)
+        self.imports = Redirect(setup)
+        self.observer = Observer(setup, self.imports.owns)
         if os.path.isdir(self.tree.root):
             os.chdir(self.tree.root)
         if self.tree.root != self.tree.origin:  # or every worker would compile the copy again
@@ -59,22 +59,26 @@ class Project:
         self.import_clock, self.held_before = ImportClock(), heap.in_use()
         if self.tree.root:
             self.import_clock.start(self.imports.owns)
-        self._tracer = Tracer() if setup.traces else None
+        if setup.traces:
+            self.observer.follow()
 
-    def configure_on_import(self, device: Device, seeded: bool = False) -> None:
-        """For plain calls, whose frameworks are not known until they import them."""
-        from adbench.backends.framework import FRAMEWORKS, Framework
+    def configure_on_import(self, device: Device, ordinary: bool, seeded: bool = False) -> None:
+        """For code whose frameworks are not known until it imports them. This imports nothing, not
+        even NumPy, before the project has had its chance to set their variables."""
 
-        def configure(framework: Framework) -> None:
-            self.context |= framework.runtime.configure(device, self.tree.digest)
+        def configure(name: str) -> None:
+            from adbench.backends.framework import FRAMEWORKS
+
+            runtime = FRAMEWORKS[name].runtime
+            self.context |= runtime.configure(device, self.tree.digest, ordinary)
             if seeded:
-                framework.runtime.seed()
+                runtime.seed()
 
-        for name, framework in FRAMEWORKS.items():
+        for name in ("torch", "jax"):
             if sys.modules.get(name):
-                configure(framework)
-            elif framework.packages:
-                self.imports.after_import[name] = partial(configure, framework)
+                configure(name)
+            else:
+                self.imports.after_import[name] = partial(configure, name)
 
     def suite_module(self, name: str) -> ModuleType:
         return self.package_module(self.setup.suites, name)
@@ -108,27 +112,43 @@ class Project:
 
     def files(self) -> list[str]:
         """Those of this version's files that have been imported or opened."""
-        used = {*map(file_of, own_modules()), *self.opened.paths}
+        used = {*map(file_of, own_modules()), *self.observer.paths}
         owned = (path for path in used if self.imports.owns(path) and "__pycache__" not in path)
         return sorted({self.relative(path) for path in owned if os.path.isfile(path)})
 
     def traced(self) -> Traced | None:
-        if not self._tracer:
+        observer = self.observer
+        if not observer.is_following:
             return None
-        doubt = "it starts a profiler" if self._tracer.was_displaced else ""
-        doubt = "it starts another process" if self.opened.has_children else doubt
-        codes, owns = list(self._tracer.codes()), cache(self.imports.owns)
+        doubt = "it starts a debugger or a tracer" if observer.was_displaced else ""
+        doubt = "it starts another process" if observer.has_children else doubt
+        codes, owns = observer.codes(), cache(self.imports.owns)
 
-        def lines(codes: Iterable[CodeType]) -> dict[str, frozenset[int]]:
+        def by_file(places: Iterable[tuple[str, int]]) -> dict[str, frozenset[int]]:
             found = defaultdict(set)
-            for code in codes:
-                if owns(file := os.path.abspath(code.co_filename)) and code.co_filename[:1] != "<":
-                    found[file].add(0 if code.co_name == "<module>" else code.co_firstlineno)
+            for file, line in places:
+                if not file.startswith("<") and owns(file := os.path.abspath(file)):
+                    found[file].add(line)
             return {self.relative(file): frozenset(own) for file, own in found.items()}
 
-        imported = frozenset(lines(code for code in codes if code.co_name == "<module>"))
-        signatures = lines(each.__code__ for each in list(self._tracer.asked_for_signature))
-        return Traced(tuple(self.files()), imported, lines(codes), doubt, signatures)
+        def starts(codes: Iterable[CodeType]) -> dict[str, frozenset[int]]:
+            return by_file(
+                (c.co_filename, 0 if c.co_name == "<module>" else c.co_firstlineno) for c in codes
+            )
+
+        seen, compiled = list(observer.lines), [each.__code__ for each in list(observer.compiled)]
+        whole = [(c.co_filename, line) for c in compiled for *_, line in c.co_lines() if line]
+        built = [code for code in codes if "site-packages" in code.co_filename]
+        return Traced(
+            tuple(self.files()),
+            frozenset(starts(code for code in codes if code.co_name == "<module>")),
+            starts(codes),
+            doubt,
+            signatures=starts(each.__code__ for each in list(observer.asked_for_signature)),
+            lines=by_file([*whole, *(each[:2] for each in seen if each.in_function)]),
+            lines_on_import=by_file(each[:2] for each in seen if not each.in_function),
+            installed=frozenset(starts(built)),
+        )
 
     def in_use(self) -> bool:
         """Whether any module has come from the checkout, apart from the suites."""
@@ -136,10 +156,10 @@ class Project:
         return any(not inside(file, self.setup.suites) for file in files)
 
     def prove_origin(self) -> None:
-        with self.opened.unwatched():
+        with self.observer.unwatched():
             self.imports.prove()
         changed = {os.path.join(self.tree.origin, name) for name in self.setup.changed}
-        for path in sorted(changed & self.opened.paths):
+        for path in sorted(changed & self.observer.paths):
             if self.imports.is_foreign(path):
                 raise Failure(
                     f"{path} was read from the working tree, not from the version being measured: "
@@ -177,7 +197,7 @@ class Project:
             text = "torch.compile recompiled until it hit its limit, and would fall back to eager"
         if limit := limits.behind(error):
             text += f", as {limit}"
-        for path in sorted(filter(_is_lfs_pointer, list(self.opened.paths))):
+        for path in sorted(filter(_is_lfs_pointer, list(self.observer.paths))):
             text += (
                 f", and {self.relative(path)} is only a Git LFS pointer: install git-lfs and pull"
             )

@@ -7,7 +7,7 @@ from typing import Any
 
 from adbench.answers import comparison
 from adbench.backends import seeds
-from adbench.backends.framework import FRAMEWORKS, keep_origins
+from adbench.backends.framework import FRAMEWORKS, imported_runtimes, keep_origins
 from adbench.checks.agreement import Prover
 from adbench.model import method, sampling
 from adbench.model.answers import Answer
@@ -17,9 +17,10 @@ from adbench.model.cases import Axes, CaseSpec, Discovery
 from adbench.model.failure import Failure
 from adbench.model.profiles import Footprint, Loop, Profile, Profiling
 from adbench.model.reasons import Reason
+from adbench.model.sampling import Length
 from adbench.sources import declaration, suites
 from adbench.sources.timed import Collection, Timed
-from adbench.worker import calls, context, cuda, heap, plain, probes, settings, timing
+from adbench.worker import calls, context, cuda, heap, ordinary, probes, settings, timing
 from adbench.worker.compile_guard import CompileGuard
 from adbench.worker.conversation import Conversation
 from adbench.worker.profiling import Profiler
@@ -31,7 +32,8 @@ from adbench.worker.workload import Built
 from adbench.workloads import Call, Case
 
 _SLOWEST_SECOND_ANSWER = 0.25  # seconds of a call
-_REQUESTS_THAT_CALL = ("sample", "computed", "inspect", "footprint", "loop", "profile")
+_REQUESTS_THAT_CALL = ("sample", "computed", "inspect", "footprint", "loop", "exercise", "profile")
+_MOST_SLOWED = 8  # times, by the observer
 
 
 class Runner:
@@ -51,6 +53,7 @@ class Runner:
         self._built: Built | None = None
         self._profiler: Profiler | None = None
         self._answers_folder = ""
+        self._exercised = 0, 0.0  # calls, and the seconds that they would have taken unobserved
         self._first_answer: Answer | None = None  # of a plain call
 
     def discover(self, matrix: str, axes: Axes) -> Discovery:
@@ -75,11 +78,12 @@ class Runner:
     def prepare(self, case: CaseSpec, how: Preparation) -> Prepared:
         project, self._profiler = self._project, None
         self._answers_folder, self._first_answer = how.answers, None
+        self._exercised = 0, 0.0
         if project.tree.broken:
             raise Failure(project.tree.broken)
         if how.first:
-            project.opened.watch()
-            project.opened.in_case = True
+            project.observer.watch()
+            project.observer.in_case = True
         if how.plain:
             heap.shuffle()
         elif project.setup.tune_malloc and case.is_timed and case.is_existing:
@@ -96,8 +100,9 @@ class Runner:
         startup = self._startup = Startup(project, FRAMEWORKS[case.framework])
         try:
             if case.source == "call":
-                project.configure_on_import(case.device, seeded=True)
+                project.configure_on_import(case.device, how.plain, seeded=True)
             suite = getattr(project.suite_module(case.module), case.suite)
+            startup.suite_loaded()
             if isinstance(wanted := declaration.case_of(suite, case), Call):
                 return self._prepare_call(wanted, case, how, startup.built)
             return self._prepare_workload(wanted, case, how, startup.built)
@@ -109,7 +114,7 @@ class Runner:
         project, startup = self._project, self._startup
         used = Loaded(
             tuple(project.files()),
-            has_children=project.opened.has_children,
+            has_children=project.observer.has_children,
             traced=project.traced(),
             uses_gpu=cuda.is_started(),
         )
@@ -117,6 +122,7 @@ class Runner:
             return replace(
                 used, needed=Preload(is_first=True) if project.imports.shadowed() else None
             )
+        used = replace(used, own_order=startup.own_order())
         return replace(
             used, needed=startup.needed(), useful=startup.useful(), frameworks=startup.frameworks()
         )
@@ -152,13 +158,25 @@ class Runner:
         return Inspection(metrics, peak, known)
 
     def footprint(self) -> Footprint:
-        held, before = plain.held(), self._project.held_before
+        held, before = ordinary.held(), self._project.held_before
         resident = None if held is None or before is None else max(held - before, 0)
-        return Footprint(plain.leak(self._subject), resident, self._project.import_clock.seconds)
+        threads = max((runtime.threads() or 0 for runtime in imported_runtimes()), default=0)
+        importing = self._project.import_clock.seconds
+        return Footprint(ordinary.leak(self._subject), resident, importing, threads)
 
     def loop(self, seconds: float, fresh: bool) -> Loop:
         settings.unfreeze()
-        return plain.loop(self._subject, seconds, fresh)
+        return ordinary.loop(self._subject, seconds, fresh)
+
+    def exercise(self, length: Length) -> bool:
+        observer, subject = self._project.observer, self._subject
+        while (left := length.left(*self._exercised)) > 0:
+            if not subject.left:
+                return False
+            before, loop = observer.overhead, ordinary.loop(subject, left, False)
+            own = max(loop.wall - (observer.overhead - before), loop.wall / _MOST_SLOWED)
+            self._exercised = self._exercised[0] + loop.calls, self._exercised[1] + own
+        return True
 
     def profile(self, how: Profiling) -> Profile:
         self._profiler = self._profiler or Profiler(self._project, self._subject, how.libraries)
@@ -198,10 +216,10 @@ class Runner:
     ) -> Prepared:
         built = Built(self._project, wanted, how.adjustments, how.plain, how.alike, how.answers)
         code = self._project.tree.digest if built.custom else ""
-        configured = built.runtime.configure(case.device, code)
+        configured = built.runtime.configure(case.device, code, how.plain)
         answer = built.start(on_built, how.first)
         self._built, threads = built, built.runtime.threads()
-        if not case.device.is_gpu and threads not in (None, case.device.threads):
+        if not (case.device.is_gpu or how.plain) and threads not in (None, case.device.threads):
             raise Failure(
                 f"{case.framework} computes on {threads} threads, "
                 f"in a case labelled {case.device.threads}"
@@ -246,7 +264,7 @@ class Runner:
         return first, self._answer(subject.once_more())
 
     def _answer(self, result: Any) -> Answer:
-        with self._project.opened.unwatched():
+        with self._project.observer.unwatched():
             return calls.answer(result, self._answers_folder, self._project.tree.root)
 
     def _run_existing(self, case: CaseSpec, how: Preparation) -> Any:

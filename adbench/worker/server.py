@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from adbench.sources.timed import Collection
 
 _SOURCES = {"pytest": "pytest_suite", "asv": "asv_benchmarks"}
+_OF_A_WORKER = ["adbench.worker.runner", "adbench.asv_bridge.suite"]
 
 
 def obey(
@@ -46,8 +47,10 @@ def obey(
         project = _preload(order)
         if project and order.source:
             if order.watches:
-                project.libraries = Libraries(project.imports, project.tree.packages)
-            project.configure_on_import(Device(order.device))
+                project.libraries = Libraries(
+                    project.imports, project.observer, project.tree.packages
+                )
+            project.configure_on_import(Device(order.device), bool(order.ordinary))
             source = importlib.import_module(f"adbench.sources.{_SOURCES[order.source]}")
             source.collect(project, partial(_serve, channel, order, project))
         _serve(channel, order, project)
@@ -65,6 +68,7 @@ def _serve(
 ) -> NoReturn:
     from adbench.backends.framework import imported_runtimes
 
+    _import(_OF_A_WORKER)
     if not (recipe.cold or recipe.watches):
         with timing.uncollected(), suppress(Exception):  # a worker meets any fault, and reports it
             for runtime in imported_runtimes():
@@ -97,16 +101,21 @@ def _serve(
 
 def _preload(recipe: Recipe) -> Project | None:
     project, path = Project(recipe.owner) if recipe.owner else None, sys.path[:]
-    if project and (project.setup.traces or os.path.isdir(project.tree.data)):
-        project.opened.watch()
+    if project and os.path.isdir(project.tree.data):
+        project.observer.watch()
     if not project:
         sys.path[:] = [e for e in path if not inside(e, recipe.origin) or _is_env(e)]
+    if project and recipe.preload.before:  # it may compile something as it is imported
+        project.configure_on_import(Device(recipe.device), bool(recipe.ordinary))
     _import(recipe.preload.before)
+    # Another tool's benchmarks are collected first where they may set NumPy's variables.
+    own = [] if recipe.source and recipe.ordinary else _OF_A_WORKER
     with timing.uncollected():
-        _import([*recipe.modules, "adbench.worker.runner", "adbench.asv_bridge.suite"])
+        _import([*recipe.modules, *own])
         settings.freeze()
     if project:
-        project.held_before = heap.in_use()
+        if not recipe.preload.before:
+            project.held_before = heap.in_use()
         if recipe.preload.after:
             importlib.import_module("adbench.backends.seeds").watch()
         _import([name for name in recipe.preload.after if not project.is_suite(name)])

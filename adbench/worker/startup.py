@@ -10,7 +10,12 @@ from adbench.worker.imports import file_of
 from adbench.worker.project import Project
 
 _MANY_MODULES = 250  # about half a second of imports
-_HELD_STEADY = re.compile(r".*_NUM_THREADS|TORCHINDUCTOR_CACHE_DIR|JAX_PLATFORMS|PYTHONPATH")
+# These belong to adbench's own conditions, or are set by the frameworks as they are imported.
+_HELD_STEADY = re.compile(
+    r".*_NUM_THREADS|PJRT_NPROC|TORCHINDUCTOR_CACHE_DIR|JAX_PLATFORMS|PYTHONPATH"
+    r"|CUDA_(VISIBLE_DEVICES|MODULE_LOADING)|TF_CPP_MIN_LOG_LEVEL|TRITON_CACHE_DIR"
+    r"|KMP_(DUPLICATE_LIB_OK|INIT_AT_FORK)"
+)
 
 
 class Startup:
@@ -20,7 +25,24 @@ class Startup:
         self._project, self._framework = project, framework
         self._variables, self._path = dict(os.environ), sys.path[:]
         self._start, self._end = len(project.imports.asked), sys.maxsize
+        self._of_the_suite: tuple[tuple[str, str], ...] = ()
         self.error: BaseException | None = None
+
+    def suite_loaded(self) -> None:
+        self._of_the_suite = tuple(sorted(os.environ.items() - self._variables.items()))
+
+    def own_order(self) -> Preload:
+        """The project's modules as the case imported them, to come before any framework."""
+        project, asked = self._project, self._project.imports.asked[: self._end]
+        if sys.path[: len(self._path)] != self._path:  # a server might find others by these names
+            return Preload(self._changed_variables())
+        names = [
+            n for n in dict.fromkeys(asked) if not (n.startswith("adbench") or project.is_suite(n))
+        ]
+        own = tuple(name for name in names if project.imports.owns(file_of(name)))
+        useful = self.useful()
+        variables = self._of_the_suite if own else self._changed_variables()
+        return Preload(variables, before=own, after=useful.after if useful else ())
 
     def built(self) -> None:
         """What is imported from here on is the framework's own business, or a probe's."""
@@ -29,7 +51,6 @@ class Startup:
     def needed(self) -> Preload | None:
         """Set if the project must come before its framework, which the server imported first."""
         changed = self._changed_variables()
-        read_on_import = any(name.startswith(self._framework.variables) for name, _ in changed)
         ours = (name.partition(".")[0] for name in self._modules(failed=True))
         first = next((name for name in ours if name in self._project.tree.packages), None)
         if first and re.search(
@@ -38,8 +59,9 @@ class Startup:
             re.IGNORECASE,
         ):
             return Preload(changed, before=(first,), is_first=True)
-        is_first = read_on_import or self._project.imports.shadowed()
-        return Preload(changed, is_first=True) if is_first else None
+        if self._project.imports.shadowed():
+            return Preload(changed, is_first=True)
+        return Preload(changed) if changed else None
 
     def useful(self) -> Preload | None:
         """Set if the case imports much. Without its own edits to the path, a server could find
@@ -47,15 +69,19 @@ class Startup:
         modules = self._modules(failed=False)
         if len(modules) < _MANY_MODULES or sys.path[: len(self._path)] != self._path:
             return None
-        return Preload(self._changed_variables(), after=tuple(modules))
+        changed = os.environ.items() - self._variables.items()
+        kept = (item for item in changed if not _HELD_STEADY.match(item[0]))
+        return Preload(tuple(sorted(kept)), after=tuple(modules))
 
     def frameworks(self) -> tuple[str, ...]:
         """Those that the case has had to import for itself."""
         return tuple(name for name in self._modules(failed=False) if name in FRAMEWORKS)
 
     def _changed_variables(self) -> tuple[tuple[str, str], ...]:
+        """Those that a framework may read before the project has set them."""
         changed = os.environ.items() - self._variables.items()
-        return tuple(sorted(item for item in changed if not _HELD_STEADY.match(item[0])))
+        read = (item for item in changed if item[0].startswith(self._framework.variables))
+        return tuple(sorted(item for item in read if not _HELD_STEADY.match(item[0])))
 
     def _modules(self, failed: bool) -> list[str]:
         asked = dict.fromkeys(self._project.imports.asked[self._start : self._end])

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 from support import NUMPY_SUITE, OTHER, SMALL, eager, torch_suite
 
-from adbench.engine.processes import channel
+from adbench.engine.servers import channel
 from adbench.versions import cache
 
 FORWARD = ("-k", "forward")

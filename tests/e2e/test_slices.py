@@ -9,8 +9,8 @@ from support import SMALL
 
 from adbench import config
 from adbench.engine import resources, turns
-from adbench.engine.processes.launcher import ProcessLauncher
 from adbench.engine.selection import Selection, choose
+from adbench.engine.servers.launcher import ProcessLauncher
 from adbench.git import Repo
 from adbench.model.api import Computed, Preparation, Recipe
 from adbench.model.failure import Failure

@@ -16,7 +16,7 @@ from adbench.backends.step import Program, leaves
 from adbench.backends.torch import precision
 from adbench.backends.torch.model import TorchModel
 from adbench.engine import gpus, resources
-from adbench.engine.processes import conditions
+from adbench.engine.servers import conditions
 from adbench.model.api import Recipe
 from adbench.model.devices import CPU, GPU
 from adbench.model.failure import OutOfTime

@@ -14,7 +14,7 @@ from adbench.model.api import Loaded
 from adbench.model.arms import Arm, Preload
 from adbench.model.failure import Failure
 from adbench.model.reasons import Reason
-from adbench.model.records import SecondLook, Timing
+from adbench.model.records import OrdinaryRun, Timing
 from adbench.model.results import Figure, Pair
 
 
@@ -194,14 +194,14 @@ def test_a_ranked_row_goes_on_while_its_interval_is_wide(baseline, another):
     pairs = [Pair((1,) * 2, (ratio,) * 2) for ratio in (0.009, 0.01, 0.012)]
     row = Row(contrast, tuple(Timing("x", Figure(), Figure(), pair) for pair in pairs))
     labels = [job.label for job in schedule.next_jobs([row], schedule.Goal())]
-    looked = Row(contrast, (*row.records, SecondLook("x", failure="none")))
+    looked = Row(contrast, (*row.records, OrdinaryRun("x", failure="none")))
     assert labels == ["second look"] * another
     assert [job.label for job in schedule.next_jobs([looked], schedule.Goal())] == [
         "pair 4"
     ] * another
 
 
-def failing(side, counts, cause="error", otherwise=ratios(a=[2])):  # noqa: B008
+def failing(side, counts, cause=Reason.ERROR, otherwise=ratios(a=[2])):  # noqa: B008
     def behave(worker):
         if worker.side == side and worker.count in counts:
             raise Failure("the port was busy", cause)

@@ -11,7 +11,8 @@ from support import adbench, comparison_of
 
 from adbench import judge
 from adbench.backends.framework import Runtime
-from adbench.engine.gpus import Access, Gpu
+from adbench.engine.gpus import Gpu
+from adbench.engine.resources import Access
 from adbench.model.results import Figure
 from adbench.results.formats import comparison
 from adbench.sources.timed import Timed

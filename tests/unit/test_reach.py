@@ -5,11 +5,12 @@ from dataclasses import replace
 
 import pytest
 
-from adbench.diff import memory, reach
 from adbench.explain import edits
 from adbench.model.api import Traced
 from adbench.model.arms import Tree
 from adbench.model.profiles import Line
+from adbench.reach import cache as memory
+from adbench.reach import cases as reach
 
 LIB = '''
 import os

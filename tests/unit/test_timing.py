@@ -14,7 +14,7 @@ import pytest
 
 from adbench.engine import resources, turns
 from adbench.engine.cold import break_even
-from adbench.engine.processes import conditions
+from adbench.engine.servers import conditions
 from adbench.model import sampling
 from adbench.model.api import Recipe
 from adbench.model.devices import CPU, Device

@@ -42,8 +42,8 @@ class _Jax(Runtime):
             with suppress(ImportError):
                 import_module(name)
 
-    def configure(self, device: Device, code: str) -> dict[str, str]:
-        if device.threads > 1:
+    def configure(self, device: Device, code: str, ordinary: bool) -> dict[str, str]:
+        if ordinary or device.threads > 1:
             return {}
         # XLA hands all but the tiniest programs to another thread. On one core that thread must
         # first be switched to, which costs some 20 us that an unpinned loop does not pay.

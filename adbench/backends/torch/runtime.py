@@ -41,12 +41,13 @@ class _Torch(Runtime):
                 codecache.torch_key()
                 cpu_vec_isa.pick_vec_isa()
 
-    def configure(self, device: Device, code: str) -> dict[str, str]:
+    def configure(self, device: Device, code: str, ordinary: bool) -> dict[str, str]:
         # The graph caches are keyed on the forward graph, in which a custom operator is only a
         # name. Compiled kernels are keyed on their source, so versions still share those.
         import torch.compiler.config as settings
 
-        settings.cache_key_tag += code
+        if not settings.cache_key_tag.endswith(code):
+            settings.cache_key_tag += code
         return {}
 
     def settings(self) -> dict[str, str]:

@@ -10,7 +10,7 @@ from adbench.answers import comparison, weights
 from adbench.answers.comparison import Rule
 from adbench.checks import distance
 from adbench.engine.rows import Row
-from adbench.engine.starter import Started
+from adbench.engine.servers.starter import Started
 from adbench.model.answers import SAME, Answer, Tolerance
 from adbench.model.api import WorkerApi
 from adbench.model.failure import Failure

@@ -2,11 +2,10 @@
 
 import random
 import tempfile
-from dataclasses import replace
 
 from adbench.backends import BACKENDS
-from adbench.backends.framework import FRAMEWORKS
 from adbench.engine.rows import Row
+from adbench.engine.servers.plan import Purpose
 from adbench.engine.workplace import Workplace
 from adbench.model.api import Preparation
 from adbench.model.arms import Arm
@@ -44,16 +43,7 @@ def run(row: Row, place: Workplace) -> ColdStart:
 
 def _first_result(arm: Arm, place: Workplace) -> float:
     with tempfile.TemporaryDirectory(dir=place.scratch) as folder, place.device():
-        usual = place.starter.recipe(arm, place.lane)
-        recipe = replace(
-            usual,
-            modules=FRAMEWORKS[arm.case.framework].modules,
-            preload=replace(arm.preload or usual.preload, after=()),
-            owner=usual.owner or arm.setup,
-            parent=None,
-            fork=False,
-            cold=folder,
-        )
+        recipe = place.starter.plan.recipe(arm, Purpose.COLD, place.lane, folder)
         worker = place.starter.launcher.start(recipe, arm.setup, place.lane.timing)
         try:
             how = Preparation(warm=False, adjustments=arm.adjustments)

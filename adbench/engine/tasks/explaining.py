@@ -5,20 +5,20 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from adbench.diff import edits, reach
 from adbench.engine import figures
 from adbench.engine.rows import Row
-from adbench.engine.starter import Started
+from adbench.engine.servers.plan import Purpose
+from adbench.engine.servers.starter import Started
 from adbench.engine.tasks import in_turn, tracing
 from adbench.engine.workers import Worker, alone
 from adbench.engine.workplace import Workplace
 from adbench.explain import difference
-from adbench.explain.edits import only
 from adbench.model.api import Preparation, Prepared
 from adbench.model.edits import Edit
 from adbench.model.failure import Failure
 from adbench.model.profiles import Explanation, Profile, Profiling
-from adbench.model.records import Explained
+from adbench.model.records import Coverage, Explained
+from adbench.reach import changed_code, edits
 
 _FEWEST_TURNS, _MOST_TURNS, _SECONDS = 3, 9, 0.6
 _TURN_SECONDS, _MOST_CALLS = 0.005, 10
@@ -49,23 +49,27 @@ def run(row: Row, place: Workplace, level: tuple[float, float], plain: bool) -> 
         if in_turn.is_needed(row, place):
             base, head = in_turn.each(row, place, how, lambda side: profiled([side])[0])
         else:
-            with place.start(row.contrast, how) as sides:
+            with place.start(
+                row.contrast, how, Purpose.ORDINARY if plain else Purpose.STEADY
+            ) as sides:
                 base, head = profiled(sides)
     except Failure as failure:
         return Explained(row.name, Explanation(failure=str(failure)))
-    reached = row.contrast.edits or _edits(row, place, sorted({*base.files, *head.files}))
+    reached = _edits(row, place, sorted({*base.files, *head.files}), plain)
     was, now = zip(*zip(base.turns, head.turns, strict=False), strict=True)
     settings = figures.settings(base.prepared, head.prepared)
     return Explained(row.name, difference.explain(was, now, level, plain, reached, settings))
 
 
-def _edits(row: Row, place: Workplace, loaded: Sequence[str]) -> list[Edit]:
-    """Those in the loaded files. Where there are several, a trace tells which are reached."""
-    base, head = (arm.setup for arm in row.contrast.arms)
-    found = [edit for name in loaded for edit in edits.of_file(base.tree, head.tree, name)]
-    if found and not only(found) and (traced := tracing.of_functions(row, place, 0).traced):
-        return reach.of_trace(traced, head.tree).edits(base.tree, head.tree, head.changed) or found
-    return found
+def _edits(row: Row, place: Workplace, loaded: Sequence[str], plain: bool) -> list[Edit]:
+    """Those in the loaded files that the case has run. A `plain` loop's cost may be a rare one."""
+    base, head = (arm.setup.tree for arm in row.contrast.arms)
+    found = [edit for name in loaded for edit in edits.of_file(base, head, name)]
+    known = {place for each in row.of(Coverage) for place in each.ran}
+    if all(edit.spans[1] and edit.start in known for edit in found):
+        return found
+    traced = tracing.trace(row, place, lambda traced: plain)
+    return [edit for edit in found if not traced or changed_code.has_run(edit, traced)]
 
 
 def _profiles(

@@ -6,7 +6,8 @@ from dataclasses import replace
 from typing import TypeVar
 
 from adbench.engine.rows import Row
-from adbench.engine.starter import Started, Starter
+from adbench.engine.servers.plan import Purpose
+from adbench.engine.servers.starter import Started, Starter
 from adbench.engine.workplace import Workplace
 from adbench.model.api import Preparation
 from adbench.model.arms import Contrast
@@ -27,6 +28,9 @@ def each(row: Row, place: Workplace, how: Preparation, work: Callable[[Started],
         # Another tool's benchmark must not stay in a process that is kept for its fixtures.
         alone = Contrast(replace(arm, case=replace(arm.case, alone=arm.case.is_existing)))
         own = replace(place, starter=Starter(place.starter.launcher, [alone]))
-        with own.start(alone, replace(how, alike=not row.contrast.is_ranked)) as (started,):
+        purpose = Purpose.ORDINARY if how.plain else Purpose.STEADY
+        with own.start(alone, replace(how, alike=not row.contrast.is_ranked), purpose) as (
+            started,
+        ):
             found[side] = work(started)
     return [found[0], found[1]]

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from adbench.engine import figures, turns
 from adbench.engine.rows import Row
-from adbench.engine.starter import Started
+from adbench.engine.servers.starter import Started
 from adbench.engine.tasks import answers, in_turn, tracing
 from adbench.engine.workers import alone
 from adbench.engine.workplace import Workplace

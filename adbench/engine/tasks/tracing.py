@@ -1,21 +1,24 @@
-"""What a case uses of the project: only its files, or every function that it runs."""
+"""What a case uses of the project: only its files, or every function and changed line too."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import replace
 
-from adbench.diff import files as checkout
 from adbench.engine.rows import Row
-from adbench.engine.starter import Started, Starter
-from adbench.engine.tasks.looking import THOROUGH
+from adbench.engine.servers.plan import Purpose
+from adbench.engine.servers.starter import Started
 from adbench.engine.workplace import Workplace
 from adbench.model.api import Preparation, Traced
-from adbench.model.arms import Contrast
+from adbench.model.edits import Edit
 from adbench.model.failure import Failure
 from adbench.model.reasons import Reason
-from adbench.model.records import Trace
+from adbench.model.records import Coverage, Trace
+from adbench.model.sampling import SCREEN, Length
+from adbench.reach import changed_code
+from adbench.reach import files as checkout
 
 _HOW = Preparation(first=True, warm=False)
+_PATIENCE = 4
+_A_FEW_CALLS = Length(0.02, 2, 0.5)
 
 
 def of_files(row: Row, place: Workplace) -> Trace:
@@ -25,25 +28,43 @@ def of_files(row: Row, place: Workplace) -> Trace:
     return Trace(row.name, doubt, uses_gpu=side.loaded.uses_gpu, files=files([side]))
 
 
-def followed(contrast: Contrast) -> Contrast:
-    head = contrast.head
-    return Contrast(replace(head, setup=replace(head.setup, traces=True)))
-
-
-def of_functions(row: Row, place: Workplace, seconds: float = THOROUGH) -> Trace:
-    """On the head. It loops as long as a second look does, for what only some calls run."""
-    alone = followed(row.contrast)
-    starter = place.starter if row.contrast == alone else Starter(place.starter.launcher, [alone])
-    traced: Traced | None = None
-    with replace(place, starter=starter).start(alone, _HOW) as (side,), suppress(Failure):
-        if side.failure and side.failure.code == Reason.SKIPPED:
-            traced = side.loaded.traced
-        else:
-            if side.prepared.repeats and not side.prepared.unit:
-                side.worker.loop(seconds, False)
-            side.finish()
-            traced = side.worker.loaded().traced
+def of_functions(row: Row, place: Workplace) -> Trace:
+    """For as many calls as an ordinary process is given, since only some may run a function."""
+    traced = trace(row, place, lambda traced: True)
     return Trace(row.name, not traced, traced)
+
+
+def of_statements(row: Row, place: Workplace, wanted: Sequence[Edit]) -> Coverage:
+    head = row.contrast.head.setup.tree
+
+    def is_worth_more_calls(traced: Traced) -> bool:
+        left = (edit for edit in wanted if not changed_code.has_run(edit, traced))
+        return any(changed_code.may_run_later(edit, traced, head) for edit in left)
+
+    traced = trace(row, place, is_worth_more_calls)
+    ran = (edit.start for edit in wanted if traced and changed_code.has_run(edit, traced))
+    return Coverage(row.name, tuple(ran))
+
+
+def trace(row: Row, place: Workplace, goes_on: Callable[[Traced], bool]) -> Traced | None:
+    """Of the head, or None if its case fails. `goes_on` is asked after the first few calls."""
+    with place.start(row.contrast, _HOW, Purpose.TRACE) as (side,), suppress(Failure):
+        if side.failure and side.failure.code == Reason.SKIPPED:
+            return side.loaded.traced
+        if side.prepared.repeats and not side.prepared.unit:
+            side.worker.exercise(_A_FEW_CALLS)
+            if (so_far := side.worker.loaded().traced) and goes_on(so_far):
+                _exercise(side, place.clock)
+        side.finish()
+        return side.worker.loaded().traced
+    return None
+
+
+def _exercise(side: Started, clock: Callable[[], float]) -> None:
+    """A benchmark that allows only so many calls has to be started again for more."""
+    ends = clock() + _PATIENCE * SCREEN.seconds
+    while not side.worker.exercise(SCREEN) and clock() < ends:
+        pass
 
 
 def files(sides: Sequence[Started]) -> dict[str, str]:

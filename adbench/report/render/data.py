@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import statistics
+from dataclasses import asdict
 from typing import Any
 
 from adbench.console import printable
@@ -35,12 +36,14 @@ def as_json(report: Report) -> str:
         "paired": bool(report.rows) and all(row.paired for row in report.rows),
         "conclusion": report.conclusion,
         "answers": report.answers,
+        "changed_code": report.changed_code and asdict(report.changed_code),
         "method": report.method,
         "findings": report.findings,
         "differences": report.differences,
         "warnings": report.warnings,
         "missing_shards": report.missing_shards,
         "not_compared": report.not_compared,
+        "not_installed": report.not_installed,
         "rows": [
             _fields(row.change)
             | {key: getattr(row.change, key) for key in ("threshold", "detectable", "pairs")}

@@ -95,7 +95,14 @@ def _blocks(report: Report) -> list[_Block]:
     blocks = [
         _Block(0, "lines", [f"### {prose(report.conclusion) if ranked else report.conclusion}"]),
         _Block(3, "findings", [f"- {prose(line)}" for line in report.findings[:100]]),
-        _Block(1, "notes", [f"- {prose(x)}" for x in filter(None, [report.answers, *report.gaps])]),
+        _Block(
+            1,
+            "notes",
+            [
+                f"- {prose(x)}"
+                for x in filter(None, [report.answers, report.coverage, *report.gaps])
+            ],
+        ),
         _Block(1, "notes", [f"- Differs: {text(line)}" for line in report.differences]),
         _Block(1, "notes", [f"- Warning: {prose(line)}" for line in report.warnings[:30]]),
     ]

@@ -54,7 +54,10 @@ def _lines(report: Report) -> Iterator[Text]:
     conclusion = Text(printable(report.conclusion), _STYLES.get(report.tone, "bold"))
     yield conclusion
     yield from (Text(printable(text), "bold") for text in report.findings)
-    yield from (Text(printable(text)) for text in filter(None, [report.answers, *report.gaps]))
+    yield from (
+        Text(printable(text))
+        for text in filter(None, [report.answers, report.coverage, *report.gaps])
+    )
     yield from (Text(f"Differs: {printable(text)}", "yellow") for text in report.differences)
     yield from (Text(f"Warning: {printable(text)}", "yellow") for text in report.warnings)
     lines = [line for table in report.rankings for line in _table(table, left=(0, 6))]

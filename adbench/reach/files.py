@@ -5,8 +5,8 @@ import os
 from functools import cache
 from pathlib import Path
 
-from adbench.diff.outline import Outline, outline
 from adbench.model.arms import Tree
+from adbench.reach.outline import Outline, outline
 
 
 @cache

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from adbench.engine import resources
-from adbench.engine.processes.channel import Channel
+from adbench.engine.servers.channel import Channel
 from adbench.model.api import Computed, WorkerApi
 from adbench.model.failure import Failure
 

@@ -8,13 +8,13 @@ from contextlib import suppress
 from pathlib import Path
 
 from adbench import files
-from adbench.diff.reach import Reach
 from adbench.errors import UserError
 from adbench.model.keys import key_of
+from adbench.reach.cases import Reach
 from adbench.results import encoding
 from adbench.versions import cache
 
-VERSION = 1
+VERSION = 2
 _KEPT = 3  # traces of one case, for the branches that are worked on in turn
 
 

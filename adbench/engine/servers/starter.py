@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 
-from adbench.backends import BACKENDS
 from adbench.engine.resources import Lane
+from adbench.engine.servers.plan import Plan, Purpose
 from adbench.engine.workers import Launcher, Shift, Worker
 from adbench.model.api import Loaded, Preparation, Prepared, Recipe
 from adbench.model.arms import Arm, Contrast, Preload
@@ -15,7 +15,6 @@ from adbench.model.failure import Failure
 from adbench.model.reasons import Reason
 from adbench.versions import data
 
-ROUNDS_OF_A_GENERATION = 10  # shared between two servers, after which two new ones take over
 _MOST_ATTEMPTS = 8
 
 
@@ -61,13 +60,7 @@ class Starter:
         self.launcher = launcher
         self._arms: dict[str, list[Arm]] = {}
         self._preloads: dict[object, list[Preload]] = {}  # by model, for each arm
-        self._frameworks: dict[str, tuple[str, ...]] = {}  # that each suite's plain calls import
-        self._modules: dict[str, dict[str, None]] = {}  # that all of a framework's cases import
-        self._files: dict[str, dict[str, None]] = {}  # that each other tool has to collect
-        for case in (arm.case for contrast in contrasts for arm in contrast.arms):
-            imports = BACKENDS[case.backend].imports(case.pass_) if case.backend in BACKENDS else ()
-            self._modules.setdefault(case.framework, {}).update(dict.fromkeys(imports))
-            self._files.setdefault(case.source, {})[case.module] = None
+        self.plan = Plan(arm.case for contrast in contrasts for arm in contrast.arms)
 
     def arms(self, contrast: Contrast) -> list[Arm]:
         arms = self._arms.get(contrast.name) or list(contrast.arms)
@@ -75,73 +68,58 @@ class Starter:
             return [replace(arm, preload=p) for arm, p in zip(arms, preloads, strict=False)]
         return arms
 
-    def recipe(self, arm: Arm, lane: Lane) -> Recipe:
-        """A version's own server is a fork of a shared one, unless the project must come first."""
-        case, setup, preload = arm.case, arm.setup, arm.preload or Preload()
-        learnt = self._frameworks.get(case.module, ()) if case.source == "call" else ()
-        shared = Recipe(
-            *(setup.python, case.device.name, setup.tune_malloc, setup.tree.origin),
-            framework=case.framework,
-            modules=(*self._modules[case.framework], *(() if preload.is_first else learnt)),
-            fork=setup.fork and not case.alone,
-            gpu=lane.gpu.gpu.identity if lane.gpu else "",
-        )
-        if case.is_existing:
-            shared = replace(shared, preload=Preload(setup.existing.variables))
-            wanted = (case.module,) if case.alone else tuple(self._files[case.source])
-            owner = replace(setup, existing=replace(setup.existing, modules=wanted))
-            own = replace(shared, owner=owner, source=case.source, alone=case.alone)
-            if preload.is_first or not shared.fork:
-                return own
-            return replace(own, parent=replace(shared, modules=arm.libraries))
-        if not arm.preload:
-            return shared
-        return replace(
-            shared, owner=setup, preload=preload, parent=None if preload.is_first else shared
-        )
-
-    def servers(self, arms: Sequence[Arm], round_: int, lane: Lane) -> list[Recipe]:
-        """A server's memory layout biases all its forks by some percent. Where the arms share one
-        that cancels, and two only alternate because a real change can depend on the layout. Arms
-        that cannot share one need new servers for every pair."""
-        recipes = [self.recipe(arm, lane) for arm in arms]
-        if len({recipe.parent or recipe for recipe in recipes}) > 1:
-            return [_aged(recipe, round_, round_) for recipe in recipes]
-        shared = 2 * (round_ // ROUNDS_OF_A_GENERATION) + round_ % 2
-        # An alarm needs three pairs, so it never rests on the versions' first servers alone.
-        return [_aged(recipe, shared, int(round_ > 1)) for recipe in recipes]
-
     def start(
-        self, contrast: Contrast, round_: int, how: Preparation, lane: Lane, stack: ExitStack
+        self,
+        contrast: Contrast,
+        round_: int,
+        how: Preparation,
+        purpose: Purpose,
+        lane: Lane,
+        stack: ExitStack,
     ) -> list[Started]:
-        """The workers are stopped when the stack is closed."""
-        arms, notes = self.arms(contrast), list[str]()
-        how = replace(how, first=how.first or contrast.name not in self._arms)
+        """The workers are stopped when the stack is closed. A trace has the head's alone."""
         how = replace(how, alike=how.alike or bool(contrast.base and not contrast.is_ranked))
+        if purpose == Purpose.ORDINARY:
+            if not all(arm.own_order for arm in self.arms(contrast)):  # as after resuming
+                first = Preparation(first=True, warm=False)
+                self.start(contrast, round_, first, Purpose.STEADY, lane, stack)
+                stack.close()
+            return self._attempt(self.arms(contrast), round_, how, purpose, lane, stack)
+        arms, notes = self.arms(contrast), list[str]()
+        if purpose == Purpose.TRACE:
+            arms = [replace(arms[-1], setup=replace(arms[-1].setup, traces=True))]
+        how = replace(how, first=how.first or contrast.name not in self._arms)
         for _ in range(_MOST_ATTEMPTS):
             stack.close()
-            started = self._attempt(arms, round_, how, lane, stack)
+            started = self._attempt(arms, round_, how, purpose, lane, stack)
             if not (how.first and (arms := _remedy(started, notes))):
                 break
-        self._arms[contrast.name] = [
-            replace(s.arm, adjustments=s.prepared.adjustments) if s.ready else s.arm
-            for s in started
-        ]
         case, started[-1].notes = contrast.head.case, notes
         if imported := {name for each in started for name in each.loaded.frameworks}:
-            known = self._frameworks.get(case.module, ())
-            self._frameworks[case.module] = tuple(sorted({*known, *imported}))
-        elif any(each.loaded.useful for each in started) and not started[-1].arm.preload:
-            self._preloads[case.model] = [each.loaded.useful or Preload() for each in started]
+            self.plan.add_frameworks(case, imported)
+        if purpose == Purpose.STEADY:
+            self._arms[contrast.name] = list(map(_as_learnt, started))
+            if not (imported or started[-1].arm.preload) and any(s.loaded.useful for s in started):
+                self._preloads[case.model] = [s.loaded.useful or Preload() for s in started]
         return started
 
     def _attempt(
-        self, arms: Sequence[Arm], round_: int, how: Preparation, lane: Lane, stack: ExitStack
+        self,
+        arms: Sequence[Arm],
+        round_: int,
+        how: Preparation,
+        purpose: Purpose,
+        lane: Lane,
+        stack: ExitStack,
     ) -> list[Started]:
         """The sides are prepared in random order, and at once if the lane has room."""
-        servers = self.servers(arms, round_, lane)
+        servers = self.plan.servers(arms, purpose, round_, lane)
         started = [Started(arm, own.parent or own) for arm, own in zip(arms, servers, strict=True)]
         shift = Shift((arms[0].case.device, servers[0].gpu, how.plain, how.origins), round_)
+        everything = lane.everything if purpose == Purpose.ORDINARY else ()
+        lane = lane._replace(timing=everything or lane.timing)
+        if everything and servers[0].fork:
+            self.launcher.preload(list(dict.fromkeys(servers)), everything)
 
         def prepare(side: int, cores: Sequence[int]) -> None:
             found, arm, worker = started[side], arms[side], None
@@ -174,23 +152,22 @@ class Starter:
         return started
 
 
-def _aged(recipe: Recipe, generation: int, own: int) -> Recipe:
-    if recipe.parent:
-        return replace(recipe, parent=replace(recipe.parent, generation=generation), generation=own)
-    return replace(recipe, generation=generation)
+def _as_learnt(side: Started) -> Arm:
+    arm = replace(side.arm, own_order=side.arm.own_order or side.loaded.own_order)
+    return replace(arm, adjustments=side.prepared.adjustments) if side.ready else arm
 
 
 def _remedy(started: Sequence[Started], notes: list[str]) -> list[Arm]:
     """Arms with which another attempt would go better, if there are any."""
     arms = [each.arm for each in started]
-    if any(each.loaded.needed for each in started) and not any(
-        arm.preload and arm.preload.before for arm in arms
-    ):
-        needed = [
-            replace(s.arm, preload=s.loaded.needed or Preload(is_first=True)) for s in started
-        ]
-        if needed != arms:
-            return needed
+    if needs := [each.loaded.needed for each in started if each.loaded.needed]:
+        is_first = any(each.is_first for each in needs)
+        # Once only: a project may add to a variable, and so give it another value each time.
+        had = [arm.preload or Preload() for arm in arms]
+        is_new = any(each.before for each in needs) and not any(each.before for each in had)
+        if is_new or not any(each.is_first or (each.variables and not is_first) for each in had):
+            usual = Preload(is_first=is_first)
+            return [replace(s.arm, preload=s.loaded.needed or usual) for s in started]
     for each in started:
         supplied, path = data.supply(each.arm.setup.tree, str(each.failure or ""))
         if supplied:

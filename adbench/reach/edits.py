@@ -6,25 +6,33 @@ from difflib import SequenceMatcher
 from functools import cache
 from itertools import zip_longest
 
-from adbench.diff import files
-from adbench.diff.outline import SIGNATURE, Statement
 from adbench.model.arms import Tree
 from adbench.model.edits import Edit
+from adbench.reach import files
+from adbench.reach.outline import SIGNATURE, Outline, Statement
 
 _DECLARATIONS = (ast.Import, ast.ImportFrom, ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _NOWHERE = range(0)
 
 
-@cache
 def of_file(base: Tree, head: Tree, name: str) -> list[Edit]:
     """A file that is not Python on both sides is one edit, at its first changed line."""
-    if not files.differs(base, head, name):
-        return []
-    texts = [files.contents(tree, name).splitlines() for tree in (base, head)]
-    was, now = files.parsed(base, name), files.parsed(head, name)
-    if not (was and now):
+    if files.differs(base, head, name) and not (
+        files.parsed(base, name) and files.parsed(head, name)
+    ):
+        texts = [files.contents(tree, name).splitlines() for tree in (base, head)]
         line = next((n for n, (a, b) in enumerate(zip_longest(*texts), 1) if a != b), 1)
         return [Edit(name, line, line)]
+    return of_statements(base, head, name)
+
+
+@cache
+def of_statements(base: Tree, head: Tree, name: str) -> list[Edit]:
+    """Of a Python file that the head has. In a new file, every statement is an edit."""
+    if not (files.differs(base, head, name) and (now := files.parsed(head, name))):
+        return []
+    was = files.parsed(base, name) or Outline(b"")
+    texts = [files.contents(tree, name).splitlines() for tree in (base, head)]
     old_lines, new_lines = ([line.strip() for line in text] for text in texts)
     blocks = SequenceMatcher(None, old_lines, new_lines).get_opcodes()
     changed = {j + 1 for tag, *block in blocks if tag != "equal" for j in range(*block[2:])}
@@ -53,9 +61,15 @@ def of_file(base: Tree, head: Tree, name: str) -> list[Edit]:
                     binds=frozenset().union(*(each.binds for each in both)),
                     words=frozenset().union(*(each.names | each.strings for each in both)),
                     is_declaration=issubclass(both[-1].kind, _DECLARATIONS),
+                    executes=_executes(both[-1], bool(part)),
                 )
                 found.append(edit)
     return sorted(found, key=lambda edit: edit.line)
+
+
+def _executes(statement: Statement, in_function: bool) -> bool:
+    is_annotation = statement.kind is ast.AnnAssign and not getattr(statement.nodes[0], "value", 1)
+    return not (statement.kind in (ast.Global, ast.Nonlocal) or (is_annotation and in_function))
 
 
 def _hunks(

@@ -6,12 +6,12 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path, PurePath
 
-from adbench.diff import edits, files
-from adbench.diff.outline import ON_IMPORT, SIGNATURE, Outline
 from adbench.model.api import Traced
 from adbench.model.arms import Tree
 from adbench.model.edits import Edit
 from adbench.model.keys import key_of
+from adbench.reach import edits, files
+from adbench.reach.outline import ON_IMPORT, SIGNATURE, Outline
 from adbench.versions.changes import is_inert, is_native
 from adbench.versions.data import files_under
 

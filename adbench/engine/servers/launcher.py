@@ -15,11 +15,11 @@ from pathlib import Path
 from typing import Self, cast
 
 from adbench import limits
-from adbench.engine.processes import conditions
-from adbench.engine.processes.channel import Channel
-from adbench.engine.processes.process import Process
-from adbench.engine.processes.watchdog import Watchdog
 from adbench.engine.resources import CAN_PIN
+from adbench.engine.servers import conditions
+from adbench.engine.servers.channel import Channel
+from adbench.engine.servers.process import Process
+from adbench.engine.servers.watchdog import Watchdog
 from adbench.engine.workers import Shift, Worker
 from adbench.model.api import Recipe
 from adbench.model.arms import Preload, Setup

@@ -30,7 +30,8 @@ def loop(subject: Subject, seconds: float, fresh: bool) -> Loop:
     batches: list[tuple[float, int]] = []
     others, before = background(), resource.getrusage(resource.RUSAGE_SELF)
     with collections() as pauses:
-        ends = REAL.perf_counter() + seconds
+        started, computed = REAL.perf_counter(), REAL.process_time()
+        ends = started + seconds
         while subject.left and not (batches and REAL.perf_counter() >= ends):
             rounds = int(min(number, subject.left))
             mean = subject.time(rounds, plain=True, fresh=fresh)
@@ -45,6 +46,8 @@ def loop(subject: Subject, seconds: float, fresh: bool) -> Loop:
         faults=after.ru_minflt - before.ru_minflt,
         background=sum(background(others).values()),
         queueing=subject.queueing,
+        wall=REAL.perf_counter() - started,
+        computing=REAL.process_time() - computed,
     )
 
 

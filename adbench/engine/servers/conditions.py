@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
+from adbench.engine.resources import CAN_PIN
 from adbench.model.api import Recipe
 from adbench.model.arms import Setup
 from adbench.model.devices import Device
@@ -21,9 +22,6 @@ def of_server(recipe: Recipe, inherited: Mapping[str, str] = os.environ) -> dict
         "KINETO_LOG_LEVEL": "5",
     }
     fixed = {
-        **dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"], count),
-        "VECLIB_MAXIMUM_THREADS": count,
-        "PJRT_NPROC": count,  # the only cap that XLA obeys
         # JAX would otherwise fall back in silence. Its host callbacks need the CPU as well.
         "JAX_PLATFORMS": "cuda,cpu" if device.is_gpu else "cpu",
         "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
@@ -32,6 +30,13 @@ def of_server(recipe: Recipe, inherited: Mapping[str, str] = os.environ) -> dict
             [os.path.dirname(recipe.python), inherited.get("PATH", os.defpath)]
         ),
     }
+    binding = ["OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY"]
+    pools = ["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"]
+    if recipe.ordinary:
+        # Libraries size their pools by the cores that they are given, unless the project says else.
+        defaults["PJRT_NPROC"] = str(recipe.ordinary)  # the only cap that XLA obeys
+    if not recipe.ordinary or (recipe.ordinary == device.threads and not CAN_PIN):
+        fixed |= dict.fromkeys([*pools, "PJRT_NPROC"], count)
     if recipe.gpu:
         fixed["CUDA_VISIBLE_DEVICES"] = recipe.gpu
     if recipe.tune_malloc:
@@ -41,7 +46,6 @@ def of_server(recipe: Recipe, inherited: Mapping[str, str] = os.environ) -> dict
         fixed |= cache.compile_variables(Path(recipe.cold)) | {"TMPDIR": recipe.cold}
     else:  # so that an explanation finds the lines of a kernel in the cache
         defaults["INDUCTOR_PROVENANCE"] = "1"
-    binding = ("OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY")
     return defaults | {key: value for key, value in inherited.items() if key not in binding} | fixed
 
 

@@ -1,1 +1,0 @@
-"""What differs between two versions, and which of it a case can reach."""

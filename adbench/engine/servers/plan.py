@@ -1,0 +1,95 @@
+"""The one plan for how a side's workers start: which server each is forked from, for each purpose.
+
+A server is a process that has imported what its workers need, and has run nothing.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from enum import Enum, auto
+
+from adbench.backends import BACKENDS
+from adbench.backends.framework import FRAMEWORKS
+from adbench.engine.resources import Lane
+from adbench.model.api import Recipe
+from adbench.model.arms import Arm, Preload
+from adbench.model.cases import CaseSpec
+
+ROUNDS_OF_A_GENERATION = 10  # shared between two servers, after which two new ones take over
+
+
+class Purpose(Enum):
+    STEADY = auto()  # timing in pairs: one framework server for both sides, with tuned conditions
+    ORDINARY = auto()  # the project is imported first, and nothing is tuned
+    TRACE = auto()  # as for steady timing, with the observer following the code
+    COLD = auto()  # a new process with empty compile caches
+
+
+class Plan:
+    def __init__(self, cases: Iterable[CaseSpec]) -> None:
+        self._modules: dict[str, dict[str, None]] = {}  # that all of a framework's cases import
+        self._files: dict[str, dict[str, None]] = {}  # that each other tool has to collect
+        self._frameworks: dict[str, tuple[str, ...]] = {}  # that each suite's plain calls import
+        for case in cases:
+            imports = BACKENDS[case.backend].imports(case.pass_) if case.backend in BACKENDS else ()
+            self._modules.setdefault(case.framework, {}).update(dict.fromkeys(imports))
+            self._files.setdefault(case.source, {})[case.module] = None
+
+    def add_frameworks(self, case: CaseSpec, names: Iterable[str]) -> None:
+        """A plain call's frameworks are known only once it has imported them."""
+        self._frameworks[case.module] = tuple(
+            sorted({*self._frameworks.get(case.module, ()), *names})
+        )
+
+    def servers(
+        self, arms: Sequence[Arm], purpose: Purpose, round_: int, lane: Lane
+    ) -> list[Recipe]:
+        """A server's memory layout biases all its forks by some percent. Where the arms share one
+        that cancels, and two only alternate because a real change can depend on the layout. Arms
+        that cannot share one need new servers for every pair."""
+        recipes = [self.recipe(arm, purpose, lane) for arm in arms]
+        if purpose != Purpose.STEADY:  # a few percent are of no account there
+            return recipes
+        if len({recipe.parent or recipe for recipe in recipes}) > 1:
+            return [_aged(recipe, round_, round_) for recipe in recipes]
+        shared = 2 * (round_ // ROUNDS_OF_A_GENERATION) + round_ % 2
+        # An alarm needs three pairs, so it never rests on the versions' first servers alone.
+        return [_aged(recipe, shared, int(round_ > 1)) for recipe in recipes]
+
+    def recipe(self, arm: Arm, purpose: Purpose, lane: Lane, folder: str = "") -> Recipe:
+        """`folder` is an empty one, for the compile caches of a cold start."""
+        case, setup = arm.case, arm.setup
+        preload = (arm.own_order if purpose == Purpose.ORDINARY else arm.preload) or Preload()
+        variables = setup.existing.variables if case.is_existing else preload.variables
+        learnt = self._frameworks.get(case.module, ()) if case.source == "call" else ()
+        shared = Recipe(
+            *(setup.python, case.device.name, setup.tune_malloc, setup.tree.origin),
+            framework=case.framework,
+            modules=(*self._modules[case.framework], *learnt),
+            preload=Preload(variables),
+            fork=setup.fork and not case.alone,
+            gpu=lane.gpu.gpu.identity if lane.gpu else "",
+        )
+        own = replace(shared, owner=setup, preload=preload)
+        if case.is_existing:
+            wanted = (case.module,) if case.alone else tuple(self._files[case.source])
+            owner = replace(setup, existing=replace(setup.existing, modules=wanted))
+            own = replace(shared, owner=owner, source=case.source, alone=case.alone)
+            shared = replace(shared, modules=arm.libraries)
+        has_own = bool(case.is_existing or preload.before or preload.after or preload.is_first)
+
+        if purpose == Purpose.COLD:
+            modules, preload = FRAMEWORKS[case.framework].modules, replace(own.preload, after=())
+            return replace(own, modules=modules, preload=preload, fork=False, cold=folder)
+        if purpose == Purpose.ORDINARY:
+            cores = len(lane.everything or lane.timing) or 1
+            return replace(own if has_own else shared, tune_malloc=False, ordinary=cores)
+        if not has_own:
+            return shared
+        can_share = not preload.is_first and (shared.fork or not case.is_existing)
+        return replace(own, parent=shared) if can_share else own
+
+
+def _aged(recipe: Recipe, generation: int, own: int) -> Recipe:
+    if recipe.parent:
+        return replace(recipe, parent=replace(recipe.parent, generation=generation), generation=own)
+    return replace(recipe, generation=generation)

@@ -1,0 +1,156 @@
+"""Runs a case as a user's own loop would, for the costs that the conditions of steady timing hide.
+
+A check first screens the case. Both sides loop briefly on all the cores, and then the head loops on
+for rare costs, in one lane if it keeps only one core busy. What the screen finds is measured again,
+with both sides looping alike.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import astuple, replace
+from enum import Enum, auto
+
+from adbench.engine.rows import Row
+from adbench.engine.servers.plan import Purpose
+from adbench.engine.servers.starter import Started
+from adbench.engine.tasks import in_turn
+from adbench.engine.workers import Worker
+from adbench.engine.workplace import Workplace
+from adbench.model.api import Preparation
+from adbench.model.failure import Failure
+from adbench.model.profiles import Footprint, Look, Loop
+from adbench.model.reasons import Reason
+from adbench.model.records import OrdinaryRun
+from adbench.model.sampling import REFERENCE, SCREEN, Length
+
+_SHORT, _LONGER = Length(0.06, 1, 0.06), Length(0.2, 2, 0.2)
+_TURNS, _TURNS_OF_A_SCREEN = 8, 4
+_BESIDE_A_SCREEN = 0.01  # seconds of the base in each turn, which show the machine's drift
+_ONE_CORE = 0.7, 1.15  # cores kept busy by a case that neither waits nor works in parallel
+_PATIENCE = 4  # times a loop's seconds, where a benchmark must be started again and again
+
+
+class Kind(Enum):
+    SCREEN = auto()
+    SHORT = auto()  # for a cost that every call has
+    LONG = auto()  # for a cost that only some calls have
+
+
+def run(row: Row, place: Workplace, kind: Kind, weighs: bool = True) -> OrdinaryRun:
+    how = Preparation(plain=True, warm=not any(each.steady for each in row.timings))
+
+    def check(sides: Sequence[Started], kind: Kind) -> OrdinaryRun:
+        found = _check(row.name, [side.worker for side in sides], kind, place, weighs)
+        for side in sides:
+            side.finish()
+        return found
+
+    try:
+        if in_turn.is_needed(row, place):
+            each = in_turn.each(row, place, how, lambda side: check([side], Kind.LONG))
+            return replace(each[0], looks=(*each[0].looks, *each[1].looks))
+        with place.start(row.contrast, how, Purpose.ORDINARY, holds_cores=False) as sides:
+            return check(sides, kind)
+    except Failure as failure:
+        if weighs and failure.code == Reason.CRASHED:  # asking the allocator may have caused that
+            return run(row, place, kind, weighs=False)
+        return OrdinaryRun(row.name, failure=str(failure), code=failure.code)
+
+
+def _check(
+    name: str, workers: Sequence[Worker], kind: Kind, place: Workplace, weighs: bool
+) -> OrdinaryRun:
+    sides = [_Side(worker, place.clock) for worker in workers]
+    length = {Kind.SCREEN: _SHORT, Kind.SHORT: _LONGER, Kind.LONG: REFERENCE}[kind]
+    turns = _TURNS_OF_A_SCREEN if kind == Kind.SCREEN else _TURNS
+    with _all_paused(workers):
+        with place.cores(whole=False):
+            footprints = [side.footprint() if weighs else Footprint() for side in sides]
+        with place.cores(whole=True):
+            for turn in range(1, turns + 1):
+                for side in sides if turn % 2 else sides[::-1]:  # so that a steady drift cancels
+                    side.loop_until(length, turn / turns)
+            looks = tuple(side.look(own) for side, own in zip(sides, footprints, strict=True))
+        if kind != Kind.SCREEN:
+            return OrdinaryRun(name, looks, is_long=kind == Kind.LONG)
+        return OrdinaryRun(name, looks, screen=_screen(sides[0], sides[1], place))
+
+
+def _screen(base: "_Side", head: "_Side", place: Workplace) -> tuple[Loop, Loop]:
+    """The base's loops beside the head's long one, and all of the head's."""
+    so_far, length = head.total, SCREEN
+    in_a_lane = bool(place.lane.everything) and all(
+        _ONE_CORE[0] < side.total.cores < _ONE_CORE[1] for side in (base, head)
+    )
+    if in_a_lane:
+        # It still has to make as many calls as it would have made on all the cores.
+        calls = int(length.seconds * so_far.calls / so_far.wall)
+        length = length._replace(calls=max(length.calls, calls))
+        for side in (base, head):
+            side.worker.move(place.lane.timing)
+    is_quick = base.total.wall / base.total.calls < 5 * _BESIDE_A_SCREEN
+    earlier = len(base.loops)
+    with nullcontext() if in_a_lane else place.cores(whole=True):
+        for turn in range(1, _TURNS + 1):
+            with place.cores(whole=False) if in_a_lane else nullcontext():
+                head.loop_until(length, turn / _TURNS)
+                if is_quick and turn % 2:
+                    base.loop(_BESIDE_A_SCREEN)
+    return _sum(base.loops[earlier:] or base.loops), head.total
+
+
+class _Side:
+    """A worker that is paused, with any threads of its own, except while it is being asked."""
+
+    def __init__(self, worker: Worker, clock: Callable[[], float]) -> None:
+        self.worker, self.loops = worker, list[Loop]()
+        self._clock, self._waited = clock, 0.0
+        self.total = Loop(0, 0)
+
+    def footprint(self) -> Footprint:
+        with self._running():
+            return self.worker.footprint()
+
+    def loop(self, seconds: float) -> None:
+        with self._running():
+            started = self._clock()
+            self.loops.append(self.worker.loop(seconds, True))
+            self._waited += self._clock() - started
+        self.total = _sum([self.total, self.loops[-1]])
+
+    def loop_until(self, length: Length, share: float) -> None:
+        """Until it has looped for this share of the length, counting its earlier loops."""
+        while (left := length.left(self.total.calls, self.total.wall, share)) > 0:
+            if self._waited > share * max(_PATIENCE * length.seconds, length.most):
+                break
+            self.loop(left)
+
+    def look(self, footprint: Footprint) -> Look:
+        reused = self.total
+        if reused.calls > _TURNS:
+            with self._running():
+                reused = self.worker.loop(_SHORT.seconds / _TURNS, False)
+        return Look(self.total, reused.typical / reused.calls, footprint)
+
+    @contextmanager
+    def _running(self) -> Iterator[None]:
+        self.worker.resume()
+        try:
+            yield
+        finally:
+            self.worker.pause()
+
+
+@contextmanager
+def _all_paused(workers: Sequence[Worker]) -> Iterator[None]:
+    for worker in workers:
+        worker.pause()
+    try:
+        yield
+    finally:
+        for worker in workers:
+            worker.resume()
+
+
+def _sum(loops: Sequence[Loop]) -> Loop:
+    return Loop(*map(sum, zip(*map(astuple, loops), strict=True)))

@@ -1,0 +1,117 @@
+"""The figures from ordinary processes, and which of the conditions of steady timing hid a cost."""
+
+import statistics
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from adbench.model.metrics import METRICS, labels
+from adbench.model.profiles import Look, Loop
+from adbench.model.reasons import Reason
+from adbench.model.records import OrdinaryRun
+from adbench.model.results import Figure
+from adbench.model.sampling import rounded
+
+_UNCOUNTED = "not counted: that takes the allocator of glibc 2.33 or later, for all arrays"
+_SUSPICIOUS, _SOME_RARE_COST = METRICS["plain"].factor, 1.1
+_FEWER_CORES = 1.25  # the ratio of the cores that the sides keep busy
+
+
+def metrics(runs: Sequence[OrdinaryRun]) -> list[Mapping[str, Figure]]:
+    """The base's figures and the head's."""
+    done = [each for each in runs if each.looks]
+    if not done or runs[-1].failure:
+        absent = Figure.skipped(Reason.LOOP_NOT_RUN)
+        if runs:
+            absent = Figure.skipped(Reason.LOOP_FAILED, runs[-1].failure)
+        return [{}, dict.fromkeys(labels("look"), absent)]
+    timed = [each.looks for each in [each for each in done if each.is_long] or done]
+    if not any(each.is_long for each in done) and needs_long_loops(done):
+        (base, head), screen = done[0].looks, done[0].screen
+        usual = replace(screen[0], seconds=screen[1].mean * screen[0].calls / _screened(done[0]))
+        timed = [(replace(base, loop=usual), replace(head, loop=screen[1]))]
+    found = []
+    for side in (0, 1):
+        own = _footprints([each.looks[side] for each in done])
+        own["plain"] = _figure("plain", [pair[side].loop.mean for pair in timed])
+        if done[0].screen:  # which a run of journal version 3 or earlier lacks
+            own["collecting"] = _figure("collecting", [_collecting(done, side)])
+        if threads := done[-1].looks[side].footprint.threads:
+            own["threads"] = Figure(threads, "count", derived=True)
+        found.append(own)
+    told = cause(timed)
+    code = None if told else Reason.CAUSE_UNKNOWN
+    found[1]["plain"] = replace(found[1]["plain"], reason=told, code=code)
+    return [*found]
+
+
+def needs_long_loops(runs: Sequence[OrdinaryRun]) -> bool:
+    """Whether the head's long loop met a cost that short ones would miss."""
+    if not (runs and runs[0].screen):
+        return False
+    base, head = (look.loop for look in runs[0].looks)
+    short, long = head.typical_call / base.typical_call, _screened(runs[0])
+    return long > _SUSPICIOUS and long > _SOME_RARE_COST * short
+
+
+def _screened(run: OrdinaryRun) -> float:
+    """The head's mean over the base's median, which no rare cost of the base's can bring down."""
+    (base, head), (beside, whole) = (look.loop for look in run.looks), run.screen
+    rare = whole.seconds / whole.typical
+    return max(whole.mean / beside.typical_call, rare * head.typical_call / base.typical_call)
+
+
+def _collecting(runs: Sequence[OrdinaryRun], side: int) -> float:
+    """Seconds a call in the garbage collector, which is timed directly and so has little noise."""
+    loops = [each.looks[side].loop for each in runs]
+    return sum(loop.collecting for loop in loops) / sum(loop.calls for loop in loops)
+
+
+def cause(looks: Sequence[Sequence[Look]]) -> str:
+    """`looks` holds the base's and the head's, for each pair of workers. Empty if none is found."""
+    base, head = (_parts([pair[side] for pair in looks]) for side in (0, 1))
+    change = head.pop("") - base.pop("")
+    sign = 1 if change > 0 else -1
+    was, now = (_cores([pair[side].loop for pair in looks]) for side in (0, 1))
+    if max(was, now) > _FEWER_CORES and sign * (was - now) > (_FEWER_CORES - 1) * min(was, now):
+        return f"parallel work: it keeps {now:.1f} cores busy, and the base {was:.1f}"
+    # Collections and other threads also make some calls slow, so they are asked about first.
+    return next((text for text in head if sign * (head[text] - base[text]) > abs(change) / 3), "")
+
+
+def _cores(loops: Sequence[Loop]) -> float:
+    return statistics.median(loop.cores for loop in loops)
+
+
+def _parts(looks: Sequence[Look]) -> dict[str, float]:
+    """Seconds a call. The whole is under ""."""
+    calls = sum(look.loop.calls for look in looks)
+
+    def mean(key: str) -> float:
+        return sum(getattr(look.loop, key) for look in looks) / calls
+
+    reused = sum(look.reused * look.loop.calls for look in looks) / calls
+    mapping = mean("kernel") if mean("faults") > 8 else 0
+    return {
+        "": mean("seconds"),
+        "a busy background thread": mean("background"),
+        "garbage collection": mean("collecting"),
+        "page faults on memory that each call maps afresh": mapping,
+        "how far the host can run ahead of the GPU": mean("queueing"),
+        "work that only some calls do": mean("seconds") - mean("typical"),
+        "work that is spared only if the input is the same object": mean("typical") - reused,
+    }
+
+
+def _footprints(looks: Sequence[Look]) -> dict[str, Figure]:
+    return {
+        "leak": _figure("leak", [look.footprint.leak for look in looks]),
+        "resident": _figure("resident", [look.footprint.resident for look in looks]),
+        "import": _figure("import", [look.footprint.importing for look in looks]),
+    }
+
+
+def _figure(key: str, values: Sequence[float | None]) -> Figure:
+    if not (samples := tuple(rounded(value) for value in values if value is not None)):
+        return Figure.skipped(Reason.SKIPPED, _UNCOUNTED, METRICS[key].unit)
+    middle, is_derived = statistics.median(samples), METRICS[key].rule == "derived"
+    return Figure(middle, METRICS[key].unit, samples=samples, exact=not middle, derived=is_derived)

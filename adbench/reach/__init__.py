@@ -1,0 +1,1 @@
+"""The changed statements, what a case ran, and the cache of that."""

@@ -1,0 +1,102 @@
+"""The changed statements of a comparison, and which of them a traced case has run."""
+
+import ast
+import os
+import re
+from collections.abc import Collection, Iterable, Sequence
+from pathlib import PurePath
+
+from adbench.console import listed
+from adbench.model.api import Traced
+from adbench.model.arms import Tree, is_test_file
+from adbench.model.edits import Edit
+from adbench.reach import edits, files
+from adbench.reach.outline import ON_IMPORT, SIGNATURE
+from adbench.versions.changes import is_code, is_inert
+
+_NOT_THE_PRODUCT = re.compile(r"tests?|(asv_)?bench(mark)?s?|docs?")
+
+
+def statements(base: Tree, head: Tree, changed: Iterable[str]) -> list[Edit]:
+    """One edit for each changed Python statement of the head, in order."""
+    python = (name for name in sorted(changed) if name.endswith(".py") and _is_product(name))
+    found = (edit for name in python for edit in edits.of_statements(base, head, name))
+    kept = [edit for edit in found if edit.spans[1] and edit.executes]
+    # Of two statements on one line, the inner one runs less often.
+    ordered = sorted(kept, key=lambda edit: (edit.file, edit.spans[1].start, _is_in_function(edit)))
+    return list({edit.start: edit for edit in ordered}.values())
+
+
+def has_run(edit: Edit, traced: Traced) -> bool:
+    """A deleted statement counts if the function that held it has run, or is gone too."""
+    name = _as_reported(edit.file, traced)
+    if not edit.spans[1] or not edit.executes:
+        return not edit.scopes[1] or _is_entered(edit, traced)
+    outside = () if _is_in_function(edit) else traced.lines_on_import.get(name, ())
+    return not {*traced.lines.get(name, ()), *outside}.isdisjoint(edit.spans[1])
+
+
+def may_run_later(edit: Edit, traced: Traced, head: Tree) -> bool:
+    """Whether a later call could reach it: its function has run, or one that ran calls that."""
+    if not _is_in_function(edit):
+        return False
+    if _is_entered(edit, traced):
+        return True
+    wanted = edit.part.rpartition(".")[2]
+    for name, starts in traced.ran.items():
+        if not (any(starts) and wanted.encode() in files.contents(head, name)):
+            continue
+        if outline := files.parsed(head, name):
+            parts = {outline.part_at(line) for line in starts} - {ON_IMPORT}
+            nodes = (node for part in parts for each in outline.parts[part] for node in each.nodes)
+            if any(_calls(node, wanted) for node in nodes):
+                return True
+    return False
+
+
+def notes(base: Tree, head: Tree, changed: Sequence[str], used: Collection[str]) -> list[str]:
+    """Warns where no case loaded what differs. `used` is the files that the cases did load."""
+    if not (changed and used):
+        return []
+    unseen = [
+        name
+        for name in changed
+        if is_code(name) and _is_product(name) and os.path.exists(os.path.join(head.root, name))
+        # What went into a build cannot be traced to what came out of it.
+        if name.endswith(".py") or not head.build
+        if not any(name == file or name.endswith(f"/{file}") for file in used)
+    ]
+    if any(files.digest(base, name) != files.digest(head, name) for name in used):
+        return [f"No case loaded this changed code: {listed(unseen)}."] if unseen else []
+    return [
+        "The versions differ, but in no file that a case loaded or opened, so both sides ran the "
+        f"same code. Changed: {listed(unseen or changed)}."
+    ]
+
+
+def _calls(node: ast.AST, name: str) -> bool:
+    called = (each.func for each in ast.walk(node) if isinstance(each, ast.Call))
+    return any(name in (getattr(f, "id", ""), getattr(f, "attr", "")) for f in called)
+
+
+def _is_in_function(edit: Edit) -> bool:
+    return edit.part != ON_IMPORT and not edit.part.endswith(SIGNATURE)
+
+
+def _is_entered(edit: Edit, traced: Traced) -> bool:
+    return any(
+        line in edit.scopes[1] for line in traced.ran.get(_as_reported(edit.file, traced), ())
+    )
+
+
+def _as_reported(name: str, traced: Traced) -> str:
+    """A build installs src/pkg/a.py as pkg/a.py."""
+    installed = (own for own in traced.installed if name.endswith(f"/{own}"))
+    return name if name in traced.ran else max(installed, key=len, default=name)
+
+
+def _is_product(name: str) -> bool:
+    """False for tests, benchmarks, documents and packaging, which no case is expected to run."""
+    path = PurePath(name)
+    is_test = is_test_file(name) or any(map(_NOT_THE_PRODUCT.fullmatch, path.parts[:-1]))
+    return not (is_test or is_inert(name) or path.suffix == ".toml" or path.name == "setup.py")
