@@ -70,6 +70,9 @@ class Launcher:
         self.workers.append(worker := Worker(self, recipe, setup, cores))
         return worker
 
+    def stop_kept(self):
+        pass
+
     def cancel(self):
         self.cancelled = True
 

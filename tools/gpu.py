@@ -1,10 +1,10 @@
 """The whole proof of adbench on a GPU, in about ten minutes.
 
-    python tools/gpu.py [--out gpu-proof] [--part tests,check,...]
+    python tools/gpu.py [--out gpu-proof] [--part planted,tests,...]
     python tools/gpu.py --device cpu    # a rehearsal, whose figures say nothing of a GPU
 
-Each part writes its result to the folder as soon as it ends, and is cut off at its time limit. The
-exit status is 1 if any part fell short. A second run has warm compile caches.
+The most valuable part runs first. Each writes its result to the folder as soon as it ends, and is cut off at its time limit. The
+exit status is 1 if any part fell short. tools/gpu_bundle.py packs it for a machine with no network.
 """
 
 import argparse
@@ -60,34 +60,32 @@ def of_plants(names: list[str], flags: list[str], seconds: int, **settings: Any)
 
 
 def tests(device: str) -> Result:
-    done = run([sys.executable, "-m", "pytest", "-m", "cuda", "-q", "-n", "4"], ROOT, 110)
-    has_run = " passed" in done.stdout or device == "cpu"
-    return done.returncode == 0 and has_run, done.stdout[-4000:]
+    """Only one file is collected, since the others import what such a machine may lack."""
+    command = [sys.executable, "-m", "pytest", "tests/frameworks/test_cuda.py", "-q", "--tb=short"]
+    command += ["-m", "cuda", "-n", "auto", "--maxprocesses=8"] if device == "cuda" else []
+    done = run(command, ROOT, 130)
+    return done.returncode == 0 and " passed" in done.stdout, done.stdout[-8000:]
 
 
-def check(device: str) -> Result:
-    done = run([*ADBENCH, "check", "--matrix", "smoke", "--device", device], ROOT, 60)
-    return done.returncode == 0, done.stdout + done.stderr
-
-
-def identical(device: str) -> Result:
-    flags = [
-        "HEAD",
-        "HEAD",
-        "--device",
-        device,
-        "--matrix",
-        "core" if device == "cuda" else "smoke",
-    ]
+def core(device: str) -> Result:
+    """Two commits that differ in a comment, on the core matrix."""
+    flags = ["--device", device, "--matrix", "core" if device == "cuda" else "smoke"]
     with scratch_clone() as repo:
-        found = rows(repo, flags, 300)
+        with (repo / "adbench/workloads/models.py").open("a") as file:
+            file.write("# A comment.\n")
+        commit(repo, "Add a comment")
+        found = rows(repo, flags, 270)
     verdicts = Counter(row["verdict"] for row in found.values())
     others = {n: [r["verdict"], r["reason"]] for n, r in found.items() if r["verdict"] != "same"}
-    return verdicts.keys() <= {"same", "unsure"}, {"verdicts": verdicts, "not the same": others}
+    answers = Counter(str(row["answer"]) for row in found.values())
+    holds = verdicts.keys() <= {"same", "unsure"} and "differs" not in answers
+    return holds, {"verdicts": verdicts, "answers": answers, "not the same": others}
 
 
 def planted(device: str) -> Result:
-    found = of_plants(["unchanged", *SLOWED], ["--device", device, "--threshold", "2%"], 80)
+    found = of_plants(
+        ["unchanged", "compiled", *SLOWED], ["--device", device, "--threshold=2%"], 140
+    )
     is_right = all((row["verdict"] == "slower") == (name in SLOWED) for name, row in found.items())
     keys = ["verdict", "ratio", "low", "high", "limit", "reason"]
     told = {n: {k: row[k] for k in keys} | {"why": row["why"][:1]} for n, row in found.items()}
@@ -96,7 +94,7 @@ def planted(device: str) -> Result:
 
 def peers(device: str) -> Result:
     """`device` must lie within 5% of do_bench, both with a flushed cache."""
-    found = of_plants(LONG, ["HEAD", "HEAD", "--device", device], 40, flush_l2=True)
+    found = of_plants(LONG, ["HEAD", "HEAD", "--device", device], 50, flush_l2=True)
     import gpu_plants  # only now, so that this process leaves the GPU to adbench
 
     events, do_bench = (by_events, by_triton) if device == "cuda" else (by_clock, by_clock)
@@ -137,7 +135,7 @@ def by_clock(step: Callable[[], Any]) -> float:
     return statistics.median(timeit.repeat(step, number=1, repeat=50))
 
 
-PARTS = {part.__name__: part for part in (tests, check, identical, planted, peers)}
+PARTS = {part.__name__: part for part in (planted, tests, peers, core)}
 
 
 def main() -> None:

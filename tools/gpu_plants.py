@@ -20,6 +20,13 @@ def unchanged(device: str) -> Step:
     return lambda: a @ a
 
 
+def compiled(device: str) -> Step:
+    """The versions differ, and Inductor must still give both the same autotuned kernels."""
+    x = matrix(device, 4096)
+    step = torch.compile(lambda x: (x.softmax(1) * x).sum(0))
+    return lambda: step(x)
+
+
 def three_percent(device: str) -> Step:
     """One kernel, over 3% more elements."""
     x = matrix(device, 8192).flatten()

@@ -93,6 +93,10 @@ class Runtime:
     def stop_autotuning(self) -> None:
         """Where its choices last for one process only, and so would differ between two."""
 
+    def has_autotuned(self) -> bool:
+        """Whether this process has picked GPU kernels by timing them, and not from a cache."""
+        return False
+
     def allocate(self, size: int) -> Any:
         """So many bytes on the host, where the framework may have an allocator of its own."""
 

@@ -22,11 +22,13 @@ class Watch:
         self._nvml: Any = None
         with suppress(ImportError):
             self._nvml = import_module("pynvml") if identity else None
-        self._handle, self._processes = None, set[int]()
+        self._handle, self._processes, self._is_throttled = None, set[int](), False
         with self._asking():
             self._nvml.nvmlInit()
             self._handle = self._nvml.nvmlDeviceGetHandleByUUID(identity)
             self._processes = self._users()
+        with self._asking():
+            self._is_throttled = self._throttling()
 
     def disturbance(self) -> str:
         """Of the turn that has just ended."""
@@ -36,8 +38,10 @@ class Watch:
             if self._clocks[-1] < _LOWEST_CLOCK * max(self._clocks):
                 found = "its clock fell"
         with self._asking():
-            if nvml.nvmlDeviceGetCurrentClocksThrottleReasons(self._handle) & _THROTTLED:
-                found = "it was throttled"
+            # Steady throttling slows both sides alike. Only its start or its end is in the way.
+            was, self._is_throttled = self._is_throttled, self._throttling()
+            if was != self._is_throttled:
+                found = "throttling began or ended"
         with self._asking():
             if self._users() - self._processes:
                 found = "another process came to it"
@@ -56,6 +60,9 @@ class Watch:
             "gpu_clock": Figure(clock, "MHz", derived=True),
             "gpu_processes": Figure(len(self._processes) or None, "count", derived=True),
         }
+
+    def _throttling(self) -> bool:
+        return bool(self._nvml.nvmlDeviceGetCurrentClocksEventReasons(self._handle) & _THROTTLED)
 
     def _users(self) -> set[int]:
         return {each.pid for each in self._nvml.nvmlDeviceGetComputeRunningProcesses(self._handle)}

@@ -50,6 +50,9 @@ class Launcher(Protocol):
     ) -> Worker:
         """Safe from any thread."""
 
+    def stop_kept(self) -> None:
+        """Ends the processes that were kept for their fixtures, which may hold a GPU's memory."""
+
     def cancel(self) -> None:
         """Whoever is waiting for a process soon gets OutOfTime. Safe from any thread."""
 

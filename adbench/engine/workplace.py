@@ -36,12 +36,20 @@ class Workplace:
     ) -> Iterator[list[Started]]:
         """A worker for each arm. They are stopped when the block ends."""
         with ExitStack() as stack:
-            with self.lane.gpu.shared() if self.lane.gpu else self.cores(whole=False):
+            with self._preparing(contrast):
                 self.sides = self.starter.start(
                     contrast, self.round, how, purpose, self.lane, stack
                 )
             with self.device(), self.cores(whole=True) if holds_cores else nullcontext(), stack:
                 yield self.sides
+
+    def _preparing(self, contrast: Contrast) -> AbstractContextManager[None]:
+        """Another tool's benchmark may take its only measurement as it is being prepared."""
+        if not self.lane.gpu:
+            return self.cores(whole=False)
+        arms = self.starter.arms(contrast)
+        may_measure = any(arm.case.is_existing and not arm.repeats for arm in arms)
+        return self.lane.gpu.whole() if may_measure else self.lane.gpu.shared()
 
     def cores(self, whole: bool) -> AbstractContextManager[None]:
         """Where lanes take turns on all the cores: those alone, or a share beside other lanes."""

@@ -77,6 +77,7 @@ class Arm:
     setup: Setup
     preload: Preload | None = None  # without one, a server that has only the framework will do
     own_order: Preload | None = None  # for an ordinary process, once a first worker has shown it
+    repeats: bool = False  # a first worker has shown that its first call is not its measurement
     adjustments: frozenset[str] = frozenset()  # options of the step that the model proved to need
     libraries: tuple[str, ...] = ()  # that both versions of an existing benchmark import
     fallback: "Arm | None" = None  # the same case, as this version's own suites declare it

@@ -87,6 +87,9 @@ class InProcess:
     ) -> Worker:
         return cast(Worker, _Function(self.candidates))
 
+    def stop_kept(self) -> None:
+        """There are no processes."""
+
     def cancel(self) -> None:
         """Nothing runs in another thread."""
 

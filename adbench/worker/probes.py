@@ -25,6 +25,7 @@ _ERROR_OF_A_TIME, _ERROR_IF_AUTOTUNED = 0.02, 0.15
 _CALLS_ON_A_GPU, _COUNTS = 5, Counts._fields[:3]
 _VARIES = "the work differs from one call to the next"
 _NO_FRAMEWORK = "neither torch nor JAX is using the GPU"
+_NO_PEAK = "only torch's allocator has a peak that can be reset for one call"
 _QUICK_SECONDS = 0.01  # a slower call is counted only once
 _LONGEST_PRODUCT_SECONDS = 0.5
 
@@ -87,7 +88,7 @@ def _gpu_memory(probed: Probed) -> dict[str, Figure]:
     found = {
         key: Figure(n, "bytes", error=error, exact=not (error and n)) for key, n in peaks.items()
     }
-    return _skipped(["memory", "reserved"], _NO_FRAMEWORK) | found
+    return _skipped(["memory", "reserved"], _NO_PEAK) | found
 
 
 def _device(probed: Probed) -> dict[str, Figure]:
@@ -102,6 +103,7 @@ def _device(probed: Probed) -> dict[str, Figure]:
             runs += islice((each for each in seen if each is not None), 1)
     if not any(runs):
         return _skipped(["device", "kernels"], "no kernel was seen" if runs else _NO_FRAMEWORK)
+    runs = list(filter(None, runs))  # an empty one has lost kernels
     seconds = statistics.median_low(map(_busy, runs))
     found = {"device": Figure(seconds, error=_ERROR_OF_A_TIME)}
     if len(counts := set(map(len, runs))) > 1:

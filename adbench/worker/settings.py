@@ -1,7 +1,6 @@
 """The state of the process that a project may set, and that bears on the time of every call."""
 
 import gc
-import sys
 from contextlib import suppress
 
 from adbench.worker import cuda
@@ -47,12 +46,10 @@ def current() -> dict[str, str]:
 
 
 def autotunes() -> bool:
-    """Whether this process picks kernels for itself. XLA and Inductor keep theirs in a cache."""
-    return (
-        cuda.is_started()
-        and "torch" in sys.modules
-        and sys.modules["torch"].backends.cudnn.benchmark
-    )
+    """Whether this process has picked kernels for itself, so that another may run other ones."""
+    from adbench.backends.framework import imported_runtimes
+
+    return cuda.is_started() and any(runtime.has_autotuned() for runtime in imported_runtimes())
 
 
 def caveats() -> list[str]:

@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import sys
 
 import pytest
 from support import ROOT, Project, Result
@@ -32,6 +33,15 @@ def large(held=[]):
     dropped()
 """
 NAMES = ["steady", "dropped", "reader", "on_cpu", "synced", "large"]
+HELD = """
+import pytest, time
+@pytest.fixture(scope="session")
+def weights():
+    time.sleep(0.3)
+    if not lib.gpu.take_blocks(3):
+        raise RuntimeError("CUDA out of memory")
+def test_held(benchmark, weights): benchmark(lib.dropped)
+"""
 NVML = """
 import os
 NVML_CLOCK_SM, reads = 1, []
@@ -40,9 +50,9 @@ def nvmlInit(): pass
 def nvmlDeviceGetHandleByUUID(uuid): return uuid
 def nvmlDeviceGetClockInfo(handle, kind): return 1500
 def nvmlDeviceGetComputeRunningProcesses(handle): raise NVMLError
-def nvmlDeviceGetCurrentClocksThrottleReasons(handle):
+def nvmlDeviceGetCurrentClocksEventReasons(handle):
     reads.append(1)
-    return 0x40 * (len(reads) % 3 == 1)
+    return 0x40 * (len(reads) % 6 > 2 or 'ALWAYS_HOT' in os.environ)
 """
 
 
@@ -57,7 +67,7 @@ def compare(tmp_path, monkeypatch):
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     project = Project(tmp_path / "project").write("lib.py", LIBRARY)
     tests = "".join(f"def test_{name}(benchmark): benchmark(lib.{name})\n" for name in NAMES)
-    project.write("bench/test_it.py", f"import lib\n{tests}")
+    project.write("bench/test_it.py", f"import lib\n{tests}{HELD}")
 
     def run(names, *flags, mode="Default", **settings):
         gpu.write("nvidia-smi", f"#!/bin/sh\necho 0, GPU-fake, {mode}\n")
@@ -84,7 +94,7 @@ def test_work_that_no_benchmark_waits_for_is_timed_and_a_new_wait_is_seen(compar
     assert rows["synced"]["verdict"] == "slower" and "ahead of the GPU" in rows["synced"]["reason"]
     assert report["current"]["context"]["gpu"] == "Fake GPU"
     assert ["gpu_clock" in rows[name]["metrics"] for name in ("steady", "on_cpu")] == [True, False]
-    assert any("were dropped, as it was throttled" in note for note in report["warnings"])
+    assert any("were dropped, as throttling began or ended" in note for note in report["warnings"])
 
 
 @pytest.mark.parametrize(("name", "mode"), [("large", "Default"), ("dropped", "Exclusive_Process")])
@@ -93,6 +103,28 @@ def test_sides_that_cannot_share_the_gpu_take_it_in_turn(compare, name, mode):
     assert (rows[name]["verdict"], rows[name]["compared"]) == ("slower", True)
     assert rows[name]["why"] and rows[name]["high"] / rows[name]["low"] > 1.05
     assert any("took it in turn" in note for note in report["warnings"])
+
+
+def test_steady_throttling_drops_no_sample(compare, monkeypatch):
+    monkeypatch.setenv("ALWAYS_HOT", "1")
+    report, rows = compare(["dropped"], "--device=cuda", "--no-explain")
+    assert rows["dropped"]["verdict"] == "slower"
+    assert not [note for note in report["warnings"] if "turns on the GPU" in note]
+
+
+def test_a_process_that_is_kept_for_a_slow_fixture_gives_up_the_gpu_for_the_other_side(compare):
+    _, rows = compare(["held"], "--device=cuda", "--no-explain")
+    assert (rows["held"]["verdict"], rows["held"]["compared"]) == ("slower", True)
+
+
+def test_bench_waits_for_a_second_device_and_leaves_it_current(compare):
+    script = """if True:
+        import adbench, ctypes
+        gpu = ctypes.CDLL("libcuda.so.1")
+        gpu.launch(1), gpu.set_device(1)
+        (row,) = adbench.bench(lambda: gpu.launch(5000)).to_dict()["rows"]
+        print(row["current"] >= 0.005, gpu.get_device())"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "True 1\n"
 
 
 def test_flushing_the_cache_is_untimed_and_comes_before_every_call(compare):

@@ -1,7 +1,9 @@
-"""The checks that need a GPU. They use neither asv nor git: `pytest -m cuda`."""
+"""The checks that need a GPU. `pytest -m cuda`. Those that can also run on the CPU do,
+so that a wrong key or a wrong expectation shows without a GPU."""
 
 import statistics
 import sys
+from functools import cache
 
 import inprocess
 import pytest
@@ -14,23 +16,37 @@ from adbench.model.api import Preparation
 from adbench.model.arms import Setup
 from adbench.workloads import models
 
-pytestmark = [
+ON_A_GPU = [
     pytest.mark.cuda,
     pytest.mark.skipif(not devices.has_driver(), reason=devices.NO_DRIVER),
 ]
+DEVICES = ["cpu", pytest.param("cuda", marks=ON_A_GPU)]
+on_both = pytest.mark.parametrize("device", DEVICES)
+on_a_gpu = pytest.mark.parametrize("device", DEVICES[1:])
 ON_GPU = [name for name, backend in BACKENDS.items() if "cuda" in backend.devices]
 
 
-@pytest.fixture(scope="module")
-def need():
-    problems = devices.gpu_problems(Setup(sys.executable, "suites"), ["torch", "jax"])
-    return lambda framework: framework in problems and pytest.skip(problems[framework])
+@cache
+def problem(framework):
+    return devices.gpu_problems(Setup(sys.executable, "suites"), [framework]).get(framework)
 
 
-def on_gpu(body):
-    return Workload(Custom("f", torch=lambda: body), (8, 8)), "torch.eager", "forward", "cuda"
+@pytest.fixture
+def need(device):
+    return lambda framework: device == "cuda" and (why := problem(framework)) and pytest.skip(why)
 
 
+def case(body, device):
+    return Workload(Custom("f", torch=lambda: body), (8, 8)), "torch.eager", "forward", device
+
+
+def measured(*case):
+    """A sample, and the other figures, as `compare` takes them."""
+    with inprocess.prepared(*case) as (worker, _):
+        return worker.sample(1), worker.inspect({}).metrics
+
+
+@on_a_gpu  # test_conformance.py does this on the CPU
 @pytest.mark.parametrize("pass_", ["forward", "reverse"])
 @pytest.mark.parametrize("backend", ON_GPU)
 @pytest.mark.parametrize(
@@ -42,15 +58,16 @@ def on_gpu(body):
     ],
     ids=str,
 )
-def test_every_backend_is_right_on_the_gpu(need, workload, backend, pass_):
+def test_every_backend_is_right_on_the_gpu(need, workload, backend, pass_, device):
     need(BACKENDS[backend].framework.name)
-    assert inprocess.wrong(workload, backend, pass_, "cuda") == []
+    assert inprocess.wrong(workload, backend, pass_, device) == []
 
 
-def test_a_kernel_of_known_length_is_timed_at_that_length(need):
+@on_a_gpu
+def test_a_kernel_of_known_length_is_timed_at_that_length(need, device):
     need("torch")
     cycles = 50_000_000
-    worker, entry = inprocess.bench(*on_gpu(lambda x: (torch.cuda._sleep(cycles), x)[1]))
+    worker, entry = inprocess.bench(*case(lambda x: (torch.cuda._sleep(cycles), x)[1], device))
     worker.prepare(entry, Preparation())
     start, stop = (torch.cuda.Event(enable_timing=True) for _ in range(2))
     ratios = []
@@ -63,39 +80,42 @@ def test_a_kernel_of_known_length_is_timed_at_that_length(need):
     assert statistics.median(ratios) == pytest.approx(1, rel=0.1)  # with no wait it is 0.001
 
 
-def test_torch_itself_reports_a_sync(need):
+@on_both
+def test_a_sync_is_counted(need, device):
     need("torch")
-    assert inprocess.metrics(*on_gpu(lambda x: x * x.sum().item()))["syncs"].value == 1
-    assert inprocess.metrics(*on_gpu(lambda x: x * x.sum()))["syncs"].value == 0
+    assert inprocess.metrics(*case(lambda x: x * x.sum().item(), device))["syncs"].value == 1
+    assert inprocess.metrics(*case(lambda x: x * x.sum(), device))["syncs"].value == 0
 
 
-def test_device_memory_is_that_of_the_call(need):
+@on_both
+def test_memory_is_that_of_the_call_whatever_jax_has_done_before(need, device):
+    need("torch"), need("jax")
+    measured(Workload(Dense(2048, 2048), (128, 2048)), "jax.jit", "forward", device)
+    _, found = measured(*case(lambda x: x.repeat(1024, 32), device))
+    assert found["memory"].value == pytest.approx(8 * 2**20, rel=0.3)
+
+
+@on_both
+def test_running_out_of_memory_leaves_the_next_case_alone(need, device):
     need("torch")
-    worker, entry = inprocess.bench(*on_gpu(lambda x: x.repeat(1024, 32)))
-    worker.prepare(entry, Preparation())
-    assert worker.inspect({}).metrics["memory"].value == pytest.approx(8 * 2**20, rel=0.3)
+    with pytest.raises(RuntimeError, match="memory"):
+        inprocess.check(*case(lambda x: x.new_empty(2**50), device))
+    assert inprocess.wrong(*case(torch.sin, device)) == []
 
 
-def test_running_out_of_memory_leaves_the_next_case_alone(need):
-    need("torch")
-    with pytest.raises(torch.OutOfMemoryError):
-        inprocess.check(*on_gpu(lambda x: x.new_empty(2**42)))
-    assert inprocess.wrong(*on_gpu(torch.sin)) == []
-
-
-def test_the_device_is_busy_for_as_long_as_its_kernels_run(need):
+@on_a_gpu
+def test_the_device_is_busy_for_as_long_as_its_kernels_run(need, device):
     need("torch")
     cycles = 20_000_000
-    twice = on_gpu(lambda x: (torch.cuda._sleep(cycles), torch.cuda._sleep(cycles), x)[2])
-    worker, entry = inprocess.bench(*twice)
-    worker.prepare(entry, Preparation())
-    seconds, found = worker.sample(1), worker.inspect({}).metrics
+    twice = case(lambda x: (torch.cuda._sleep(cycles), torch.cuda._sleep(cycles), x)[2], device)
+    seconds, found = measured(*twice)
     assert found["kernels"].value == 2
     assert found["device"].value == pytest.approx(seconds, rel=0.5)
     assert found["reserved"].value >= found["memory"].value
 
 
-def test_work_on_another_stream_is_awaited(need):
+@on_a_gpu
+def test_work_on_another_stream_is_awaited(need, device):
     need("torch")
     stream = torch.cuda.Stream()
 
@@ -104,13 +124,15 @@ def test_work_on_another_stream_is_awaited(need):
             torch.cuda._sleep(50_000_000)
         return x
 
-    worker, entry = inprocess.bench(*on_gpu(aside))
+    worker, entry = inprocess.bench(*case(aside, device))
     worker.prepare(entry, Preparation())
     worker.sample(1)
     assert stream.query()
 
 
-def test_the_kernels_of_jax_are_seen(need):
+@on_both
+def test_the_work_of_jax_is_seen(need, device):
     need("jax")
-    found = inprocess.metrics(Workload(Dense(512, 512), (128, 512)), "jax.jit", "forward", "cuda")
-    assert found["kernels"].value >= 1 and found["device"].value > 0
+    _, found = measured(Workload(Dense(512, 512), (128, 512)), "jax.jit", "forward", device)
+    keys = ["memory", "operators", *(["kernels", "device"] if device == "cuda" else [])]
+    assert [key for key in keys if not found[key].value] == []

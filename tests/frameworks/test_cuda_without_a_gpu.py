@@ -1,6 +1,7 @@
 """What can be shown of the CUDA path on any machine."""
 
 import sys
+from unittest import mock
 
 import jax
 import pytest
@@ -177,3 +178,27 @@ def test_each_gpu_gets_a_lane_before_any_gets_another_and_an_exclusive_one_only_
     with resources.lease(GPU, 16) as lanes:
         assert [lane.gpu.gpu.identity for lane in lanes] == ["GPU-aa", *["GPU-bb"] * 3]
         assert lanes[1].gpu is lanes[2].gpu
+
+
+def test_two_versions_share_their_autotuning_on_a_gpu_but_not_their_graphs(monkeypatch):
+    from torch._inductor import config
+
+    monkeypatch.setattr(config, "unsafe_marked_cacheable_functions", {})
+    tag, keys = torch.compiler.config.cache_key_tag, []
+    for version in "ab":
+        TORCH.runtime.configure(GPU, version, False)
+        keys.append(repr(config.save_config_portable()))
+    assert (torch.compiler.config.cache_key_tag, keys[0] == keys[1]) == (tag, False)
+
+
+def test_a_recording_that_has_lost_a_kernel_gives_no_time():
+    from adbench.backends.torch import recording
+
+    def event(name, number):
+        told = {"name": name, "correlation_id": number, "start_ns": number, "duration_ns": 5}
+        return mock.Mock(**{f"{key}.return_value": value for key, value in told.items()})
+
+    calls = [event("cudaLaunchKernel", 10), event("cuLaunchKernelEx", 20), event("cudaFree", 30)]
+    kernels = [event("before the call", 1), event("gemm", 10), event("triton_add", 20)]
+    assert recording.launched_by(calls, kernels) == [(10, 15), (20, 25)]
+    assert recording.launched_by(calls, kernels[2:]) == []

@@ -152,6 +152,6 @@ def test_a_line_is_charged_to_the_edit_that_calls_it_or_made_what_it_uses(tree, 
     reached = reach.of_trace(trace, head).edits(base, head, ())
     callers = {Line("pkg/lib.py", 11): [Line("pkg/lib.py", 8)]}
     found = edits.behind(
-        Line("pkg/lib.py", line), reached, callers, lambda at: after.splitlines()[at.number - 1]
+        Line("pkg/lib.py", line), reached, callers, lambda at: after.splitlines()[at.number - 1], {}
     )
     assert found.line == edit

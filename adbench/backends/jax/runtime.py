@@ -111,12 +111,6 @@ class _Jax(Runtime):
     def kernels(self, call: Callable[[], Any]) -> list[tuple[int, int]] | None:
         return recording.kernels(call) if self._is_on_gpu() else None
 
-    def gpu_memory(self, call: Callable[[], Any]) -> dict[str, int]:
-        """Its peaks cannot be reset, so they include those of the set-up."""
-        peaks = (jax.devices()[0].memory_stats() or {}) if self._is_on_gpu() else {}
-        keys = {"memory": "peak_bytes_in_use", "reserved": "peak_pool_bytes"}
-        return {name: peaks[key] for name, key in keys.items() if key in peaks}
-
     def _is_on_gpu(self) -> bool:
         return bool(self._compilations) and jax.default_backend() == "gpu"
 

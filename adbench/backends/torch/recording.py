@@ -4,6 +4,7 @@ import gc
 import json
 import re
 import sys
+import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -20,6 +21,8 @@ from ..framework import Frame, Kernel, Operator, Stack
 _BACKWARD = "autograd::engine::evaluate_function: "
 _FRAME = re.compile(r'File "(.+)", line (\d+), in (\S+)')
 _HANDLE = re.compile(r"# \[Provenance debug handles\] (\S+)")
+_CUDA_CALL = re.compile(r"cu(da)?[A-Z]")  # of the runtime or the driver, unlike cutlass::gemm
+_LAUNCH = re.compile(r"cu(da)?(Launch(Cooperative)?Kernel|GraphLaunch)")
 _MOST_SHAPES = 4
 
 
@@ -59,7 +62,7 @@ def recording() -> Iterator[list[Operator]]:
 
     def launched(node: _Node) -> int:
         """CUDA's own calls are numbered apart from torch's."""
-        return 0 if node.name.startswith("cu") else kernels[node.event.correlation_id()]
+        return 0 if _CUDA_CALL.match(node.name) else kernels[node.event.correlation_id()]
 
     def visit(node: _Node, backward: _Node | None) -> None:
         begins_backward = node.name.startswith(_BACKWARD)
@@ -93,10 +96,25 @@ def recording() -> Iterator[list[Operator]]:
 
 
 def kernels(call: Callable[[], Any]) -> list[tuple[int, int]]:
+    """Empty if the profiler has lost any, as it can the first kernels of a recording."""
     with profiler.profile(use_kineto=True, use_device="cuda") as profile:
+        torch.cuda._sleep(1000)  # so that this is the one that may be lost
+        torch.cuda.synchronize()
+        began = time.time_ns()
         call()
-    events = filter(_is_kernel, profile.kineto_results.events())
-    return [(event.start_ns(), event.start_ns() + event.duration_ns()) for event in events]
+    events = profile.kineto_results.events()
+    calls = [e for e in events if _CUDA_CALL.match(e.name()) and e.start_ns() >= began]
+    return launched_by(calls, list(filter(_is_kernel, events)))
+
+
+def launched_by(calls: Sequence[Any], kernels: Sequence[Any]) -> list[tuple[int, int]]:
+    """A kernel has the correlation id of the CUDA call that launched it."""
+    ids = {call.correlation_id() for call in calls}
+    own = [kernel for kernel in kernels if kernel.correlation_id() in ids]
+    launches = {call.correlation_id() for call in calls if _LAUNCH.match(call.name())}
+    if launches - {kernel.correlation_id() for kernel in own}:
+        return []
+    return [(kernel.start_ns(), kernel.start_ns() + kernel.duration_ns()) for kernel in own]
 
 
 def _is_kernel(event: Any) -> bool:

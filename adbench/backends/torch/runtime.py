@@ -44,6 +44,13 @@ class _Torch(Runtime):
     def configure(self, device: Device, code: str, ordinary: bool) -> dict[str, str]:
         # The graph caches are keyed on the forward graph, in which a custom operator is only a
         # name. Compiled kernels are keyed on their source, so versions still share those.
+        if device.is_gpu:
+            # Inductor keys its autotuning on the tag as well, so each version would tune the same
+            # kernels apart and could keep another choice for good. This keys the graphs alone.
+            from torch._inductor import config
+
+            config.unsafe_marked_cacheable_functions["adbench.version"] = code
+            return {}
         import torch.compiler.config as settings
 
         if not settings.cache_key_tag.endswith(code):
@@ -72,6 +79,12 @@ class _Torch(Runtime):
 
     def stop_autotuning(self) -> None:
         torch.backends.cudnn.benchmark = False
+
+    def has_autotuned(self) -> bool:
+        dynamo = sys.modules.get("torch._dynamo.utils")
+        counts = dynamo.counters["inductor"] if dynamo else {}
+        has_timed_kernels = any(n and key.startswith("benchmarking.") for key, n in counts.items())
+        return has_timed_kernels or torch.backends.cudnn.benchmark
 
     def allocate(self, size: int) -> Any:
         return torch.empty(size, dtype=torch.uint8, device="cpu")

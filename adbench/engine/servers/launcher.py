@@ -63,6 +63,12 @@ class ProcessLauncher:
     def cancel(self) -> None:
         self.deadline = -math.inf
 
+    def stop_kept(self) -> None:
+        with self._lock:
+            kept, self._kept = self._kept, []
+        for _, _, channel, _ in kept:
+            channel.close()
+
     def preload(self, recipes: Sequence[Recipe], cores: Sequence[int]) -> None:
         def start(recipe: Recipe) -> None:
             with suppress(Failure), self._ready(recipe, cores):  # its first case reports a fault

@@ -154,7 +154,10 @@ class Starter:
 
 def _as_learnt(side: Started) -> Arm:
     arm = replace(side.arm, own_order=side.arm.own_order or side.loaded.own_order)
-    return replace(arm, adjustments=side.prepared.adjustments) if side.ready else arm
+    if not side.ready:
+        return arm
+    repeats = side.prepared.repeats and not side.prepared.is_one_shot
+    return replace(arm, adjustments=side.prepared.adjustments, repeats=repeats)
 
 
 def _remedy(started: Sequence[Started], notes: list[str]) -> list[Arm]:

@@ -23,6 +23,7 @@ def is_needed(row: Row, place: Workplace) -> bool:
 def each(row: Row, place: Workplace, how: Preparation, work: Callable[[Started], _T]) -> list[_T]:
     """What `work` gives for the base and for the head, which come in random order."""
     arms, found = place.starter.arms(row.contrast), {}
+    place.starter.launcher.stop_kept()
     for side in random.sample(range(2), 2):
         arm = replace(arms[side], fallback=None)
         # Another tool's benchmark must not stay in a process that is kept for its fixtures.
