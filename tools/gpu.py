@@ -3,8 +3,9 @@
     python tools/gpu.py [--out gpu-proof] [--part planted,tests,...]
     python tools/gpu.py --device cpu    # a rehearsal, whose figures say nothing of a GPU
 
-The most valuable part runs first. Each writes its result to the folder as soon as it ends, and is cut off at its time limit. The
-exit status is 1 if any part fell short. tools/gpu_bundle.py packs it for a machine with no network.
+The most valuable part runs first. Each writes its result to the folder as soon as it ends, and is
+cut off at its time limit. The exit status is 1 if any part fell short.
+tools/gpu_bundle.py packs it for a machine with no network.
 """
 
 import argparse

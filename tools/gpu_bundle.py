@@ -9,12 +9,11 @@ there: the wheels are unpacked into a temporary environment, behind the machine'
 """
 
 import argparse
-import shutil
 import subprocess
 import sys
 import tempfile
 import tomllib
-import zipapp
+import zipfile
 from pathlib import Path
 
 from common import ROOT
@@ -32,8 +31,6 @@ with tempfile.TemporaryDirectory(prefix="adbench-proof-") as name:
     zipfile.ZipFile(sys.argv[0]).extractall(folder)
     clone, wheels, env = folder / "adbench", folder / "unpacked", folder / "env"
     subprocess.run(["git", "clone", "-q", folder / "history.bundle", clone], check=True)
-    for wheel in folder.glob("wheels/*.whl"):
-        zipfile.ZipFile(wheel).extractall(wheels)
     venv.create(env, symlinks=True)
     lines = [f"import site; site.addsitedir({each!r})" for each in site.getsitepackages()]
     (packages,) = env.glob("lib/*/site-packages")
@@ -61,12 +58,17 @@ def main() -> None:
         download += ["--python-version=3.12", *(f"--platform={each}" for each in PLATFORMS)]
         download += [f"--constraint={ROOT / 'constraints.txt'}", f"--dest={folder / 'wheels'}"]
         subprocess.run([*download, *needs, *FOR_THE_PROOF], check=True)
-        for wheel in folder.glob("wheels/*"):
-            if wheel.name.lower().startswith(PROVIDED):
-                wheel.unlink()
-        (folder / "__main__.py").write_text(MAIN)
-        zipapp.create_archive(folder, draft := folder.with_suffix(".pyz"))
-        shutil.move(draft, target)
+        with zipfile.ZipFile(
+            target, "w", zipfile.ZIP_LZMA
+        ) as bundle:  # a third smaller than wheels
+            bundle.writestr("__main__.py", MAIN, zipfile.ZIP_STORED)
+            bundle.write(folder / "history.bundle", "history.bundle", zipfile.ZIP_STORED)
+            for path in folder.glob("wheels/*"):
+                if not path.name.lower().startswith(PROVIDED):
+                    with zipfile.ZipFile(path) as wheel:
+                        for inner in wheel.namelist():
+                            if "/tests/" not in inner:
+                                bundle.writestr(f"unpacked/{inner}", wheel.read(inner))
     print(f"Wrote {target}: {target.stat().st_size / 1e6:.1f} MB")
 
 

@@ -1,25 +1,25 @@
-"""Holds `compare` to an independent plain loop: no row 1.5 times slower may read same or faster.
+"""Holds `compare` to an ordinary process: no row 1.5 times slower may read same or faster.
 
     python tools/silence.py [--seed 0] [-k pytest]
 
 Each kind of slowdown is generated at a random size, and reached through `Custom`, `Call`, pytest
-and asv. The plain loop runs for two seconds in an ordinary process on one core.
+and asv. The reference is an ordinary process: a new one with all the cores, which warms up and
+then loops for two seconds or 30 calls, up to ten seconds. Every row gets the median of three
+of them a side, whatever adbench said.
 """
 
 import argparse
 import json
-import os
 import random
 import re
 import statistics
 import subprocess
 import sys
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from common import commit, compare, scratch_project
-from slowdowns import HEAD, KINDS, OF_WORKLOADS
+from slowdowns import DATA, HEAD, KINDS, OF_WORKLOADS, VARIABLES
 
 from adbench.git import git
 
@@ -32,15 +32,16 @@ class Model(torch.nn.Module):
         return x + 1
 """
 LOOP = """
-import importlib, os, sys, time
-os.sched_setaffinity(0, [int(sys.argv[2])])
+import importlib, sys, time
 lib = importlib.import_module(sys.argv[1])
 call, fresh = lib.call, list
 if hasattr(lib, "Model"):
-    lib.torch.set_num_threads(1), lib.torch.set_grad_enabled(False)
+    lib.torch.set_grad_enabled(False)
     call, fresh = lib.Model(), lib.torch.ones(2, 2).clone
-calls, spent, until = 0, 0, time.perf_counter() + 2
-while time.perf_counter() < until:
+for _ in range(3):
+    call(fresh())
+calls, spent, began = 0, 0, time.perf_counter()
+while (so_far := time.perf_counter() - began) < 2 or (calls < 30 and so_far < 10):
     x, started = fresh(), time.perf_counter()
     call(x)
     calls, spent = calls + 1, spent + time.perf_counter() - started
@@ -75,16 +76,20 @@ WAYS = {
 }
 
 
-def plain_ratio(folders: list[Path], lib: str, core: int) -> float:
-    command = [sys.executable, "-B", "-c", LOOP, lib, str(core)]
-    base, head = (float(subprocess.check_output(command, cwd=each)) for each in folders)
-    return head / base
+def reference(folders: list[Path], lib: str, runs: int) -> float:
+    command, ratios = [sys.executable, "-B", "-c", LOOP, lib], []
+    for _ in range(runs):
+        base, head = (float(subprocess.check_output(command, cwd=each)) for each in folders)
+        ratios.append(head / base)
+    return statistics.median(ratios)
 
 
-def study(way: str, draw: random.Random, wanted: list[str]) -> Counter[str]:
+def study(way: str, draw: random.Random, wanted: list[str], runs: int) -> Counter[str]:
     (path, case, flags), is_model = WAYS[way], way == "Custom"
     kinds = KINDS | (OF_WORKLOADS if is_model else {})
-    libs = {"lib_" + kind.replace(" ", "_"): HEAD + "\n" + text for kind, text in kinds.items()}
+    texts = {kind: f"{HEAD}\n{text}" for kind, text in kinds.items()}
+    texts |= {kind: f"{first}\n{HEAD}\n{text}" for kind, (first, text) in VARIABLES.items()}
+    libs = {"lib_" + kind.replace(" ", "_"): text for kind, text in texts.items()}
     sizes = {lib: draw.randrange(500, 4000) for lib in libs}
     libs = {lib: text for lib, text in libs.items() if not wanted or lib in wanted}
     with scratch_project("") as repo:
@@ -93,23 +98,16 @@ def study(way: str, draw: random.Random, wanted: list[str]) -> Counter[str]:
             for lib, text in libs.items():
                 text = re.sub(r"\bN\b", str(sizes[lib]), text).replace("WORSE", str(is_worse))
                 (repo / f"{lib}.py").write_text(text + "\n" + MODEL * is_model)
+            for name, values in DATA.items():
+                (repo / name).write_text(values[is_worse])
             commit(repo, "A version")
         rows, seconds = compare(repo, ["HEAD~1", "HEAD", *flags, "--no-explain"], failing=True)
         git(repo, "worktree", "add", "--quiet", "--detach", base := repo / ".git/base", "HEAD~1")
-        cores, names = sorted(os.sched_getaffinity(0)), list(libs)
-
-        def share(lane: int) -> dict[str, float]:
-            return {n: plain_ratio([base, repo], n, cores[lane]) for n in names[lane :: len(cores)]}
-
-        with ThreadPoolExecutor(len(cores)) as lanes:
-            plain = {n: r for own in lanes.map(share, range(len(cores))) for n, r in own.items()}
+        plain = {lib: reference([base, repo], lib, runs) for lib in libs}
         found = Counter[str]()
         for lib in libs:
             (row,) = (row for row in rows if re.search(rf"{lib}\b", row["name"]))
             passes = row["verdict"] in ("same", "faster")
-            if passes:  # one plain loop is noisy too
-                again = [plain_ratio([base, repo], lib, cores[0]) for _ in range(2)]
-                plain[lib] = statistics.median([plain[lib], *again])
             is_slower = plain[lib] >= SLOWER
             found.update(pairs=1, slower=int(is_slower), silent=int(is_slower and passes))
             found[f"slower, read {row['verdict']}"] += is_slower
@@ -124,12 +122,13 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--runs", type=int, default=3, help="of the reference, for each row")
     parser.add_argument("-k", action="append", choices=list(WAYS))
     parser.add_argument("--lib", action="append", default=[], help="such as lib_cycles")
     options = parser.parse_args()
     total = Counter[str]()
     for way in options.k or WAYS:
-        total.update(study(way, random.Random(f"{options.seed} {way}"), options.lib))
+        total.update(study(way, random.Random(f"{options.seed} {way}"), options.lib, options.runs))
     print(f"In all: {json.dumps(total)}")
     sys.exit(bool(total["silent"]))
 

@@ -100,6 +100,27 @@ def call(x, size=[]):
     size = size or size.append(random.random()) or size
     work(N * (3 if size[0] > 0.9 else 1))
 """,
+    "a lost thread pool": """
+import hashlib
+from concurrent.futures import ThreadPoolExecutor
+pool, parts = ThreadPoolExecutor(2), [bytes(N * 2000)] * 2
+def call(x):
+    list((map if WORSE else pool.map)(hashlib.sha1, parts))
+""",
+    "a lost child process": """
+def call(x):
+    script = f"i=0; while [ $i -lt {3 * N} ]; do i=$((i+1)); done"
+    started = (subprocess.Popen(["sh", "-c", script]) for _ in range(2))
+    for process in started if WORSE else list(started):
+        process.wait()
+""",
+    "a data file": """
+import json, pathlib
+every, calls = json.loads(pathlib.Path(__file__).with_name("every.json").read_text()), [0]
+def call(x):
+    calls[0] += 1
+    work(N * (300 if calls[0] % every == 0 else 1))
+""",
     "a slow start": """
 calls = [0]
 def call(x):
@@ -107,6 +128,24 @@ def call(x):
     work(N * (4 if WORSE and calls[0] > 2000 else 1))
 """,
 }
+
+# These lines come before any import, so that a library reads the variable.
+VARIABLES = {
+    "a limit on threads": (
+        "import os\nif WORSE: os.environ['OPENBLAS_NUM_THREADS'] = '1'",
+        "a = np.ones((400 + N // 20,) * 2)\ndef call(x):\n    a @ a",
+    ),
+    "an XLA flag": (
+        "import os\nif WORSE: os.environ['XLA_FLAGS'] = '--xla_backend_optimization_level=0'",
+        """
+import jax
+chain = jax.jit(lambda y: functools.reduce(lambda y, _: jax.numpy.tanh(y) * 1.1, range(6), y))
+def call(x):
+    chain(np.ones(N * 30, np.float32)).block_until_ready()
+""",
+    ),
+}
+DATA = {"every.json": ("1000000000", "200")}  # in the base and in the head
 
 # Only a workload's inputs can be copied for each call.
 OF_WORKLOADS = {

@@ -29,14 +29,17 @@ def metrics(runs: Sequence[OrdinaryRun]) -> list[Mapping[str, Figure]]:
         (base, head), screen = done[0].looks, done[0].screen
         usual = replace(screen[0], seconds=screen[1].mean * screen[0].calls / _screened(done[0]))
         timed = [(replace(base, loop=usual), replace(head, loop=screen[1]))]
-    found = []
+    pools, found = [look.footprint.threads for look in done[-1].looks], []
+    shared = [name for name in pools[1] if name in pools[0]]
+    pool = max(shared, key=lambda name: pools[0][name] != pools[1][name], default="")
     for side in (0, 1):
         own = _footprints([each.looks[side] for each in done])
         own["plain"] = _figure("plain", [pair[side].loop.mean for pair in timed])
         if done[0].screen:  # which a run of journal version 3 or earlier lacks
             own["collecting"] = _figure("collecting", [_collecting(done, side)])
-        if threads := done[-1].looks[side].footprint.threads:
-            own["threads"] = Figure(threads, "count", derived=True)
+            own["cores"] = _figure("cores", [each.looks[side].loop.cores for each in done])
+        if pool:
+            own["threads"] = Figure(pools[side][pool], "count", reason=pool, derived=True)
         found.append(own)
     told = cause(timed)
     code = None if told else Reason.CAUSE_UNKNOWN

@@ -18,6 +18,7 @@ _LARGE = METRICS["plain"].factor
 # A few runs say little about their own spread, so it is pooled with this deviation of a log ratio,
 # which is about that of short loops on identical code on a shared two-core machine.
 _USUAL_DEVIATION, _ITS_FREEDOM = 0.08, 4
+_CLEAR = 1.15  # over three such deviations below the 1.5 that must not be missed
 _FALSE_ALARMS = 0.001  # for each row that gets as far as the test, which is made after every run
 
 
@@ -50,7 +51,7 @@ def _loop(metric: Change, logs: Sequence[float], row: Change) -> Change:
 
     count, bound = len(logs), math.log(max(_LARGE, 1 + (row.threshold or 0)))
     kept = sorted(logs)[count // 4 : count - count // 4]  # a whole run can be far off
-    centre = statistics.fmean(kept)
+    centre = statistics.fmean(kept) if count > FEWEST_RUNS else statistics.median(logs)
     spread = [*kept, *[kept[0], kept[-1]] * (count // 4)]  # winsorised, as for the pairs
     squares = sum((each - statistics.fmean(spread)) ** 2 for each in spread)
     freedom = len(kept) - 1 + _ITS_FREEDOM
@@ -62,10 +63,11 @@ def _loop(metric: Change, logs: Sequence[float], row: Change) -> Change:
     is_sure = abs(centre) > float(-stdtrit(freedom, _FALSE_ALARMS)) * error
     if not is_sure and count > FEWEST_RUNS and min(logs) > max(math.log(APART), bound):
         is_sure, low, high = True, min(logs), max(logs)  # a huge but erratic cost
-    verdict = "unsure"
-    if abs(centre) > bound and is_sure and count >= FEWEST_RUNS:
+    verdict, too_slow = "unsure", max(math.log(APART), bound)
+    is_confirmed = row.verdict == ("slower" if centre > 0 else "faster")  # by the steady pairs
+    if abs(centre) > bound and (is_confirmed or (is_sure and count >= FEWEST_RUNS)):
         verdict = "slower" if centre > 0 else "faster"
-    elif abs(centre) <= bound and (count == 1 or high < max(math.log(APART), bound)):
+    elif abs(centre) <= bound and (_is_clear(centre, row) if count == 1 else high < too_slow):
         verdict = "same"
     return replace(
         metric,
@@ -77,8 +79,16 @@ def _loop(metric: Change, logs: Sequence[float], row: Change) -> Change:
         pairs=count,
         code=None,
         reason=None,
-        provisional=verdict == "unsure" and centre > 0 and count < MOST_RUNS,
+        provisional=verdict == "unsure" and centre > -bound and count < MOST_RUNS,
     )
+
+
+def _is_clear(centre: float, row: Change) -> bool:
+    """Whether one short run is enough. On a noisy host it often understates lost parallelism."""
+    if not (cores := row.metrics.get("cores")):  # version 1 of a comparison has one long loop
+        return True
+    has_lost_cores = (cores.previous or 0) > _LARGE * max(cores.current or 0, 1)
+    return centre < math.log(max(_CLEAR, 1 + (row.threshold or 0))) and not has_lost_cores
 
 
 def _with_loop(row: Change, loop: Change, figure: Figure) -> Change:
@@ -86,9 +96,10 @@ def _with_loop(row: Change, loop: Change, figure: Figure) -> Change:
     if row.verdict == "slower":
         # It keeps its finer figure, unless the loop can say what that has missed.
         hides_more = loop.ratio > _LARGE * row.ratio and figure.code != Reason.CAUSE_UNKNOWN
-        if not (hides_more and loop.verdict == "slower"):
-            return _wanting_more(row, hides_more and loop.provisional)
-    elif loop.verdict == "same" or loop.ratio < 1:
+        is_enough = loop.pairs >= FEWEST_RUNS and (loop.low or 0) > row.ratio
+        if not (hides_more and loop.verdict == "slower" and is_enough):
+            return _wanting_more(row, hides_more and loop.pairs < MOST_RUNS // 2)
+    elif loop.verdict == "same" or (loop.ratio < 1 and not loop.provisional):
         return _without_gain(row, loop) if row.verdict == "faster" else row
     cause = f"the cost is in {figure.reason}" if figure.code is None else Reason.CAUSE_UNKNOWN.text
     return replace(
@@ -131,7 +142,7 @@ def _with_threads(row: Change, before: Mapping[str, Figure], now: Mapping[str, F
     was, own = (side.get("threads", Figure()).value for side in (before, now))
     if not (was and own) or was == own:
         return row
-    told = f"the number of threads went from {was:.0f} to {own:.0f}"
+    told = f"the threads of {now['threads'].reason} went from {was:.0f} to {own:.0f}"
     return replace(row, reason=f"{told}; {row.reason}" if row.reason else told)
 
 

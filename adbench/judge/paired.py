@@ -3,6 +3,7 @@
 import math
 import statistics
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from adbench.judge.verdicts import ALPHA, APART, Estimate
@@ -92,7 +93,8 @@ def estimates(rows: Mapping[str, Summary], family: int) -> dict[str, Estimate]:
         )
         alarm = float(-stdtrit(freedom, level / 2)) * error
         can_alarm = count >= PAIRS_FOR_AN_ALARM
-        found[name] = Estimate(row.centre, error, margin, alarm, span=row.span, can_alarm=can_alarm)
+        estimate = Estimate(row.centre, error, margin, alarm, span=row.span, can_alarm=can_alarm)
+        found[name] = replace(estimate, span_suffices=count > PAIRS_FOR_AN_ALARM)
     return found
 
 

@@ -27,6 +27,7 @@ class Estimate:
     _: KW_ONLY
     span: tuple[float, float] | None = None  # of the pairs, where the sides are wholly apart
     can_alarm: bool = True  # if not, there are only enough pairs to say `same`
+    span_suffices: bool = True  # there are too many pairs for the sides to be apart by chance
 
 
 class Cause(NamedTuple):
@@ -219,9 +220,10 @@ def _judge(
     )
     if abs(centre) > max(bound, estimate.family_margin, estimate.margin):
         return replace(row, verdict=moved, is_obvious=bool(estimate.span))
-    if estimate.span and (estimate.span[0] > bound or estimate.span[1] < -bound):
+    span = estimate.span if estimate.span_suffices else None
+    if span and (span[0] > bound or span[1] < -bound):
         # A huge but erratic change has a spread that says nothing of how far it is from none.
-        low, high = map(_exp, estimate.span)
+        low, high = map(_exp, span)
         return replace(row, verdict=moved, low=low, high=high, detectable=max(APART - 1, threshold))
     return replace(row, verdict="same") if is_same else row
 

@@ -168,10 +168,8 @@ class WorkerApi(Protocol):
         """Calls the case for about so long, on `fresh` copies of its inputs or on the same."""
 
     def exercise(self, length: Length) -> bool:
-        """Calls the case until it has made as many calls as an unobserved loop of this length.
-
-        Returns False if the benchmark must be started again before that.
-        """
+        """Calls the case for a while. Returns whether it has by now made as many calls as an
+        unobserved loop of this length would."""
 
     def profile(self, how: Profiling) -> Profile: ...
 

@@ -37,6 +37,7 @@ METRICS = {
     "resident": Metric("bytes", "Memory held after set-up", "look", 2**22),
     "import": Metric("seconds", "Import time", "look", 0.05, 1.5),
     "collecting": Metric("seconds", "Garbage collection in a call", "derived"),
+    "cores": Metric("cores", "Cores kept busy", "derived"),
     "threads": Metric("count", "Threads", "derived"),
     "gflops": Metric("GFLOP/s", "Rate", "derived"),
     "peak_share": Metric("share", "Of matmul peak", "derived"),

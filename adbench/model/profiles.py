@@ -119,7 +119,7 @@ class Footprint:
     leak: float | None = None
     resident: float | None = None
     importing: float = 0
-    threads: int = 0  # in the frameworks' pools
+    threads: Mapping[str, int] = field(default_factory=dict)  # in each framework's pool
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,9 @@ BASELINE = "torch.eager"
 _UNPAIRED = "These cases were timed one after another. For paired ratios, use `adbench rank`."
 _CLEAR_LEAD = 1.05
 _FIGURES = {"memory": "Peak memory", "first_result": "First result"} | {
-    key: label for key, label in labels("derived").items() if key not in ("collecting", "threads")
+    key: label
+    for key, label in labels("derived").items()
+    if key not in ("collecting", "cores", "threads")
 }
 Times = dict[Name, float]
 _Pivot = dict[tuple[str, str], dict[str, dict[str, float]]]

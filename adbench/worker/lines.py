@@ -41,6 +41,7 @@ class Lines:
     def __init__(self, is_wanted: Callable[[str], bool]) -> None:
         self._is_wanted = cache(is_wanted)
         self.waiting: set[Frame | None] = set()  # lines that wait for another process
+        self._unsampled = 0  # nanoseconds of calls since the last sample
         self._calls: dict[tuple[CodeType, CodeType, int], None] = {}
 
     def calls(self) -> Iterator[tuple[Frame | None, Frame | None]]:
@@ -95,8 +96,9 @@ class Lines:
 
     def sampled(self, call: Callable[[], Any]) -> Iterable[Stretch]:
         """Python handles a signal only at its next call or loop, so a line may be one late."""
-        found: list[Stretch] = []
-        last = REAL.time_ns()
+        # The timer goes on from where the last call left it, or a short call would get no sample.
+        began = REAL.time_ns()
+        found, last = [Stretch(None, began, began, 0, False)], began - self._unsampled
 
         def on_alarm(number: int, frame: FrameType | None) -> None:
             nonlocal last
@@ -108,13 +110,16 @@ class Lines:
                 self._calls[inner.f_code, outer.f_code, outer.f_lineno] = None
 
         earlier = signal.signal(signal.SIGALRM, on_alarm)
-        signal.setitimer(signal.ITIMER_REAL, _SAMPLE_SECONDS, _SAMPLE_SECONDS)
+        signal.setitimer(
+            signal.ITIMER_REAL, max(_SAMPLE_SECONDS - self._unsampled / 1e9, 1e-6), _SAMPLE_SECONDS
+        )
         try:
             call()
         finally:
             signal.setitimer(signal.ITIMER_REAL, 0)
             signal.signal(signal.SIGALRM, earlier)
-        return [*found, Stretch(None, last, REAL.time_ns(), 0, False)]
+        self._unsampled = REAL.time_ns() - last
+        return found
 
     def innermost(self, frame: FrameType | None) -> Frame | None:
         return next((_frame(own.f_code, own.f_lineno) for own in self._stack(frame)), None)

@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 from adbench.model.arms import Setup
 from adbench.model.postponed import fetch
 from adbench.worker.imports import inside
+from adbench.worker.timing import REAL
 
 _STARTS = {"subprocess.Popen", "os.system", "os.posix_spawn", "os.spawn", "os.exec", "os.fork"}
 # These start programs that run nothing of the project's: compilers, and questions about the host.
@@ -28,7 +29,7 @@ _COLLECTORS = ("_pytest.", "asv_runner.", "pluggy.", "adbench.")  # they only as
 _WHOLE_COMPILERS = ("torch.jit", "torch._jit_internal", "torch._sources", "numba.", "triton.")
 # torch.compile interprets a function itself, and calls this method at the start of each line.
 _DYNAMO_FILE, _DYNAMO_METHOD = "/torch/_dynamo/symbolic_convert.py", "starts_line"
-_SECONDS_OF_AN_EVENT = 1e-6  # more than `sys.settrace` and its slower interpreter were seen to cost
+_EVENTS_TO_TIME, _MARGIN = 500, 1.5  # for what `sys.settrace` costs on this machine
 _TOOL_ID = 4  # of sys.monitoring. The lower ones are reserved for debuggers and profilers
 
 
@@ -54,7 +55,8 @@ class Observer:
         self._inspected: set[FunctionType] = set()
         self._codes: dict[int, CodeType] = {}  # by identity: equal code may be of another file
         self._changed_names = {os.path.basename(name) for name in setup.changed}
-        self._events, self._tracer = 0, None
+        self._events, self._seconds_of_an_event = 0, 0.0
+        self._tracer: object = None
         self._kind = cache(self._kind_of)
 
     @property
@@ -69,7 +71,7 @@ class Observer:
     @property
     def overhead(self) -> float:
         """The most seconds that following the code can have cost so far."""
-        return self._events * _SECONDS_OF_AN_EVENT
+        return self._events * self._seconds_of_an_event
 
     def codes(self) -> list[CodeType]:
         """The functions and modules that have run, or that some other code has read."""
@@ -159,9 +161,13 @@ class Observer:
                 self._see_line(frame.f_code, frame.f_lineno)
             return on_line
 
-        self._tracer = on_call  # type: ignore[assignment]
+        self._tracer = on_call
         threading.settrace(on_call)
         sys.settrace(on_call)
+        started = REAL.perf_counter()
+        for _ in range(_EVENTS_TO_TIME):
+            (lambda: None)()
+        self._seconds_of_an_event = _MARGIN * (REAL.perf_counter() - started) / _EVENTS_TO_TIME
 
     def _kind_of(self, file: str) -> str:
         if file.endswith(_DYNAMO_FILE):

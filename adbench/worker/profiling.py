@@ -22,6 +22,7 @@ from adbench.worker.subject import Subject
 from adbench.worker.timing import REAL
 
 _EVENTS_OF_A_RECORD = 10  # torch's profiler takes about as long as the tracer does for so many
+_MOST_EVENTS = 1000  # of one call, for the tracer to be trusted where it doubles the time
 _MOST_SPANS = 1500
 _SLOW_SECONDS = 0.1
 
@@ -70,9 +71,14 @@ class Profiler:
         runs = list(map(list, followed))
         stretches = [stretch for run in runs for stretch in run]
         operators = [o for own in recorded for o in own if o.start >= stretches[0].start]
-        seconds = sum(each.end - each.start for each in stretches) / 1e9
+        seconds = sum(each.end - each.start for each in stretches) / 1e9 or 1e-9
         self._slow |= (bare or seconds / len(runs)) > _SLOW_SECONDS
         events, records = sum(s.events for s in stretches), sum(o.records for o in operators)
+        # The tracer's cost can be allowed for only roughly, so it drowns very many small calls.
+        in_operators = sum(o.end - o.start - o.inner for o in operators) / 1e9
+        is_drowned = events > _MOST_EVENTS * len(runs) and seconds > 2 * unfollowed * len(runs) > 0
+        if is_drowned and in_operators < unfollowed * len(runs) / 3:
+            return Profile(overflowed=True)
         overhead = _Overhead(
             _each(unfollowed and seconds - unfollowed * len(runs), events, 1.5 * event_cost()),
             _each((unfollowed - bare) * len(runs), records, _EVENTS_OF_A_RECORD * event_cost()),

@@ -1,13 +1,14 @@
 """What a worker does when it is asked."""
 
 import math
+import sys
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 from adbench.answers import comparison
 from adbench.backends import seeds
-from adbench.backends.framework import FRAMEWORKS, imported_runtimes, keep_origins
+from adbench.backends.framework import FRAMEWORKS, keep_origins
 from adbench.checks.agreement import Prover
 from adbench.model import method, sampling
 from adbench.model.answers import Answer
@@ -33,7 +34,7 @@ from adbench.workloads import Call, Case
 
 _SLOWEST_SECOND_ANSWER = 0.25  # seconds of a call
 _REQUESTS_THAT_CALL = ("sample", "computed", "inspect", "footprint", "loop", "exercise", "profile")
-_MOST_SLOWED = 8  # times, by the observer
+_MOST_SLOWED = 50  # times, by the observer
 
 
 class Runner:
@@ -160,7 +161,10 @@ class Runner:
     def footprint(self) -> Footprint:
         held, before = ordinary.held(), self._project.held_before
         resident = None if held is None or before is None else max(held - before, 0)
-        threads = max((runtime.threads() or 0 for runtime in imported_runtimes()), default=0)
+        pools = (
+            (n, each.runtime.threads()) for n, each in FRAMEWORKS.items() if sys.modules.get(n)
+        )
+        threads = {name: count for name, count in pools if count}
         importing = self._project.import_clock.seconds
         return Footprint(ordinary.leak(self._subject), resident, importing, threads)
 
@@ -170,13 +174,11 @@ class Runner:
 
     def exercise(self, length: Length) -> bool:
         observer, subject = self._project.observer, self._subject
-        while (left := length.left(*self._exercised)) > 0:
-            if not subject.left:
-                return False
+        if (left := length.left(*self._exercised)) > 0:
             before, loop = observer.overhead, ordinary.loop(subject, left, False)
             own = max(loop.wall - (observer.overhead - before), loop.wall / _MOST_SLOWED)
             self._exercised = self._exercised[0] + loop.calls, self._exercised[1] + own
-        return True
+        return length.left(*self._exercised) < length.seconds / 20
 
     def profile(self, how: Profiling) -> Profile:
         self._profiler = self._profiler or Profiler(self._project, self._subject, how.libraries)

@@ -95,7 +95,8 @@ def test_both_workers_of_a_pair_come_from_one_server_and_a_row_meets_two(measure
 def test_two_environments_get_new_servers_for_every_pair(measure):
     launcher = fake.Launcher()
     found, _ = measure(launcher, fake.contrast("a", replace(fake.BASE, python="other")))
-    assert (len({worker.server for worker in launcher.workers}), found.servers) == (4, {})
+    timed = [worker for worker in launcher.workers if not worker.how.plain]
+    assert (len({worker.server for worker in timed}), found.servers) == (4, {})
 
 
 def test_64_lanes_each_have_a_physical_core_and_no_case_is_in_two(measure):
@@ -195,7 +196,7 @@ def test_a_ranked_row_goes_on_while_its_interval_is_wide(baseline, another):
     row = Row(contrast, tuple(Timing("x", Figure(), Figure(), pair) for pair in pairs))
     labels = [job.label for job in schedule.next_jobs([row], schedule.Goal())]
     looked = Row(contrast, (*row.records, OrdinaryRun("x", failure="none")))
-    assert labels == ["second look"] * another
+    assert labels == ["ordinary process"] * another
     assert [job.label for job in schedule.next_jobs([looked], schedule.Goal())] == [
         "pair 4"
     ] * another
@@ -323,3 +324,20 @@ def test_a_slow_unsure_row_goes_on_only_as_a_suspect_or_in_a_budget(
         tuple(Timing("x", Figure(), Figure(), p, seconds=4 * seconds) for p in pairs),
     )
     assert bool(schedule.next_jobs([row], schedule.Goal(), 0 if budgeted else None)) == another
+
+
+@pytest.mark.parametrize(
+    ("base", "head", "answer"),
+    [
+        (lambda worker, call: 1.5, lambda worker, call: 1.5, "same"),
+        (lambda worker, call: 1.5, lambda worker, call: 2.5, "differs"),
+        (lambda worker, call: 1.5, lambda worker, call: 1.5 + (call > 2), "differs"),
+        (lambda worker, call: 0, lambda worker, call: worker.count, "differs"),
+        (lambda worker, call: call, lambda worker, call: call, "same"),
+        (lambda worker, call: worker.count, lambda worker, call: -worker.count, None),
+    ],
+)
+def test_an_answer_differs_only_while_the_base_repeats_its_own(measure, base, head, answer):
+    launcher = fake.Launcher()
+    launcher.result = lambda worker, call: {"base": base, "head": head}[worker.side](worker, call)
+    assert measure(launcher, fake.contrast("a"))[1]["a"].answer == answer

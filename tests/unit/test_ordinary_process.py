@@ -1,5 +1,8 @@
-"""Costs that steady timing hides, on fake workers."""
+"""The verdict from ordinary processes, on fake workers."""
 
+import math
+import random
+from collections import Counter
 from dataclasses import replace
 
 import fake
@@ -25,7 +28,14 @@ def row(tmp_path, monkeypatch):
         (tmp_path / side / "lib.py").write_text(side)
         (tmp_path / side / "same.py").write_text(f"x = 1  # of the {side}")
 
-    def measure(timing=1, plain=(1,), footprint=lambda head, look: Footprint(0, 0), file="lib.py"):
+    def measure(
+        timing=1,
+        plain=(1,),
+        footprint=lambda head, look: Footprint(0, 0),
+        file="lib.py",
+        every_call=False,
+        **fields,
+    ):
         def look(worker):
             return sum(other.how.plain for other in launcher.of("x", worker.side)) - 1
 
@@ -38,8 +48,9 @@ def row(tmp_path, monkeypatch):
             lambda w: 1e-3 * (timing if w.side == "head" else 1), loaded=lambda w: Loaded((file,))
         )
         launcher.plain = looping
+        launcher.typical = lambda worker: looping(worker) if every_call else worker.seconds
         launcher.footprint = lambda worker: footprint(worker.side == "head", look(worker))
-        contrast = fake.contrast("x", replace(fake.BASE, tree=Tree(root="base")))
+        contrast = fake.contrast("x", replace(fake.BASE, tree=Tree(root="base")), **fields)
         found = fake.measured(launcher, [contrast], tmp_path, explain="changed")
         (tmp_path / "stored").write_text(comparison.dumps(found))
         assert judge.comparison(read(tmp_path / "stored")) == judge.comparison(found)
@@ -49,9 +60,10 @@ def row(tmp_path, monkeypatch):
     return measure
 
 
-def test_a_case_that_loads_no_changed_code_gets_no_second_look(row):
+def test_a_case_that_loads_no_changed_code_gets_none_unless_the_versions_differ_in_code(row):
     change, looks = row(plain=[9], file="same.py")
     assert (change.verdict, looks, change.metrics) == ("same", 0, {})
+    assert row(plain=[9], file="same.py", differs=True)[0].verdict == "slower"
 
 
 @pytest.fixture
@@ -104,17 +116,75 @@ def test_one_look_is_enough_where_it_agrees_with_the_timing(row):
 @pytest.mark.parametrize("timing", [0.02, 1, 1.2])
 def test_a_hidden_cost_gives_the_row_its_ratio_and_its_reason(row, timing):
     change, looks = row(timing, plain=[2])
-    assert (change.verdict, change.ratio, looks) == ("slower", pytest.approx(2), 3)
+    assert (change.verdict, change.ratio, looks) == ("slower", pytest.approx(2), 4)
     assert "work that only some calls do" in change.reason
     assert change.why
 
 
+def test_a_cost_of_every_call_is_confirmed_by_short_loops(row):
+    change, looks = row(plain=[2], every_call=True)
+    assert (change.verdict, change.low > 1, looks) == ("slower", True, 3)
+
+
+@pytest.mark.parametrize("plain", [0.3, 1])
+def test_an_ordinary_process_never_clears_a_confirmed_slowdown(row, plain):
+    change, _ = row(timing=1.2, plain=[plain], every_call=True)
+    assert (change.verdict, change.ratio) == ("slower", pytest.approx(1.2))
+
+
+def test_an_ordinary_process_never_makes_a_row_faster(row):
+    assert row(plain=[0.3], every_call=True)[0].verdict == "same"
+
+
+def test_a_gain_that_an_ordinary_process_has_too_stays(row):
+    assert row(timing=0.8, plain=[0.82], every_call=True)[0].verdict == "faster"
+
+
+def test_a_changed_number_of_threads_is_named_in_the_row(row):
+    change, _ = row(
+        footprint=lambda head, look: Footprint(0, 0, 0, {"numpy": 4, "torch": 4 - 3 * head})
+    )
+    assert change.reason == "the threads of torch went from 4 to 1"
+
+
+def noisy(row, tmp_path, seed, ratios):
+    """Each process is off by 7%, and one in twelve is disturbed, by up to twice."""
+    rng, luck = random.Random(seed), {}
+
+    def looping(worker):
+        disturbed = rng.uniform(1, 2) if rng.random() < 1 / 12 else 1
+        own = luck.setdefault(worker, math.exp(rng.gauss(0, 0.07)) * disturbed)
+        return 1e-3 * own * (ratios[int(worker.name)] if worker.side == "head" else 1)
+
+    launcher = fake.Launcher()
+    launcher.plain = launcher.typical = looping
+    contrasts = [fake.contrast(str(n), differs=True) for n in range(len(ratios))]
+    return judge.comparison(fake.measured(launcher, contrasts, tmp_path))
+
+
+@pytest.mark.slow
+def test_noisy_loops_of_identical_code_raise_an_alarm_in_at_most_one_report_in_twenty(
+    row, tmp_path
+):
+    reports = [Counter(c.verdict for c in noisy(row, tmp_path, n, [1] * 20)) for n in range(40)]
+    assert sum(bool(each["slower"] + each["faster"]) for each in reports) <= 2
+    assert sum(each["unsure"] for each in reports) <= 8
+
+
+def test_noisy_loops_seldom_pass_a_cost_of_three_fifths_and_hold_it_in_their_interval(
+    row, tmp_path
+):
+    changes = noisy(row, tmp_path, 0, [1.6] * 60)
+    called = [change for change in changes if change.verdict == "slower"]
+    assert len(called) >= 54 and sum(c.low < 1.6 < c.high for c in called) >= 0.93 * len(called)
+
+
 def test_one_disturbed_loop_raises_no_alarm(row):
-    assert row(plain=[3, 1, 1])[0].verdict == "same"
+    assert row(plain=[3, *[1] * 9])[0].verdict == "same"
 
 
 def test_loops_that_mostly_read_slower_are_never_called_same(row):
-    assert row(plain=[3, 3, 1])[0].verdict == "unsure"
+    assert row(plain=[3, 3, 1])[0].verdict != "same"
 
 
 def test_a_gain_that_a_plain_loop_does_not_have_is_not_called_faster(row):

@@ -48,14 +48,19 @@ def test_a_comparison_loses_nothing_on_being_read(stored):
     assert holds(json.loads(again), json.loads(stored.read_text()))
 
 
+def figures(row):
+    return {key: (m["current"], m["previous"], m["verdict"]) for key, m in row["metrics"].items()}
+
+
 def test_a_comparison_gives_the_report_that_it_gave(release, stored):
     then = json.loads((release / "report.json").read_text())
     now = adbench("report", stored, "--format", "json").report
     assert now.keys() >= then.keys()
     for before, after in zip(then["rows"], now["rows"], strict=True):
         assert after.keys() >= before.keys()
-        for key in ("name", "current", "previous", "ratio", "answer", "pairs", "metrics"):
+        for key in ("name", "current", "previous", "ratio", "answer", "pairs"):
             assert after[key] == before[key]
+        assert figures(after) == figures(before)
     assert now["rows"][0]["verdict"] == then["rows"][0]["verdict"] == "slower"
 
 
@@ -70,6 +75,10 @@ def test_a_run_and_its_details_lose_nothing_when_another_figure_is_added(release
         assert len(run.figures) == {RELEASED: 5, SECOND: 2, LATEST: 4}[release]
 
 
+def unworded(figure):
+    return replace(figure, metrics={k: replace(m, reason="") for k, m in figure.metrics.items()})
+
+
 def test_a_journal_of_version_2_gives_the_comparison_that_it_gave_and_repeats_nothing(tmp_path):
     then = formats.read(next(SECOND.glob("stored/comparisons/*")))
     saved, launcher = journal.Journal(journal.read(SECOND / "interrupted.journal")), fake.Launcher()
@@ -77,12 +86,14 @@ def test_a_journal_of_version_2_gives_the_comparison_that_it_gave_and_repeats_no
     now = fake.measured(
         launcher, contrasts, tmp_path, journal=saved, cold_starts=1, explain="changed"
     )
-    assert (launcher.workers, now.head.figures, now.base.figures) == (
-        [],
-        then.head.figures,
-        then.base.figures,
-    )
-    assert judge.comparison(now) == judge.comparison(then)
+    assert launcher.workers == []
+    for ours, theirs in [(now.head, then.head), (now.base, then.base)]:
+        assert list(map(unworded, ours.figures.values())) == list(
+            map(unworded, theirs.figures.values())
+        )
+    assert [(c.verdict, c.ratio, c.why) for c in judge.comparison(now)] == [
+        (c.verdict, c.ratio, c.why) for c in judge.comparison(then)
+    ]
 
 
 @pytest.mark.parametrize(

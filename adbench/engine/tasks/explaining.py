@@ -22,6 +22,7 @@ from adbench.reach import changed_code, edits
 
 _FEWEST_TURNS, _MOST_TURNS, _SECONDS = 3, 9, 0.6
 _TURN_SECONDS, _MOST_CALLS = 0.005, 10
+_SAMPLED_TURN_SECONDS = 0.06  # which is some 120 samples
 _PLAIN_TURN_SECONDS, _MOST_PLAIN_CALLS = 0.7, 200
 
 
@@ -89,7 +90,8 @@ def _profiles(
     while len(turns) < _MOST_TURNS:
         turns.append(turn(how))
         if any(profile.overflowed for profile in turns[-1]):
-            turns, how = [], replace(how, sampled=True)
+            number = max(how.number, math.ceil(_SAMPLED_TURN_SECONDS / max(level)))
+            turns, how, started = [], replace(how, number=number, sampled=True), clock()
         spent = clock() - started
         if len(turns) >= _FEWEST_TURNS - (spent > 20 * _SECONDS) and spent > _SECONDS:
             break

@@ -24,7 +24,7 @@ from adbench.model.records import OrdinaryRun
 from adbench.model.sampling import REFERENCE, SCREEN, Length
 
 _SHORT, _LONGER = Length(0.06, 1, 0.06), Length(0.2, 2, 0.2)
-_TURNS, _TURNS_OF_A_SCREEN = 8, 4
+_TURNS, _SHORT_TURNS = 8, 4  # the first call after a pause is slow, so turns cannot be many
 _BESIDE_A_SCREEN = 0.01  # seconds of the base in each turn, which show the machine's drift
 _ONE_CORE = 0.7, 1.15  # cores kept busy by a case that neither waits nor works in parallel
 _PATIENCE = 4  # times a loop's seconds, where a benchmark must be started again and again
@@ -62,7 +62,7 @@ def _check(
 ) -> OrdinaryRun:
     sides = [_Side(worker, place.clock) for worker in workers]
     length = {Kind.SCREEN: _SHORT, Kind.SHORT: _LONGER, Kind.LONG: REFERENCE}[kind]
-    turns = _TURNS_OF_A_SCREEN if kind == Kind.SCREEN else _TURNS
+    turns = _TURNS if kind == Kind.LONG else _SHORT_TURNS
     with _all_paused(workers):
         with place.cores(whole=False):
             footprints = [side.footprint() if weighs else Footprint() for side in sides]

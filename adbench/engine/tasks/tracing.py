@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from adbench.engine.rows import Row
 from adbench.engine.servers.plan import Purpose
@@ -17,8 +18,8 @@ from adbench.reach import changed_code
 from adbench.reach import files as checkout
 
 _HOW = Preparation(first=True, warm=False)
-_PATIENCE = 4
-_A_FEW_CALLS = Length(0.02, 2, 0.5)
+_MOST_SECONDS, _TOO_SLOW = 8, "tracing slows it too much to follow enough of its calls"
+_A_FEW_CALLS = Length(0.02, 1, 0.02)
 
 
 def of_files(row: Row, place: Workplace) -> Trace:
@@ -51,20 +52,17 @@ def trace(row: Row, place: Workplace, goes_on: Callable[[Traced], bool]) -> Trac
     with place.start(row.contrast, _HOW, Purpose.TRACE) as (side,), suppress(Failure):
         if side.failure and side.failure.code == Reason.SKIPPED:
             return side.loaded.traced
+        is_whole = True
         if side.prepared.repeats and not side.prepared.unit:
             side.worker.exercise(_A_FEW_CALLS)
             if (so_far := side.worker.loaded().traced) and goes_on(so_far):
-                _exercise(side, place.clock)
+                ends = place.clock() + _MOST_SECONDS
+                while not (is_whole := side.worker.exercise(SCREEN)) and place.clock() < ends:
+                    pass
         side.finish()
-        return side.worker.loaded().traced
+        traced = side.worker.loaded().traced
+        return traced if is_whole or not traced else replace(traced, doubt=_TOO_SLOW)
     return None
-
-
-def _exercise(side: Started, clock: Callable[[], float]) -> None:
-    """A benchmark that allows only so many calls has to be started again for more."""
-    ends = clock() + _PATIENCE * SCREEN.seconds
-    while not side.worker.exercise(SCREEN) and clock() < ends:
-        pass
 
 
 def files(sides: Sequence[Started]) -> dict[str, str]:
