@@ -57,7 +57,7 @@ def read(path: Path) -> Iterator[Record]:
     for line in path.read_bytes().splitlines():
         with suppress(ValueError, TypeError, KeyError):  # a kill has cut it short
             plain = json.loads(line)
-            if plain["version"] == 1:  # which did not say, so the row gets a second look
+            if plain["version"] == 1:  # which did not say, so the row gets an ordinary process
                 plain["touched"] = True
             if plain["version"] == 2 and "head" in plain:  # as a failed look was kept
                 plain["failure"] = plain["head"].get("reason", "")

@@ -20,7 +20,7 @@ from adbench.notebook.workers import Arguments, Candidate, InProcess
 from adbench.sources.timed import spec
 
 Function = Callable[..., Any]
-_SECONDS_A_ROW = 2.5  # without a budget, with its second look; after that, open rows stay unsure
+_SECONDS_A_ROW = 2.5  # without a budget, with its ordinary loop; after that, open rows stay unsure
 
 
 def bench(
@@ -39,7 +39,7 @@ def bench(
         sizes: Each gets its own rows, and a point in `.plot()`.
         threshold: The smallest change that matters, as 0.05 or "5%".
         budget: Seconds, or a time such as "2m", for deciding rows that are still open. Every row
-            gets its first pairs and its second look whatever they take.
+            gets its first pairs and its ordinary loop whatever they take.
     """
     named = _named(functions)
     chosen = [None] if sizes is None else list(dict.fromkeys(sizes))

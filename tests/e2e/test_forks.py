@@ -40,7 +40,7 @@ def test_a_slowdown_is_caught_either_way(layers, tmp_path, monkeypatch, how):
     row = layers.slow_down().json("compare", "HEAD", "-k", SMALL).rows[SMALL]
     workers, parents = processes(tmp_path / "log")
     assert row["verdict"] == "slower"
-    assert workers >= 2 * (row["pairs"] + 2)  # the second look and the explanation have their own
+    assert workers >= 2 * (row["pairs"] + 2)  # the ordinary run and the explanation have theirs
     assert (parents, bool(servers(layers))) == ((2, True) if how == "forked" else (1, False))
 
 

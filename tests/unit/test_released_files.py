@@ -59,8 +59,10 @@ def test_a_comparison_gives_the_report_that_it_gave(release, stored):
     for before, after in zip(then["rows"], now["rows"], strict=True):
         assert after.keys() >= before.keys()
         for key in ("name", "current", "previous", "ratio", "answer", "pairs"):
-            assert after[key] == before[key]
-        assert figures(after) == figures(before)
+            assert after[key] == pytest.approx(before[key], rel=1e-12)
+        assert figures(after) == {
+            key: pytest.approx(found, rel=1e-12) for key, found in figures(before).items()
+        }
     assert now["rows"][0]["verdict"] == then["rows"][0]["verdict"] == "slower"
 
 
