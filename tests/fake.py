@@ -141,6 +141,9 @@ class Worker:
         self.launcher.spend(total := count * mean)
         return Loop(count, total, count * self.launcher.typical(self), wall=total, computing=total)
 
+    def share_one_core(self, is_shared):
+        return True
+
     def profile(self, how):
         self.launcher.spend(0.02 + how.number * self.seconds)
         return Profile({Work("operator", "work"): Cost(1, self.seconds)})

@@ -27,7 +27,7 @@ def metrics(runs: Sequence[OrdinaryRun]) -> list[Mapping[str, Figure]]:
     timed = [each.looks for each in [each for each in done if each.is_long] or done]
     if not any(each.is_long for each in done) and needs_long_loops(done):
         (base, head), screen = done[0].looks, done[0].screen
-        usual = replace(screen[0], seconds=screen[1].mean * screen[0].calls / _screened(done[0]))
+        usual = replace(screen[0], seconds=screen[1].mean * screen[0].calls / _screened(done))
         timed = [(replace(base, loop=usual), replace(head, loop=screen[1]))]
     pools, found = [look.footprint.threads for look in done[-1].looks], []
     shared = [name for name in pools[1] if name in pools[0]]
@@ -51,16 +51,26 @@ def needs_long_loops(runs: Sequence[OrdinaryRun]) -> bool:
     """Whether the head's long loop met a cost that short ones would miss."""
     if not (runs and runs[0].screen):
         return False
-    base, head = (look.loop for look in runs[0].looks)
-    short, long = head.typical_call / base.typical_call, _screened(runs[0])
-    return long > _SUSPICIOUS and long > _SOME_RARE_COST * short
+    long = _screened(runs)
+    return long > _SUSPICIOUS and long > _SOME_RARE_COST * _short(runs)
 
 
-def _screened(run: OrdinaryRun) -> float:
-    """The head's mean over the base's median, which no rare cost of the base's can bring down."""
-    (base, head), (beside, whole) = (look.loop for look in run.looks), run.screen
-    rare = whole.seconds / whole.typical
-    return max(whole.mean / beside.typical_call, rare * head.typical_call / base.typical_call)
+def _short(runs: Sequence[OrdinaryRun]) -> float:
+    """The ratio of the median calls in the short loops."""
+    pairs = (each.looks for each in runs if each.looks and not each.is_long)
+    return statistics.median(h.loop.typical_call / b.loop.typical_call for b, h in pairs)
+
+
+def _screened(runs: Sequence[OrdinaryRun]) -> float:
+    """The head's mean over the base's median, which no rare cost of the base's can bring down.
+
+    The long loop may have had one core, so only the seconds that it added carry over.
+    """
+    usual, (beside, whole) = runs[0].looks[0].loop.typical_call, runs[0].screen
+    # One short loop is noisy, and a high ratio in it brings more of them.
+    short = _short(runs) if len(runs) > 1 else min(_short(runs), 1)
+    rare, added = whole.mean - whole.typical_call, whole.mean - beside.typical_call
+    return max(short + rare / usual, 1 + added / usual)
 
 
 def _collecting(runs: Sequence[OrdinaryRun], side: int) -> float:

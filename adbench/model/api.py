@@ -167,6 +167,9 @@ class WorkerApi(Protocol):
     def loop(self, seconds: float, fresh: bool) -> Loop:
         """Calls the case for about so long, on `fresh` copies of its inputs or on the same."""
 
+    def share_one_core(self, is_shared: bool) -> bool:
+        """Gets the thread pools ready for a single core, or back again. False if they cannot be."""
+
     def exercise(self, length: Length) -> bool:
         """Calls the case for a while. Returns whether it has by now made as many calls as an
         unobserved loop of this length would."""

@@ -8,7 +8,7 @@ from typing import Any
 
 from adbench.answers import comparison
 from adbench.backends import seeds
-from adbench.backends.framework import FRAMEWORKS, keep_origins
+from adbench.backends.framework import FRAMEWORKS, imported_runtimes, keep_origins
 from adbench.checks.agreement import Prover
 from adbench.model import method, sampling
 from adbench.model.answers import Answer
@@ -166,11 +166,19 @@ class Runner:
         )
         threads = {name: count for name, count in pools if count}
         importing = self._project.import_clock.seconds
-        return Footprint(ordinary.leak(self._subject), resident, importing, threads)
+        is_shared = self.share_one_core(True)  # other lanes are at work meanwhile
+        try:
+            return Footprint(ordinary.leak(self._subject), resident, importing, threads)
+        finally:
+            if is_shared:
+                self.share_one_core(False)
 
     def loop(self, seconds: float, fresh: bool) -> Loop:
         settings.unfreeze()
         return ordinary.loop(self._subject, seconds, fresh)
+
+    def share_one_core(self, is_shared: bool) -> bool:
+        return all(runtime.share_one_core(is_shared) for runtime in imported_runtimes())
 
     def exercise(self, length: Length) -> bool:
         observer, subject = self._project.observer, self._subject

@@ -1,12 +1,13 @@
 """Runs a case as a user's own loop would, for the costs that the conditions of steady timing hide.
 
 A check first screens the case. Both sides loop briefly on all the cores, and then the head loops on
-for rare costs, in one lane if it keeps only one core busy. What the screen finds is measured again,
+for rare costs, in one lane unless it is much slower there. What the screen finds is measured again,
 with both sides looping alike.
 """
 
+import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from dataclasses import astuple, replace
 from enum import Enum, auto
 
@@ -27,6 +28,7 @@ _SHORT, _LONGER = Length(0.06, 1, 0.06), Length(0.2, 2, 0.2)
 _TURNS, _SHORT_TURNS = 8, 4  # the first call after a pause is slow, so turns cannot be many
 _BESIDE_A_SCREEN = 0.01  # seconds of the base in each turn, which show the machine's drift
 _ONE_CORE = 0.7, 1.15  # cores kept busy by a case that neither waits nor works in parallel
+_MOST_SLOWED_IN_A_LANE = 2.5  # times its call on all the cores
 _PATIENCE = 4  # times a loop's seconds, where a benchmark must be started again and again
 
 
@@ -40,7 +42,7 @@ def run(row: Row, place: Workplace, kind: Kind, weighs: bool = True) -> Ordinary
     how = Preparation(plain=True, warm=not any(each.steady for each in row.timings))
 
     def check(sides: Sequence[Started], kind: Kind) -> OrdinaryRun:
-        found = _check(row.name, [side.worker for side in sides], kind, place, weighs)
+        found = _check(row, [side.worker for side in sides], kind, place, weighs)
         for side in sides:
             side.finish()
         return found
@@ -58,7 +60,7 @@ def run(row: Row, place: Workplace, kind: Kind, weighs: bool = True) -> Ordinary
 
 
 def _check(
-    name: str, workers: Sequence[Worker], kind: Kind, place: Workplace, weighs: bool
+    row: Row, workers: Sequence[Worker], kind: Kind, place: Workplace, weighs: bool
 ) -> OrdinaryRun:
     sides = [_Side(worker, place.clock) for worker in workers]
     length = {Kind.SCREEN: _SHORT, Kind.SHORT: _LONGER, Kind.LONG: REFERENCE}[kind]
@@ -72,31 +74,59 @@ def _check(
                     side.loop_until(length, turn / turns)
             looks = tuple(side.look(own) for side, own in zip(sides, footprints, strict=True))
         if kind != Kind.SCREEN:
-            return OrdinaryRun(name, looks, is_long=kind == Kind.LONG)
-        return OrdinaryRun(name, looks, screen=_screen(sides[0], sides[1], place))
+            return OrdinaryRun(row.name, looks, is_long=kind == Kind.LONG)
+        steady = row.sides[1].value or 0
+        screen = _in_a_lane(sides, place, steady) or _on_all_cores(sides, place)
+        return OrdinaryRun(row.name, looks, screen=screen)
 
 
-def _screen(base: "_Side", head: "_Side", place: Workplace) -> tuple[Loop, Loop]:
+def _on_all_cores(sides: Sequence["_Side"], place: Workplace) -> tuple[Loop, Loop]:
     """The base's loops beside the head's long one, and all of the head's."""
-    so_far, length = head.total, SCREEN
-    in_a_lane = bool(place.lane.everything) and all(
-        _ONE_CORE[0] < side.total.cores < _ONE_CORE[1] for side in (base, head)
-    )
-    if in_a_lane:
-        # It still has to make as many calls as it would have made on all the cores.
-        calls = int(length.seconds * so_far.calls / so_far.wall)
-        length = length._replace(calls=max(length.calls, calls))
-        for side in (base, head):
-            side.worker.move(place.lane.timing)
-    is_quick = base.total.wall / base.total.calls < 5 * _BESIDE_A_SCREEN
-    earlier = len(base.loops)
-    with nullcontext() if in_a_lane else place.cores(whole=True):
+    base, head = sides
+    earlier, is_quick = len(base.loops), base.total.wall / base.total.calls < 5 * _BESIDE_A_SCREEN
+    with place.cores(whole=True):
         for turn in range(1, _TURNS + 1):
-            with place.cores(whole=False) if in_a_lane else nullcontext():
-                head.loop_until(length, turn / _TURNS)
-                if is_quick and turn % 2:
-                    base.loop(_BESIDE_A_SCREEN)
+            head.loop_until(SCREEN, turn / _TURNS)
+            if is_quick and turn % 2:
+                base.loop(_BESIDE_A_SCREEN)
     return _sum(base.loops[earlier:] or base.loops), head.total
+
+
+def _in_a_lane(
+    sides: Sequence["_Side"], place: Workplace, steady: float
+) -> tuple[Loop, Loop] | None:
+    """The same on one core, which leaves the others to other cases. None if that is too slow."""
+    short = sides[1].total
+    most = _MOST_SLOWED_IN_A_LANE * short.mean
+    may_wait = any(side.total.cores < _ONE_CORE[0] for side in sides)  # for a parallel process
+    if may_wait or steady > most or not (place.has_company and place.lane.everything):
+        return None
+    base, head = own = [side.afresh() for side in sides]
+    parallel = [side for side in sides if side.total.cores > _ONE_CORE[1]]
+    # It has to make as many calls as it would have made on all the cores, however long they take.
+    pace = short.wall / short.calls
+    calls = math.ceil(SCREEN.left(short.calls, short.wall) / pace)
+    length = Length(SCREEN.seconds - short.wall, calls, _MOST_SLOWED_IN_A_LANE * calls * pace)
+    if length.seconds <= 0:
+        return None
+    with ExitStack() as back:
+        for side in own:
+            side.worker.move(place.lane.timing)
+            back.callback(side.worker.move, place.lane.everything)
+        for side in parallel:
+            if not side.share_one_core(True):
+                return None
+            back.callback(side.share_one_core, False)
+        for turn in range(1, _TURNS + 1):
+            with place.cores(whole=False):
+                if turn % 2:
+                    base.loop(_BESIDE_A_SCREEN)
+                if turn == 1 and base.total.typical_call > 2 * most:
+                    return None  # another library's threads spin
+                head.loop_until(length, turn / _TURNS)
+        back.pop_all()
+    rare = short.seconds - short.typical
+    return base.total, replace(head.total, seconds=head.total.seconds + max(rare, 0))
 
 
 class _Side:
@@ -106,6 +136,14 @@ class _Side:
         self.worker, self.loops = worker, list[Loop]()
         self._clock, self._waited = clock, 0.0
         self.total = Loop(0, 0)
+
+    def afresh(self) -> "_Side":
+        """The same worker, with none of its loops counted."""
+        return _Side(self.worker, self._clock)
+
+    def share_one_core(self, is_shared: bool) -> bool:
+        with self._running():
+            return self.worker.share_one_core(is_shared)
 
     def footprint(self) -> Footprint:
         with self._running():
