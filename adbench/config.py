@@ -39,6 +39,7 @@ class Config:
     gate: tuple[str, ...] | None = None  # without it, the default gate
     rule_out: float | None = None  # the gate fails where a slowdown of this share is not excluded
     affected: bool = False  # `compare` times only the cases that a change can reach
+    pair: bool = True  # `asv run` pairs each commit with the previous one
     timeout: float = 600  # seconds that a case may take to prepare, or to give one sample
     memory_gb: float | None = None
     cache_gb: float = 5
@@ -217,6 +218,7 @@ _OWN: dict[str, Callable[[Any], Any]] = {
     "gate": _gate,
     "rule_out": fraction,
     "affected": _of_type(bool, "true or false"),
+    "pair": _of_type(bool, "true or false"),
     "timeout": _positive,
     "memory_gb": _positive,
     "cache_gb": _positive,

@@ -12,7 +12,7 @@ from adbench.config import Config
 from adbench.errors import UserError
 from adbench.model.redaction import without_secrets
 
-_DEEPEN = "this is a shallow clone: run `git fetch --unshallow` (in Actions, set fetch-depth: 0)"
+SHALLOW = "this is a shallow clone: run `git fetch --unshallow` (in Actions, set fetch-depth: 0)"
 # Set inside git hooks, where they would point every command at the hook's own index.
 _HOOK_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_PREFIX")
 _URL = re.compile(r"\w+://|[\w.-]+@[\w.-]+:")
@@ -106,7 +106,7 @@ class Repo:
         ancestors = self.log(commit.hash, 2)[1:]
         if not ancestors:
             fix = "commit or edit something, or try `adbench compare HEAD HEAD`"
-            fix = _DEEPEN if self.shallow else fix
+            fix = SHALLOW if self.shallow else fix
             raise UserError(f"{commit.hash[:8]} has no parent to compare with: {fix}")
         return ancestors[0]
 
@@ -115,14 +115,19 @@ class Repo:
         try:
             return self.commit(self._run("merge-base", *hashes))
         except GitError:
-            fix = _DEEPEN if self.shallow else "name the two commits instead"
+            fix = SHALLOW if self.shallow else "name the two commits instead"
             raise UserError(f"{first} and {second} have no common ancestor: {fix}") from None
 
     def log(self, span: str, limit: int = -1) -> list[Commit]:
         """The commits of a hash or a range of hashes, newest first, by first parents."""
-        lines = self._run(
-            "rev-list", "--first-parent", f"-n{limit}", "--format=%H %at %s", span, "--"
-        ).split("\n")
+        return self._commits("--first-parent", f"-n{limit}", span)
+
+    def ancestors(self, commit: str) -> list[Commit]:
+        """By all parents, each before its children. The commit itself is the last."""
+        return self._commits("--topo-order", "--reverse", commit)
+
+    def _commits(self, *arguments: str) -> list[Commit]:
+        lines = self._run("rev-list", "--format=%H %at %s", *arguments, "--").split("\n")
         fields = [line.split(" ", 2) for line in lines[1::2]]
         return [Commit(hash_, int(date) * 1000, _readable(text)) for hash_, date, text in fields]
 
@@ -180,7 +185,7 @@ class Repo:
     def _unknown(self, revision: str) -> str:
         if not self._run("rev-list", "-n1", "--all"):
             return "this repository has no commits yet: commit your code first"
-        fix = _DEEPEN if self.shallow else "`git log --oneline` lists the ones there are"
+        fix = SHALLOW if self.shallow else "`git log --oneline` lists the ones there are"
         return f"{revision!r} is not a revision of this repository: {fix}"
 
     def _run(self, *args: str) -> str:

@@ -49,12 +49,19 @@ def compare(
     repo: Path, arguments: Sequence[str], name: str = "compare", failing: bool = False
 ) -> tuple[list[dict[str, Any]], float]:
     """The rows, and the wall time of the whole command. With `failing`, a row may have failed."""
+    report, seconds = report_of(repo, arguments, name, failing)
+    return report["rows"], seconds
+
+
+def report_of(
+    repo: Path, arguments: Sequence[str], name: str = "compare", failing: bool = False
+) -> tuple[dict[str, Any], float]:
     started = time.monotonic()
     command = [*ADBENCH, name, *arguments, "--format", "json"]
     done = subprocess.run(command, cwd=repo, capture_output=True, text=True)
     if done.returncode and not (failing and done.stdout):
         sys.exit(done.stderr + done.stdout)
-    return json.loads(done.stdout)["rows"], time.monotonic() - started
+    return json.loads(done.stdout), time.monotonic() - started
 
 
 @contextmanager

@@ -123,14 +123,16 @@ jobs:
     if: github.event.schedule == '17 2 * * 0'
     runs-on: ubuntu-latest
     timeout-minutes: 240
+    permissions:
+      contents: write
     steps:
       - uses: actions/checkout@v5
-        with:
-          persist-credentials: false
       - uses: ./.github/actions/adbench
       - run: >-
-          adbench rank --device cpu --budget 200m
+          adbench rank --if-any --device cpu --budget 200m
           --out "$RUNNER_TEMP/ranking" --format markdown >> "$GITHUB_STEP_SUMMARY"
+      - if: ${{ !cancelled() }} # the site shows it from the next night on
+        run: adbench ci push
       - if: ${{ !cancelled() }}
         uses: actions/upload-artifact@v7
         with:
@@ -138,4 +140,5 @@ jobs:
           path: |
             ${{ runner.temp }}/ranking
             **/rankings/*.comparison
+          if-no-files-found: ignore
           overwrite: true

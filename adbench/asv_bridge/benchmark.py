@@ -1,7 +1,7 @@
 """One workload as an asv timing benchmark.
 
-The case is measured in `setup`, as `adbench run` measures it. Each call that asv then times moves
-the benchmark's `timer` on by one of those samples.
+The case's samples are fetched in `setup`. Each call that asv then times moves the benchmark's
+`timer` on by one of them.
 """
 
 import json
@@ -12,7 +12,9 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
+from asv_runner.benchmarks import benchmark_types
 from asv_runner.benchmarks.mark import SkipNotImplemented
+from asv_runner.benchmarks.time import TimeBenchmark
 
 from adbench.asv_bridge import handover, measuring
 from adbench.model import method
@@ -21,6 +23,17 @@ from adbench.model.cases import Axes, CaseSpec
 from adbench.sources import declaration, suites
 
 _members = cache(declaration.members)
+
+
+class _TimeBenchmark(TimeBenchmark):
+    """asv also looks for `setup`, `teardown`, `repeat` and the like in a benchmark's class and
+    module. In a suite those names are the user's own."""
+
+    def __init__(self, name: str, func: Any, sources: list[Any]) -> None:
+        super().__init__(name, func, [func] if func.__module__ == __name__ else sources)
+
+
+benchmark_types.insert(0, _TimeBenchmark)
 
 
 @cache

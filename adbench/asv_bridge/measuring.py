@@ -20,6 +20,7 @@ from adbench.model.results import Figure
 _ADDRESS = "ADBENCH_ASV_SESSION"
 _WATCH_SECONDS = 0.5
 _LONGEST_FOLDER = 70  # bytes; a socket's whole path may have about 100
+_measured_already: dict[str, Figure] = {}
 
 
 def measure(arm: Arm) -> Figure:
@@ -44,6 +45,16 @@ def serving() -> Iterator[None]:
             yield
     finally:
         shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextmanager
+def answering(figures: Mapping[str, Figure]) -> Iterator[None]:
+    """Meanwhile these cases are not measured again."""
+    _measured_already.update(figures)
+    try:
+        yield
+    finally:
+        _measured_already.clear()
 
 
 class _Measurer:
@@ -73,6 +84,9 @@ def _serve(listener: Listener, stack: ExitStack) -> None:
         while True:
             with listener.accept() as connection, suppress(EOFError, BrokenPipeError):
                 arm, inherited = connection.recv()
+                if figure := _measured_already.get(arm.case.name):
+                    connection.send(figure)
+                    continue
                 if measurer is None or measurer.inherited != inherited:
                     stack.close()
                     measurer = _Measurer(stack, inherited)

@@ -18,7 +18,7 @@ from asv.environment import Environment, EnvironmentUnavailable
 from asv.machine import Machine, MachineCollection
 
 from adbench import config, machine
-from adbench.asv_bridge import handover, measuring
+from adbench.asv_bridge import handover, measuring, pairing
 from adbench.asv_bridge.recording import RecordingResults
 from adbench.engine.selection import NoCases, Selection, choose
 from adbench.errors import UserError
@@ -35,6 +35,7 @@ def install() -> None:
     Machine.hardcoded_machine_name = described["machine"]
     MachineCollection.save(described["machine"], described)  # or asv would ask
     run_command.Results = RecordingResults
+    pairing.install(lambda env: isinstance(env, CurrentEnvironment) and env.workspace.config.pair)
     mailbox = _cleanup.enter_context(tempfile.NamedTemporaryFile(prefix="adbench-"))  # noqa: SIM115
     os.environ[handover.MAILBOX] = mailbox.name
     _cleanup.enter_context(measuring.serving())
@@ -70,7 +71,7 @@ class CurrentEnvironment(Environment):
         if commit_hash == self._commit:
             return
         with _in_one_line():
-            setup = self._workspace.setup(Version(self._workspace.repo.commit(commit_hash)))
+            setup = self.workspace.setup(Version(self.workspace.repo.commit(commit_hash)))
             if handover.RUNNABLE not in self._variables:
                 self._variables[handover.RUNNABLE] = self._runnable(setup)
         self._commit = commit_hash
@@ -93,7 +94,7 @@ class CurrentEnvironment(Environment):
         return util.check_output([sys.executable, *args], env=variables, **options)
 
     @cached_property
-    def _workspace(self) -> Workspace:
+    def workspace(self) -> Workspace:
         return _cleanup.enter_context(workspace(self._config))
 
     def _runnable(self, setup: Setup) -> str:
@@ -106,7 +107,7 @@ class CurrentEnvironment(Environment):
         except NoCases:  # the project may have plain asv benchmarks alone
             return "[]"
         except UserError:
-            chosen = choose(in_place(self._config, self._workspace.repo), selection)
+            chosen = choose(in_place(self._config, self.workspace.repo), selection)
         RecordingResults.declared = frozenset(chosen.found.declared)
         RecordingResults.not_installed = chosen.not_installed
         return json.dumps(sorted({(case.framework, case.device.name) for case in chosen.cases}))

@@ -18,6 +18,13 @@ from adbench.results.formats.asv import case_name
 from adbench.results.store import Store
 
 
+def cases_of(benchmark: dict[str, Any]) -> list[str]:
+    """The names of a suite's cases, in asv's order. A plain asv benchmark has none."""
+    params = benchmark["params"]
+    names = [case_name(name) or "" for name in params[0]] if len(params) == 1 else []
+    return names if all(names) else []
+
+
 class RecordingResults(Results):
     declared: frozenset[str] = frozenset()
     not_installed: dict[str, str] = {}
@@ -28,8 +35,7 @@ class RecordingResults(Results):
 
     def add_result(self, benchmark: dict[str, Any], result: Any, **options: Any) -> None:
         key, params = benchmark["name"], benchmark["params"]
-        cases = [case_name(name) for name in params[0]] if len(params) == 1 else []
-        if not cases or not all(cases):
+        if not (cases := cases_of(benchmark)):
             super().add_result(benchmark, result, **options)
             return
         if (selected := options.get("selected_idx")) is not None:
@@ -42,13 +48,15 @@ class RecordingResults(Results):
         posted = handover.collect()
         values, samples = self.get_result_value(key, params), self.get_result_samples(key, params)
         for index in range(len(cases)) if selected is None else selected:
-            name, value = str(cases[index]), values[index]
+            name, value = cases[index], values[index]
             figure = posted.get(name) or Figure(reason="asv could not run the case")
             if value is None or math.isnan(value):
                 figure = replace(
                     figure, value=None, status="failed" if value is None else "skipped"
                 )
                 log.warning(f"{name} {figure.status}: {figure.reason}")
+            elif figure.comparison:  # its value shows the paired ratio, as a median would not
+                figure = replace(figure, samples=tuple(samples[index]))
             else:
                 own = tuple(samples[index])
                 figure = replace(figure, value=value, samples=own, quick=len(own) == 1)

@@ -48,7 +48,8 @@ def fetch(config: Config, remote: str, branch: str) -> int:
 
 def push(config: Config, remote: str, branch: str) -> int:
     repo = Repo.of(config)
-    stored = (p for f in Store.of(config).folders for p in f.glob(f"{_FOLDER}/*{SUFFIX}"))
+    folders = [f / name for f in Store.of(config).folders for name in (_FOLDER, "rankings")]
+    stored = {path.name: path for folder in folders for path in folder.glob(f"*{SUFFIX}")}.values()
     local = [path for path in sorted(stored) if "-dirty" not in path.name]
     for attempt in range(_ATTEMPTS):
         tip = _tip(repo, remote, branch)

@@ -15,7 +15,8 @@ def told(comparisons: Sequence[Comparison], night: str) -> str:
     """A commit that was reported before, and has only been rebased since, is said to be so."""
     before = {
         (each.head.date, each.head.subject, name): each.head.commit
-        for each in nights.earlier(comparisons, night, nights.CULPRIT)
+        for each in comparisons
+        if nights.is_earlier(each.selection, night, nights.CULPRIT)
         for name in _slower(each)
     }
     by_commit: dict[str, list[Comparison]] = {}

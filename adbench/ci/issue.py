@@ -5,7 +5,7 @@ from functools import partial
 
 from adbench.ci import culprits
 from adbench.ci.nights import ROLES
-from adbench.ci.publish import of_night
+from adbench.ci.publish import of_night, recent
 from adbench.commands import DONE
 from adbench.config import Config
 from adbench.console import say
@@ -23,7 +23,7 @@ _MOST_ROWS, _MOST_BYTES = 10, LIMIT // 2
 
 def issue(config: Config, night: str, repository: str, api: str) -> int:
     """A quiet night changes nothing: it is compared with the slow commit, so it proves no fix."""
-    github, comparisons = connect(api, repository), Store.of(config).comparisons()
+    github, comparisons = connect(api, repository), recent(Store.of(config), night)
     lines, rules = [], gate.Rules(config.gate)
     for role in ("previous", "environment"):  # the pinned baseline would repeat itself every night
         report = (found := of_night(comparisons, night, role)) and build(found)

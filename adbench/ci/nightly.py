@@ -8,8 +8,8 @@ from functools import cache, partial
 from typing import TypeVar
 
 from adbench import console, judge
-from adbench.ci import libraries, nights
-from adbench.ci.nights import CULPRIT, ROLES, label
+from adbench.ci import nights
+from adbench.ci.nights import ACCEPTED, CULPRIT, ROLES, label
 from adbench.commands import BROKEN, DONE
 from adbench.commands.bisect import Search
 from adbench.commands.comparing import Plan, deadline, measure, suites_for
@@ -19,17 +19,19 @@ from adbench.engine.schedule import Goal
 from adbench.engine.selection import Chosen, Selection, choose
 from adbench.engine.session import session
 from adbench.errors import UserError
+from adbench.git import SHALLOW
 from adbench.judge import acceptance
 from adbench.model.arms import Arm, Contrast
 from adbench.model.failure import OutOfTime
 from adbench.model.reasons import Reason
 from adbench.model.redaction import redacted
-from adbench.model.results import Comparison, Figure, Run, new_id
+from adbench.model.results import LIBRARIES, Comparison, Figure, Run
 from adbench.report.summary import headline
 from adbench.results.store import Store
 from adbench.versions.workspace import Version, Workspace, workspace
 
 _Key = TypeVar("_Key", bound=Hashable)
+_Versions = tuple[tuple[str, str], ...]
 
 
 def nightly(
@@ -48,8 +50,11 @@ def nightly(
         chosen = choose(space.setup(head, suites_for(space, head, plan)), selection)
         shard = _Shard(space, head, chosen, plan, night, budget)
         names, machine = [case.name for case in chosen.cases], head.blank_run().machine["machine"]
-        history = nights.earlier(shard.store.comparisons(), night, "previous")
-        history = [each for each in history if each.head.machine.get("machine") == machine]
+        history = shard.store.read(
+            reversed(shard.store.comparison_files()),
+            partial(nights.is_earlier, night=night, role="previous"),
+        )
+        history = (each for each in history if each.head.machine.get("machine") == machine)
         last = nights.last_compared(history, names, cache(space.repo.has))
         for commit, own in _groups({name: each.commit for name, each in last.items()}).items():
             shard.since("previous", own, commit)
@@ -59,9 +64,9 @@ def nightly(
             shard.since("baseline", names, config.baseline)
         tonight = {n: f for each in shard.done["previous"] for n, f in each.head.figures.items()}
         older = {
-            name: libraries.changed(each.figure.context, tonight[name].context)
+            name: _older(each.figure.context, tonight[name].context)
             for name, each in last.items()
-            if each.figure
+            if each.figure and name in tonight
         }
         for versions, own in _groups(older).items():
             shard.pair("environment", own, partial(shard.under, versions))
@@ -115,7 +120,21 @@ class _Shard:
             accepting = acceptance.between(self.space.repo, base, head, self.chosen.found.declared)
         bases = {n: revision if accepting.get(n, head) == head else accepting[n] for n in names}
         for commit, own in _groups(bases).items():
-            self.pair(role, own, partial(_version, self.space, commit))
+            if commit != revision and role == "previous":
+                self._accepted(own, revision, commit)
+            self.pair(role, own, partial(_version, self.space, commit, role))
+
+    def _accepted(self, names: Collection[str], base: str, accepting: str) -> None:
+        """Measures an accepted change for the history alone, so a failure here holds up nothing."""
+        plan = replace(
+            self.plan, label=label(self.night, ACCEPTED), suites=self.head, explain="none"
+        )
+        first, last = (Version(self.space.repo.commit(each)) for each in (base, accepting))
+        with (
+            suppress(UserError),
+            session(self.space.scratch, plan.jobs, deadline(self.budget)) as running,
+        ):
+            measure(self.space, running, (first, last), plan, self.chosen.only(names))
 
     def alone(self) -> None:
         setup, blank = self.space.setup(self.head), Comparison("", Run(), self.head.blank_run())
@@ -133,11 +152,9 @@ class _Shard:
             return self.space.repo.commit(revision) == self.head.commit
         return False
 
-    def under(self, versions: libraries.Versions) -> Version:
-        folder = self.space.scratch / f"env-{new_id()}"
-        return replace(
-            self.head, python=libraries.install(versions, self.chosen.found.packages, folder)
-        )
+    def under(self, versions: _Versions) -> Version:
+        pins = [f"{name}=={version}" for name, version in versions]
+        return self.space.with_packages(self.head, pins)
 
     def find_culprits(self, seconds: float) -> None:
         end, repo = time.monotonic() + seconds, self.space.repo
@@ -151,8 +168,20 @@ class _Shard:
                         self.store.save_comparison(step)
 
 
-def _version(space: Workspace, revision: str) -> Version:
+def _version(space: Workspace, revision: str, role: str) -> Version:
+    if role == "previous" and not space.repo.has(revision):
+        cause = "the history was rewritten: the next night will start from this one"
+        raise UserError(
+            f"the last night's commit {revision[:8]} is not in this repository, since "
+            + (SHALLOW if space.repo.shallow else cause)
+        )
     return Version(space.repo.commit(revision))
+
+
+def _older(before: Mapping[str, str], now: Mapping[str, str]) -> _Versions:
+    """The earlier versions of the libraries that are not tonight's. Both are a figure's context."""
+    known = (name for name in LIBRARIES if name in before and name in now)
+    return tuple((name, before[name]) for name in known if before[name] != now[name])
 
 
 def _groups(keys: Mapping[str, _Key]) -> dict[_Key, list[str]]:

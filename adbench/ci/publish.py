@@ -1,6 +1,7 @@
 """`adbench ci publish`: a night's reports, and asv's site for the whole history."""
 
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -9,44 +10,110 @@ import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from adbench import files
 from adbench.ci import culprits
-from adbench.ci.nights import ROLES, label
+from adbench.ci.nights import CULPRIT, ROLES, has_role, label
 from adbench.commands import BROKEN, DONE, GATED, NOT_COMPARED
 from adbench.commands.output import Output, present, shown
 from adbench.config import Config
 from adbench.console import say
 from adbench.git import Repo
-from adbench.model.results import Comparison, Run
+from adbench.model.results import Comparison, Figure, Run
 from adbench.report import evidence
+from adbench.report.build import build
 from adbench.report.evidence import Evidence
-from adbench.results.store import Store
+from adbench.report.render import render
+from adbench.report.timeline import Timeline
+from adbench.results.formats.asv import case_name
+from adbench.results.store import Shelf, Store
+
+_BARE = Figure()  # a year's figures share its empty tables
+_PAGES = {
+    "previous": "Last night",
+    "baseline": "Against the pinned baseline",
+    "environment": "Against the last night's libraries",
+    "ranking": "Ranking of the backends",
+    "asv": "Raw times, in asv's site",
+}
 
 
 def publish(config: Config, night: str, out: Path, gate: bool) -> int:
     """Prints markdown, for the job summary."""
-    store = Store.of(config)
-    comparisons = store.comparisons()
-    history = [c.head for c in comparisons if re.match(r"night .* previous ", c.selection)]
-    statuses = []
-    for role, against in ROLES.items():
-        if (found := of_night(comparisons, night, role)) is None:
-            continue
-        found = replace(found, notes=[*found.notes, *store.warnings], history=lambda: history)
-        folder = out if role == "previous" else out / role
-        print(f"## Against {against}\n")
+    store, repo = Store.of(config), Repo.of(config)
+    comparisons = recent(store, night)
+    pages = {role: found for role in ROLES if (found := of_night(comparisons, night, role))}
+    if not pages:
+        say(f"adbench: every shard of night {night} is missing: see why the measuring jobs failed")
+        return BROKEN
+    current = next(iter(pages.values())).current
+    timeline = Timeline(repo, current) if repo.has(current.commit) else None
+    raw, rankings = _read_history(store, timeline)
+    folders = {role: out if role == "previous" else out / role for role in pages}
+    folders |= {"ranking": out / "ranking"} if rankings else {}
+    statuses = [DONE]
+    if raw and (site := _asv_site(config, raw, out / "asv")):
+        folders["asv"] = site
+    elif raw:
+        statuses.append(BROKEN)
+
+    def linked(found: Evidence, page: str) -> Evidence:
+        others = {_PAGES[key]: folder for key, folder in folders.items() if key != page}
+        paths = {t: os.path.relpath(f / "index.html", folders[page]) for t, f in others.items()}
+        return replace(found, links=paths)
+
+    for role, found in pages.items():
+        found = replace(linked(found, role), notes=[*found.notes, *store.warnings])
+        if role == "previous":
+            found = replace(found, timeline=lambda: timeline, is_nightly=True)
+        print(f"## Against {ROLES[role]}\n")
         # The first night has no base, and nothing that a gate could hold back.
-        output = Output("markdown", folder, gate=gate and found.previous is not None, index=True)
+        is_gated = gate and found.previous is not None
+        output = Output("markdown", folders[role], gate=is_gated, index=True)
         statuses.append(present(found, config, output, measured=True))
         print()
         if role == "previous":
             print(culprits.told(comparisons, night))
-    if not statuses:
-        say(f"adbench: every shard of night {night} is missing: see why the measuring jobs failed")
-        return BROKEN
-    statuses.append(_asv_site(config, history, out / "asv"))
+    if rankings:
+        ranked = linked(evidence.from_comparisons(rankings), "ranking")
+        files.write_own(folders["ranking"] / "index.html", render(build(ranked), "html"))
     return max(statuses, key=[DONE, NOT_COMPARED, GATED, BROKEN].index)
+
+
+def recent(store: Store, night: str) -> list[Comparison]:
+    """This night's comparisons, and those that found any night's culprits."""
+
+    def is_wanted(selection: str) -> bool:
+        return selection.startswith(f"night {night} ") or has_role(selection, CULPRIT)
+
+    return list(store.read(store.comparison_files(), is_wanted))
+
+
+def _read_history(store: Store, timeline: Timeline | None) -> tuple[list[Run], list[Comparison]]:
+    """Fills the timeline. Returns each night's bare times, and the shards of the last ranking."""
+    raw: dict[tuple[str, Shelf], Run] = {}
+    rankings: list[Comparison] = []
+    for each in store.read(store.comparison_files(), lambda s: not has_role(s, "baseline")):
+        if each.against:
+            key = each.selection, each.head.commit
+            rankings = [*(r for r in rankings if (r.selection, r.head.commit) == key), each]
+        elif timeline and each.selection.startswith("night "):
+            timeline.add(each)
+        if has_role(each.selection, "previous"):
+            run = _by_hardware(each.head)
+            figures = {
+                sys.intern(name): replace(_BARE, value=f.value, status=f.status, **_identity(f))
+                for name, f in run.figures.items()
+                if case_name(repr(name)) and f.status != "skipped"
+            }
+            known = raw.get((run.commit, Shelf.of(run)), Run()).figures
+            raw[run.commit, Shelf.of(run)] = replace(run, figures={**known, **figures})
+    return [run for run in raw.values() if run.figures], rankings
+
+
+def _identity(figure: Figure) -> dict[str, Any]:
+    return {"version": sys.intern(figure.version), "benchmark": sys.intern(figure.benchmark)}
 
 
 def of_night(comparisons: Sequence[Comparison], night: str, role: str) -> Evidence | None:
@@ -63,13 +130,12 @@ def of_night(comparisons: Sequence[Comparison], night: str, role: str) -> Eviden
     return replace(found, missing_shards=missing)
 
 
-def _asv_site(config: Config, history: Sequence[Run], target: Path) -> int:
+def _asv_site(config: Config, history: Sequence[Run], target: Path) -> Path | None:
+    """Returns its folder, or None if asv has failed."""
     with tempfile.TemporaryDirectory() as folder:
         store = Store(Path(folder, "results"))
         for run in history:
-            store.export(Comparison("", Run(), _by_hardware(run)))
-        if not store.shelves:
-            return DONE
+            store.save_run(run)
         settings = {
             "version": 1,
             "project": config.project,
@@ -87,9 +153,9 @@ def _asv_site(config: Config, history: Sequence[Run], target: Path) -> int:
                 shutil.copytree(Path(folder, "html"), target, dirs_exist_ok=True)
     if done.returncode:
         say(f"adbench: `asv publish` failed: {(done.stdout + done.stderr).strip()[-300:]}")
-        return BROKEN
+        return None
     say(f"Wrote asv's site in {shown(target)}")
-    return DONE
+    return target
 
 
 def _by_hardware(run: Run) -> Run:

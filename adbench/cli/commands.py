@@ -8,7 +8,7 @@ import click
 from adbench import config
 from adbench.cli import options
 from adbench.cli.ci import ci
-from adbench.commands import NOT_COMPARED
+from adbench.commands import DONE, NOT_COMPARED
 from adbench.console import say
 
 
@@ -71,6 +71,8 @@ def run(settings: config.Config, selection: Any, output: Any, **given: Any) -> i
 @options.jobs
 @click.option("--base-python", metavar="PYTHON", help="Run the base in this environment.")
 @click.option("--head-python", metavar="PYTHON", help="Run the head in this environment.")
+@options.pins("base")
+@options.pins("head")
 @options.cold
 @click.option("--cold-pairs", type=click.IntRange(1), help="Cold starts a side. A verdict needs 3.")
 @options.explain
@@ -98,8 +100,9 @@ def compare(settings: config.Config, selection: Any, output: Any, **given: Any) 
         affected=settings.affected if given["affected"] is None else given["affected"],
     )
     pythons = given["base_python"], given["head_python"]
+    pins = given["base_with"], given["head_with"]
     try:
-        return compare(settings, (given["base"], given["head"]), pythons, plan, output)
+        return compare(settings, (given["base"], given["head"]), pythons, pins, plan, output)
     except NotInstalled as error:
         if not output.gate:
             raise
@@ -116,11 +119,13 @@ def compare(settings: config.Config, selection: Any, output: Any, **given: Any) 
 @options.jobs
 @click.option("--cold/--no-cold", default=True, help="Time compiling too, with empty caches.")
 @click.option("--explain", is_flag=True, help="Set each case's operators against its baseline's.")
+@click.option("--if-any", is_flag=True, help="Exit with 0 if there is nothing to rank.")
 @options.reporting
 def rank(settings: config.Config, selection: Any, output: Any, **given: Any) -> int:
     """Pair the working tree's backends and implementations with each other."""
     from adbench.commands.comparing import Plan, deadline
     from adbench.commands.rank import rank
+    from adbench.engine.selection import NoCases
 
     plan = Plan(
         selection,
@@ -131,13 +136,21 @@ def rank(settings: config.Config, selection: Any, output: Any, **given: Any) -> 
         jobs=given["jobs"],
         explain="all" if given["explain"] else "none",
     )
-    return rank(settings, plan, given["against"], output)
+    try:
+        return rank(settings, plan, given["against"], output)
+    except NoCases as error:
+        if not given["if_any"]:
+            raise
+        say(f"There is nothing to rank: {error}.")
+        return DONE
 
 
 @adbench.command()
 @click.argument("base", required=False)
 @click.argument("head", required=False)
-@click.option("--results", type=click.Path(path_type=Path), help="Another results folder.")
+@click.option(
+    "--results", type=click.Path(path_type=Path), help="Another results folder, or a data.js."
+)
 @click.option("--machine", help="Whose results, where there are several machines'.")
 @click.option("--environment", help="Which environment's results, where there are several.")
 @options.threshold
@@ -149,7 +162,8 @@ def report(**given: Any) -> int:
     """Report from stored results.
 
     BASE and HEAD are revisions or result files: adbench's, asv's, pytest-benchmark's,
-    github-action-benchmark's, pyperf's, Google Benchmark's, hyperfine's or BenchmarkTools.jl's.
+    CodSpeed's, github-action-benchmark's, pyperf's, Google Benchmark's, hyperfine's or
+    BenchmarkTools.jl's.
     By default, HEAD is set against its nearest ancestor with results.
     """
     from adbench.commands.report import report

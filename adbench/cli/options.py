@@ -166,6 +166,21 @@ _EXISTING = [
 ]
 
 
+def pins(side: str) -> Command:
+    return click.option(
+        f"--{side}-with",
+        type=Parsed("NAME==RELEASE", _pin),
+        multiple=True,
+        help=f"Run the {side} on this release of a package. May be repeated.",
+    )
+
+
+def _pin(text: str) -> str:
+    if not re.fullmatch(r"\w[\w.-]*==\w[\w.+!-]*", pin := text.replace(" ", "")):
+        raise ValueError(f"must name one release, such as jax==0.4.31, not {text!r}")
+    return pin
+
+
 def selecting(shards: bool = True, existing: bool = False) -> Callable[[Command], Command]:
     """Adds the options that choose cases, and passes `settings` and `selection` in their place."""
 

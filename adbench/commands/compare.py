@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from collections.abc import Sequence
 from dataclasses import replace
 
 from adbench import console
@@ -27,6 +28,7 @@ def compare(
     config: Config,
     revisions: tuple[str | None, str | None],
     pythons: tuple[str | None, str | None],
+    pins: tuple[Sequence[str], Sequence[str]],
     plan: Plan,
     output: Output,
 ) -> int:
@@ -35,13 +37,13 @@ def compare(
         workspace(config, plan.selection.existing) as space,
         session(space.scratch, plan.jobs, plan.deadline) as running,
     ):
-        base, head = versions(space, *revisions, same_by_default=any(pythons))
+        base, head = versions(space, *revisions, same_by_default=any([*pythons, *pins]))
         base, head = (
-            replace(version, python=_interpreter(python)) if python else version
-            for version, python in zip((base, head), pythons, strict=True)
+            space.with_packages(replace(each, python=_interpreter(python)) if python else each, own)
+            for each, python, own in zip((base, head), pythons, pins, strict=True)
         )
         chosen = None
-        if head.dirty and not any([*revisions, *pythons]):
+        if head.dirty and not any([*revisions, *pythons, *pins]):
             chosen = choose(space.setup(head, suites_for(space, head, plan)), plan.selection)
             base = _base_of_edits(space, running, head, chosen)
         try:

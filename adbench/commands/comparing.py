@@ -3,7 +3,7 @@
 import math
 import shlex
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -213,17 +213,25 @@ def _blank(
         shard=plan.selection.shard,
         # One night's cases may have different bases, and still make one report.
         selection=plan.label + chosen.key if plan.label else own,
-        command=_command(base, head, plan, config),
+        command=_command(base, head, plan, config, chosen.found.packages),
         environments=environments,
         left_out=len(chosen.not_installed),
     )
 
 
-def _command(base: Version, head: Version, plan: Plan, config: Config) -> str:
+def _command(
+    base: Version, head: Version, plan: Plan, config: Config, installed: Mapping[str, str]
+) -> str:
     words = ["adbench", "compare"]
     words += [version.commit.hash[:8] for version in (base, head) if not version.dirty]
-    if base.python != head.python:
-        words += ["--base-python", base.python, "--head-python", head.python]
+    if base.given_python != head.given_python:
+        words += ["--base-python", base.given_python, "--head-python", head.given_python]
+    words += [word for pin in base.pins for word in ("--base-with", pin)]
+    # The present environment may have moved on by the time that the command is run again.
+    names = [pin.partition("==")[0] for pin in base.pins]
+    pinned = {name: f"{name}=={installed[name]}" for name in names if name in installed}
+    pinned |= {pin.partition("==")[0]: pin for pin in head.pins}
+    words += [word for pin in pinned.values() for word in ("--head-with", pin)]
     if plan.benchmarks_from:
         words += ["--benchmarks-from", plan.benchmarks_from]
     if plan.thresholds.default != config.thresholds.default:

@@ -12,9 +12,8 @@ from adbench.commands.journalling import INTERRUPTED_LINE, journalled
 from adbench.commands.output import Output, present, shown
 from adbench.config import Config
 from adbench.engine.schedule import Goal
-from adbench.engine.selection import choose, shard
+from adbench.engine.selection import NoCases, choose, shard
 from adbench.engine.session import Interrupted, session
-from adbench.errors import UserError
 from adbench.model.arms import Arm, Contrast
 from adbench.model.cases import CaseSpec, Discovery
 from adbench.model.keys import key_of
@@ -36,7 +35,7 @@ def rank(config: Config, plan: Plan, against: str | None, output: Output) -> int
         baselines = {case.name: baseline(case, chosen.found, against) for case in chosen.cases}
         ranked = [c for c in chosen.cases if (b := baselines[c.name]) and b.name != c.name]
         if not ranked:
-            raise UserError(
+            raise NoCases(
                 f"no selected case can be set against {against or BASELINE}: select another "
                 "backend or implementation of the same model, or change --against"
             )

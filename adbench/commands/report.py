@@ -27,8 +27,8 @@ def report(
     """Result files need neither a configuration nor a repository."""
     path = path or configuration.locate(Path.cwd())
     config = configuration.load(path) if path else configuration.default(enclosing(Path.cwd()))
-    if results and not results.is_dir():
-        raise UserError(f"--results {results} is not a folder: check the path")
+    if results and not results.exists():
+        raise UserError(f"--results {results} does not exist: check the path")
     repo = None
     # Only the newest results of this very project need its settings to be right.
     with suppress(UserError if base or results else NoRepository):
@@ -36,6 +36,8 @@ def report(
     store = Store(results) if results else Store.of(config)
     archive = Archive(store, repo, machine, environment, foreign=results is not None)
     sources = Sources(archive, config.thresholds, threshold)
+    if results and not results.is_dir():
+        return present(sources.in_history(results, base, head), config, output, measured=False)
     working = WorkingTree(config, repo) if repo and results is None else None
     found = sources.find(base, head, dirty=bool(working and not base and working.is_dirty))
     # Revisions and files that are named stand for themselves, whatever has been edited since.

@@ -125,7 +125,7 @@ def choose(setup: Setup, selection: Selection) -> Chosen:
         raise UserError(setup.tree.broken)
     if not (existing or _has_suites(setup)):
         folder = Path(setup.suites).name
-        raise UserError(f"there are no suites in {folder}/: run `adbench init` for an example")
+        raise NoCases(f"there are no suites in {folder}/: run `adbench init` for an example")
     try:
         found = discover(setup, selection)
     except Failure as failure:

@@ -58,7 +58,11 @@ def runs(
 ) -> list[Change]:
     """`history` is earlier runs on the same machine, oldest first."""
     previous = previous or Run()
-    estimates = {n: {"time": e} for n, e in unpaired.estimates(previous, current, history).items()}
+    shift = unpaired.common_shift(previous, current, thresholds)
+    estimates = {
+        name: {"time": unpaired.beyond(shift, estimate)}
+        for name, estimate in unpaired.estimates(previous, current, history).items()
+    }
     now = {
         name: Figure.skipped(Reason.NOT_SELECTED, unit=figure.unit)
         for name, figure in previous.figures.items()

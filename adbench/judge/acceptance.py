@@ -19,12 +19,17 @@ def patterns(message: str) -> list[str]:
 
 def between(repo: Repo, base: str, head: str, cases: Sequence[str]) -> dict[str, str]:
     """The cases accepted after the base, each with the last first-parent commit that did so."""
-    return {
-        name: commit
+    return {name: commit for commit, name in each(repo, base, head, cases)}
+
+
+def each(repo: Repo, base: str, head: str, cases: Sequence[str]) -> list[tuple[str, str]]:
+    """Every such commit with every case that it accepts, oldest first."""
+    return [
+        (commit, name)
         for commit, message in repo.messages(base, head, "Benchmark-accept")
         for pattern in patterns(message)
         for name in names.matching(pattern, cases)
-    }
+    ]
 
 
 def applied(rows: Sequence[Change], accepted: Iterable[str]) -> list[Change]:

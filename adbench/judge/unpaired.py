@@ -3,15 +3,18 @@
 import math
 import statistics
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import pairwise
 
 from adbench.judge.verdicts import ALPHA, Estimate, log_ratio, obstacle
 from adbench.model.results import Figure, Run
+from adbench.model.thresholds import Thresholds
 
 ASSUMED_DRIFT = 0.25
 """The standard deviation of a log ratio between runs of the same code on a shared machine."""
 _ASSUMED_WITHOUT_SPREAD = 0.65  # likewise, between two lone readings
 FEWEST_STEPS = 3  # between earlier runs, before they are trusted over the assumption
+FEWEST_TO_MOVE_TOGETHER = 4  # rows; of fewer, one edit often changes most
 _FLOOR = 0.005
 _BIAS_OF_PAIRING = 0.03  # of a paired time against a lone one, from huge pages and shared caches
 _NORMAL = statistics.NormalDist()
@@ -19,12 +22,7 @@ _NORMAL = statistics.NormalDist()
 
 def estimates(previous: Run, current: Run, history: Sequence[Run]) -> dict[str, Estimate]:
     """A figure with no spread gets an estimate only from its history, or for a huge change."""
-    rows = {
-        name: (before, now)
-        for name, now in current.figures.items()
-        if (before := previous.figures.get(name)) and not obstacle(before, now)
-        if before.value and now.value
-    }
+    rows = _comparable(previous, current)
     steps = {name: _steps(name, now, history) for name, (_, now) in rows.items()}
     # A count is taken to be exact, unless its history moves in most runs.
     for name, (before, now) in list(rows.items()):
@@ -47,6 +45,36 @@ def estimates(previous: Run, current: Run, history: Sequence[Run]) -> dict[str, 
             wide = _estimate(centre, _ASSUMED_WITHOUT_SPREAD, (), typical, len(rows))
             found |= {name: wide} if abs(centre) > wide.family_margin else {}
     return found
+
+
+def common_shift(previous: Run, current: Run, thresholds: Thresholds) -> float:
+    """The median log ratio of the times, if most of them moved the same way. Otherwise 0."""
+    ratios = {
+        name: log_ratio(before, now)
+        for name, (before, now) in _comparable(previous, current).items()
+        if not now.exact
+    }
+    if len(ratios) < FEWEST_TO_MOVE_TOGETHER:
+        return 0
+    shift = statistics.median(ratios.values())
+    moved = sum(r * shift > 0 and abs(r) > math.log1p(thresholds.of(n)) for n, r in ratios.items())
+    return shift if moved > len(ratios) / 2 else 0
+
+
+def beyond(shift: float, estimate: Estimate) -> Estimate:
+    """The machine may have caused a common shift, so only what exceeds it can be confirmed."""
+    if estimate.centre * shift <= 0:
+        return estimate
+    return replace(estimate, family_margin=estimate.family_margin + abs(shift))
+
+
+def _comparable(previous: Run, current: Run) -> dict[str, tuple[Figure, Figure]]:
+    return {
+        name: (before, now)
+        for name, now in current.figures.items()
+        if (before := previous.figures.get(name)) and not obstacle(before, now)
+        if before.value and now.value
+    }
 
 
 def _estimate(

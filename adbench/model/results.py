@@ -10,7 +10,8 @@ from adbench.model.profiles import Explanation
 from adbench.model.reasons import Reason
 from adbench.model.thresholds import Thresholds
 
-HARDWARE = ("cpu", "gpu")
+HARDWARE = ("cpu", "gpu", "runner")  # the last is recorded only in other tools' files
+LIBRARIES = ("torch", "jax", "jaxlib", "flax", "numpy")  # whose versions a figure's context holds
 
 
 def plausible(value: float) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache
 
 from adbench import names
 from adbench.console import listed
@@ -9,7 +10,7 @@ from adbench.model.results import Run
 from adbench.report import backends, ranking, rows, summary
 from adbench.report.axis import Axis
 from adbench.report.evidence import Evidence
-from adbench.report.model import Report, Row, Section, Side, Trend
+from adbench.report.model import History, Report, Row, Section, Side
 from adbench.results import units
 
 
@@ -23,10 +24,11 @@ def build(evidence: Evidence, layout: str = "ratio") -> Report:
     # In a ranking, two backends are expected to differ in everything but their answers.
     changes = [replace(c, metrics={}) for c in evidence.changes] if groups else evidence.changes
 
-    def trends() -> Sequence[Trend]:
-        from adbench.report.trends import trends  # NumPy, which a table does without
+    @cache
+    def history() -> History:
+        from adbench.report.history import history  # NumPy, which a table does without
 
-        return trends(evidence)
+        return history(evidence)
 
     return Report(
         current=current,
@@ -56,7 +58,8 @@ def build(evidence: Evidence, layout: str = "ratio") -> Report:
         multiples=backends.multiples(times),
         grids=backends.grids(times),
         scalings=backends.scalings(times, paired=bool(groups)),
-        trends=trends,
+        history=history,
+        links=evidence.links,
     )
 
 

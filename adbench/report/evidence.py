@@ -1,15 +1,18 @@
 """Judged changes, with the two runs that they are about."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from adbench import judge
 from adbench.console import listed
-from adbench.judge import Change
+from adbench.judge import Change, unpaired
 from adbench.model.profiles import Explanation
 from adbench.model.results import ChangedCode, Comparison, Figure, Run
 from adbench.model.thresholds import Thresholds
+from adbench.report import numbers
+from adbench.report.timeline import Timeline
 
 
 @dataclass(frozen=True)
@@ -21,7 +24,10 @@ class Evidence:
     distance: int | None = None  # commits from the previous run to the current one
     missing_shards: Sequence[str] = ()
     notes: Sequence[str] = ()
-    history: Callable[[], Sequence[Run]] = list  # oldest first; slow, so read only for plots
+    history: Callable[[], Sequence[Run]] = list  # oldest first; slow, so read only when needed
+    timeline: Callable[[], Timeline | None] = lambda: None  # the paired history; slow too
+    is_nightly: bool = False  # its timeline is whole, so it knows the open regressions
+    links: Mapping[str, str] = field(default_factory=dict)  # to the other pages of a site
     left_out: int = 0  # cases of the suites that have no row
     measured: Comparison | None = None  # the newest comparison among the rows
     outdated: Sequence[str] = ()  # files that have changed since the current run was measured
@@ -51,6 +57,11 @@ def from_runs(
     previous: Run | None, current: Run, thresholds: Thresholds, earlier: Sequence[Run] = ()
 ) -> Evidence:
     notes = [*(previous.notes if previous else ()), *current.notes]
+    if previous and (shift := unpaired.common_shift(previous, current, thresholds)):
+        notes.append(
+            f"Most rows moved together, to a median ratio of {numbers.ratio(math.exp(shift))}. "
+            "The runs were not paired, so the machine may be the cause."
+        )
     return Evidence(
         current, previous, judge.runs(previous, current, thresholds, earlier), notes=notes
     )

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from adbench.git import Commit
 from adbench.judge import Change
 from adbench.model.profiles import Span
 from adbench.model.results import ChangedCode
@@ -105,12 +106,33 @@ class Scaling(NamedTuple):
     crossovers: Sequence[tuple[float, float, str]] = ()  # size, seconds, and who leads beyond it
 
 
-class Trend(NamedTuple):
+class Mark(NamedTuple):
+    """Something that happened to one case at one commit."""
+
     name: str
-    unit: str
-    commits: Sequence[str]
-    values: Sequence[float]
-    levels: Sequence[tuple[int, int, float]]  # start, stop and value; a step lies between two
+    commit: Commit
+    kind: str
+    ratio: float | None = None
+    detail: str = ""
+
+
+class Trend(NamedTuple):
+    """One case's history. From paired comparisons it has no unit, and is relative to its start."""
+
+    name: str
+    unit: str | None
+    commits: Sequence[Commit]
+    points: Sequence[tuple[int, float, float, float]]  # the commit's index, value, low and high
+    levels: Sequence[tuple[float, float, float]]  # at each commit: value, low and high
+    marks: Sequence[Mark]
+
+
+class History(NamedTuple):
+    trends: Sequence[Trend] = ()  # those that changed most come first
+    steps: Sequence[Mark] = ()  # oldest first
+    open: Sequence[Mark] | None = None  # only a nightly report knows them
+    open_lines: Sequence[str] = ()  # the same as sentences, one for each commit
+    step_lines: Sequence[str] = ()  # newest first
 
 
 @dataclass(frozen=True)
@@ -140,4 +162,5 @@ class Report:
     multiples: Sequence[Multiples]
     grids: Sequence[Grid]
     scalings: Sequence[Scaling]
-    trends: Callable[[], Sequence[Trend]]  # reads the whole history, so only plots ask
+    history: Callable[[], History]  # slow, so the terminal's report does without
+    links: Mapping[str, str]  # to the other pages of a site, by title

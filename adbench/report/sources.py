@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -12,12 +13,14 @@ from adbench.model.results import Comparison, Run
 from adbench.model.thresholds import Thresholds
 from adbench.report import evidence
 from adbench.report.evidence import Evidence
+from adbench.report.timeline import Timeline
 from adbench.results import formats
 from adbench.results.archive import Archive
 from adbench.results.store import Shelf
 
 _DRIFT_RUNS = 12  # recent enough to describe the machine as it is now
 _HISTORY_RUNS = 1000
+_HISTORY_COMPARISONS = 200  # each takes some 10 ms to read and judge
 
 
 @dataclass(frozen=True)
@@ -51,7 +54,46 @@ class Sources:
             found,
             distance=order.index(previous) if previous in order else None,
             history=lambda: self.archive.history(found.current, _HISTORY_RUNS, whole=False),
+            timeline=lambda: self._timeline(found.current, order),
         )
+
+    def in_history(self, path: Path, base: str | None, head: str | None) -> Evidence:
+        """Two commits of a file that holds a history. By default, the last two."""
+        runs = formats.read(path)
+        if not isinstance(runs, list):
+            raise UserError(f"--results {path} holds no history: give a folder or a data.js")
+        if base and ".." in base and not head:
+            base, _, head = base.partition("..")
+        everything, runs = runs, runs[: self._place(head, runs, path) + 1] if head else runs
+        if not base:
+            return self._last_of(runs)
+        earlier = everything[: self._place(base, everything, path) + 1]
+        found = evidence.from_runs(earlier[-1], runs[-1], self._thresholds, earlier)
+        return replace(found, history=lambda: runs[-_HISTORY_RUNS:])
+
+    def _place(self, revision: str, runs: Sequence[Run], path: Path) -> int:
+        starts = [revision.lower()]
+        with suppress(UserError):
+            starts.append(self.archive.resolve(revision))
+        for start in starts:
+            places = [place for place, run in enumerate(runs) if run.commit.startswith(start)]
+            if len(places) == 1:
+                return places[0]
+        raise UserError(
+            f"{revision!r} names no single commit of {path}: give more of its hash, as in "
+            f"{listed([run.commit[:8] for run in reversed(runs)], 3)}"
+        )
+
+    def _timeline(self, current: Run, first_parents: Sequence[str]) -> Timeline | None:
+        store, line = self.archive.store, {commit[:8] for commit in first_parents}
+        paths = [path for path in store.comparison_files() if path.stem.rpartition("-")[2] in line]
+        if not (self.archive.repo and paths):
+            return None
+        timeline = Timeline(self.archive.repo, current)
+        for measured in store.read(paths[-_HISTORY_COMPARISONS:]):
+            if Shelf.of(measured.head) == Shelf.of(current) and not measured.environments:
+                timeline.add(measured)
+        return timeline
 
     @property
     def _thresholds(self) -> Thresholds:
@@ -61,10 +103,20 @@ class Sources:
         read = formats.read(path)
         if isinstance(read, Comparison):
             return self._paired([read])
-        *earlier, current = runs = [read] if isinstance(read, Run) else read
-        found = evidence.from_runs(
-            earlier[-1] if earlier else None, current, self._thresholds, earlier
-        )
+        return self._last_of([read] if isinstance(read, Run) else read)
+
+    def _last_of(self, runs: Sequence[Run]) -> Evidence:
+        """A case that the run before the last lacks is set against its latest figure."""
+        *earlier, current = runs
+        previous = earlier[-1] if earlier else None
+        for run in reversed(earlier):
+            assert previous
+            names = [n for n in current.figures if n in run.figures and n not in previous.figures]
+            if names:
+                note = f"The previous commit is {run.commit[:8]} for {listed(names, 2)}."
+                figures = {**previous.figures, **run.only(names).figures}
+                previous = replace(previous, figures=figures, notes=(*previous.notes, note))
+        found = evidence.from_runs(previous, current, self._thresholds, earlier)
         return replace(found, history=lambda: runs[-_HISTORY_RUNS:])
 
     def _side(self, argument: str, index: int) -> Run:

@@ -29,12 +29,20 @@ def _converter() -> Any:
         unstruct_collection_overrides={frozenset: sorted, Mapping: dict},
     )
     converter.register_structure_hook_func(lambda kind: kind in (str, bool, int, float), _exactly)
+    converter.register_structure_hook_func(lambda kind: kind == tuple[float, ...], _numbers)
     # Version 1 of the formats always has a figure's status.
     always = make_dict_unstructure_fn(
         Figure, converter, _cattrs_omit_if_default=True, status=override(omit_if_default=False)
     )
     converter.register_unstructure_hook(Figure, always)
     return converter
+
+
+def _numbers(values: Any, kind: type) -> tuple[float, ...]:
+    """Samples are most of a file, so they are checked in one pass."""
+    if not set(map(type, values)) <= {int, float}:
+        raise TypeError(f"{values!r} is no list of numbers")
+    return tuple(values)
 
 
 def _exactly(value: Any, kind: type) -> Any:

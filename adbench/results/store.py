@@ -3,7 +3,7 @@
 import json
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property, partial
@@ -66,14 +66,28 @@ class Store:
 
     def comparisons(self, base: str = "", head: str = "") -> list[Comparison]:
         """Oldest first, between these commits if they are given. Rankings are left out."""
-        found = {}
-        pattern = f"*-{base[:8] or '*'}-{head[:8]}*{comparison.SUFFIX}"
-        for path in (path for folder in self.folders for path in folder.rglob(pattern)):
-            with self._passing_over():
-                read = formats.read(path)
-                if isinstance(read, Comparison) and not read.against:
-                    found[read.id] = read
+        paths = self.comparison_files(base, head)
+        found = {each.id: each for each in self.read(paths) if not each.against}
         return [found[key] for key in sorted(found)]
+
+    def comparison_files(self, base: str = "", head: str = "") -> list[Path]:
+        """Oldest first, since a name begins with its comparison's id."""
+        pattern = f"*-{base[:8] or '*'}-{head[:8]}*{comparison.SUFFIX}"
+        found = {path.name: path for folder in self.folders for path in folder.rglob(pattern)}
+        return [found[name] for name in sorted(found)]
+
+    def read(
+        self, paths: Iterable[Path], is_wanted: Callable[[str], bool] = lambda selection: True
+    ) -> Iterator[Comparison]:
+        """One at a time, as a year of them would fill the memory. Damaged files are passed over."""
+        for path in paths:
+            found = None
+            with self._passing_over():
+                document = text.load(path)
+                if not comparison.recognises(document) or is_wanted(str(document.get("selection"))):
+                    found = formats.of_document(document, path)
+            if isinstance(found, Comparison):
+                yield found
 
     def save_comparison(self, measured: Comparison) -> Path:
         head = measured.head.commit[:8] + ("-dirty" if measured.head.dirty else "")

@@ -4,7 +4,7 @@ import os
 import pkgutil
 import shutil
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -18,8 +18,8 @@ from adbench.files import explained
 from adbench.git import Commit, Repo
 from adbench.model.arms import Existing, Setup, Tree
 from adbench.model.keys import key_of
-from adbench.model.results import Run
-from adbench.versions import benchmarks, build, cache, checkout, data
+from adbench.model.results import Run, new_id
+from adbench.versions import benchmarks, build, cache, checkout, data, packages
 from adbench.versions.benchmarks import Benchmarks
 from adbench.versions.changes import WorkingTree, is_native
 
@@ -31,10 +31,18 @@ class Version:
     commit: Commit
     dirty: bool = False
     python: str = sys.executable
+    pins: tuple[str, ...] = ()  # if given, `python` is a temporary one that has these releases
+    parent_python: str = sys.executable  # and everything else from this one
+
+    @property
+    def given_python(self) -> str:
+        """The one that the user knows, which outlasts this command."""
+        return self.parent_python if self.pins else self.python
 
     def __str__(self) -> str:
-        python = "" if self.python == sys.executable else f" under {self.python}"
-        return ("the working tree" if self.dirty else self.commit.hash[:8]) + python
+        python = "" if self.given_python == sys.executable else f" under {self.given_python}"
+        pins = f" with {', '.join(self.pins)}" if self.pins else ""
+        return ("the working tree" if self.dirty else self.commit.hash[:8]) + python + pins
 
     def blank_run(self) -> Run:
         hash_, date, subject = self.commit
@@ -73,6 +81,13 @@ class Workspace:
         return replace(
             setup, python=version.python, tree=tree, suites=moved(setup.suites), existing=existing
         )
+
+    def with_packages(self, version: Version, pins: Sequence[str]) -> Version:
+        """`pins` are of the form name==release."""
+        if not pins:
+            return version
+        python = packages.install(pins, version.python, self.scratch / f"env-{new_id()}")
+        return replace(version, python=python, pins=tuple(pins), parent_python=version.python)
 
     def has_benchmarks(self, version: Version) -> bool:
         names = self.benchmarks.files(Path(self._tree(version, version).root))
@@ -193,13 +208,13 @@ def _tree(config: Config, repo: Repo, root: Path, installed: Path | None = None)
         paths = [installed, *paths]
     # The working tree's names count too: one that this version lacks must not come from there.
     folders = map(str, [*paths, *_import_paths(repo.root / config.repo_subdir)])
-    packages = {module.name for module in pkgutil.iter_modules(folders)}
-    packages -= {"adbench", config.suites.name, *sys.stdlib_module_names}
+    names = {module.name for module in pkgutil.iter_modules(folders)}
+    names -= {"adbench", config.suites.name, *sys.stdlib_module_names}
     return Tree(
         root=str(root),
         origin=str(repo.root),
         paths=tuple(map(str, paths)),
-        packages=tuple(sorted(packages)),
+        packages=tuple(sorted(names)),
         is_adbench=(repo.root / "adbench" / "backends" / "entry.py").is_file(),
     )
 

@@ -8,12 +8,14 @@ import psutil
 import pytest
 from support import OTHER, SMALL, alive, eager, torch_suite, wait_until
 
+from adbench.results.store import Store
+
 pytestmark = pytest.mark.slow
-FORWARD = ("-b", "forward")
+FORWARD, ONE = ("-b", "forward"), ("-b", r"\(2 => 2\)/cpu/forward")
 
 
 def test_asv_run_measures_each_commits_code_and_the_report_reads_it(project):
-    project.write("suites/mine.py", torch_suite("model"))
+    project.configure({"pair": False}).write("suites/mine.py", torch_suite("model"))
     base = project.write("mylib.py", "def model(x): return x + 1").commit()
     head = project.write(
         "mylib.py", "def model(x): return x + 1 + 0 * sum(range(100_000))"
@@ -38,16 +40,65 @@ def test_asv_run_measures_each_commits_code_and_the_report_reads_it(project):
     assert not (project.root / ".asv" / "env").exists()
 
 
+def test_one_run_pairs_the_commit_with_its_parent_and_names_the_edit(layers):
+    base, head = layers.git("rev-parse", "HEAD"), layers.slow_down().commit()
+    assert layers.asv("run", *FORWARD).status == 0
+    result = layers.json("report", "--gate")
+    row, report = result.rows[SMALL], result.report
+    assert (result.status, report["paired"], report["previous"]["commit"]) == (1, True, base)
+    assert (row["verdict"], row["answer"], list(result.rows)) == ("slower", "same", [SMALL, OTHER])
+    assert row["why"][0]["edit"].startswith("adbench/backends/numpy/steps.py:")
+    files = [next(layers.root.glob(f"results/*/{commit[:8]}-*.json")) for commit in (base, head)]
+    assert layers.json("report", *files).rows[SMALL]["ratio"] > 2  # asv's own files agree
+
+
+def test_each_commit_is_paired_with_the_nearest_that_has_results_or_is_in_the_run(layers):
+    commits = [layers.commit(str(number)) for number in range(5)]
+    assert layers.asv("run", f"{commits[0]}^!", *ONE).status == 0
+    (layers.root / "hashes").write_text(f"{commits[4]}\n{commits[2]}\n")
+    assert layers.asv("run", "HASHFILE:hashes", *ONE).status == 0
+    pairs = {(c.base.commit, c.head.commit) for c in Store(layers.root / "results").comparisons()}
+    root = layers.git("rev-parse", f"{commits[0]}~")
+    assert pairs == {(root, commits[0]), (commits[0], commits[2]), (commits[2], commits[4])}
+
+
+def test_continuous_measures_one_pair_under_the_given_machine(layers):
+    base = layers.git("rev-parse", "HEAD")
+    layers.slow_down().commit()
+    head = layers.commit()
+    assert layers.asv("machine", "--machine", "lab", "--cpu", "X").status == 0
+    assert layers.asv("continuous", base, head, "--machine", "lab", *ONE).status == 1
+    (measured,) = Store(layers.root / "results").comparisons()
+    assert (measured.base.commit, measured.head.machine["machine"]) == (base, "lab")
+    assert layers.json("report").verdicts == {SMALL: "slower"}
+
+
+def test_names_that_asv_takes_for_hooks_are_the_suites_own(project):
+    project.write(
+        "suites/mine.py",
+        """
+        from adbench import Call, Suite
+        def setup(): return list
+        def teardown(): raise AssertionError
+        def setup_cache(): raise AssertionError
+        class S(Suite):
+            workloads = [Call("c", setup)]
+        """,
+    ).commit()
+    assert project.asv("run").status == 0
+    assert list(project.json("report").verdicts.values()) == ["new"]
+
+
 def test_ranges_continuous_compare_check_and_publish(layers):
     layers.commit()
     layers.slow_down().commit()
-    assert layers.asv("run", "HEAD~2..HEAD", "-b", r"\(2 => 2\)/cpu/forward").status == 0
+    assert layers.asv("run", "HEAD~2..HEAD", *ONE).status == 0
     assert layers.json("report").verdicts == {SMALL: "slower"}
     assert any(
         "+" in line and SMALL in line
         for line in layers.asv("compare", "HEAD~1", "HEAD").out.splitlines()
     )
-    continuous = layers.asv("continuous", "HEAD~1", "HEAD", "-b", r"\(2 => 2\)/cpu/forward")
+    continuous = layers.asv("continuous", "HEAD~1", "HEAD", *ONE)
     assert (continuous.status, "PERFORMANCE DECREASED" in continuous.out) == (1, True)
     assert "No problems found" in layers.asv("check").out
     assert layers.asv("publish").status == 0
@@ -55,8 +106,8 @@ def test_ranges_continuous_compare_check_and_publish(layers):
 
 
 def test_a_case_that_no_run_has_selected_is_not_printed_as_failed(layers):
-    assert layers.asv("run", "-b", r"\(2 => 2\)/cpu/forward").status == 0
-    again = layers.asv("run", "-b", r"\(2 => 2\)/cpu/forward")
+    assert layers.asv("run", *ONE).status == 0
+    again = layers.asv("run", *ONE)
     assert (again.status, "n/a" in again.out, "failed" in again.out) == (0, True, False)
     other = layers.asv("run", "-b", r"\(2 => 2\)/cpu/reverse")
     assert (other.status, "n/a" in other.out) == (0, False)
@@ -67,17 +118,18 @@ def test_a_case_that_no_run_has_selected_is_not_printed_as_failed(layers):
 
 def test_a_quick_run_is_never_a_baseline(layers):
     assert layers.asv("run", "--quick", *FORWARD).status == 0
-    layers.commit()
+    layers.configure({"pair": False}).commit()
     assert layers.asv("run", *FORWARD).status == 0
     assert layers.json("report").verdicts == {SMALL: "new", OTHER: "new"}
 
 
-def test_a_crashed_case_keeps_its_reason_and_the_rest_still_run(layers):
-    layers.plant("__import__('ctypes').string_at(0)").commit()
+@pytest.mark.parametrize("pair", [True, False])
+def test_a_crashed_case_keeps_its_reason_and_the_rest_still_run(layers, pair):
+    layers.configure({"pair": pair}).plant("__import__('ctypes').string_at(0)").commit()
     assert "SIGSEGV" in layers.asv("run", *FORWARD).out
     result = layers.json("report")
-    assert result.verdicts == {SMALL: "failed", OTHER: "new"}
-    assert "SIGSEGV" in result.rows[SMALL]["reason"]
+    assert (result.verdicts[SMALL], result.rows[OTHER]["compared"]) == ("failed", pair)
+    assert "SIGSEGV" in result.rows[SMALL]["reason"] and result.rows[OTHER]["current"]
 
 
 def log_workers(layers, log):
@@ -95,7 +147,7 @@ def test_one_server_serves_all_cases_of_a_commit_and_ends_with_asv(
     request.addfinalizer(folder.cleanup)
     temporary = Path(folder.name)
     monkeypatch.setenv("TMPDIR", str(temporary))
-    log_workers(layers, tmp_path / "log").commit()
+    log_workers(layers.configure({"pair": False}), tmp_path / "log").commit()
     layers.write("notes.txt", "another commit").commit()
     assert layers.asv("run", "HEAD~2..HEAD", "--launch-method", method, *FORWARD).status == 0
     assert list(temporary.glob("adbench*")) == []
@@ -105,7 +157,7 @@ def test_one_server_serves_all_cases_of_a_commit_and_ends_with_asv(
 
 
 def test_a_case_whose_asv_process_dies_does_not_hold_up_the_next(layers, tmp_path):
-    layers.plant(
+    layers.configure({"pair": False}).plant(
         "import psutil, time; me = psutil.Process(); "
         "[p.kill() for p in me.parent().parent().children() if 'run' in p.cmdline()]; "
         f"time.sleep(30); open({str(tmp_path / 'survived')!r}, 'w').close(); me.kill()"

@@ -4,6 +4,7 @@ import html
 import json
 import os
 import re
+import shlex
 import subprocess
 import sys
 from dataclasses import replace
@@ -14,8 +15,8 @@ import yaml
 from support import OTHER, RELEASED, ROOT, SMALL, Project, comparison_of, run_of, timed
 
 from adbench import machine
-from adbench.ci import libraries
 from adbench.results.store import Store
+from adbench.versions import packages
 from adbench.versions.build import make_environment
 
 WORKFLOWS = {
@@ -149,6 +150,12 @@ def test_a_fortnight_reports_each_slowdown_once_and_at_its_commit(layers, remote
         for commit in re.findall(r"(?m)^- `(\w{8})` `", summary.partition("behind it")[2]):
             reported[commit] = reported.get(commit, 0) + 1
         upgrades += [number] * (f"numpy: {other} before" in summary)
+        for measured in Store(publisher.root / "results").comparisons() if number == 11 else ():
+            if measured.environments:  # its command works although that night's folders are gone
+                assert f"--base-with numpy=={other} --head-with numpy==" in measured.command
+                again = publisher.json(*shlex.split(measured.command)[1:], "-k", "2 => 2")
+                assert f"numpy: {other} before" in again.report["differences"][0]
+                break
     assert (reported, upgrades) == (planted, [11, 14])
 
 
@@ -166,11 +173,8 @@ def test_libraries_that_cannot_be_installed_cost_only_their_own_rows(layers):
 
 
 def test_a_cuda_build_is_asked_of_its_own_index_and_jax_brings_its_plugins():
-    older = libraries.changed(
-        {"torch": "2.13.0+cu130", "jaxlib": "0.10.0", "flax": "1"},
-        {"torch": "2.14.0+cu130", "jaxlib": "0.10.2", "flax": "1", "numpy": "2"},
-    )
-    exact, plain = libraries.attempts(older, ["jax_cuda13_plugin", "jax_cuda13_pjrt", "jaxtyping"])
+    older = ["torch==2.13.0+cu130", "jaxlib==0.10.0"]
+    exact, plain = packages.attempts(older, ["jax_cuda13_plugin", "jax_cuda13_pjrt", "jaxtyping"])
     pins = ["jaxlib==0.10.0", "jax_cuda13_plugin==0.10.0", "jax_cuda13_pjrt==0.10.0"]
     assert (plain, exact[:4]) == (["torch==2.13.0", *pins], ["torch==2.13.0+cu130", *pins])
     assert exact[-1].endswith("/whl/cu130")
@@ -186,6 +190,39 @@ def test_many_shards_pushing_at_once_lose_nothing(remote, tmp_path):
     assert runners[0].adbench("ci", "fetch").status == 0
     assert len(Store(runners[0].root / "results").comparisons()) == 5
     assert runners[0].adbench("ci", "push", "--branch", "main").refused("more than results")
+
+
+@pytest.mark.slow
+def test_a_night_after_a_rewritten_history_fails_and_the_next_recovers(layers):
+    layers.edit("suites/layers.py", "(2, 3)", "(2,)").commit()
+    gone = replace(comparison_of({SMALL: 1}), selection="night 0 previous k")
+    gone = replace(gone, head=replace(gone.head, machine=machine.describe()))
+    Store(layers.root / "results").save_comparison(gone)
+    results = []
+    for number in (1, 2):
+        layers.adbench("ci", "nightly", "--night", number, "-k", "forward")
+        results.append(layers.adbench("ci", "publish", "--night", number, "--gate"))
+    assert [result.status for result in results] == [4, 0]
+    assert "history was rewritten" in results[0].out
+
+
+@pytest.mark.slow
+def test_an_accepted_change_between_two_nights_is_in_the_history(layers):
+    layers.edit("suites/layers.py", "(2, 3)", "(2,)").commit()
+    layers.adbench("ci", "nightly", "--night", 1, "-k", "forward")
+    accepting = layers.slow_down().commit("Slow\n\nBenchmark-accept: forward")
+    layers.commit()
+    layers.adbench("ci", "nightly", "--night", 2, "-k", "forward")
+    result = layers.adbench("ci", "publish", "--night", 2, "--gate")
+    report = json.loads((layers.root / "site/report.json").read_text())
+    assert (result.status, report["open"], report["steps"][0]["commit"]) == (0, [], accepting)
+    assert "accepted change" in result.out
+
+
+def test_the_sunday_job_passes_where_there_is_nothing_to_rank(project, tmp_path):
+    suite = "from adbench import Call, Suite\nclass S(Suite):\n    workloads = [Call('c', list)]\n"
+    project.write("suites/mine.py", suite).commit()
+    assert Runner(project.root, tmp_path / "job").statuses(script("nightly", "rank")) == [0, 0]
 
 
 def test_a_night_of_which_nothing_arrived_is_not_green(layers):

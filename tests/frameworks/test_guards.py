@@ -11,12 +11,13 @@ import torch
 from torch import nn
 
 from adbench import Conv, Custom, Dense, Workload
-from adbench.answers import comparison, reading, sanity
+from adbench.answers import comparison, reading
 from adbench.backends import BACKENDS, Options, prepare
 from adbench.backends.jax import steps as jax_steps
 from adbench.backends.jax.model import JaxModel
 from adbench.backends.step import Value
 from adbench.backends.torch import steps as torch_steps
+from adbench.checks import sanity
 from adbench.model.answers import Tolerance
 from adbench.model.api import Preparation
 from adbench.model.devices import CPU

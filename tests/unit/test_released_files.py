@@ -58,7 +58,8 @@ def test_a_comparison_gives_the_report_that_it_gave(release, stored):
     assert now.keys() >= then.keys()
     for before, after in zip(then["rows"], now["rows"], strict=True):
         assert after.keys() >= before.keys()
-        for key in ("name", "current", "previous", "ratio", "answer", "pairs"):
+        assert all(after[key] == before[key] for key in ("name", "answer", "pairs"))
+        for key in ("current", "previous", "ratio"):
             assert after[key] == pytest.approx(before[key], rel=1e-12)
         assert figures(after) == {
             key: pytest.approx(found, rel=1e-12) for key, found in figures(before).items()

@@ -14,8 +14,8 @@ from adbench.git import Repo
 from adbench.judge import acceptance
 from adbench.model.results import Figure
 from adbench.model.thresholds import Thresholds
+from adbench.report.history import history
 from adbench.report.sources import Sources
-from adbench.report.trends import trends
 from adbench.results import details
 from adbench.results.archive import Archive
 from adbench.results.store import Store
@@ -178,8 +178,8 @@ def test_other_hardware_under_one_name_is_no_step_in_the_history(project, store)
         store.save_run(
             run_of(project.commit(), {X: timed(seconds)}, machine={"machine": "box", "cpu": cpu})
         )
-    (trend,) = trends(Sources(Archive(store, Repo(project.root)), Thresholds()).find())
-    assert (trend.values, len(trend.levels)) == ((2,) * 6, 1)
+    (trend,) = history(Sources(Archive(store, Repo(project.root)), Thresholds()).find()).trends
+    assert ([value for _, value, *_ in trend.points], trend.marks) == ([2] * 6, [])
 
 
 @pytest.mark.parametrize(

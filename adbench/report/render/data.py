@@ -10,7 +10,7 @@ from typing import Any
 from adbench.console import printable
 from adbench.judge import Change
 from adbench.judge.verdicts import Cause
-from adbench.report.model import Report
+from adbench.report.model import Mark, Report
 
 SCHEMA = 1
 _FIELDS = (
@@ -29,6 +29,7 @@ _FIELDS = (
 
 def as_json(report: Report) -> str:
     previous = report.previous._asdict() if report.previous else {"commit": None}
+    history = report.history()
     document = {
         "schema": SCHEMA,
         "current": report.current._asdict(),
@@ -44,6 +45,8 @@ def as_json(report: Report) -> str:
         "missing_shards": report.missing_shards,
         "not_compared": report.not_compared,
         "not_installed": report.not_installed,
+        **({} if history.open is None else {"open": list(map(_step, history.open))}),
+        "steps": list(map(_step, history.steps)),
         "rows": [
             _fields(row.change)
             | {key: getattr(row.change, key) for key in ("threshold", "detectable", "pairs")}
@@ -87,6 +90,10 @@ def as_action_entries(report: Report) -> str:
 
 def _fields(change: Change) -> dict[str, Any]:
     return {key: getattr(change, key) for key in _FIELDS}
+
+
+def _step(mark: Mark) -> dict[str, Any]:
+    return {"name": mark.name, "commit": mark.commit.hash, "ratio": mark.ratio}
 
 
 def _cause(cause: Cause) -> dict[str, Any]:

@@ -26,7 +26,13 @@ def render(report: Report) -> str:
         for title, figures in plots.galleries(report).items()
     }
     page = templates.get_template("report.html")
-    return page.render(report=report, galleries=galleries, zip=zip, trace_link=_trace_link)
+    return page.render(
+        report=report,
+        history=report.history(),
+        galleries=galleries,
+        zip=zip,
+        trace_link=_trace_link,
+    )
 
 
 def _trace_link(spans: Sequence[Span]) -> str:

@@ -106,6 +106,9 @@ def _blocks(report: Report) -> list[_Block]:
         _Block(1, "notes", [f"- Differs: {text(line)}" for line in report.differences]),
         _Block(1, "notes", [f"- Warning: {prose(line)}" for line in report.warnings[:30]]),
     ]
+    history = report.history()
+    opening = "**Open regressions**, which have been neither repaired nor accepted:\n\n"
+    blocks.append(_Block(2, "open regressions", _listed(history.open_lines), opening))
     for table in report.rankings:
         lines = [_line([code(row[0]), *map(text, row[1:])]) for row in table.rows]
         opening = f"{code(table.title)}\n\n{_heading(table.columns)}"
@@ -124,6 +127,7 @@ def _blocks(report: Report) -> list[_Block]:
             blocks.append(_Block(5, "other rows", rest, _heading(report.columns)))
         else:
             blocks.append(_folded(5, "other rows", title, rest, _heading(report.columns)))
+    blocks.append(_folded(5, "steps", "Steps in the history", _listed(history.step_lines)))
     blocks.append(_Block(0, "lines", [" ".join(_side(title, s) for title, s in sides if s)]))
     blocks.append(_Block(0, "lines", [report.method]))
     for table in report.tables:
@@ -133,6 +137,11 @@ def _blocks(report: Report) -> list[_Block]:
     dropped = len(report.findings[100:]) + len(report.warnings[30:])
     more = [f"{dropped} more findings and warnings are in the HTML report."] if dropped else []
     return [*blocks, _Block(0, "lines", more)]
+
+
+def _listed(lines: Sequence[str]) -> list[str]:
+    """Each holds a commit's subject and a case's name, so it is set as code."""
+    return [f"- {code(line)}" for line in lines]
 
 
 def _side(title: str, side: Side) -> str:

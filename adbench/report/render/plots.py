@@ -5,7 +5,6 @@ import logging
 import math
 import re
 import warnings
-from itertools import pairwise
 from typing import Any
 
 import matplotlib.style
@@ -13,7 +12,8 @@ from matplotlib import colors, ticker
 from matplotlib.figure import Figure
 
 from adbench.console import printable
-from adbench.report import numbers
+from adbench.judge.history import Kind
+from adbench.report import history, numbers
 from adbench.report.model import Grid, Multiples, Report, Row, Scaling, Trend
 
 Plot = tuple[str, str]
@@ -37,6 +37,15 @@ _LINES = [
 ]
 _WIDTH = 4.6  # inches: legible on a phone, and two or three abreast on a desktop
 _MOST_PLOTS, _MOST_MULTIPLES, _MOST_SAMPLES, _MOST_DOTS = 20, 9, 6, 150
+_MOST_NIGHTLY_PLOTS, _MOST_MARKS = 100, 5
+_MARKS = {
+    Kind.REGRESSION: (_RED, "^"),
+    Kind.ACCEPTED: (_AMBER, "D"),
+    Kind.REPAIR: ("#009e73", "v"),
+    Kind.SPEED_UP: ("#56b4e9", "v"),
+    history.UPGRADE: ("#cc79a7", "x"),
+    history.STEP: (_RED, "o"),
+}
 _STYLE = {
     "svg.fonttype": "none",
     "svg.hashsalt": "adbench",
@@ -53,6 +62,8 @@ _STYLE = {
 def galleries(report: Report) -> dict[str, list[Plot]]:
     changed = [row for section in report.sections for row in section.changed]
     sampled = [row for row in changed if all(row.samples) and not row.against]
+    trends = report.history().trends
+    histories = _MOST_PLOTS if report.history().open is None else _MOST_NIGHTLY_PLOTS
     logging.getLogger("matplotlib").setLevel(logging.ERROR)
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings(action="ignore"):
         found = {
@@ -68,7 +79,7 @@ def galleries(report: Report) -> dict[str, list[Plot]]:
             "Samples of the changed rows" + _of(_MOST_SAMPLES, len(sampled)): [
                 _samples(row) for row in sampled[:_MOST_SAMPLES]
             ],
-            "History": [_history(trend) for trend in report.trends()],
+            "History" + _of(histories, len(trends)): list(map(_history, trends[:histories])),
         }
     return {title: figures for title, figures in found.items() if figures}
 
@@ -175,18 +186,40 @@ def _scaling(scaling: Scaling) -> Plot:
 
 
 def _history(trend: Trend) -> Plot:
-    axes = _axes(1.8)
-    axes.semilogy(trend.values, color=_BLUE, lw=0.8, marker="." if len(trend.values) < 80 else "")
-    for start, stop, value in trend.levels:
-        axes.plot([start, stop - 1], [value, value], color=_INK, lw=1)
-    steps = [(after[0], after[2] / before[2]) for before, after in pairwise(trend.levels)]
-    for start, _ in steps:
-        axes.axvline(start - 0.5, color=_RED, lw=1, ls="--")
-    ends = sorted({0, len(trend.values) // 2, len(trend.values) - 1})
-    axes.set_xticks(ends, [_short(trend.commits[index], 8) for index in ends], size=7.5)
-    _ticks(axes.yaxis, lambda value: numbers.quantity(value, trend.unit))
-    told = "".join(f" Step of {numbers.ratio(r)}x at {trend.commits[at]}." for at, r in steps[-5:])
-    return f"{trend.name}.{told}", _svg(axes)
+    kinds = list(dict.fromkeys(mark.kind for mark in trend.marks))
+    axes = _axes(2.2, bottom=0.45, top=0.2 + 0.16 * math.ceil(len(kinds) / 3))
+    places, values, lows, highs = zip(*trend.points, strict=True)
+    levels, level_lows, level_highs = zip(*trend.levels, strict=True)
+    dots = "." if len(values) < 80 else ""
+    axes.semilogy(places, values, color=_BLUE, lw=0.6, marker=dots, label="measured")
+    axes.plot(levels, color=_INK, lw=1.2, drawstyle="steps-post", label="level")
+    axes.set_ylim(min(*values, *level_lows) / 1.04, max(*values, *level_highs) * 1.04)
+    if trend.unit is None:
+        axes.fill_between(places, lows, highs, color=_BLUE, alpha=0.2, lw=0, label="95% intervals")
+        changes = [
+            i for i, x in enumerate(levels) if i in (0, len(levels) - 1) or x != levels[i - 1]
+        ]
+        band = ([ends[i] for i in changes] for ends in (level_lows, level_highs))
+        axes.fill_between(changes, *band, step="post", color=_GREY, alpha=0.3, lw=0)
+    index = {commit: place for place, commit in enumerate(trend.commits)}
+    for kind in kinds:
+        own, (colour, marker) = (
+            [index[m.commit] for m in trend.marks if m.kind == kind],
+            _MARKS[kind],
+        )
+        axes.plot(own, [levels[place] for place in own], marker, ms=6, color=colour, label=kind)
+    ends = sorted({0, len(levels) // 2, len(levels) - 1})
+    dated = (f"{history.day(c)}\n{_short(c.hash[:8], 8)}" for c in (trend.commits[i] for i in ends))
+    axes.set_xticks(ends, [label.strip() for label in dated], size=7.5)
+    unit = trend.unit
+    _ticks(axes.yaxis, lambda y: f"{y:.3g}x" if unit is None else numbers.quantity(y, unit))
+    _legend(axes, 3)
+    lines = [trend.name + (", relative to the first commit" if unit is None else "")]
+    for mark in sorted(trend.marks, key=lambda mark: index[mark.commit])[-_MOST_MARKS:]:
+        size = f" of {numbers.ratio(mark.ratio)}x" if mark.ratio else ""
+        detail = f" ({mark.detail})" if mark.detail else ""
+        lines.append(f"{mark.kind.capitalize()}{size} at {history.named(mark.commit)}{detail}.")
+    return "\n".join(lines), _svg(axes)
 
 
 def _axes(height: float, left: float = 0.75, bottom: float = 0.3, top: float = 0.22) -> Any:

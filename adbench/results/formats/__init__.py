@@ -5,6 +5,7 @@ A format is a module with `NAME`, `recognises(document)` and `read(document, pat
 
 from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 from adbench.model.results import Comparison, Run
 from adbench.results import text
@@ -13,6 +14,7 @@ _MODULES = [  # in the order in which they are tried
     "comparison",
     "hyperfine",
     "asv",
+    "codspeed",
     "pytest_benchmark",
     "pyperf",
     "google_benchmark",
@@ -24,7 +26,10 @@ _MODULES = [  # in the order in which they are tried
 
 def read(path: Path) -> Run | list[Run] | Comparison:
     """A list is a history, oldest first."""
-    document = text.load(path)
+    return of_document(text.load(path), path)
+
+
+def of_document(document: Any, path: Path) -> Run | list[Run] | Comparison:
     forms = [import_module(f"{__name__}.{name}") for name in _MODULES]
     for form in forms:
         if form.recognises(document):

@@ -2,6 +2,8 @@
 
 import math
 import re
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +22,16 @@ _COUNT = re.compile(r"rounds: (\d+)|(\d+) samples")
 # These give the deviation of single samples. Where they do not say of how many, it is at least so.
 _FEWEST_SAMPLES = {"pytest": 1, "catch2": 1, "cargo": 10, "benchmarkdotnet": 3}
 _NOT_TIMES = ("_stddev", "_cv", "_BigO", "_RMS")  # among Google Benchmark's aggregates
+_SETTING = re.compile(
+    r"^[ \t]*(\w[\w ]*?)[ \t]*[:=][ \t]*(.*\S)", re.MULTILINE
+)  # a line of "extra"
+_OF_JULIA = {"memory": "bytes", "allocs": "allocs"}
+# The action has no field for the machine, so workflows record it under names like these.
+_HARDWARE = {
+    **dict.fromkeys(["cpu", "cpu model", "processor"], "cpu"),
+    **dict.fromkeys(["runner", "machine", "host"], "runner"),
+    "gpu": "gpu",
+}
 
 
 def recognises(document: Any) -> bool:
@@ -32,11 +44,30 @@ def read(document: Any, path: Path) -> Run:
     return Run(figures=figures(document), source=path.name)
 
 
-def figures(entries: Any, tool: str = "") -> dict[str, Figure]:
+def figures(entries: Any, tool: str = "", run: Mapping[str, Any] = {}) -> dict[str, Figure]:
     kept = [e for e in entries if not (tool == "googlecpp" and str(e["name"]).endswith(_NOT_TIMES))]
     given = {str(entry["name"]) for entry in kept}
     split = [part for entry in kept for part in _parts(entry, given, tool)]
-    return units.by_name((str(entry["name"]), _figure(entry, tool)) for entry in split)
+    return units.by_name(
+        (str(entry["name"]), _with_extras(_figure(entry, tool), entry, run)) for entry in split
+    )
+
+
+def _with_extras(figure: Figure, entry: Any, run: Mapping[str, Any]) -> Figure:
+    """With the hardware that the entry or its run records, and BenchmarkTools.jl's allocations."""
+    extra = dict(_SETTING.findall(str(entry.get("extra", ""))))
+    context = {
+        _HARDWARE[key.lower()]: str(value)
+        for key, value in {**run, **entry, **extra}.items()
+        # Google Benchmark's "cpu" is a time.
+        if key.lower() in _HARDWARE and not re.fullmatch(rf"{_NUMBER}\s*\w?s", str(value))
+    }
+    metrics = {
+        key: units.normalised(text.number(extra[key]), unit)
+        for key, unit in _OF_JULIA.items()
+        if "gctime" in extra and key in extra
+    }
+    return replace(figure, context=context, metrics=metrics)
 
 
 def _parts(entry: Any, given: set[str], tool: str) -> list[Any]:

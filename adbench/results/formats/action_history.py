@@ -26,33 +26,29 @@ def read(document: Any, path: Path) -> list[Run]:
                 commit=commit,
                 date=int(text.number(entry.get("date")) or 0),
                 subject=str(entry["commit"].get("message") or "").partition("\n")[0],
-                figures=action_entries.figures(entry["benches"], str(entry.get("tool"))),
+                figures=action_entries.figures(entry["benches"], str(entry.get("tool")), entry),
                 source=path.name,
             )
         if runs:
             series[suite] = list(runs.values())
     if not series:
         raise text.Unreadable(path, "holds no runs yet", "run the benchmarks first")
-    return _aligned(series) if len(series) > 1 else next(iter(series.values()))
+    return _merged(series) if len(series) > 1 else next(iter(series.values()))
 
 
-def _aligned(series: dict[str, list[Run]]) -> list[Run]:
-    """Several suites as one history, with their last runs side by side."""
-    newest = max((runs[-1] for runs in series.values()), key=lambda run: run.date)
-    for runs in series.values():
-        if (last := runs[-1]).commit != newest.commit:
-            reason = f"its suite was last run at {last.commit[:8]}"
-            absent = {n: Figure(None, f.unit, "skipped", reason) for n, f in last.figures.items()}
-            runs.append(replace(newest, figures=absent, date=last.date - 1))
-    merged = []
-    for back in range(max(map(len, series.values())), 0, -1):
-        own = {suite: runs[-back] for suite, runs in series.items() if len(runs) >= back}
-        figures = {f"{s}: {name}": f for s, run in own.items() for name, f in run.figures.items()}
-        shown = max(own.values(), key=lambda run: run.date)
-        notes = [
-            f"The previous figures of the suite {suite} are from {run.commit[:8]}."
-            for suite, run in own.items()
-            if run.commit != shown.commit
-        ]
-        merged.append(replace(shown, figures=figures, notes=tuple(notes)))
-    return merged
+def _merged(series: dict[str, list[Run]]) -> list[Run]:
+    """Several suites as one history. A suite that the last commit lacks is skipped there."""
+    merged: dict[str, Run] = {}
+    named = ((suite, run) for suite, runs in series.items() for run in runs)
+    for suite, run in sorted(named, key=lambda item: item[1].date):
+        known = merged.pop(run.commit, Run()).figures
+        own = {f"{suite}: {name}": figure for name, figure in run.figures.items()}
+        merged[run.commit] = replace(run, figures={**known, **own})
+    *earlier, newest = merged.values()
+    absent = {
+        f"{suite}: {name}": Figure(None, figure.unit, "skipped", reason)
+        for suite, runs in series.items()
+        if (reason := f"its suite was last run at {runs[-1].commit[:8]}")
+        for name, figure in runs[-1].figures.items()
+    }
+    return [*earlier, replace(newest, figures=absent | dict(newest.figures))]

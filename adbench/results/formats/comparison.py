@@ -62,7 +62,8 @@ def _validate(found: Comparison) -> None:
             raise ValueError(f"a threshold must be a finite share above zero, not {share}")
     for name, pairs in [*found.pairs.items(), *found.cold_pairs.items()]:
         matched = pairs and all(len(base) == len(head) > 0 for base, head in pairs)
-        if not matched or not all(plausible(x) for p in pairs for x in p.base + p.head):
+        sides = (side for pair in pairs for side in pair)
+        if not (matched and all(plausible(min(own)) and plausible(sum(own)) for own in sides)):
             raise ValueError(f"the pairs of {name} are not matched, positive times")
     for name, servers in found.servers.items():
         if len(servers) != len(found.pairs[name]):

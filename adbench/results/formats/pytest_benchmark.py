@@ -27,7 +27,7 @@ def read(document: Any, path: Path) -> Run:
     }
     # The full name is the only one that is unique whatever other tests a run holds.
     figures = [
-        (str(b.get("fullname") or b["name"]), _figure(b["stats"])) for b in document["benchmarks"]
+        (str(b.get("fullname") or b["name"]), figure(b["stats"])) for b in document["benchmarks"]
     ]
     return Run(
         commit="" if commit.get("id") in (None, "unversioned", "unknown") else str(commit["id"]),
@@ -38,11 +38,12 @@ def read(document: Any, path: Path) -> Run:
     )
 
 
-def _figure(stats: Any) -> Figure:
+def figure(stats: Any, unit: str = "s") -> Figure:
     median, mean, most, deviation, rounds = (
         text.number(stats.get(key)) for key in ("median", "mean", "max", "stddev", "rounds")
     )
     error = 1.253 * deviation / math.sqrt(rounds) if deviation and rounds and rounds > 1 else None
     samples = text.numbers(stats.get("data"))
-    figure = units.normalised(mean if median is None else median, "s", error=error, samples=samples)
-    return replace(figure, mean=mean, maximum=most)
+    found = units.normalised(mean if median is None else median, unit, error=error, samples=samples)
+    mean, most = (units.normalised(value, unit).value for value in (mean, most))
+    return replace(found, mean=mean, maximum=most)
