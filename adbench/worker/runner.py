@@ -35,6 +35,7 @@ from adbench.workloads import Call, Case
 _SLOWEST_SECOND_ANSWER = 0.25  # seconds of a call
 _REQUESTS_THAT_CALL = ("sample", "computed", "inspect", "footprint", "loop", "exercise", "profile")
 _MOST_SLOWED = 50  # times, by the observer
+_MOST_CALLS_OBSERVED = 10**6
 
 
 class Runner:
@@ -186,7 +187,8 @@ class Runner:
             before, loop = observer.overhead, ordinary.loop(subject, left, False)
             own = max(loop.wall - (observer.overhead - before), loop.wall / _MOST_SLOWED)
             self._exercised = self._exercised[0] + loop.calls, self._exercised[1] + own
-        return length.left(*self._exercised) < length.seconds / 20
+        is_long_enough = length.left(*self._exercised) < length.seconds / 20
+        return is_long_enough or self._exercised[0] >= _MOST_CALLS_OBSERVED
 
     def profile(self, how: Profiling) -> Profile:
         self._profiler = self._profiler or Profiler(self._project, self._subject, how.libraries)

@@ -41,7 +41,8 @@ def test_a_slowdown_is_caught_either_way(layers, tmp_path, monkeypatch, how):
     workers, parents = processes(tmp_path / "log")
     assert row["verdict"] == "slower"
     assert workers >= 2 * (row["pairs"] + 2)  # the ordinary run and the explanation have theirs
-    assert (parents, bool(servers(layers))) == ((2, True) if how == "forked" else (1, False))
+    # Two servers take turns for the pairs, and the ordinary process has a third.
+    assert (parents, bool(servers(layers))) == ((3, True) if how == "forked" else (1, False))
 
 
 def test_a_global_setting_stays_in_the_case_that_made_it(project):
@@ -75,7 +76,7 @@ def test_a_project_that_must_come_before_its_framework_does(project, header):
     project.commit()
     project.commit()
     assert project.json("compare").rows[eager("model")]["answer"] == "same"
-    assert servers(project) == {}
+    assert bool(servers(project)) == ("environ" in header)  # a server can be given a variable
 
 
 def test_a_library_that_the_project_vendors_is_each_versions_own(project):

@@ -207,7 +207,8 @@ def test_libraries_and_slow_fixtures_are_shared_and_torn_down(tmp_path, monkeypa
     assert set(result.verdicts.values()) == {"slower"}
     servers, seen = zip(*map(str.split, fixtures.read_text().splitlines()), strict=True)
     assert len(servers) < sum(row["pairs"] for row in result.rows.values()) * 2
-    assert (set(seen), len(imports.read_text().split())) == ({str(cores)}, 4)  # two are listings
+    # Twice each: for the listings, for the pairs, and for the ordinary processes.
+    assert (set(seen), len(imports.read_text().split())) == ({str(cores)}, 6)
     left = alive(psutil.Process(int(pid)) for pid in servers if psutil.pid_exists(int(pid)))
     assert left == []
 
