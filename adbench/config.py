@@ -36,6 +36,7 @@ class Config:
     install_command: tuple[str, ...] | None = None
     install_timeout: float = 600
     thresholds: Thresholds = field(default_factory=Thresholds)
+    has_threshold: bool = False  # its default was set, and so holds for --tests too
     gate: tuple[str, ...] | None = None  # without it, the default gate
     rule_out: float | None = None  # the gate fails where a slowdown of this share is not excluded
     affected: bool = False  # `compare` times only the cases that a change can reach
@@ -150,6 +151,7 @@ def from_settings(settings: Mapping[str, Any], root: Path, source: str = FILE_NA
         build_command=get(settings, "build_command", _commands, None),
         install_command=get(settings, "install_command", _commands, None),
         install_timeout=get(settings, "install_timeout", _positive, 600),
+        has_threshold="threshold" in values,
         thresholds=Thresholds(values.pop("threshold", 0.05), values.pop("thresholds", {})),
         **values,
     )

@@ -1,7 +1,7 @@
 """One `asv run` of the 88 cases with empty caches, and then `adbench report`.
 
-    python tools/asv_run.py documents   # the last commit changes only a document
-    python tools/asv_run.py planted     # it adds 10% to the work of torch's Dense(2000 => 2000)
+python tools/asv_run.py documents   # the last commit changes only a document
+python tools/asv_run.py planted     # it adds 10% to the work of torch's Dense(2000 => 2000)
 """
 
 import argparse

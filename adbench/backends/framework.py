@@ -9,6 +9,7 @@ from importlib import import_module
 from typing import Any, NamedTuple
 
 from ..model.devices import Device
+from ..model.profiles import Frame as Frame
 from ..workloads import Case
 from .step import Prepare, Step, Value
 
@@ -18,12 +19,6 @@ class Stall(NamedTuple):
     what: str
     file: str
     line: int
-
-
-class Frame(NamedTuple):
-    file: str
-    line: int
-    function: str
 
 
 Stack = tuple[Frame, ...]  # innermost first

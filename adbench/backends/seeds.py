@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..workloads import data
+from .framework import imported_runtimes
 
 _GENERATORS: dict[ModuleType, tuple[Any, Any, Any]] = {
     random: (random.seed, random.getstate, random.setstate),
@@ -26,6 +27,13 @@ def watch() -> None:
             _of_the_project[_module] = None
 
         vars(module)["seed"] = noted
+
+
+def reset_all() -> None:
+    """Those of the imported frameworks too."""
+    reset()
+    for runtime in imported_runtimes():
+        runtime.seed()
 
 
 def reset() -> None:

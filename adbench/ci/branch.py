@@ -12,10 +12,9 @@ from pathlib import Path
 from adbench import files
 from adbench.commands import DONE
 from adbench.config import Config
-from adbench.console import say
+from adbench.console import counted, say
 from adbench.errors import UserError
 from adbench.git import GitError, Repo, git
-from adbench.report.numbers import counted
 from adbench.results.formats.comparison import SUFFIX
 from adbench.results.store import Store
 from adbench.versions.checkout import export

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from adbench import judge
 from adbench.ci import nights
+from adbench.console import counted
 from adbench.model.results import Comparison
 from adbench.report import numbers, why
 from adbench.report.render.markdown import code, text
@@ -38,7 +39,7 @@ def told(comparisons: Sequence[Comparison], night: str) -> str:
             lines.append(f"  - {code(row.name)}: {numbers.interval(row.ratio, row.low, row.high)}")
             lines += [f"    - {code(sentence)}" for sentence in why.sentences(row)]
         if len(rows) > _MOST_CASES:
-            lines.append(f"  - and {numbers.counted(len(rows) - _MOST_CASES, 'more case')}")
+            lines.append(f"  - and {counted(len(rows) - _MOST_CASES, 'more case')}")
     return "\n".join(["## The commits behind it", "", *lines, ""]) if lines else ""
 
 

@@ -44,6 +44,11 @@ def nightly(
     bisect_budget: float = 0,
 ) -> int:
     """`budget` is for each comparison. A slowdown is for `publish` to report, from all shards."""
+    if selection.existing.tests:
+        raise UserError(
+            "the cases of --tests differ from commit to commit, so they have no nightly history: "
+            "use --stmt, --command or a suite here"
+        )
     with workspace(config, selection.existing) as space:
         head = Version(space.repo.commit("HEAD"))
         plan = Plan(selection, config.thresholds, resume=resume, jobs=jobs)

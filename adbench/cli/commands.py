@@ -33,8 +33,10 @@ adbench.add_command(ci)
 @click.option("--affected", is_flag=True, help="Only those that the change from BASE can reach.")
 def list_(settings: config.Config, selection: Any, affected: bool, **revisions: Any) -> int:
     """Print the selected case names."""
-    from adbench.commands.listing import list_affected, list_cases
+    from adbench.commands.listing import list_affected, list_calls, list_cases
 
+    if selection.existing.tests:
+        return list_calls(settings, selection, **revisions)
     if affected:
         return list_affected(settings, selection, **revisions)
     if revisions["base"]:

@@ -1,18 +1,23 @@
 """Options that several commands share."""
 
+import ast
 import re
 import shlex
 from collections.abc import Callable
 from dataclasses import replace
 from functools import wraps
 from pathlib import Path
-from typing import Any
+from textwrap import dedent
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from adbench import config
 from adbench.model.passes import PASSES
 from adbench.report.render import FORMATS
+
+if TYPE_CHECKING:
+    from adbench.model.arms import Existing
 
 Command = Callable[..., Any]
 
@@ -52,6 +57,20 @@ def _options(text: str) -> list[str]:
         return shlex.split(text)
     except ValueError:
         raise ValueError(f"must close its quotes: {text}") from None
+
+
+def _filled(text: str) -> str:
+    if not text.strip():
+        raise ValueError("is empty")
+    return text
+
+
+def _python(text: str) -> str:
+    try:
+        compile(dedent(text), "<string>", "exec")
+        return _filled(text if ast.parse(dedent(text)).body else "")
+    except SyntaxError as error:
+        raise ValueError(f"is not valid Python ({error.msg}, on line {error.lineno})") from None
 
 
 def _words(text: str) -> list[str]:
@@ -149,8 +168,30 @@ rule_out = click.option(
 )
 _EXISTING = [
     click.option(
+        "--stmt",
+        "statements",
+        type=Parsed("code", _python),
+        multiple=True,
+        help="A Python statement to time, as with timeit. May be repeated.",
+    ),
+    click.option(
+        "--setup", multiple=True, metavar="CODE", help="Python to run before each --stmt, untimed."
+    ),
+    click.option(
+        "--command",
+        "commands",
+        type=Parsed("command", _filled),
+        multiple=True,
+        help="A shell command to time, in each version's copy. May be repeated.",
+    ),
+    click.option(
+        "--tests",
+        multiple=True,
+        metavar="PATH",
+        help="Time the changed functions with the arguments that these unit tests give them.",
+    ),
+    click.option(
         "--pytest",
-        "tests",
         multiple=True,
         metavar="PATH",
         help="A pytest-benchmark path or node id, in place of the suites. May be repeated.",
@@ -181,24 +222,45 @@ def _pin(text: str) -> str:
     return pin
 
 
+def _existing(values: dict[str, Any]) -> "Existing":
+    """Takes its options out of the values."""
+    from adbench.model.arms import Existing
+
+    lists = ("pytest", "tests", "statements", "commands")
+    found = Existing(
+        **{key: tuple(dict.fromkeys(values.pop(key, ()))) for key in lists},  # type: ignore[arg-type]
+        setup=values.pop("setup", ()),
+        pytest_args=tuple(word for each in values.pop("pytest_args", ()) for word in each),
+        asv=values.pop("asv", False),
+        device=values["kinds"][0] if len(values["kinds"]) == 1 else "",
+    )
+    if found.setup and not found.statements:
+        raise click.UsageError("--setup needs --stmt")
+    if found.tests and found.sources != ["tests"]:
+        raise click.UsageError("--tests takes no other source of cases: run the others apart")
+    try:
+        _python("\n".join(found.setup) if "".join(found.setup).strip() else "pass")
+    except ValueError as error:
+        raise click.UsageError(f"--setup {error}") from None
+    return found
+
+
 def selecting(shards: bool = True, existing: bool = False) -> Callable[[Command], Command]:
     """Adds the options that choose cases, and passes `settings` and `selection` in their place."""
 
     def decorate(command: Command) -> Command:
         @wraps(command)
         def collect(path: Path | None, **values: Any) -> Any:
+            from adbench.commands import finding
             from adbench.engine.selection import Selection
-            from adbench.git import enclosing
-            from adbench.model.arms import Existing
 
-            tests, words = values.pop("tests", ()), values.pop("pytest_args", ())
-            others = Existing(
-                tests, tuple(word for each in words for word in each), asv=values.pop("asv", False)
-            )
-            if len(values["kinds"]) == 1:
-                others = replace(others, device=values["kinds"][0])
-            if words and not tests:
-                raise click.UsageError("--pytest-args needs --pytest PATH")
+            others = _existing(values)
+            settings = finding.settings(path, others, is_needed=not existing)
+            if existing and not others.sources and not values.get("benchmarks_from"):
+                others = finding.source(settings, others)
+            if others.pytest_args and not (others.pytest or others.tests):
+                raise click.UsageError("--pytest-args needs --pytest PATH or --tests PATH")
+            settings = finding.with_default_threshold(settings, others)
             keys = (
                 "patterns",
                 "matrix",
@@ -214,10 +276,6 @@ def selecting(shards: bool = True, existing: bool = False) -> Callable[[Command]
                 existing=others,
                 builds=not values.pop("no_build", False),
             )
-            if others.asv and not path:
-                path = config.locate(Path.cwd()) or config.below(enclosing(Path.cwd()))
-            unset = tests and not (others.asv or path or config.locate(Path.cwd()))
-            settings = config.default(enclosing(Path.cwd())) if unset else config.load(path)
             if not selection.builds:
                 settings = replace(settings, build_command=None, install_command=None)
             return command(settings=settings, selection=selection, **values)

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from adbench import console
+from adbench.console import counted
 from adbench.engine.journal import Journal
 from adbench.engine.schedule import Goal
 from adbench.engine.session import Session
@@ -13,7 +14,6 @@ from adbench.model.records import Trace
 from adbench.reach import cache
 from adbench.reach import cases as reach
 from adbench.reach.cases import Reach
-from adbench.report.numbers import counted
 
 
 def worked_out(
@@ -74,6 +74,11 @@ def _obstacle(contrast: Contrast) -> str:
 
 def _key(contrast: Contrast, packages: Mapping[str, str]) -> object:
     case, setup = contrast.head.case, contrast.head.setup
-    how = setup.existing.pytest_args, setup.existing.folder, bool(setup.tree.build)
+    how = (
+        setup.existing.pytest_args,
+        setup.existing.setup,
+        setup.existing.folder,
+        bool(setup.tree.build),
+    )
     own = case.name, case.device.name, case.version, case.identity, case.module, case.suite
     return setup.tree.origin, sorted(packages.items()), how, own

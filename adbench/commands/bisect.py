@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from adbench import judge
 from adbench.commands import DONE
-from adbench.commands.comparing import Plan, measure, suites_for
+from adbench.commands.comparing import Plan, measure, sides_of, suites_for
 from adbench.config import Config
 from adbench.console import printable, say
 from adbench.engine.selection import Chosen, choose
@@ -35,7 +35,10 @@ def bisect(config: Config, good: str, bad: str, plan: Plan) -> int:
             )
         commits, head = space.repo.between(first, last), Version(last)
         plan = replace(plan, suites=head)
-        chosen = choose(space.setup(head, suites_for(space, head, plan)), plan.selection)
+        if plan.selection.existing.tests:
+            chosen = sides_of(space, (Version(first), head), plan).chosen
+        else:
+            chosen = choose(space.setup(head, suites_for(space, head, plan)), plan.selection)
         finder = Search(space, running, plan, chosen)
         whole = finder.changes(first, last, [case.name for case in chosen.cases])
         if (case := _clearest(whole)) is None:
@@ -43,7 +46,7 @@ def bisect(config: Config, good: str, bad: str, plan: Plan) -> int:
                 f"{c.name}: {c.verdict}, {c.reason or numbers.ratio(c.ratio)}" for c in whole[:3]
             )
             raise UserError(
-                f"no selected case is slower at {bad} than at {good} ({seen}): "
+                f"no selected case is slower at {bad} than at {good} ({seen or 'none was found'}): "
                 "choose other commits or cases"
             )
         fast, slow = finder.narrow(commits, case)

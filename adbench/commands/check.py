@@ -9,12 +9,12 @@ from rich.text import Text
 from adbench import console, names
 from adbench.commands import BROKEN, DONE
 from adbench.config import Config
+from adbench.console import counted
 from adbench.engine.selection import Selection, choose, with_first_implementations
 from adbench.engine.session import session
 from adbench.engine.tasks import proving
 from adbench.model.arms import Arm
 from adbench.model.records import Proof
-from adbench.report.numbers import counted
 from adbench.report.render import terminal
 from adbench.report.rows import COUNTED
 from adbench.versions.workspace import Version, workspace

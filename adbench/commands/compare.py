@@ -17,10 +17,12 @@ from adbench.engine.tasks import tracing
 from adbench.errors import UserError
 from adbench.model.arms import Arm
 from adbench.model.records import Record, Trace
+from adbench.reach.changed_code import is_product
 from adbench.report import evidence
 from adbench.report.sources import Sources
 from adbench.results.archive import Archive
 from adbench.results.store import Store
+from adbench.versions.changes import is_code
 from adbench.versions.workspace import Version, Workspace, workspace
 
 
@@ -43,7 +45,10 @@ def compare(
             for each, python, own in zip((base, head), pythons, pins, strict=True)
         )
         chosen = None
-        if head.dirty and not any([*revisions, *pythons, *pins]):
+        has_no_base = head.dirty and not any([*revisions, *pythons, *pins])
+        if has_no_base and plan.selection.existing.tests:
+            base = _base_of_any_code(space, head)
+        elif has_no_base:
             chosen = choose(space.setup(head, suites_for(space, head, plan)), plan.selection)
             base = _base_of_edits(space, running, head, chosen)
         try:
@@ -97,6 +102,15 @@ def _base_of_edits(space: Workspace, running: Session, head: Version, chosen: Ch
     if len(records) < len(arms) or any(map(uses_an_edit, records)):
         return Version(head.commit)
     console.say("No case runs any uncommitted change to the project, so the base is HEAD's parent.")
+    return Version(parents[0])
+
+
+def _base_of_any_code(space: Workspace, head: Version) -> Version:
+    """The same for unit tests, which have no cases until the base is known."""
+    parents = space.repo.log(head.commit.hash, 2)[1:]
+    if not parents or any(is_code(name) and is_product(name) for name in space.working.edits):
+        return Version(head.commit)
+    console.say("No code of the project is uncommitted, so the base is HEAD's parent.")
     return Version(parents[0])
 
 

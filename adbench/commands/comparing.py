@@ -13,27 +13,28 @@ from adbench.commands import affected, noticing
 from adbench.commands.journalling import journalled
 from adbench.commands.matching import Sides
 from adbench.config import Config
-from adbench.engine import cold, figures
+from adbench.console import counted
+from adbench.engine import cold, figures, unit_tests
 from adbench.engine.journal import Journal
 from adbench.engine.rows import Row, folded
 from adbench.engine.schedule import Goal
 from adbench.engine.selection import Chosen, Selection, choose, discover
+from adbench.engine.servers.launcher import ProcessLauncher
 from adbench.engine.session import Session
 from adbench.errors import UserError
 from adbench.judge import acceptance
 from adbench.judge.paired import PAIRS_FOR_AN_ALARM
 from adbench.model.arms import Contrast, Existing, Setup
 from adbench.model.cases import Discovery
-from adbench.model.failure import Failure
+from adbench.model.failure import Failure, OutOfTime
 from adbench.model.keys import key_of
 from adbench.model.profiles import CUT_OFF, Explaining, Explanation
 from adbench.model.reasons import Reason
 from adbench.model.records import ColdStart, Coverage
 from adbench.model.redaction import without_secrets
-from adbench.model.results import ChangedCode, Comparison, new_id
+from adbench.model.results import ChangedCode, Comparison, FromTest, new_id
 from adbench.model.thresholds import Thresholds
 from adbench.reach import changed_code
-from adbench.report.numbers import counted
 from adbench.results.store import Store
 from adbench.versions.workspace import Version, Workspace
 
@@ -85,11 +86,20 @@ def sides_of(
         )
     changed = tuple(space.changed(base, head))
     was, now = (replace(space.setup(v, suites), changed=changed) for v in versions)
+    if now.existing.tests and chosen:
+        return Sides(chosen, was, now, None, chosen.found)
+    if now.existing.tests:
+        with ProcessLauncher(plan.deadline) as launcher:
+            try:
+                chosen, theirs = unit_tests.find(launcher, was, now, plan.selection)
+            except OutOfTime:
+                raise UserError("the budget ended while tests were run: raise --budget") from None
+        return Sides(chosen, was, now, None, theirs)
     own = None
     if (not suites or space.benchmarks_differ(base, suites)) and space.has_benchmarks(base):
         own = replace(space.setup(base, base), changed=changed)
     # Which benchmarks another tool collects can depend on the project's code too.
-    listed = own or (was if was.existing.pytest or was.existing.asv else None)
+    listed = own or (was if was.existing.sources else None)
     with ThreadPoolExecutor(1) as helper:
         listing = helper.submit(_discovered, listed, plan) if listed else None
         chosen = chosen or choose(now, plan.selection)
@@ -113,9 +123,9 @@ def measure(
         sides.contrasts(plan.selection), chosen.found.packages, session if plan.affected else None
     )
     contrasts = [each for each in everything if not (plan.affected and each.is_unaffected)]
-    elsewhere = (
-        _discovered(replace(was, existing=Existing()), plan) if was.python != now.python else None
-    )
+    elsewhere = sides.theirs if was.existing.sources else None
+    if was.python != now.python and not elsewhere:
+        elsewhere = _discovered(replace(was, existing=Existing()), plan)
     packages = [(elsewhere or chosen.found).packages, chosen.found.packages]
     blank = _blank(versions, (was, now), chosen, plan, space.config)
     cases = [*chosen.found.declared, *(case.name for case in chosen.found.cases)]
@@ -216,6 +226,10 @@ def _blank(
         command=_command(base, head, plan, config, chosen.found.packages),
         environments=environments,
         left_out=len(chosen.not_installed),
+        from_tests={
+            c.name: FromTest(c.call.test, bool(c.call.steps)) for c in chosen.cases if c.call
+        },
+        untimed=chosen.untimed,
     )
 
 

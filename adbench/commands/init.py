@@ -10,12 +10,13 @@ from typing import Any
 
 from adbench import config as configuration
 from adbench import files, machine
-from adbench.commands import DONE
+from adbench.commands import DONE, finding
 from adbench.commands.output import shown
-from adbench.commands.scaffolding import add_workflows, create, existing_benchmarks, template
+from adbench.commands.scaffolding import add_workflows, create, template
 from adbench.config import PLUGIN, Config
 from adbench.console import say
 from adbench.git import Repo
+from adbench.model.arms import Existing
 from adbench.packaging_rules import would_be_packaged
 
 
@@ -24,14 +25,30 @@ def init(core: bool, ci: bool, update: bool = False) -> int:
     repo = Repo.around(Path.cwd())
     path = configuration.locate(Path.cwd()) or configuration.below(repo.root)
     is_new = path is None
+    if (
+        ci
+        and is_new
+        and not (core or finding.pytest_benchmarks(repo))
+        and (tests := finding.unit_tests(repo))
+    ):
+        # Settings and an example suite would only displace the defaults of --tests.
+        flags = finding.flags(Existing(tests=tuple(tests)))
+        add_workflows(repo.root, flags, repo.root / configuration.FILE_NAMES[0], update)
+        say(
+            "This project has no benchmarks, so the workflow uses its tests. Try `adbench compare`."
+        )
+        return DONE
     if path is None:
         path = repo.root / configuration.FILE_NAMES[0]
         create(path, json.dumps(_new_settings(repo.root), indent=4, ensure_ascii=False) + "\n")
     else:
         _complete(path)
     config = configuration.load(path)
-    has_suite = any(b"adbench" in file.read_bytes() for file in config.suites.rglob("*.py"))
-    existing = existing_benchmarks(repo, config) if ci else []
+    has_suite = finding.has_suites(config)
+    benchmarks = tuple(finding.pytest_benchmarks(repo))
+    # --asv also brings in adbench's own suites, beside pytest's benchmarks.
+    with_asv = finding.has_asv_benchmarks(config) or bool(benchmarks and has_suite)
+    existing = finding.flags(Existing(benchmarks, asv=with_asv)) if ci else []
     if core or not existing:
         create(config.suites / "__init__.py", "")
     if core:

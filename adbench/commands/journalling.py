@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from adbench import console
+from adbench.console import counted
 from adbench.engine import journal as journals
 from adbench.engine import resuming
 from adbench.engine.journal import Journal
@@ -12,7 +13,6 @@ from adbench.model.arms import Contrast
 from adbench.model.keys import key_of
 from adbench.model.records import Record, Timing
 from adbench.model.results import Comparison
-from adbench.report.numbers import counted
 from adbench.results.store import Store
 
 INTERRUPTED_LINE = "Interrupted. What was measured is saved: add --resume to carry on."

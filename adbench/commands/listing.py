@@ -19,6 +19,14 @@ def list_cases(config: Config, selection: Selection) -> int:
     return DONE
 
 
+def list_calls(config: Config, selection: Selection, base: str | None, head: str | None) -> int:
+    """The cases of --tests, which depend on the change."""
+    with workspace(config, selection.existing) as space:
+        both = versions(space, base, head, False)
+        _print(sides_of(space, both, Plan(selection, config.thresholds)).chosen.cases)
+    return DONE
+
+
 def list_affected(config: Config, selection: Selection, base: str | None, head: str | None) -> int:
     with workspace(config, selection.existing) as space, session(space.scratch) as running:
         sides = sides_of(

@@ -15,6 +15,7 @@ from adbench.model.records import Trace
 def with_devices(chosen: Chosen, setup: Setup, session: Session) -> Chosen:
     """Each is started once, with the GPU held for it."""
     cases = [replace(case, device=GPU) for case in chosen.cases if case.is_existing and case.suite]
+    cases = [case for case in cases if case.source != "command"]  # which always has all the cores
     if setup.existing.device or not (cases and devices.has_driver()):
         return chosen
     console.say("Finding out which benchmarks use the GPU. --device would spare that.")

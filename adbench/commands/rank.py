@@ -11,6 +11,7 @@ from adbench.commands.comparing import Plan
 from adbench.commands.journalling import INTERRUPTED_LINE, journalled
 from adbench.commands.output import Output, present, shown
 from adbench.config import Config
+from adbench.console import counted
 from adbench.engine.schedule import Goal
 from adbench.engine.selection import NoCases, choose, shard
 from adbench.engine.session import Interrupted, session
@@ -19,7 +20,6 @@ from adbench.model.cases import CaseSpec, Discovery
 from adbench.model.keys import key_of
 from adbench.model.results import Comparison, new_id
 from adbench.report import evidence
-from adbench.report.numbers import counted
 from adbench.results.store import Store
 from adbench.versions.workspace import Version, workspace
 

@@ -14,14 +14,10 @@ from pathlib import Path
 
 from adbench import files
 from adbench.commands.output import shown
-from adbench.config import Config
 from adbench.console import say
 from adbench.git import GitError, Repo, git
-from adbench.model.arms import is_test_file
 
 _SCAFFOLD = resources.files("adbench") / "scaffold"
-_USES_FIXTURE = rb"def test\w*\([^)]*\bbenchmark\b"
-_ASV_BENCHMARK = rb"def (time|timeraw|track|mem|peakmem)_"
 _WORKFLOWS = ("adbench-pull-request.yml", "adbench-comment.yml", "adbench-nightly.yml")
 # Of every workflow that a release has written. See `_digest`.
 _RELEASED = {
@@ -40,24 +36,6 @@ def create(path: Path, text: str) -> None:
         say(f"Wrote {shown(path)}")
 
 
-def existing_benchmarks(repo: Repo, config: Config) -> list[str]:
-    """The flags that select the benchmarks that the project has for other tools."""
-
-    def has(file: Path, pattern: bytes) -> bool:
-        return file.is_file() and bool(re.search(pattern, file.read_bytes()))
-
-    tests = [n for n in repo.tracked() if is_test_file(n) and has(repo.root / n, _USES_FIXTURE)]
-    # A folder stands for its files, so that benchmarks which are added later are run too.
-    places = {os.path.dirname(name) or name for name in tests}
-    outermost = sorted(p for p in places if not any(p.startswith(f"{other}/") for other in places))
-    flags = [word for place in outermost for word in ("--pytest", place)]
-    if any(has(file, _ASV_BENCHMARK) for file in config.benchmarks.rglob("*.py")):
-        flags.append("--asv")
-    elif flags and any(b"adbench" in file.read_bytes() for file in config.suites.rglob("*.py")):
-        flags.append("--asv")  # which brings in adbench's own suites too
-    return flags
-
-
 def add_workflows(root: Path, flags: list[str], config_file: Path, update: bool) -> None:
     words, setting = _words(flags), ""
     if config_file.parent != root:
@@ -73,6 +51,8 @@ def add_workflows(root: Path, flags: list[str], config_file: Path, update: bool)
         return text.partition("  rank:\n")[0] if flags else text
 
     for name in _WORKFLOWS:
+        if "--tests" in flags and name == "adbench-nightly.yml":  # their cases have no history
+            continue
         path, now = root / ".github" / "workflows" / name, filled(template(name))
         create(path, now)
         _update(Repo(root), path, now, update)
@@ -80,6 +60,8 @@ def add_workflows(root: Path, flags: list[str], config_file: Path, update: bool)
     action = template("action.yml.txt").replace("@SOURCE@", source)
     if "--pytest" in flags:
         action = action.replace("run: pip install .", "run: pip install . pytest-benchmark")
+    if "--tests" in flags:
+        action = action.replace("run: pip install .", "run: pip install . pytest")
     create(root / ".github" / "actions" / "adbench" / "action.yml", action)
     if not source:
         say("Set ADBENCH_SOURCE in .github/actions/adbench/action.yml to adbench's git URL.")
@@ -146,7 +128,7 @@ def _as_written(repo: Repo, path: Path, own: str) -> str:
 
 def _digest(text: str) -> str:
     """Without what `add_workflows` fills in for a project."""
-    bare = re.sub(r" (--pytest|--config) \S+| --asv", "", text).partition("  rank:\n")[0]
+    bare = re.sub(r" (--pytest|--tests|--config) \S+| --asv", "", text).partition("  rank:\n")[0]
     return hashlib.sha256(os.fsencode(bare.strip())).hexdigest()[:12]
 
 

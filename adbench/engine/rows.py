@@ -61,7 +61,8 @@ class Row:
         """A ranking's sides are different code, wherever they come from."""
         contrast = self.contrast
         differs = contrast.differs or contrast.is_ranked or any(t.touched for t in self.timings)
-        return differs and self.case.is_timed and bool(self.pairs)
+        is_ordinary_already = self.case.source == "command"
+        return differs and self.case.is_timed and bool(self.pairs) and not is_ordinary_already
 
     @cached_property
     def rechecks(self) -> list[Recheck]:

@@ -14,7 +14,7 @@ from adbench.engine.servers.launcher import lone_worker
 from adbench.errors import UserError
 from adbench.model.arms import Existing, Setup
 from adbench.model.cases import Axes, CaseSpec, Discovery
-from adbench.model.devices import Device
+from adbench.model.devices import GPU, Device
 from adbench.model.failure import Failure
 from adbench.model.keys import key_of
 from adbench.model.reasons import Reason
@@ -48,7 +48,8 @@ class Selection:
         """
         own, usual = self.existing, Config(config.root)
         found: dict[str, object] = {"pytest_args": own.pytest_args}
-        if own.pytest or own.asv:
+        found |= {"setup": own.setup}
+        if own.sources:
             found |= {"device": own.device, "threads": [n for n in self.threads if n > 1]}
         for key in ("tune_malloc", "fork", "flush_l2", "build_command", "install_command"):
             if getattr(config, key) != getattr(usual, key):
@@ -62,8 +63,11 @@ class Selection:
         axes = {"--threads": self.threads, "--backend": self.backends, "--dtype": self.dtypes}
         for flag, values in (axes | {"--pass": self.passes}).items():
             words += [flag, ",".join(map(str, values))] if values else []
-        words += [word for path in self.existing.pytest for word in ("--pytest", path)]
-        if self.existing.device and (self.existing.pytest or self.existing.asv):
+        own = self.existing
+        given = {"--pytest": own.pytest, "--tests": own.tests, "--setup": own.setup}
+        for flag, texts in (given | {"--stmt": own.statements, "--command": own.commands}).items():
+            words += [word for text in texts for word in (flag, text)]
+        if self.existing.device and own.sources:
             words += ["--device", self.existing.device]
         if self.existing.pytest_args:
             words.append(f"--pytest-args={shlex.join(self.existing.pytest_args)}")
@@ -81,6 +85,7 @@ class Chosen:
     key: str  # the same for all shards of one selection, on any host
     not_installed: dict[str, str]  # selected cases that cannot run, with the package that they lack
     found: Discovery
+    untimed: dict[str, str] | None = None  # with --tests: changed functions that have no case
 
     def only(self, names: Collection[str]) -> "Chosen":
         return replace(self, cases=[case for case in self.cases if case.name in names])
@@ -93,16 +98,11 @@ def discover(setup: Setup, selection: Selection) -> Discovery:
         *map(list, (selection.backends, selection.dtypes, selection.passes)),
     )
     existing, parts = setup.existing, []
-    wanted = {"": _has_suites(setup), "pytest": existing.pytest, "asv": existing.asv}
-    for source in filter(wanted.get, wanted):
+    for source in [""] * _has_suites(setup) + existing.sources:
         with lone_worker(setup, source=source) as worker:
             parts.append(worker.discover(selection.matrix, axes))
-    if cpus[1:] and (existing.pytest or existing.asv):
-        raise UserError("existing benchmarks keep their names, so give --threads one number")
-    given = Device("cuda" if existing.device == "cuda" else [*cpus, "cpu"][0])
-    cases = (case for part in parts for case in part.cases)
     return Discovery(
-        cases=[replace(case, device=given) if case.is_existing else case for case in cases],
+        cases=[_on_its_device(case, selection) for part in parts for case in part.cases],
         declared=[name for part in parts for name in part.declared],
         missing=parts[0].missing if parts else {},
         unloaded={module: why for part in parts for module, why in part.unloaded.items()},
@@ -111,19 +111,34 @@ def discover(setup: Setup, selection: Selection) -> Discovery:
     )
 
 
+def _on_its_device(case: CaseSpec, selection: Selection) -> CaseSpec:
+    """A case that is not a suite's has no device in its name, so the flags give it one."""
+    if not case.is_existing:
+        return case
+    if selection.threads[1:]:
+        raise UserError(
+            "only a suite's cases are named by their cores, so give --threads one number"
+        )
+    is_command = case.source == "command"
+    if selection.existing.device == "cuda" and not is_command:
+        return replace(case, device=GPU)
+    (count,) = selection.threads or [resources.usable() if is_command else 1]
+    return replace(case, device=Device(f"cpu{count}" if count > 1 else "cpu"))
+
+
 def _has_suites(setup: Setup) -> bool:
     """Beside plain asv benchmarks, only a folder that speaks of adbench is searched for suites."""
     files = Path(setup.suites).rglob("*.py")
     if setup.existing.asv:
         return any(b"adbench" in file.read_bytes() for file in files)
-    return not setup.existing.pytest and any(files)
+    return not setup.existing.sources and any(files)
 
 
 def choose(setup: Setup, selection: Selection) -> Chosen:
     existing = " ".join([*setup.existing.pytest, Path(setup.existing.asv_folder).name]).strip()
-    if existing and setup.tree.broken:
+    if setup.existing.sources and setup.tree.broken:
         raise UserError(setup.tree.broken)
-    if not (existing or _has_suites(setup)):
+    if not (setup.existing.sources or _has_suites(setup)):
         folder = Path(setup.suites).name
         raise NoCases(f"there are no suites in {folder}/: run `adbench init` for an example")
     try:
@@ -139,7 +154,14 @@ def choose(setup: Setup, selection: Selection) -> Chosen:
         raise NoCases(f"there are no benchmarks in {existing}. {cause}")
     for note in found.notes:
         say(note)
-    cases = [c for c in found.cases if not selection.kinds or c.device.kind in selection.kinds]
+    return of_found(setup, selection, found)
+
+
+def of_found(setup: Setup, selection: Selection, found: Discovery) -> Chosen:
+    """Those that the flags select, and that can run here."""
+    cases = [_on_its_device(case, selection) for case in found.cases]
+    kinds = selection.kinds
+    cases = [c for c in cases if not kinds or c.device.kind in kinds or c.source == "command"]
     # What a suite holds is unknown if it cannot be imported, so only -k can leave it unselected.
     absent = {
         module: why.split()[0]

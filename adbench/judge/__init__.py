@@ -38,6 +38,7 @@ def comparison(measured: Comparison) -> list[Change]:
             found = replace(found, answer="differs" if differs else "same")
             found = replace(found, reason=answer) if differs else found
         found = replace(found, answer_in_doubt=name in measured.doubted_answers)
+        found = replace(found, from_test=measured.from_tests.get(name))
         changes.append(replace(found, affected=measured.affected.get(name)))
     return acceptance.applied(changes, measured.accepted)
 

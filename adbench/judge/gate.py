@@ -81,7 +81,8 @@ def worse(row: Change, rules: Rules) -> list[str]:
     """The gated figures of this row that got worse."""
     found = [key for key, metric in row.metrics.items() if metric.verdict == "slower"]
     found += ["time"] if row.verdict == "slower" else []
-    found += ["answer"] if row.answer == "differs" else []
+    if row.answer == "differs" and not row.from_test:  # there, the tests decide what is right
+        found.append("answer")
     if rules.figures is not None:
         return [key for key in rules.figures if key in found]
     return [key for key in found if key in DEFAULT_FIGURES or _is_a_large_rise(row.metrics[key])]
@@ -108,7 +109,7 @@ def is_too_vague(row: Change) -> bool:
 
 def _is_unmeasured(key: str, row: Change, figure: Figure) -> bool:
     if key == "answer":
-        return row.answer_in_doubt and not row.accepted
+        return row.answer_in_doubt and not (row.accepted or row.from_test)
     if key in row.metrics:
         return row.metrics[key].verdict in ("skipped", "failed", "new", "incomparable")
     return _applies(key, row, figure)

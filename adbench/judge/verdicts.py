@@ -9,7 +9,7 @@ from adbench.model import method
 from adbench.model.metrics import METRICS
 from adbench.model.profiles import Entry
 from adbench.model.reasons import Reason
-from adbench.model.results import Figure
+from adbench.model.results import Figure, FromTest
 
 ALPHA = 0.05
 APART = 1.5  # no bias of a process comes near this factor
@@ -61,6 +61,7 @@ class Change:
     is_plain: bool = False  # its verdict comes from ordinary processes
     why: Sequence[Cause] = ()
     affected: str | None = None  # by what, or "" for nothing, if that was worked out
+    from_test: FromTest | None = None
 
     @property
     def limit(self) -> str | None:

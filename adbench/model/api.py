@@ -4,12 +4,13 @@ Requests and replies are pickled, so they hold only built-in values and the type
 A request that cannot be met raises `Failure`.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
 from adbench.model.answers import Answer
 from adbench.model.arms import Preload, Setup
+from adbench.model.calls import ChosenCall, Function, Growth, Rehearsal, TestRun
 from adbench.model.cases import Axes, CaseSpec, Discovery
 from adbench.model.profiles import Footprint, Loop, Profile, Profiling
 from adbench.model.results import Figure
@@ -32,7 +33,7 @@ class Recipe:
     owner: Setup | None = None  # set for a server that holds one version's code
     preload: Preload = field(default_factory=Preload)
     fork: bool = True
-    source: str = ""  # "pytest" or "asv", for a server that collects the owner's benchmarks
+    source: str = ""  # set for a server that collects the owner's cases from this source
     alone: bool = False  # it serves one case, and has collected no other
     watches: bool = False  # it finds out which libraries its collection imports
     cold: str = ""  # an empty folder for all compile caches
@@ -135,6 +136,16 @@ class WorkerApi(Protocol):
 
     def gpu(self, framework: str) -> str:
         """The GPU's name."""
+
+    def list_tests(self, words: Sequence[str]) -> dict[str, frozenset[str]]:
+        """The unit tests that were collected, each with those of the words that its code has."""
+
+    def run_test(
+        self, test: str, functions: frozenset[Function], lines: frozenset[tuple[str, int]]
+    ) -> TestRun:
+        """Runs a unit test to its end, watching for these functions and changed lines."""
+
+    def rehearse(self, call: ChosenCall, growth: Growth | None) -> Rehearsal: ...
 
     def prepare(self, case: CaseSpec, how: Preparation) -> Prepared:
         """Builds, compiles, checks and warms a case."""

@@ -24,7 +24,7 @@ class Tree:
 
 @dataclass(frozen=True)
 class Existing:
-    """Benchmarks that the project already has, written for other tools."""
+    """Cases that need no suite: other tools' benchmarks, unit tests, statements and commands."""
 
     pytest: tuple[str, ...] = ()  # paths and node ids
     pytest_args: tuple[str, ...] = ()
@@ -35,6 +35,16 @@ class Existing:
     conf_folder: str = ""  # where that is, from the top of the repository
     modules: tuple[str, ...] = ()  # the only files that need collecting, once those are known
     device: str = ""  # "cpu" or "cuda", if the user has said which they are given
+    tests: tuple[str, ...] = ()  # paths and node ids of unit tests
+    statements: tuple[str, ...] = ()
+    setup: tuple[str, ...] = ()  # lines that run before each statement
+    commands: tuple[str, ...] = ()
+
+    @property
+    def sources(self) -> list[str]:
+        given = {"pytest": self.pytest, "asv": self.asv, "tests": self.tests}
+        given |= {"stmt": self.statements, "command": self.commands}
+        return [source for source, own in given.items() if own]
 
     @property
     def variables(self) -> tuple[tuple[str, str], ...]:
@@ -114,6 +124,11 @@ class Contrast:
     @property
     def arms(self) -> tuple[Arm, ...]:
         return (self.base, self.head) if self.base else (self.head,)
+
+
+def is_unit_test_file(path: str) -> bool:
+    """As pytest finds them by default."""
+    return bool(re.fullmatch(r"test_.*\.py|.*_test\.py", os.path.basename(path)))
 
 
 def is_test_file(path: str) -> bool:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from adbench.model.calls import ChosenCall
 from adbench.model.devices import Device
 from adbench.model.reasons import Reason
 
@@ -22,11 +23,12 @@ class CaseSpec:
     flops: int = 0
     first: str = ""  # the model's first implementation, where it has several
     frameworks: tuple[str, ...] = ()  # in which a user's model is written
-    source: str = "suite"  # or "call", "pytest" or "asv"
+    source: str = "suite"  # or "call", or one of `Existing.sources`
     alone: bool = False  # it needs a fresh process, which has loaded no other case
     is_timed: bool = True  # False for a benchmark that gives a figure of its own
     identity: str = ""  # a digest of parameters that its name does not show
     timeout: float = 0  # its own, in place of the setting
+    call: ChosenCall | None = None  # that a unit test makes
 
     @property
     def model(self) -> tuple[str, str, str]:
@@ -36,8 +38,8 @@ class CaseSpec:
 
     @property
     def is_existing(self) -> bool:
-        """True for a benchmark that was written for another tool."""
-        return self.source in ("pytest", "asv")
+        """True for a case that is not from one of adbench's own suites."""
+        return self.source not in ("suite", "call")
 
 
 @dataclass(frozen=True)

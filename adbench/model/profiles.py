@@ -16,6 +16,12 @@ class Line(NamedTuple):
     number: int
 
 
+class Frame(NamedTuple):
+    file: str
+    line: int
+    function: str
+
+
 class Work(NamedTuple):
     """Something that a call spends time on."""
 

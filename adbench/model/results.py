@@ -129,6 +129,13 @@ class ChangedCode:
     not_run: tuple[str, ...] = ()
 
 
+class FromTest(NamedTuple):
+    """Where the arguments of a row's call came from."""
+
+    test: str
+    grown: bool
+
+
 @dataclass(frozen=True)
 class Comparison:
     """Two sides measured together. One shard of a lone run is kept as one with an empty base."""
@@ -159,3 +166,6 @@ class Comparison:
     changed_code: ChangedCode | None = None
     accepted: tuple[str, ...] = ()  # cases that a commit between the sides accepts a change in
     doubted_answers: tuple[str, ...] = ()  # that differed once, and were not checked again
+    from_tests: Mapping[str, FromTest] = field(default_factory=dict)
+    # With --tests: each changed function for which no call was timed, with the reason.
+    untimed: Mapping[str, str] | None = None

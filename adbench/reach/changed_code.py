@@ -19,7 +19,7 @@ _NOT_THE_PRODUCT = re.compile(r"tests?|(asv_)?bench(mark)?s?|docs?")
 
 def statements(base: Tree, head: Tree, changed: Iterable[str]) -> list[Edit]:
     """One edit for each changed Python statement of the head, in order."""
-    python = (name for name in sorted(changed) if name.endswith(".py") and _is_product(name))
+    python = (name for name in sorted(changed) if name.endswith(".py") and is_product(name))
     found = (edit for name in python for edit in edits.of_statements(base, head, name))
     kept = [edit for edit in found if edit.spans[1] and edit.executes]
     # Of two statements on one line, the inner one runs less often.
@@ -61,7 +61,7 @@ def notes(base: Tree, head: Tree, changed: Sequence[str], used: Collection[str])
     unseen = [
         name
         for name in changed
-        if is_code(name) and _is_product(name) and os.path.exists(os.path.join(head.root, name))
+        if is_code(name) and is_product(name) and os.path.exists(os.path.join(head.root, name))
         # What went into a build cannot be traced to what came out of it.
         if name.endswith(".py") or not head.build
         if not any(name == file or name.endswith(f"/{file}") for file in used)
@@ -95,7 +95,7 @@ def _as_reported(name: str, traced: Traced) -> str:
     return name if name in traced.ran else max(installed, key=len, default=name)
 
 
-def _is_product(name: str) -> bool:
+def is_product(name: str) -> bool:
     """False for tests, benchmarks, documents and packaging, which no case is expected to run."""
     path = PurePath(name)
     is_test = is_test_file(name) or any(map(_NOT_THE_PRODUCT.fullmatch, path.parts[:-1]))

@@ -53,8 +53,8 @@ class Outline:
         self.spans: dict[str, list[range]] = {}  # a property has several
         self.optional: set[str] = set()  # functions whose mere presence changes nothing on import
         with warnings.catch_warnings(action="ignore"):
-            body = ast.parse(source).body
-        self._on_import(body, "", "")
+            self.module = ast.parse(source)
+        self._on_import(self.module.body, "", "")
 
     @cached_property
     def digests(self) -> dict[str, str]:

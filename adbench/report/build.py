@@ -39,6 +39,7 @@ def build(evidence: Evidence, layout: str = "ratio") -> Report:
         answers=summary.answers(evidence),
         changed_code=evidence.changed_code,
         coverage=summary.coverage(evidence),
+        untimed=evidence.untimed,
         gaps=summary.gaps(evidence),
         method=summary.method(evidence),
         findings=summary.findings(changes),

@@ -49,6 +49,10 @@ class Evidence:
         return [*absent, *(f"the present {name}" for name in self.outdated)]
 
     @property
+    def untimed(self) -> Mapping[str, str] | None:
+        return self.measured.untimed if self.measured else None
+
+    @property
     def spared(self) -> int:
         return sum(change.is_spared for change in self.changes)
 

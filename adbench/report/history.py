@@ -5,6 +5,7 @@ import time
 from collections.abc import Sequence
 from itertools import pairwise
 
+from adbench.console import counted
 from adbench.git import Commit
 from adbench.judge import Change, steps
 from adbench.judge import history as paired
@@ -129,7 +130,7 @@ def _sentences(marks: Sequence[Mark], cases: int) -> list[str]:
     for group in groups.values():
         worst = max(group, key=lambda mark: abs(math.log(mark.ratio or 1)))
         detail = f" ({worst.detail})" if worst.detail else ""
-        others = f", and in {numbers.counted(len(group) - 1, 'other case')}" if group[1:] else ""
+        others = f", and in {counted(len(group) - 1, 'other case')}" if group[1:] else ""
         line = f"{named(worst.commit)}{detail}: {worst.kind} of {numbers.ratio(worst.ratio)}x"
         line += f" in {worst.name}{others}."
         if worst.kind == STEP and cases >= FEWEST_TO_MOVE_TOGETHER and len(group) > cases / 2:

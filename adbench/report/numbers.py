@@ -57,7 +57,3 @@ def percent(share: float) -> str:
     if share >= 10:
         return f"{digits(1 + share)}x"
     return f"{100 * share:.2g}%" if share < 0.1 else f"{share:.0%}"
-
-
-def counted(count: float, noun: str) -> str:
-    return f"{count:.0f} {noun}{'' if count == 1 else 's'}"

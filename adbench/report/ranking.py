@@ -7,6 +7,7 @@ from itertools import combinations
 from typing import NamedTuple
 
 from adbench import names
+from adbench.console import counted
 from adbench.judge import Change
 from adbench.model.results import Figure
 from adbench.report import numbers
@@ -93,7 +94,7 @@ def conclusion(found: Sequence[Group]) -> str:
     places = [group.place for group in found]
     parts.append(f"{places.count('tie')} tied")
     parts += [f"{places.count('undecided')} undecided"] if "undecided" in places else []
-    return f"Of {numbers.counted(len(found), 'table')}: {', '.join(parts)}."
+    return f"Of {counted(len(found), 'table')}: {', '.join(parts)}."
 
 
 def times(found: Sequence[Group]) -> Times:

@@ -5,6 +5,7 @@ import shlex
 import statistics
 from collections.abc import Sequence
 
+from adbench.console import counted
 from adbench.judge import Change
 from adbench.model.metrics import labels
 from adbench.model.profiles import Explanation
@@ -112,7 +113,7 @@ def _note(change: Change, ranked: bool) -> str:
     parts = [change.reason] if change.reason and not is_obvious else []
     for key, noun in COUNTED.items() if change.verdict == "new" else ():
         if key in change.metrics and (count := change.metrics[key].current):
-            parts.append(numbers.counted(count, noun))
+            parts.append(counted(count, noun))
     work = {key: metric for key, metric in moved(change).items() if key in WORK and not ranked}
     if work:
         told = ", ".join(f"{WORK[key]} {_moved_by(metric)}" for key, metric in work.items())
@@ -120,6 +121,9 @@ def _note(change: Change, ranked: bool) -> str:
         parts += [told, *dict.fromkeys(filter(None, incomplete))]
     if change.limit and change.verdict in ("slower", "faster"):
         parts.append(f"limited by the {change.limit}")
+    if change.from_test and rank(change):
+        test, grown = change.from_test
+        parts.append(f"arguments {'grown from those of' if grown else 'from'} {test}")
     if change.affected and change.verdict != "failed":
         parts.append(change.affected)
     return "; ".join(parts)
@@ -140,7 +144,7 @@ def _advice(change: Change, paired: bool) -> str:
                 f"more pairs will hardly settle it, but a --threshold of {widest + 0.005:.0%} would"
             )
         return "to settle it, make its calls take equal times, or use a quieter machine"
-    more = numbers.counted(change.pairs_to_settle, "more pair")
+    more = counted(change.pairs_to_settle, "more pair")
     return f"about {more} would settle it: run it with -k and a --budget"
 
 

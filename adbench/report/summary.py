@@ -7,12 +7,11 @@ from collections.abc import Iterator, Sequence
 from itertools import combinations
 
 from adbench import names
-from adbench.console import listed
+from adbench.console import counted, listed
 from adbench.judge import Change, unpaired
 from adbench.model.metrics import METRICS
 from adbench.report import numbers
 from adbench.report.evidence import Evidence
-from adbench.report.numbers import counted
 from adbench.report.rows import COUNTED, WORK, moved
 
 _FEWEST_FOR_A_CAUSE = 3
@@ -57,6 +56,8 @@ def conclusion(evidence: Evidence, ranking: str = "") -> tuple[str, str]:
         gaps.append(f"{lead}{counted(count, 'case')} {verb} not compared.")
     if evidence.measured and (files := evidence.measured.unpaired_files):
         gaps.append(f"Changes to {listed(files, 2)} were not compared, as part of the benchmarks.")
+    if evidence.untimed and evidence.changes:
+        gaps.append(f"{counted(len(evidence.untimed), 'changed function')} could not be timed.")
     if evidence.outdated:
         gaps.append("The code has changed since it was measured.")
     if 0 < evidence.spared < len(evidence.changes):
@@ -114,7 +115,13 @@ def gaps(evidence: Evidence) -> list[str]:
         found.setdefault(f"{package} is not installed", []).append(name)
     lines = [f"Not compared: {_some(cases)}: {reason}." for reason, cases in found.items()]
     more = [f"Not compared for {counted(len(lines) - _MOST_GAPS, 'other reason')}: see the rows."]
-    return lines[:_MOST_GAPS] + more if len(lines) > _MOST_GAPS else lines
+    untimed: dict[str, list[str]] = {}
+    for function, reason in (evidence.untimed or {}).items():
+        untimed.setdefault(reason, []).append(function)
+    return [
+        *(lines[:_MOST_GAPS] + more if len(lines) > _MOST_GAPS else lines),
+        *(f"Not timed: {listed(own, _MOST_STATEMENTS)}: {why}." for why, own in untimed.items()),
+    ]
 
 
 def _some(cases: Sequence[str]) -> str:
@@ -140,6 +147,10 @@ def _outcome(evidence: Evidence) -> tuple[str, str]:
         parts.append(f"{counted(count['failed'], 'case')} failed")
     if parts:
         return ". ".join(parts) + ".", "slower"
+    if evidence.untimed is not None and not changes:
+        if evidence.untimed:
+            return "Nothing was timed: no test gave a call of the changed code.", "unsure"
+        return "Nothing was timed: the change touches no function that a test could run.", "faster"
     if changes and evidence.spared == len(changes):
         return (
             f"No change reaches any of the {counted(len(changes), 'case')}: none was timed.",

@@ -10,7 +10,7 @@ import io
 import os
 import random
 import time
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
@@ -37,9 +37,19 @@ _clock = functools.partial(time.perf_counter)  # which a test cannot freeze
 
 def collect(host: Host, then: Callable[[Collection], NoReturn]) -> NoReturn:
     """Calls `then` from inside pytest, where its tests can be run."""
-    existing, suite = host.setup.existing, _Suite(host)
+    suite = Suite(host)
     if not any(map(find_spec, pytest_fixture.PLUGINS)):
         suite.broken = "pytest-benchmark is not installed: run `pip install pytest-benchmark`"
+        then(suite)
+    start(suite, host.setup.existing.pytest, then)
+
+
+def start(
+    suite: "Suite", targets: Sequence[str], then: Callable[[Collection], NoReturn]
+) -> NoReturn:
+    host, existing = suite.host, suite.host.setup.existing
+    if not find_spec("pytest"):
+        suite.broken = "pytest is not installed: run `pip install pytest`"
         then(suite)
     import pytest
 
@@ -47,7 +57,7 @@ def collect(host: Host, then: Callable[[Collection], NoReturn]) -> NoReturn:
     if host.setup.tree.data:  # workers end without cleaning up, so their files go with the checkout
         os.environ["PYTEST_DEBUG_TEMPROOT"] = os.path.dirname(host.setup.tree.data)
     with contextlib.redirect_stderr(complaints := io.StringIO()), contextlib.suppress(SystemExit):
-        arguments = [*existing.pytest, *existing.pytest_args, *_OPTIONS]
+        arguments = [*targets, *existing.pytest_args, *_OPTIONS]
         pytest.main(arguments, plugins=[_plugin(pytest, suite, then)])
     lines = [line.removeprefix("E ").strip() for line in complaints.getvalue().splitlines()]
     telling = [line for line in lines if "error" in line.lower() and "usage:" not in line]
@@ -56,13 +66,23 @@ def collect(host: Host, then: Callable[[Collection], NoReturn]) -> NoReturn:
     then(suite)
 
 
-class _Suite:
+class Suite:
+    overrides = _OVERRIDES
+
     def __init__(self, host: Host) -> None:
         self.host, self.broken = host, ""
         self.items: dict[str, Any] = {}
         self.errors: dict[str, Failure] = {}  # by the file that could not be collected
         self.outcome: Failure | None = None  # of the test that is running
         self.sharing = 0.0  # seconds that this process has spent on fixtures that tests share
+
+    def keep(self, items: Sequence[Any]) -> None:
+        """Is given all that pytest has collected."""
+        self.items = {
+            redacted_name(item.nodeid, self.host.setup.tree): item
+            for item in items
+            if pytest_items.uses_fixture(item) or pytest_items.is_marked(item)
+        }
 
     def cases(self) -> list[CaseSpec]:
         if self.broken:
@@ -83,22 +103,27 @@ class _Suite:
 
     def run(self, case: CaseSpec, serve: Serve) -> None:
         """Fixtures of a wider scope than the test's stay up, until `tear_down`."""
-        item, self.outcome = self._item(case), None
+        item = self._item(case)
         identity = pytest_items.identity(item)
 
         def identified(timed: Timed) -> tuple[Any, float]:
             return serve(replace(timed, identity=identity))
 
         pytest_fixture.take_over(identified)
-        item.session._setupstate.teardown_exact(item)  # those of another module or class
         with (
             _timed_whole(item, identified)
             if pytest_items.is_marked(item)
             else contextlib.nullcontext()
         ):
-            item.ihook.pytest_runtest_protocol(item=item, nextitem=item.parent)
+            self.run_item(item)
         if self.outcome:
             raise self.outcome
+
+    def run_item(self, item: Any) -> None:
+        """Leaves its `outcome`."""
+        self.outcome = None
+        item.session._setupstate.teardown_exact(item)  # the fixtures of another module or class
+        item.ihook.pytest_runtest_protocol(item=item, nextitem=item.parent)
 
     def is_worth_keeping(self) -> bool:
         return self.sharing > _WORTH_KEEPING
@@ -139,7 +164,7 @@ def _timed_whole(item: Any, serve: Serve) -> Iterator[None]:
         setattr(item, name, function)
 
 
-def _plugin(pytest: Any, suite: _Suite, then: Callable[[Collection], NoReturn]) -> object:
+def _plugin(pytest: Any, suite: Suite, then: Callable[[Collection], NoReturn]) -> object:
     wanted = {file.rpartition("/")[2] for file in suite.host.setup.existing.modules}
 
     class Plugin:
@@ -151,7 +176,7 @@ def _plugin(pytest: Any, suite: _Suite, then: Callable[[Collection], NoReturn]) 
         @pytest.hookimpl(wrapper=True, tryfirst=True)
         def pytest_cmdline_main(self, config: Any) -> Generator[None, Any, Any]:
             known = vars(config.option)
-            known |= {key: value for key, value in _OVERRIDES.items() if key in known}
+            known |= {key: value for key, value in suite.overrides.items() if key in known}
             if root := known.get("basetemp"):  # which every worker would empty
                 os.makedirs(root, exist_ok=True)
                 os.environ["PYTEST_DEBUG_TEMPROOT"], known["basetemp"] = os.path.abspath(root), None
@@ -200,11 +225,7 @@ def _plugin(pytest: Any, suite: _Suite, then: Callable[[Collection], NoReturn]) 
 
         @pytest.hookimpl(tryfirst=True)
         def pytest_runtestloop(self, session: Any) -> NoReturn:
-            suite.items = {
-                redacted_name(item.nodeid, suite.host.setup.tree): item
-                for item in session.items
-                if pytest_items.uses_fixture(item) or pytest_items.is_marked(item)
-            }
+            suite.keep(session.items)
             then(suite)
 
     return Plugin()

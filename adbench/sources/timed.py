@@ -7,11 +7,14 @@ from dataclasses import dataclass
 from types import ModuleType
 from typing import Any, Protocol
 
+from adbench.model.api import Loaded
 from adbench.model.arms import Setup
 from adbench.model.cases import CaseSpec
 from adbench.model.devices import CPU
 from adbench.model.failure import Failure
 from adbench.model.passes import CALL
+from adbench.model.profiles import Profile
+from adbench.model.results import Figure
 
 
 @dataclass
@@ -35,6 +38,19 @@ class Timed:
     renew: Callable[[], None] | None = None  # has the next call use new copies of its inputs
     launch: Callable[[], Any] | None = None  # set if `call` waits for its device, as this does not
     identity: str = ""  # of parameters that its name does not show
+    elsewhere: "Elsewhere | None" = None  # set if the call's work is done by other processes
+
+
+class Elsewhere(Protocol):
+    """What a worker cannot see for itself of a call that other processes make."""
+
+    seconds: float  # of a run that has already warmed the caches
+
+    def loaded(self) -> Loaded: ...
+
+    def memory(self) -> Figure: ...
+
+    def profile(self) -> Profile: ...
 
 
 Serve = Callable[[Timed], tuple[Any, float]]
@@ -47,6 +63,9 @@ class Host(Protocol):
     setup: Setup
 
     def package_module(self, folder: str, name: str) -> ModuleType: ...
+
+    def source_file(self, path: str) -> str:
+        """Its name from the top of the repository, or "" if it is not the project's."""
 
     def failure(self, error: BaseException) -> Failure: ...
 
@@ -68,6 +87,19 @@ class Collection(Protocol):
 
     def tear_down(self) -> None:
         """Ends what benchmarks share, and whatever an interrupted one has left."""
+
+
+class Unshared:
+    """For a collection that cannot fail, and whose cases have nothing in common."""
+
+    def problems(self) -> dict[str, Failure]:
+        return {}
+
+    def is_worth_keeping(self) -> bool:
+        return False
+
+    def tear_down(self) -> None:
+        pass
 
 
 def spec(source: str, name: str, module: str, suite: str = "", **fields: Any) -> CaseSpec:

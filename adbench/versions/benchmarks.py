@@ -19,17 +19,23 @@ def located(existing: Existing, config: Config, repo: Repo) -> Existing:
     """With the folders filled in, and pytest's paths made relative to where it is run."""
     here = Path.cwd().resolve()
     here = here if here.is_relative_to(repo.root) else repo.root
-    targets = []
-    for target in existing.pytest:
+
+    def from_here(flag: str, target: str) -> str:
         path, colons, node = target.partition("::")
         if not (whole := Path(path).resolve()).is_relative_to(repo.root) or not whole.exists():
-            raise UserError(f"--pytest {path} is not in this repository: check the path")
-        targets.append(os.path.relpath(whole, here) + colons + node)
+            raise UserError(f"{flag} {path} is not in this repository: check the path")
+        return os.path.relpath(whole, here) + colons + node
+
+    existing = replace(
+        existing,
+        pytest=tuple(from_here("--pytest", target) for target in existing.pytest),
+        tests=tuple(from_here("--tests", target) for target in existing.tests),
+    )
     if existing.asv and not config.benchmarks.is_dir():
         raise UserError(f'there is no folder {config.benchmarks}: correct "benchmark_dir"')
     asv_folder = str(config.benchmarks.resolve()) if existing.asv else ""
     folder = str(here.relative_to(repo.root))
-    found = replace(existing, pytest=tuple(targets), folder=folder, asv_folder=asv_folder)
+    found = replace(existing, folder=folder, asv_folder=asv_folder)
     return replace(
         found, project=config.project, conf_folder=os.path.relpath(config.root, repo.root)
     )
@@ -41,11 +47,11 @@ class Benchmarks:
 
     def __init__(self, origin: Path, setup: Setup) -> None:
         self._origin, existing = origin, setup.existing
-        own = [setup.suites, existing.asv_folder] if existing.asv or not existing.pytest else []
+        own = [setup.suites, existing.asv_folder] if existing.asv or not existing.sources else []
         self._whole = [Path(f).relative_to(origin) for f in own if origin in Path(f).parents]
         self._tests = [
             Path(os.path.normpath(Path(existing.folder, target.partition("::")[0])))
-            for target in existing.pytest
+            for target in (*existing.pytest, *existing.tests)
         ]
         for path in self._tests:
             named = (p for p in [path, *path.parents] if _FOR_BENCHMARKS.fullmatch(p.name))

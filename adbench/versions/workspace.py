@@ -55,7 +55,7 @@ class Workspace:
         self.working = WorkingTree(config, repo)
         self._in_place = in_place(config, repo, existing)
         self.benchmarks = Benchmarks(repo.root, self._in_place)
-        borrows = (existing.pytest or existing.asv) and not config.builds
+        borrows = existing.sources and not config.builds
         self.lent = self.working.built_in_place if borrows else []
         self._made: dict[tuple[Version, Version | None], Tree] = {}
 

@@ -16,9 +16,7 @@ from adbench.workloads import Call
 
 def timed(call: Call, device: Device) -> Timed:
     def build() -> Callable[[], Any]:
-        seeds.reset()
-        for runtime in imported_runtimes():
-            runtime.seed()
+        seeds.reset_all()
         try:
             return step.build(call.setup, device.kind, **call.parameters)
         except TypeError as error:

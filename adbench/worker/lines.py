@@ -3,12 +3,13 @@
 import signal
 import sys
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from itertools import pairwise
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
-from adbench.backends.framework import Frame
+from adbench.model.profiles import Frame
 from adbench.worker.timing import REAL
 
 _MOST_MARKS = 100_000
@@ -95,6 +96,12 @@ class Lines:
         return _stretches(marks)
 
     def sampled(self, call: Callable[[], Any]) -> Iterable[Stretch]:
+        with self.sampling() as found:
+            call()
+        return found
+
+    @contextmanager
+    def sampling(self) -> Iterator[list[Stretch]]:
         """Python handles a signal only at its next call or loop, so a line may be one late."""
         # The timer goes on from where the last call left it, or a short call would get no sample.
         began = REAL.time_ns()
@@ -114,12 +121,11 @@ class Lines:
             signal.ITIMER_REAL, max(_SAMPLE_SECONDS - self._unsampled / 1e9, 1e-6), _SAMPLE_SECONDS
         )
         try:
-            call()
+            yield found
         finally:
             signal.setitimer(signal.ITIMER_REAL, 0)
             signal.signal(signal.SIGALRM, earlier)
         self._unsampled = REAL.time_ns() - last
-        return found
 
     def innermost(self, frame: FrameType | None) -> Frame | None:
         return next((_frame(own.f_code, own.f_lineno) for own in self._stack(frame)), None)

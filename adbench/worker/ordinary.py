@@ -21,6 +21,7 @@ _LEAK_SECONDS, _MOST_LEAK_CALLS = 0.03, 400
 _TRIAL_BYTES = 2**20
 _BATCH_ON_A_GPU = 0.05  # seconds of calls that are queued before one wait
 _LEAST_GROWTH = 2**13  # bytes; allocators' own caches move by less
+_LEAST_GROWTH_A_SECOND = 2**17  # of a slow call, in which XLA's threads move them by more
 
 
 def loop(subject: Subject, seconds: float, fresh: bool) -> Loop:
@@ -78,7 +79,7 @@ def leak(subject: Subject) -> float | None:
         if made:
             subject.time(number, plain=True, fresh=True)
         growth = (held() or 0) - before
-        if not made or growth < _LEAST_GROWTH:
+        if not made or growth < max(_LEAST_GROWTH, _LEAST_GROWTH_A_SECOND * subject.seconds):
             return 0
         rates.append(growth / made)
         before += growth

@@ -22,6 +22,7 @@ from adbench.model.devices import Device
 from adbench.model.failure import Failure
 from adbench.model.reasons import Reason
 from adbench.model.redaction import redacted
+from adbench.sources.statements import TYPED_FILES
 from adbench.worker import heap
 from adbench.worker.import_clock import ImportClock
 from adbench.worker.imports import Redirect, file_of, inside, own_modules
@@ -55,6 +56,7 @@ class Project:
         self.context: dict[str, str] = {}  # of frameworks that were configured on import
         sys.dont_write_bytecode |= bool(self.tree.root) and self.tree.root == self.tree.origin
         self.imports.install()
+        self.source = ""  # whose cases its server has collected
         self.libraries: Libraries | None = None
         self.import_clock, self.held_before = ImportClock(), heap.in_use()
         if self.tree.root:
@@ -175,6 +177,13 @@ class Project:
                 return os.path.relpath(file, folder)
         return file
 
+    def source_file(self, path: str) -> str:
+        if path.startswith("<") or not self.imports.owns(path := os.path.abspath(path)):
+            return ""
+        name = self.relative(path)  # a build installs src/pkg/a.py as pkg/a.py
+        is_moved = self.tree.build and os.path.exists(os.path.join(self.tree.root, "src", name))
+        return f"src/{name}" if is_moved else name
+
     def place(self, file: str, line: int | None) -> str:
         return redacted(f"{self.relative(file)}:{line}", self.tree)
 
@@ -204,6 +213,7 @@ class Project:
         folders = (self.setup.suites, self.setup.existing.asv_folder)
         in_suites = bool(own) and any(inside(own[-1][0], folder) for folder in folders)
         in_suites |= bool(own) and is_test_file(own[-1][0])
+        in_suites |= bool(places) and places[-1][0] in TYPED_FILES
         code = Reason.LACKING if in_suites and self._is_lack(error) else Reason.ERROR
         code = Reason.GPU_FULL if _GPU_FULL.search(text) else code
         return Failure(f"{text} (at {self.place(*own[-1])})" if own else text, code)

@@ -2,9 +2,9 @@
 
 import math
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 from adbench.answers import comparison
 from adbench.backends import seeds
@@ -14,13 +14,14 @@ from adbench.model import method, sampling
 from adbench.model.answers import Answer
 from adbench.model.api import Checked, Computed, Inspection, Loaded, Memo, Preparation, Prepared
 from adbench.model.arms import Preload
+from adbench.model.calls import ChosenCall, Function, Growth, Rehearsal, TestRun
 from adbench.model.cases import Axes, CaseSpec, Discovery
 from adbench.model.failure import Failure
 from adbench.model.profiles import Footprint, Loop, Profile, Profiling
 from adbench.model.reasons import Reason
 from adbench.model.sampling import Length
 from adbench.sources import declaration, suites
-from adbench.sources.timed import Collection, Timed
+from adbench.sources.timed import Collection, Elsewhere, Timed
 from adbench.worker import calls, context, cuda, heap, ordinary, probes, settings, timing
 from adbench.worker.compile_guard import CompileGuard
 from adbench.worker.conversation import Conversation
@@ -31,6 +32,9 @@ from adbench.worker.subject import Subject
 from adbench.worker.timing import REAL
 from adbench.worker.workload import Built
 from adbench.workloads import Call, Case
+
+if TYPE_CHECKING:
+    from adbench.sources.unit_tests.suite import UnitTests
 
 _SLOWEST_SECOND_ANSWER = 0.25  # seconds of a call
 _REQUESTS_THAT_CALL = ("sample", "computed", "inspect", "footprint", "loop", "exercise", "profile")
@@ -53,6 +57,7 @@ class Runner:
         self._guard = CompileGuard()
         self._startup: Startup | None = None
         self._built: Built | None = None
+        self._elsewhere: Elsewhere | None = None
         self._profiler: Profiler | None = None
         self._answers_folder = ""
         self._exercised = 0, 0.0  # calls, and the seconds that they would have taken unobserved
@@ -63,8 +68,8 @@ class Runner:
         if self._collection:
             cases, problems = self._collection.cases(), self._collection.problems()
             names = [case.name for case in cases]
-            if cases and project.libraries:
-                libraries = {cases[0].source: project.libraries.found()}
+            if project.libraries:
+                libraries = {project.source: project.libraries.found()}
         else:
             found = suites.find(project.suite_module, problems)
             owners = suites.declared(found, project.place)
@@ -76,6 +81,19 @@ class Runner:
 
     def gpu(self, framework: str) -> str:
         return FRAMEWORKS[framework].runtime.gpu_name()
+
+    def list_tests(self, words: Sequence[str]) -> dict[str, frozenset[str]]:
+        return self._unit_tests().list_tests(words)
+
+    def run_test(
+        self, test: str, functions: frozenset[Function], lines: frozenset[tuple[str, int]]
+    ) -> TestRun:
+        self._project.observer.watch()  # which copies in the data that a test opens
+        return self._unit_tests().run_test(test, functions, lines)
+
+    def rehearse(self, call: ChosenCall, growth: Growth | None) -> Rehearsal:
+        self._project.observer.watch()
+        return self._unit_tests().rehearse(call, growth)
 
     def prepare(self, case: CaseSpec, how: Preparation) -> Prepared:
         project, self._profiler = self._project, None
@@ -114,6 +132,8 @@ class Runner:
 
     def loaded(self) -> Loaded:
         project, startup = self._project, self._startup
+        if self._elsewhere:
+            return self._elsewhere.loaded()
         used = Loaded(
             tuple(project.files()),
             has_children=project.observer.has_children,
@@ -153,6 +173,8 @@ class Runner:
         return False
 
     def inspect(self, memo: Memo) -> Inspection:
+        if self._elsewhere:
+            return Inspection({"memory": self._elsewhere.memory()})
         if self._subject.timed.unit:
             return Inspection()
         metrics = probes.run(probes.Probed(self._subject, self._built, known := dict(memo)))
@@ -191,6 +213,8 @@ class Runner:
         return is_long_enough or self._exercised[0] >= _MOST_CALLS_OBSERVED
 
     def profile(self, how: Profiling) -> Profile:
+        if self._elsewhere:
+            return self._elsewhere.profile()
         self._profiler = self._profiler or Profiler(self._project, self._subject, how.libraries)
         return self._profiler.profile(how)
 
@@ -286,7 +310,7 @@ class Runner:
 
         def serve(timed: Timed) -> tuple[Any, float]:
             nonlocal runs
-            runs += 1
+            runs, self._elsewhere = runs + 1, timed.elsewhere
             if runs > 1:
                 self._subject.take(timed)
             else:
@@ -328,6 +352,9 @@ class Runner:
         state = settings.current() | overridden if how.first or how.origins else {}
         found = replace(found, caveats=tuple(caveats), autotunes=settings.autotunes())
         return replace(found, context=own, packages=loaded, settings=state)
+
+    def _unit_tests(self) -> "UnitTests":
+        return cast("UnitTests", self._collection)
 
     def _workload(self) -> Built:
         if not self._built:

@@ -29,7 +29,13 @@ from adbench.worker.project import Project
 if TYPE_CHECKING:
     from adbench.sources.timed import Collection
 
-_SOURCES = {"pytest": "pytest_suite", "asv": "asv_benchmarks"}
+_SOURCES = {
+    "pytest": "pytest_suite",
+    "asv": "asv_benchmarks",
+    "tests": "unit_tests",
+    "stmt": "statements",
+    "command": "commands",
+}
 _OF_A_WORKER = ["adbench.worker.runner", "adbench.asv_bridge.suite"]
 
 
@@ -50,7 +56,8 @@ def obey(
                 project.libraries = Libraries(
                     project.imports, project.observer, project.tree.packages
                 )
-            project.configure_on_import(Device(order.device), bool(order.ordinary))
+            project.source, is_seeded = order.source, order.source in ("tests", "stmt")
+            project.configure_on_import(Device(order.device), bool(order.ordinary), is_seeded)
             source = importlib.import_module(f"adbench.sources.{_SOURCES[order.source]}")
             source.collect(project, partial(_serve, channel, order, project))
         _serve(channel, order, project)

@@ -46,6 +46,9 @@ class Subject:
 
     def begin(self) -> None:
         """Makes a plain call's first, and learns from its result what later ones must wait for."""
+        if self.timed.elsewhere:
+            self.first_result = self.seconds = self.timed.elsewhere.seconds
+            return
         imported_runtimes()  # or loading them would count towards a cold call
         started, timed = REAL.perf_counter(), self.timed
         self.overhead = self.first_result / timed.rounds
@@ -66,7 +69,7 @@ class Subject:
 
     def ready(self, warm: bool, gpu: bool) -> Prepared:
         timed, steady, gpu = self.timed, False, gpu or self.on_gpu
-        computes = not warm
+        computes, warm = not warm, warm and not timed.elsewhere
         if warm and not timed.only_sample and math.isinf(timed.rounds):
             self.seconds, untimed, steady, computes = timing.warm(lambda: self.time(1), gpu)
             self.overhead = (

@@ -30,6 +30,8 @@ def of_server(recipe: Recipe, inherited: Mapping[str, str] = os.environ) -> dict
             [os.path.dirname(recipe.python), inherited.get("PATH", os.defpath)]
         ),
     }
+    if recipe.source == "command":  # which runs as it does in the user's own shell
+        return {**inherited, "PATH": fixed["PATH"]}
     binding = ["OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY"]
     pools = ["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"]
     if recipe.ordinary:

@@ -85,7 +85,8 @@ class Plan:
             return replace(own if has_own else shared, tune_malloc=False, ordinary=cores)
         if not has_own:
             return shared
-        can_share = not preload.is_first and (shared.fork or not case.is_existing)
+        can_share = case.source != "command" and not preload.is_first
+        can_share = can_share and (shared.fork or not case.is_existing)
         return replace(own, parent=shared) if can_share else own
 
 

@@ -42,7 +42,8 @@ def of_statements(row: Row, place: Workplace, wanted: Sequence[Edit]) -> Coverag
         left = (edit for edit in wanted if not changed_code.has_run(edit, traced))
         return any(changed_code.may_run_later(edit, traced, head) for edit in left)
 
-    traced = trace(row, place, is_worth_more_calls)
+    # Every call from a unit test starts from the same state, and so runs the same lines.
+    traced = trace(row, place, lambda traced: not row.case.call and is_worth_more_calls(traced))
     ran = (edit.start for edit in wanted if traced and changed_code.has_run(edit, traced))
     return Coverage(row.name, tuple(ran))
 

@@ -45,6 +45,7 @@ def as_json(report: Report) -> str:
         "missing_shards": report.missing_shards,
         "not_compared": report.not_compared,
         "not_installed": report.not_installed,
+        **({} if report.untimed is None else {"untimed": report.untimed}),
         **({} if history.open is None else {"open": list(map(_step, history.open))}),
         "steps": list(map(_step, history.steps)),
         "rows": [
@@ -59,6 +60,7 @@ def as_json(report: Report) -> str:
                 "advice": row.advice,
             }
             | {"metrics": {key: _fields(metric) for key, metric in row.change.metrics.items()}}
+            | ({"from_test": t.test, "grown": t.grown} if (t := row.change.from_test) else {})
             | ({"against": row.against} if row.against else {})
             | {"why": [_cause(cause) for cause in row.change.why]}
             for row in report.rows

@@ -1,0 +1,48 @@
+"""JAX's arrays among a call's arguments."""
+
+import gc
+from collections.abc import Sequence
+from types import FrameType
+from typing import Any
+
+import jax
+import numpy as np
+from jax._src import core
+
+from ..arrays import Arrays, Saved, outer_frames, repeats
+
+
+class _Arrays(Arrays):
+    def holds(self, value: Any) -> bool:
+        return isinstance(value, jax.Array)
+
+    def is_abstract(self, array: Any) -> bool:
+        return isinstance(array, core.Tracer)
+
+    def tiled(self, array: Any, shape: Sequence[int]) -> Any:
+        """On the host, which spares compiling a kernel for each shape."""
+        if jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key):
+            return jax.numpy.tile(array, repeats(array, shape))
+        return jax.device_put(np.tile(np.asarray(array), repeats(array, shape)))
+
+    def saved(self, value: Any) -> Saved | None:
+        return None
+
+    def generators(self) -> list[Any]:
+        return []
+
+    def compiled_caller(self, frame: FrameType | None) -> FrameType | None:
+        """Every transformation is entered through the function that filters its tracebacks."""
+        if core.trace_state_clean():
+            return None
+        name = "reraise_with_filtered_traceback"
+        entries = [each for each in outer_frames(frame) if each.f_code.co_name == name]
+        return entries[-1] if entries else None
+
+    def entry_point(self, wrapper: Any) -> Any:
+        """A jitted function runs Python only when its cache misses."""
+        holders = (each for each in gc.get_referrers(wrapper) if callable(each))
+        return next((each for each in holders if type(each).__name__ == "PjitFunction"), wrapper)
+
+
+ARRAYS = _Arrays()

@@ -1,0 +1,84 @@
+"""torch's tensors among a call's arguments."""
+
+from collections.abc import Callable, Sequence
+from types import FrameType
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_leaves
+
+from ..arrays import Arrays, Saved, outer_frames, repeats
+
+
+class _Tensors(Arrays):
+    def holds(self, value: Any) -> bool:
+        return isinstance(value, torch.Tensor) and not value.is_nested
+
+    def is_abstract(self, array: Any) -> bool:
+        is_wrapped = torch._C._functorch.is_functorch_wrapped_tensor(array)
+        is_fake = type(array).__name__ in ("FakeTensor", "FunctionalTensor")
+        return is_wrapped or is_fake or array.is_meta or torch.jit.is_tracing()
+
+    def tiled(self, array: Any, shape: Sequence[int]) -> Any:
+        return array.detach().repeat(repeats(array, shape)).requires_grad_(array.requires_grad)
+
+    def saved(self, value: Any) -> Saved | None:
+        if isinstance(value, torch.Generator):
+            state = value.get_state()
+            return Saved(lambda: not value.get_state().equal(state), lambda: value.set_state(state))
+        if not self.holds(value) or self.is_abstract(value) or value.layout != torch.strided:
+            return None
+        # Writes through `data` leave the version as it is, and so do batch norm's kernels.
+        copy, grad = value.detach().clone(), value.grad if value.is_leaf else None
+        kept = None if grad is None else grad.clone()
+
+        def has_changed() -> bool:
+            is_same = value.shape == copy.shape and bool((value == copy)[copy == copy].all())
+            return not is_same or (value.is_leaf and (value.grad is not None or grad is not None))
+
+        def restore() -> None:
+            if value.shape != copy.shape:
+                value.data = copy.clone()
+            value.data.copy_(copy)
+            if value.is_leaf:
+                value.grad = None if grad is None else grad.copy_(kept)
+
+        return Saved(has_changed, restore)
+
+    def generators(self) -> list[Any]:
+        return [torch.default_generator, *torch.cuda.default_generators]
+
+    def on_backward(self, array: Any, note: Callable[[], Any]) -> None:
+        if array.grad_fn is not None:
+            array.register_hook(lambda gradient: note() and None)
+
+    def with_reverse_pass(
+        self, call: Callable[[], Any], arrays: Sequence[Any], owners: Sequence[Any]
+    ) -> Callable[[], Any] | None:
+        modules = (each for each in owners if isinstance(each, torch.nn.Module))
+        given = [*filter(self.holds, arrays), *(p for each in modules for p in each.parameters())]
+        inputs = list({id(each): each for each in given if each.requires_grad}.values())
+
+        def both() -> Any:
+            outputs = [y for y in tree_leaves(call()) if self.holds(y) and y.requires_grad]
+            # The outputs serve as their own gradients, as for half the sum of their squares.
+            weights = [each.detach() for each in outputs]
+            found = torch.autograd.grad(
+                outputs, inputs, weights, allow_unused=True, retain_graph=True
+            )
+            return [each for each in found if each is not None]
+
+        return both if inputs else None
+
+    def compiled_caller(self, frame: FrameType | None) -> FrameType | None:
+        wrappers = [
+            each
+            for each in outer_frames(frame)
+            if each.f_code.co_name in ("compile_wrapper", "_fn")
+            if each.f_code.co_filename.endswith("/torch/_dynamo/eval_frame.py")
+            if not each.f_code.co_qualname.startswith("DisableContext")
+        ]
+        return wrappers[-1] if wrappers else None
+
+
+ARRAYS = _Tensors()

@@ -1,0 +1,99 @@
+"""Finds a project's settings and, where no flag names any, what it has that can be measured."""
+
+import os
+import re
+import shlex
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path, PurePath
+
+from adbench import config as configuration
+from adbench.config import Config
+from adbench.console import say
+from adbench.errors import UserError
+from adbench.git import Repo, enclosing
+from adbench.model.arms import Existing, is_test_file, is_unit_test_file
+
+THRESHOLD_OF_TESTS = 0.2  # their calls were not chosen for timing, and there are many
+_USES_FIXTURE = rb"def test\w*\([^)]*\bbenchmark\b"
+_ASV_BENCHMARK = rb"def (time|timeraw|track|mem|peakmem)_"
+
+
+def settings(path: Path | None, existing: Existing, is_needed: bool) -> Config:
+    """Unless a file `is_needed`, a project without one gets the defaults."""
+    root, path = enclosing(Path.cwd()), path or configuration.locate(Path.cwd())
+    if existing.asv or not (is_needed or existing.sources):
+        path = path or configuration.below(root)
+    if path or is_needed or existing.asv:
+        return configuration.load(path)
+    return configuration.default(root)
+
+
+def with_default_threshold(config: Config, existing: Existing) -> Config:
+    if config.has_threshold or not existing.tests:
+        return config
+    return replace(config, thresholds=config.thresholds.with_default(THRESHOLD_OF_TESTS))
+
+
+def source(config: Config, given: Existing) -> Existing:
+    """The suites if there are any, or else other tools' benchmarks, or else the unit tests."""
+    if has_suites(config):
+        return given
+    repo = Repo.of(config)
+
+    def from_here(places: list[str]) -> tuple[str, ...]:
+        return tuple(os.path.relpath(repo.root / place, Path.cwd().resolve()) for place in places)
+
+    found = replace(
+        given, pytest=from_here(pytest_benchmarks(repo)), asv=has_asv_benchmarks(config)
+    )
+    lacks = "suites"
+    if not found.sources:
+        found, lacks = replace(given, tests=from_here(unit_tests(repo))), "benchmarks"
+    if found.sources:
+        say(f"This project has no {lacks}, so adbench uses {shlex.join(flags(found))}.")
+    elif not configuration.locate(config.root):
+        raise UserError(
+            "this project has no benchmarks and no tests: give --stmt or --command, "
+            "or run `adbench init` to write a suite"
+        )
+    return found
+
+
+def flags(existing: Existing) -> list[str]:
+    paths = {"--pytest": existing.pytest, "--tests": existing.tests}
+    words = [word for flag, own in paths.items() for path in own for word in (flag, path)]
+    return [*words, "--asv"] if existing.asv else words
+
+
+def has_suites(config: Config) -> bool:
+    return any(_has(file, b"adbench") for file in config.suites.rglob("*.py"))
+
+
+def has_asv_benchmarks(config: Config) -> bool:
+    files = config.benchmarks.rglob("*.py") if configuration.locate(config.root) else ()
+    return any(_has(file, _ASV_BENCHMARK) for file in files)
+
+
+def pytest_benchmarks(repo: Repo) -> list[str]:
+    """A folder stands for its files, so that benchmarks which are added later are run too."""
+    tests = [n for n in repo.tracked() if is_test_file(n) and _has(repo.root / n, _USES_FIXTURE)]
+    return _outermost({os.path.dirname(name) or name for name in tests})
+
+
+def unit_tests(repo: Repo) -> list[str]:
+    """The top folders that hold any, other than those of benchmarks, examples and documents."""
+    names = filter(is_unit_test_file, [*repo.tracked(), *repo.untracked()])
+    tops = {PurePath(name).parts[0] for name in names}
+    own = sorted(t for t in tops if not re.fullmatch(r"(asv_)?bench(mark)?s?|examples?|docs?", t))
+    return ["."] if sum(top.endswith(".py") for top in own) > 1 else own
+
+
+def _outermost(places: set[str]) -> list[str]:
+    return sorted(p for p in places if not any(p.startswith(f"{other}/") for other in places))
+
+
+def _has(file: Path, pattern: bytes) -> bool:
+    with suppress(OSError):
+        return bool(re.search(pattern, file.read_bytes()))
+    return False

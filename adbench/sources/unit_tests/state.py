@@ -1,0 +1,168 @@
+"""The state that a call starts from, saved so that what the call changes can be put back.
+
+It is restored in place, so objects keep their identities, and none has to be copyable.
+"""
+
+import functools
+import io
+import operator
+import random
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from types import CellType, FunctionType, MemberDescriptorType, MethodType, ModuleType
+from typing import Any
+
+from adbench.backends import arrays
+from adbench.backends.arrays import Saved, saved_by
+
+_MOST_OBJECTS = 300_000
+_LARGEST_ARRAY = 2**27  # elements
+_ATOMS = {type(None), bool, int, float, complex, str, bytes, range, type(...)}
+# The state of these is not the call's, and is vast or must move on.
+_NOT_FOLLOWED = {"_pytest", "pluggy", "unittest", "hypothesis", "logging", "threading", "jax"}
+_CACHED = type(functools.cache(int))
+_UNSET = object()
+
+
+def of_arguments(values: Iterable[Any], modules: Sequence[ModuleType]) -> list[Saved]:
+    """All that can be reached from them, and the global random generators."""
+    generators = [random._inst, *(each for kind in arrays.kinds() for each in kind.generators())]
+    return _reached([*values, *generators], modules, follows_all=True)
+
+
+def of_modules(modules: Sequence[ModuleType]) -> list[Saved]:
+    """Their variables, and what those hold, but not the insides of other libraries' objects."""
+    values = (v for module in modules for k, v in vars(module).items() if k[:2] != "__")
+    return [*(_of_module(vars(m)) for m in modules), *_reached(values, modules, follows_all=False)]
+
+
+def _reached(first: Iterable[Any], modules: Sequence[ModuleType], follows_all: bool) -> list[Saved]:
+    own, kinds = {module.__name__ for module in modules}, arrays.kinds()
+    found, waiting = list[Saved](), deque(first)
+    seen: dict[int, Any] = {id(vars(module)): module for module in modules}
+    while waiting and len(seen) < _MOST_OBJECTS:
+        if type(value := waiting.popleft()) not in _ATOMS and id(value) not in seen:
+            seen[id(value)] = value
+            with suppress(Exception):  # a proxy or a lazy object may refuse to be looked at
+                found += _of(value, kinds, own)
+                waiting += _inside(value, own, follows_all)
+    return found
+
+
+def _of(value: Any, kinds: list[arrays.Arrays], own: set[str]) -> Iterator[Saved]:
+    kind: Any = type(value)
+    if issubclass(kind, dict):
+        yield _of_items(lambda: [*dict.keys(value), *dict.values(value)], _refill_dict(value))
+    elif issubclass(kind, list | deque | bytearray):
+        yield _of_items(lambda: list(value), lambda items: (value.clear(), value.extend(items)))
+    elif issubclass(kind, set):
+        yield _of_items(lambda: list(value), lambda items: (value.clear(), value.update(items)))
+    elif kind is CellType:
+        yield _of_attributes(value, ["cell_contents"])
+    elif kind is _CACHED and value.__module__ in own:
+        misses = value.cache_info().misses
+        yield Saved(lambda: value.cache_info().misses != misses, value.cache_clear)
+    elif issubclass(kind, random.Random):
+        yield saved_by(value.getstate, value.setstate)
+    elif issubclass(kind, io.IOBase) and value.seekable():
+        yield saved_by(value.tell, value.seek)
+    elif issubclass(kind, type):
+        yield from [_of_attributes(value, _data_of(value))] if value.__module__ in own else ()
+    elif kind is not FunctionType:
+        for each in kinds:
+            if not each.holds(value) or _size(value) <= _LARGEST_ARRAY:
+                yield from filter(None, [each.saved(value)])
+        if slots := _slots(kind):
+            yield _of_attributes(value, slots)
+
+
+def _inside(value: Any, own: set[str], follows_all: bool) -> Iterator[Any]:
+    kind: Any = type(value)
+    if issubclass(kind, dict):
+        yield from dict.values(value)
+    elif issubclass(kind, list | tuple | deque | set):
+        yield from value
+    elif kind is CellType:
+        yield value.cell_contents
+    elif kind is MethodType:
+        yield from (value.__self__, value.__func__)
+    elif kind in (staticmethod, classmethod):
+        yield value.__func__
+    elif kind is property:
+        yield value.fget
+    elif kind is functools.partial:
+        yield from (value.func, *value.args, value.keywords)
+    elif kind is FunctionType:
+        if value.__module__ in own:
+            yield from (*(value.__closure__ or ()), *(value.__defaults__ or ()))
+            yield from vars(value).values()
+    elif issubclass(kind, type):
+        yield from vars(value).values() if value.__module__ in own else ()
+    is_plain = not issubclass(kind, ModuleType | FunctionType | type)
+    is_followed = kind.__module__ in own or follows_all
+    if is_plain and is_followed and kind.__module__.partition(".")[0] not in _NOT_FOLLOWED:
+        yield from (getattr(value, name, None) for name in _slots(kind))
+        yield object.__getattribute__(value, "__dict__")
+
+
+def _of_module(variables: dict[str, Any]) -> Saved:
+    """New names stay, since lazy imports and generated code need theirs."""
+    then = dict(variables)
+
+    def has_changed() -> bool:
+        return any(variables.get(name, _UNSET) is not value for name, value in then.items())
+
+    return Saved(has_changed, lambda: variables.update(then))
+
+
+def _of_items(get: Callable[[], list[Any]], put: Callable[[list[Any]], Any]) -> Saved:
+    then = get()
+
+    def has_changed() -> bool:
+        return len(now := get()) != len(then) or not all(map(operator.is_, now, then))
+
+    return Saved(has_changed, lambda: put(then))
+
+
+def _refill_dict(value: dict[Any, Any]) -> Callable[[list[Any]], None]:
+    def refill(items: list[Any]) -> None:
+        value.clear()
+        for key, item in zip(items, items[len(items) // 2 :], strict=False):
+            value[key] = item
+
+    return refill
+
+
+def _of_attributes(value: Any, names: list[str]) -> Saved:
+    """A frozen dataclass refuses `setattr`, but not that of its base class."""
+    base = type if isinstance(value, type) else object
+
+    def get() -> list[Any]:
+        known = vars(value) if base is type else None
+        return [known.get(n, _UNSET) if known else getattr(value, n, _UNSET) for n in names]
+
+    def put(items: list[Any]) -> None:
+        for name, then, now in zip(names, items, get(), strict=True):
+            if then is _UNSET and now is not _UNSET:
+                base.__delattr__(value, name)
+            elif then is not now:
+                base.__setattr__(value, name, then)
+
+    return _of_items(get, put)
+
+
+def _data_of(kind: type) -> list[str]:
+    return [name for name, own in vars(kind).items() if name[:2] != "__" and not callable(own)]
+
+
+@functools.cache
+def _slots(kind: Any) -> list[str]:
+    written = (each for each in kind.__mro__ if "__slots__" in vars(each))
+    return [
+        n for each in written for n, own in vars(each).items() if type(own) is MemberDescriptorType
+    ]
+
+
+def _size(array: Any) -> int:
+    return functools.reduce(operator.mul, array.shape, 1)

@@ -1,0 +1,240 @@
+"""Verdicts from statements, commands and unit tests, in projects with no settings."""
+
+import shlex
+import textwrap
+
+import pytest
+from support import Project
+
+pytestmark = pytest.mark.slow
+WORK = "def work():\n    return [sum(range(3000)) for _ in range(N)][0]\n"
+WIDE = ("--threshold", "100%")  # so that noise decides no test
+
+
+@pytest.fixture
+def project(tmp_path):
+    return Project(tmp_path / "my project")
+
+
+def versions(project, library, files=None, times=(1, 10)):
+    """Two commits of lib.py, in which N has these values."""
+    for name, text in (files or {}).items():
+        project.write(name, text)
+    for count in times:
+        project.write("lib.py", textwrap.dedent(library).replace("N", str(count))).commit()
+    return project
+
+
+def test_statements_get_verdicts_answers_and_causes_and_leave_the_repository_clean(project):
+    versions(project, WORK + "def answer(): return N\n")
+    flags = ("--setup", "import lib", "--setup", "n = 0", "--stmt", "n += 1; lib.work()")
+    result = project.json("compare", *flags, "--stmt", "lib.answer()", "--gate", *WIDE)
+    work, answer = result.rows.values()
+    assert (work["verdict"], work["answer"], work["why"][0]["edit"]) == (
+        "slower",
+        "same",
+        "lib.py:2",
+    )
+    assert (answer["answer"], result.status, project.git("status", "--porcelain")) == (
+        "differs",
+        1,
+        "",
+    )
+    again = project.json(*shlex.split(work["reproduce"])[1:], "--no-explain")
+    assert again.verdicts == {"n += 1; lib.work()": "slower"}
+    found = project.adbench("bisect", "HEAD~1", "HEAD", *flags)
+    assert project.git("rev-parse", "HEAD") in found.out
+
+
+def test_a_statement_that_the_base_cannot_run_is_new(project):
+    versions(project, "def f(): return 1\ndef gN(): return 1\n", times=(1, 2))
+    flags = ("--setup=import lib", "--stmt=lib.f()", "--stmt=lib.g2()", "--gate", *WIDE)
+    result = project.json("compare", *flags)
+    assert (result.status, result.verdicts["lib.g2()"]) == (0, "new")
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        (["--stmt", "f("], "not valid Python"),
+        (["--stmt", "# nothing"], "is empty"),
+        (["--stmt", "1", "--setup", "import"], "--setup is not valid Python"),
+        (["--setup", "import os"], "needs --stmt"),
+        (["--command", " "], "is empty"),
+        (["--tests", "nowhere"], "not in this repository"),
+        (["--tests", ".", "--stmt", "1"], "no other source"),
+        ([], "no benchmarks and no tests"),
+    ],
+)
+def test_bad_input_gets_one_line(project, flags, words):
+    assert versions(project, WORK).adbench("compare", *flags).refused(words)
+
+
+def test_a_command_runs_each_sides_own_copy_even_by_an_absolute_path(project, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "3")
+    script = """
+    import lib, os, pathlib
+    assert os.environ["OMP_NUM_THREADS"] == "3" and "MALLOC_ARENA_MAX" not in os.environ
+    held = b"x" * (lib.SIZE * 8_000_000)
+    for _ in range(400):
+        lib.work()
+    pathlib.Path("model.txt").write_text("trained")
+    """
+    versions(project, WORK + "SIZE = N\n", {"run/train.py": script, "model.txt": "mine"})
+    command = f"python '{project.root}/run/train.py' | cat"
+    result = project.json("compare", "--command", command, "--gate", *WIDE)
+    (row,) = result.rows.values()
+    assert (row["verdict"], row["why"][0]["edit"], result.status) == ("slower", "lib.py:2", 1)
+    memory = row["metrics"]["memory"]
+    assert memory["current"] - memory["previous"] == pytest.approx(72e6, rel=0.1)
+    assert result.report["changed_code"] == {"run": ["lib.py:2", "lib.py:3"], "not_run": []}
+    assert (project.root / "model.txt").read_text() == "mine"
+
+
+def test_a_command_that_fails_on_the_head_fails_its_row(project):
+    versions(project, "raise SystemExit('no data' if N > 1 else 0)")
+    result = project.json("compare", "--command", "python lib.py")
+    assert (result.status, result.rows["python lib.py"]["reason"]) == (
+        3,
+        "the command exited with 1: no data",
+    )
+
+
+PLAIN = """
+import functools
+TERMS = 1000 * N
+_MEMO = {}
+
+def constant(): return sum(range(TERMS))
+def drain(xs):
+    while xs:
+        xs.pop(); sum(range(30 * N))
+def consume(items): return sum(sum(range(300 * N)) and 1 for _ in items)
+@functools.cache
+def cached(n): return sum(range(n * N)) and 1
+def memoised(n):
+    if n not in _MEMO:
+        _MEMO[n] = sum(range(n * N)) and 1
+    return _MEMO[n]
+def make():
+    def inner(n): return sum(range(n * N)) and 1
+    return inner
+def lazy(n):
+    for _ in range(n):
+        yield sum(range(300 * N)) and 1
+class Counter:
+    __slots__ = ["done"]
+    def __init__(self): self.done = False
+    def run(self):
+        if not self.done:
+            self.done = bool(sum(range(1000 * N)))
+def helperN(): return sum(range(1000 * N)) and 1
+def caller(): return helperN()
+def untested(): return N
+def broken(): return N
+"""
+TESTS = """
+import time, unittest, lib, pytest
+from lib import drain
+def test_hangs_without_calling_it(): lib.broken; time.sleep(600)
+def test_fails(): assert lib.broken() == 0
+def test_constant(): assert lib.constant()
+def test_drain(): drain(list(range(50)))
+def test_consume(): assert lib.consume(iter("abc")) == 3
+def test_cached(): assert lib.cached(1000)
+def test_memoised(): assert lib.memoised(1000)
+def test_inner(): assert lib.make()(1000)
+def test_lazy(): assert list(lib.lazy(3)) == [1] * 3
+def test_caller(): assert lib.caller()
+class TestCounter(unittest.TestCase):
+    def setUp(self): self.counter = lib.Counter()
+    def test_run(self): self.counter.run()
+"""
+
+
+def test_each_kind_of_function_is_timed_from_the_state_that_its_test_gave_it(project):
+    project.write("asv.conf.json", '{"adbench": {"timeout": 5}}')
+    versions(project, PLAIN, {"tests/test_lib.py": TESTS})
+    result = project.json("compare", "--no-explain", "--gate", *WIDE)
+    plain = {name: row["verdict"] for name, row in result.rows.items() if not row["grown"]}
+    assert plain == dict.fromkeys(
+        [
+            *(
+                "lib.constant()",
+                "lib.drain(xs=list of 50)",
+                "lib.consume(items=str_ascii_iterator)",
+            ),
+            *("lib.cached(n=1000)", "lib.memoised(n=1000)", "lib.make.inner(n=1000)"),
+            *("lib.lazy(n=3)", "lib.Counter.run()", "lib.caller()"),
+        ],
+        "slower",
+    )
+    assert result.report["untimed"].keys() == {"lib.untested", "lib.broken"}
+    assert "--tests tests" in result.err and result.status == 1
+    (grown,) = (row for row in result.rows.values() if row["grown"])
+    assert grown["from_test"] == "tests/test_lib.py::test_drain"
+    again = project.json(*shlex.split(grown["reproduce"])[1:], "--no-explain")
+    assert again.verdicts == {grown["name"]: "slower"}
+
+
+def test_a_changed_answer_passes_and_so_does_a_change_that_no_test_runs(project):
+    test = {"test_lib.py": "import lib\ndef test_it(): assert lib.f()"}
+    versions(project, "def f(): return N\n", test, times=(1, 2))
+    result = project.json("compare", "--gate", *WIDE)
+    assert (result.status, result.rows["lib.f()"]["answer"]) == (0, "differs")
+    project.write("other.py", "def g(): return 1").commit()
+    result = project.json("compare", "--gate")
+    assert (result.status, result.report["untimed"]) == (0, {"other.g": "no test calls it"})
+    assert result.report["conclusion"].startswith("Nothing was timed")
+
+
+def test_tests_that_cannot_run_are_no_pass(project):
+    versions(project, WORK, {"tests/test_lib.py": "import missing_library"})
+    result = project.adbench("compare", "--gate")
+    assert (result.status, "missing_library" in result.err) == (2, True)
+
+
+def test_torch_calls_are_grown_in_step_differentiated_and_reached_through_the_compiler(project):
+    library = """
+    import torch
+    def blend(image, mask, size):
+        assert image.shape[1] == 3 and image.shape[-2:] == mask.shape[-2:] == size
+        return [image * mask for _ in range(N)][0]
+    def inlined(x):
+        return [x.sin() for _ in range(N)][0]
+    """
+    tests = """
+    import lib, torch
+    def test_blend():
+        image = torch.rand(1, 3, 4, 4, requires_grad=True)
+        lib.blend(image, torch.rand(4, 4), (4, 4)).sum().backward()
+    def test_inlined():
+        torch.compile(lambda x: lib.inlined(x) + 1, backend="eager", dynamic=False)(torch.ones(5))
+    """
+    listed = versions(project, library, {"tests/test_lib.py": tests}).adbench("list")
+    small = "lib.blend(image=(1, 3, 4, 4), mask=(4, 4), size=[4, 4])"
+    names = listed.out.splitlines()
+    assert {small, f"{small}, reverse", "lib.inlined through its compiled caller((5,))"} < {*names}
+    assert "lib.blend(image=(16, 3, 64, 64), mask=(64, 64), size=[64, 64])" in names
+    result = project.json("compare", "-k", f"{small}, reverse", "--no-explain")
+    assert [row["answer"] for row in result.rows.values()] == ["same"]
+
+
+def test_a_function_under_jit_is_timed_through_its_jitted_caller(project):
+    library = """
+    import jax
+    def step(x):
+        return jax.lax.fori_loop(0, 300 * N, lambda i, x: jax.numpy.sin(x) * 0 + x, x)
+    """
+    tests = "import jax, lib\ndef test_it(): jax.jit(lambda x: lib.step(x) + 1)(jax.numpy.ones(64))"
+    versions(project, library, {"tests/test_lib.py": tests})
+    name = "lib.step through its compiled caller((64,))"
+    assert project.json("compare", "-k", name, "--no-explain", *WIDE).verdicts == {name: "slower"}
+
+
+def test_init_writes_a_workflow_that_uses_the_tests_and_nothing_that_displaces_them(project):
+    versions(project, WORK, {"tests/test_lib.py": "def test_it(): pass"})
+    assert project.adbench("init", "--ci").status == 0
+    assert project.git("status", "--porcelain") == "?? .github/"
+    workflow = (project.root / ".github/workflows/adbench-pull-request.yml").read_text()
+    assert "adbench compare --tests tests" in workflow

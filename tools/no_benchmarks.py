@@ -1,0 +1,127 @@
+"""What `adbench compare` finds in public libraries with nothing written, from their unit tests.
+
+    python tools/no_benchmarks.py claimed FOLDER [-k HASH]      # commits that claim a speed-up
+    python tools/no_benchmarks.py consecutive CLONE --count 25  # the last commits of one library
+
+FOLDER holds the clones that real_commits.py names, whose dependencies this Python must have. Each
+commit starts with an empty cache. The reference is timeit on a call that was written by hand.
+"""
+
+import argparse
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from json import loads
+from pathlib import Path
+from typing import Any
+
+from common import ADBENCH
+from named_edits import is_right
+from real_commits import COMMITS, Commit
+
+from adbench.commands import finding
+from adbench.git import Repo, git
+from adbench.model.arms import Existing
+
+LARGE = 1.3
+LOOP = """
+import timeit
+{setup}
+timer = timeit.Timer(lambda: getattr(y := ({call}), "block_until_ready", lambda: y)())
+timer.timeit(1)
+number = timer.autorange()[0]
+print(min(timer.repeat(3, number)) / number)
+"""
+
+
+def compared(clone: Path, commit: str) -> tuple[dict[str, Any], int, float]:
+    """A library that also has benchmarks must be told to use its tests."""
+    with tempfile.TemporaryDirectory() as cache, tempfile.TemporaryDirectory() as folder:
+        git(clone, "clone", "--quiet", "--shared", "--no-checkout", ".", folder)
+        git(Path(folder), "checkout", "--quiet", commit)
+        flags = finding.flags(Existing(tests=tuple(finding.unit_tests(Repo(Path(folder))))))
+        started = time.monotonic()
+        done = subprocess.run(
+            [*ADBENCH, "compare", *flags, "--gate", "--format=json"],
+            cwd=folder,
+            env=os.environ | {"ADBENCH_CACHE": cache},
+            capture_output=True,
+            text=True,
+        )
+    report = loads(done.stdout or '{"rows": [], "untimed": {}}')
+    if not done.stdout:
+        print(f"    {done.stderr.strip()[-300:]}")
+    return report, done.returncode, time.monotonic() - started
+
+
+def by_hand(clone: Path, commit: Commit) -> float:
+    times = []
+    with tempfile.TemporaryDirectory() as folder:
+        git(clone, "clone", "--quiet", "--shared", "--no-checkout", ".", folder)
+        for revision in (f"{commit.hash}~1", commit.hash):
+            git(Path(folder), "checkout", "--quiet", revision)
+            variables = {"PYTHONPATH": f"{folder}/src:{folder}", "OMP_NUM_THREADS": "1"}
+            command = [sys.executable, "-B", "-c", LOOP.format(**commit._asdict())]
+            times.append(float(subprocess.check_output(command, env=os.environ | variables)))
+    return times[1] / times[0]
+
+
+def show(report: dict[str, Any], only_changed: bool) -> None:
+    for row in report["rows"]:
+        if row["verdict"] != "same" or not only_changed:
+            print(
+                f"    {row['verdict']} {row['ratio'] or 0:.2f} {row['name']} {row['reason'] or ''}"
+            )
+    for function, reason in report["untimed"].items():
+        print(f"    not timed: {function}: {reason}"[:300])
+
+
+def claimed(folder: Path, wanted: list[str]) -> None:
+    counts, times = Counter[str](), []
+    for commit in (each for each in COMMITS if not wanted or set(wanted) & set(each[:2])):
+        report, _, seconds = compared(folder / commit.project, commit.hash)
+        ratio = by_hand(folder / commit.project, commit)
+        rows = [r for r in report["rows"] if r["verdict"] == ("slower" if ratio > 1 else "faster")]
+        is_large = max(ratio, 1 / ratio) >= LARGE
+        is_named = any(row["why"] and is_right(row["why"][0]["edit"], commit) for row in rows)
+        counts.update(commits=1, with_a_row=int(any(row["ratio"] for row in report["rows"])))
+        counts.update(large=int(is_large), same_direction=int(is_large and bool(rows)))
+        counts.update(edit_named=int(is_large and is_named))
+        times.append(seconds)
+        print(*commit[:2], f"by hand {ratio:.2f}, {seconds:.0f} s, edit named: {is_named}")
+        show(report, only_changed=False)
+        print(f"  So far: {dict(counts)}, median {statistics.median(times):.0f} s", flush=True)
+
+
+def consecutive(clone: Path, count: int) -> None:
+    statuses, times = Counter[int](), []
+    for commit in Repo(clone).log("HEAD", count):
+        report, status, seconds = compared(clone, commit.hash)
+        statuses[status] += 1
+        times.append(seconds)
+        print(commit.hash[:9], f"status {status}, {len(report['rows'])} rows, {seconds:.0f} s")
+        show(report, only_changed=True)
+        print(f"  So far: {dict(statuses)}, median {statistics.median(times):.0f} s", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("study", choices=["claimed", "consecutive"])
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("-k", action="append", default=[], help="a project or a hash")
+    parser.add_argument("--count", type=int, default=25)
+    options = parser.parse_args()
+    if options.study == "claimed":
+        claimed(options.folder.resolve(), options.k)
+    else:
+        consecutive(options.folder.resolve(), options.count)
+
+
+if __name__ == "__main__":
+    main()
