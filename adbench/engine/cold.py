@@ -42,7 +42,7 @@ def hints(rows: Iterable[Row]) -> Iterator[str]:
     saw it. Either side may have met a warm compile cache, so only like is set against like."""
     for row in rows:
         seen = [each.first_results for each in row.timings if each.first_results]
-        if not seen[1:]:
+        if not seen[1:] or row.case.source == "command":  # whose every run is a first
             continue
         warm = tuple(min(side) for side in zip(*seen[1:], strict=True))
         compiled_both = all(cold > 2 * again for cold, again in zip(seen[0], warm, strict=True))

@@ -170,6 +170,8 @@ def method(evidence: Evidence) -> str:
     """How the sides were measured, and how small a change that could have shown."""
     if evidence.previous is None:
         return "No earlier results were found, so every row is new."
+    if not evidence.changes:
+        return ""
     judged = [change for change in evidence.changes if change.ratio is not None]
     paired = sum(change.name in evidence.commands for change in judged)
     parts = []

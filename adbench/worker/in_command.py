@@ -50,22 +50,19 @@ def _profile(project: Project, lines: Lines, stretches: Sequence[Stretch]) -> Pr
 
     def line_of(frame: Frame) -> Line:
         line = Line(project.source_file(frame.file), frame.line)
-        functions[line], files[line.file] = frame.function, frame.file
+        functions[line], files[line.file] = frame.function.partition(".<")[0], frame.file
         return line
 
-    seconds: dict[Frame | None, float] = defaultdict(float)
-    for each in stretches:
-        seconds[each.frame] += (each.end - each.start) / 1e9
-    costs = {
-        Work("python", lines=(line_of(frame),) if frame else ()): Cost(0, total)
-        for frame, total in seconds.items()
-    }
+    seconds: dict[Work, float] = defaultdict(float)
+    for frame, start, end, *_ in stretches:
+        seconds[Work("python", lines=(line_of(frame),) if frame else ())] += (end - start) / 1e9
     sites: dict[tuple[str, str], dict[Line, None]] = defaultdict(dict)
     for inner, outer in lines.calls():
         if inner and outer:
-            sites[line_of(inner).file, inner.function][line_of(outer)] = None
+            line = line_of(inner)
+            sites[line.file, functions[line]][line_of(outer)] = None
     return Profile(
-        costs,
+        {work: Cost(0, total) for work, total in seconds.items()},
         functions,
         {name: tuple(linecache.getlines(file)) for name, file in files.items()},
         callers={line: tuple(sites[line.file, name]) for line, name in functions.items()},

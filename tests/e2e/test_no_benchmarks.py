@@ -76,7 +76,7 @@ def test_a_command_runs_each_sides_own_copy_even_by_an_absolute_path(project, mo
     import lib, os, pathlib
     assert os.environ["OMP_NUM_THREADS"] == "3" and "MALLOC_ARENA_MAX" not in os.environ
     held = b"x" * (lib.SIZE * 8_000_000)
-    for _ in range(400):
+    for _ in range(3000):
         lib.work()
     pathlib.Path("model.txt").write_text("trained")
     """

@@ -34,7 +34,7 @@ def test_related_axes_grow_together_and_small_ones_stay(shapes, expected):
 
 
 def test_a_small_axis_grows_if_it_varies_between_the_tests_calls():
-    assert grown((2, 4, 2), varied={(0, 1)})[0][1:] == (256, 2)
+    assert grown((2, 4, 2), varied={(0, 1)})[0] == (256, 512, 2)
 
 
 def test_a_name_has_shapes_and_simple_values_but_no_defaults_or_paths():

@@ -142,18 +142,23 @@ class UnitTests(pytest_suite.Suite):
             except Exception as error:
                 errors.append(error)
 
-        def reached(call: watching.Call, is_its_turn: bool) -> None:
-            if is_its_turn and (call.shapes, call.occurrence) == (chosen.shapes, chosen.occurrence):
-                sys.setprofile(None)
-                sys.call_tracing(use, (call,))
-                raise _Done
+        def stop_at(call: watching.Call) -> None:
+            sys.setprofile(None)
+            sys.call_tracing(use, (call,))
+            raise _Done
 
-        watcher = watching.Watcher(
-            self._locate,
-            [chosen.function],
-            lambda call: reached(call, not call.compiler),
-            lambda call, result: reached(call, True),
-        )
+        def is_chosen(call: watching.Call) -> bool:
+            return (call.shapes, call.occurrence) == (chosen.shapes, chosen.occurrence)
+
+        def on_start(call: watching.Call) -> None:
+            if is_chosen(call) and not call.compiler:
+                stop_at(call)
+
+        def on_return(call: watching.Call, result: Any) -> None:
+            if is_chosen(call):
+                watching.when_left(call.frame, lambda: stop_at(call))
+
+        watcher = watching.Watcher(self._locate, [chosen.function], on_start, on_return)
         self._run(chosen.test, watcher)
         if errors:
             raise errors[0]

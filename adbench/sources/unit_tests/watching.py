@@ -128,6 +128,19 @@ class Watcher:
                 call.lines.add(line)
 
 
+def when_left(frame: FrameType, action: Callable[[], None]) -> None:
+    """Acts once the returning frame's caller runs again. Until then JAX is still filling the cache
+    of a jitted function, which it refuses to call meanwhile."""
+    caller = frame.f_back
+
+    def on_event(now: FrameType, event: str, argument: Any) -> None:
+        is_called = event == "call" and now.f_back is caller
+        if now is caller or (is_called and "/jax/" not in now.f_code.co_filename):
+            action()
+
+    sys.setprofile(on_event)
+
+
 def function_of(frame: FrameType) -> FunctionType:
     """A frame knows only its code. Of several closures, this is the one with its values."""
     code, named = frame.f_code, _by_name(frame)
