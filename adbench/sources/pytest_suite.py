@@ -30,7 +30,7 @@ _OVERRIDES = {
     "codspeed": False,
 }
 # A server may have imported a plugin before pytest could rewrite its assertions.
-_OPTIONS = ["--capture=no", "-W", "ignore::pytest.PytestAssertRewriteWarning"]
+_OPTIONS = ["--capture=no", "--no-header", "-W", "ignore::pytest.PytestAssertRewriteWarning"]
 _WORTH_KEEPING = 0.2  # seconds of setting up fixtures that tests share
 _clock = functools.partial(time.perf_counter)  # which a test cannot freeze
 
