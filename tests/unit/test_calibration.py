@@ -78,7 +78,7 @@ def test_a_few_much_noisier_rows_keep_the_promise(rows, noisy, runs):
 @pytest.mark.slow
 def test_identical_code_that_is_erratic_on_both_sides_is_no_huge_change():
     rng = np.random.default_rng(7)
-    results = [simulated_comparison(rng, [1], 0.05, noisy=1, erratic=1.5) for _ in range(200)]
+    results = [simulated_comparison(rng, [1], 0.05, noisy=1, erratic=1.5) for _ in range(600)]
     assert np.mean([alarms(changes) for changes in results]) <= 0.05
 
 
