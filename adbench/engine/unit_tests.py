@@ -284,7 +284,9 @@ class _Search:
             try:
                 call = replace(seen.call, decorated=target.changed.decorated)
                 growth = Growth(varied, wanted=self._patterns)
-                target.cases += self._cases(call, growth)
+                # A gradient check is usually in float64, so it adds only its reverse pass.
+                if not (kept and seen.is_differentiated and seen.lines <= ran):
+                    target.cases += self._cases(call, growth)
                 kept, ran = kept + 1, ran | seen.lines
                 with suppress(Failure):
                     if seen.is_differentiated:
