@@ -37,7 +37,10 @@ def metrics(runs: Sequence[OrdinaryRun]) -> list[Mapping[str, Figure]]:
         own["plain"] = _figure("plain", [pair[side].loop.mean for pair in timed])
         if done[0].screen:  # which a run of journal version 3 or earlier lacks
             own["collecting"] = _figure("collecting", [_collecting(done, side)])
-            own["cores"] = _figure("cores", [each.looks[side].loop.cores for each in done])
+            loops = [each.looks[side].loop for each in done]
+            own["cores"] = _figure("cores", [loop.cores for loop in loops])
+            shares = [loop.background / (loop.wall or 1) for loop in loops]
+            own["background"] = _figure("background", shares)
         if pool:
             own["threads"] = Figure(pools[side][pool], "count", reason=pool, derived=True)
         found.append(own)

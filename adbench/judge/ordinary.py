@@ -19,6 +19,7 @@ _LARGE = METRICS["plain"].factor
 # which is about that of short loops on identical code on a shared two-core machine.
 _USUAL_DEVIATION, _ITS_FREEDOM = 0.08, 4
 _CLEAR = 1.15  # over three such deviations below the 1.5 that must not be missed
+_BUSY_THREAD = 0.2  # of a core
 _FALSE_ALARMS = 0.001  # for each row that gets as far as the test, which is made after every run
 
 
@@ -84,11 +85,15 @@ def _loop(metric: Change, logs: Sequence[float], row: Change) -> Change:
 
 
 def _is_clear(centre: float, row: Change) -> bool:
-    """Whether one short run is enough. On a noisy host it often understates lost parallelism."""
+    """Whether one short run is enough. On a noisy host it often understates lost parallelism, and
+    the cost of a busy thread, both of which the processor's time shows with little noise."""
     if not (cores := row.metrics.get("cores")):  # version 1 of a comparison has one long loop
         return True
     has_lost_cores = (cores.previous or 0) > _LARGE * max(cores.current or 0, 1)
-    return centre < math.log(max(_CLEAR, 1 + (row.threshold or 0))) and not has_lost_cores
+    others = row.metrics.get("background")
+    has_busy_thread = others and (others.current or 0) - (others.previous or 0) > _BUSY_THREAD
+    is_small = centre < math.log(max(_CLEAR, 1 + (row.threshold or 0)))
+    return is_small and not (has_lost_cores or has_busy_thread)
 
 
 def _with_loop(row: Change, loop: Change, figure: Figure) -> Change:
