@@ -45,6 +45,7 @@ class Launcher:
     def __init__(self, behave=lambda worker: 1e-3, budget=math.inf, loaded=lambda w: Loaded()):
         self.plain, self.footprint = lambda worker: worker.seconds, lambda worker: Footprint(0, 0)
         self.typical = lambda worker: worker.seconds  # of the calls in an ordinary process
+        self.background = lambda worker: 0  # the share of a core that other threads use there
         self.noise, self.memory = lambda worker: 1, lambda worker: 2**20
         self.result = lambda worker, call: 1.5  # of that worker's first, second or later call
         self.behave, self.budget, self.loaded = behave, budget, loaded
@@ -139,7 +140,8 @@ class Worker:
         mean = self.launcher.plain(self)
         count = math.ceil(seconds / mean)
         self.launcher.spend(total := count * mean)
-        return Loop(count, total, count * self.launcher.typical(self), wall=total, computing=total)
+        found = Loop(count, total, count * self.launcher.typical(self), wall=total, computing=total)
+        return replace(found, background=total * self.launcher.background(self))
 
     def share_one_core(self, is_shared):
         return True

@@ -13,19 +13,26 @@ import os
 import subprocess
 import tempfile
 import time
-from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from common import ADBENCH, ROOT
 
 from adbench import machine
+from adbench.engine import schedule
+from adbench.engine.assembly import assemble
+from adbench.engine.rows import Row
 from adbench.git import Commit, Repo, git
+from adbench.model.arms import Arm, Contrast, Setup
+from adbench.model.records import Timing
 from adbench.model.results import Comparison, Figure, Pair, Run
 from adbench.report.timeline import Timeline
 from adbench.results.store import Store
+from adbench.sources.timed import spec
+from adbench.versions.workspace import Version
 
-NIGHTS, SHARDS, PAIRS, TURNS = 365, 4, 3, 60
+NIGHTS, SHARDS, TURNS = 365, 4, 60
 BACKENDS = ("torch.eager", "torch.compile", "torch.func", "jax.jit")
 CASES = [
     f"Dense({n} => {n})/cpu/{pass_}/{backend}/(128, {n})"
@@ -54,34 +61,42 @@ def commits(repo: Path) -> list[Commit]:
     return Repo(repo).ancestors("HEAD")
 
 
+def measured(rng: Any, blank: Comparison, times: dict[str, Any], context: Any) -> Comparison:
+    """The real schedule decides how many pairs a row gets. `times` are its two true ones."""
+    arms = {name: Arm(spec("suite", name, ""), Setup("", "")) for name in times}
+    rows = {name: Row(Contrast(arm, arm)) for name, arm in arms.items()}
+    while jobs := schedule.next_jobs(rows.values(), schedule.Goal(blank=blank)):
+        for job in jobs:
+            name = job.row.name
+            samples = np.exp(rng.normal(0, 0.02, (2, TURNS))) * np.c_[list(times[name])]
+            samples[1] *= math.exp(0.011 * rng.standard_t(4))
+            benchmark = f"s.S.time_{CASES.index(name) // 8}"
+            figure = Figure(version="1", benchmark=benchmark, context=context)
+            pair = Pair(*map(tuple, samples.round(10).tolist()))
+            timing = Timing(name, figure, figure, pair, server=str(job.round % 2))
+            rows[name] = Row(job.row.contrast, (*job.row.records, timing))
+    return assemble(blank, rows.values())
+
+
 def simulate(store: Store, line: list[Commit]) -> dict[str, float]:
     """Returns each case's true level at the end."""
     rng, levels = np.random.default_rng(0), dict.fromkeys(CASES, 1.0)
-    blank = Run(machine=machine.describe(), environment=machine.ENVIRONMENT)
     for night in range(1, NIGHTS + 1):
         context = {"torch": "2.13.0" if night < 220 else "2.14.0", "cpu": machine.cpu()}
+        sides = [Version(each).blank_run() for each in line[night - 1 : night + 1]]
         for shard in range(SHARDS):
-            drift, pairs, sides = math.exp(rng.normal(0, 0.2)), {}, ({}, {})
-            for index in range(shard, len(CASES), SHARDS):
-                name, step = CASES[index], STEPS.get((night, index), 1)
-                was, levels[name] = 1e-4 * drift * levels[name], levels[name] * step
-                noise = np.exp(rng.normal(0, 0.02, (PAIRS, 2, TURNS)))
-                noise[:, 1] *= step * np.exp(0.011 * rng.standard_t(4, (PAIRS, 1)))
-                pairs[name] = [Pair(*map(tuple, (was * own).round(10).tolist())) for own in noise]
-                for side, value in zip(sides, (was, was * step), strict=True):
-                    benchmark = f"s.S.time_{index // 8}"
-                    side[name] = Figure(value, version="1", benchmark=benchmark, context=context)
-            base, head = (
-                replace(blank, commit=each.hash, date=each.date, subject=each.subject, figures=own)
-                for each, own in zip(line[night - 1 : night + 1], sides, strict=True)
+            drift, times = 1e-4 * math.exp(rng.normal(0, 0.2)), {}
+            for index, name in list(enumerate(CASES))[shard::SHARDS]:
+                was, levels[name] = levels[name], levels[name] * STEPS.get((night, index), 1)
+                times[name] = drift * was, drift * levels[name]
+            blank = Comparison(
+                *(f"2026{night:04}T{shard}", *sides),
+                family=len(CASES),
+                shard=(shard + 1, SHARDS),
+                selection=f"night {night} previous all",
+                command="adbench compare",
             )
-            stored = Comparison(
-                f"2026{night:04}T{shard}", base, head, family=len(CASES), pairs=pairs
-            )
-            selection, command = f"night {night} previous all", "adbench compare"
-            store.save_comparison(
-                replace(stored, shard=(shard + 1, SHARDS), selection=selection, command=command)
-            )
+            store.save_comparison(measured(rng, blank, times, context))
     return levels
 
 

@@ -92,3 +92,21 @@ def test_a_seed_that_the_project_sets_on_import_is_not_replaced(project):
     project.configure().write("lib.py", library).write("suites/s.py", suite).commit()
     done = project.json("compare", "HEAD", "HEAD", "--threshold", "100%")
     assert list(done.verdicts.values()) == ["same"]
+
+
+def test_a_rare_cost_of_a_parallel_case_is_found_while_the_lanes_share_the_cores(project):
+    library = """
+    import itertools, time, torch
+    x, calls = torch.ones(256, 256), itertools.count(1)
+    def quiet(): return x @ x
+    def rare():
+        if RARE and next(calls) % 500 == 0:
+            time.sleep(1.5)
+        return x @ x
+    """
+    tests = "import lib\ndef test_quiet(benchmark): benchmark(lib.quiet)\n"
+    project.write("test_it.py", tests + "def test_rare(benchmark): benchmark(lib.rare)")
+    for is_rare in (False, True):
+        project.write("lib.py", library.replace("RARE", str(is_rare))).commit()
+    verdicts = project.json("compare", "--pytest=test_it.py", "--no-explain").verdicts
+    assert verdicts["test_it.py::test_rare"] == "slower" != verdicts["test_it.py::test_quiet"]

@@ -18,7 +18,7 @@ from adbench.engine import devices
         (["report", "nonsense"], ["'nonsense' is not a revision"]),
         (["report", "gone.json"], ["gone.json does not exist"]),
         (["report"], ["no results for", "adbench compare"]),
-        (["report", "--results", "nowhere"], ["nowhere is not a folder"]),
+        (["report", "--results", "nowhere"], ["nowhere does not exist"]),
         (["compare"], ["no parent", "adbench compare HEAD HEAD"]),
         (["list", "-k", "Dnese"], ["selects no case", "Dense(2 => 2)"]),
         (["list", "--matrix", "smoke"], ["no such case in the smoke matrix"]),
@@ -71,7 +71,8 @@ def test_an_error_in_a_suite_names_the_file_and_line(layers, last_line, words):
 
 
 def test_no_configuration_and_no_repository():
-    assert adbench("list").refused("adbench init")
+    assert adbench("run").refused("adbench init")
+    assert adbench("list").refused("not in a git repository", "git init")
     assert adbench("init").refused("not in a git repository", "git init")
 
 

@@ -121,9 +121,12 @@ def test_among_real_changes_at_most_one_alarm_in_twenty_is_false(planted):
 
 
 def unpaired(rng, drift, history, ratio=1.0, rows=30):
+    """`ratio` is that of the first two fifths of the rows."""
+
     def run(factor=1.0):
         shared = rng.normal(0, drift / 2)
-        levels = factor * np.exp(shared + rng.normal(0, drift / 2, rows))
+        levels = np.exp(shared + rng.normal(0, drift / 2, rows))
+        levels[: 2 * rows // 5] *= factor
         return run_of(
             "a", {str(index): timed(level) for index, level in enumerate(levels.tolist())}
         )
@@ -145,12 +148,13 @@ def test_unpaired_intervals_allow_for_drift(drift, history):
 @pytest.mark.parametrize("history", [0, 3, 11])
 def test_a_threefold_slowdown_is_slower_even_unpaired(history):
     changes = unpaired(np.random.default_rng(4), 0.04, history, ratio=3, rows=250)
-    assert {change.verdict for change in changes} == {"slower"}
+    assert {change.verdict for change in changes[:100]} == {"slower"}
 
 
 def test_a_quiet_history_shows_what_no_history_cannot():
     def verdicts(history):
-        return {c.verdict for c in unpaired(np.random.default_rng(5), 0.01, history, ratio=1.2)}
+        changes = unpaired(np.random.default_rng(5), 0.01, history, ratio=1.2)
+        return {change.verdict for change in changes[:12]}
 
     assert (verdicts(0), verdicts(11)) == ({"unsure"}, {"slower"})
 

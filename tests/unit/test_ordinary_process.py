@@ -34,6 +34,7 @@ def row(tmp_path, monkeypatch):
         footprint=lambda head, look: Footprint(0, 0),
         file="lib.py",
         every_call=False,
+        busy_thread=0,
         **fields,
     ):
         def look(worker):
@@ -48,6 +49,7 @@ def row(tmp_path, monkeypatch):
             lambda w: 1e-3 * (timing if w.side == "head" else 1), loaded=lambda w: Loaded((file,))
         )
         launcher.plain = looping
+        launcher.background = lambda worker: busy_thread if worker.side == "head" else 0
         launcher.typical = lambda worker: looping(worker) if every_call else worker.seconds
         launcher.footprint = lambda worker: footprint(worker.side == "head", look(worker))
         contrast = fake.contrast("x", replace(fake.BASE, tree=Tree(root="base")), **fields)
@@ -64,6 +66,13 @@ def test_a_case_that_loads_no_changed_code_gets_none_unless_the_versions_differ_
     change, looks = row(plain=[9], file="same.py")
     assert (change.verdict, looks, change.metrics) == ("same", 0, {})
     assert row(plain=[9], file="same.py", differs=True)[0].verdict == "slower"
+
+
+def test_one_lucky_run_does_not_clear_a_head_with_a_new_busy_thread(row):
+    lucky = {"plain": [1, *[1.7] * 7], "every_call": True}
+    assert row(**lucky)[0].verdict == "same"
+    assert row(**lucky, busy_thread=0.9)[0].verdict == "slower"
+    assert row(busy_thread=0.9)[0].verdict == "same"
 
 
 @pytest.fixture

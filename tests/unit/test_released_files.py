@@ -49,7 +49,11 @@ def test_a_comparison_loses_nothing_on_being_read(stored):
 
 
 def figures(row):
-    return {key: (m["current"], m["previous"], m["verdict"]) for key, m in row["metrics"].items()}
+    """Rounded, since versions of Python add floats in different ways."""
+    return {
+        key: (*(m[side] and f"{m[side]:.12g}" for side in ("current", "previous")), m["verdict"])
+        for key, m in row["metrics"].items()
+    }
 
 
 def test_a_comparison_gives_the_report_that_it_gave(release, stored):
@@ -61,9 +65,7 @@ def test_a_comparison_gives_the_report_that_it_gave(release, stored):
         assert all(after[key] == before[key] for key in ("name", "answer", "pairs"))
         for key in ("current", "previous", "ratio"):
             assert after[key] == pytest.approx(before[key], rel=1e-12)
-        assert figures(after) == {
-            key: pytest.approx(found, rel=1e-12) for key, found in figures(before).items()
-        }
+        assert figures(after) == figures(before)
     assert now["rows"][0]["verdict"] == then["rows"][0]["verdict"] == "slower"
 
 

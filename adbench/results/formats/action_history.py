@@ -39,9 +39,11 @@ def read(document: Any, path: Path) -> list[Run]:
 def _merged(series: dict[str, list[Run]]) -> list[Run]:
     """Several suites as one history. A suite that the last commit lacks is skipped there."""
     merged: dict[str, Run] = {}
-    named = ((suite, run) for suite, runs in series.items() for run in runs)
-    for suite, run in sorted(named, key=lambda item: item[1].date):
-        known = merged.pop(run.commit, Run()).figures
+    # Where dates are equal or missing, the suites are lined up from their ends.
+    order = [(r.date, i - len(runs), s) for s, runs in series.items() for i, r in enumerate(runs)]
+    for _, index, suite in sorted(order):
+        run = series[suite][index]
+        known = merged.get(run.commit, Run()).figures
         own = {f"{suite}: {name}": figure for name, figure in run.figures.items()}
         merged[run.commit] = replace(run, figures={**known, **own})
     *earlier, newest = merged.values()
