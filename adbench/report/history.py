@@ -38,7 +38,8 @@ def history(evidence: Evidence) -> History:
     found = [trend for name, trend in trends.items() if name in declared or not declared]
     still_open = [mark for mark in still_open if mark.name in declared or not declared]
     moves = [mark for trend in found for mark in trend.marks if mark.ratio]
-    moves.sort(key=lambda mark: mark.commit.date)
+    for marks in (moves, still_open):
+        marks.sort(key=lambda mark: mark.commit.date)
     latest = {change.name: change for change in evidence.changes}
     drawn = [trend for trend in found if len(trend.commits) >= _FEWEST_RUNS]
     return History(

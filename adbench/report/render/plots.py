@@ -187,7 +187,7 @@ def _scaling(scaling: Scaling) -> Plot:
 
 def _history(trend: Trend) -> Plot:
     kinds = list(dict.fromkeys(mark.kind for mark in trend.marks))
-    axes = _axes(2.2, bottom=0.45, top=0.2 + 0.16 * math.ceil(len(kinds) / 3))
+    axes = _axes(2.2, bottom=0.45, top=0.05 + 0.16 * math.ceil((4 + len(kinds)) / 3))
     places, values, lows, highs = zip(*trend.points, strict=True)
     levels, level_lows, level_highs = zip(*trend.levels, strict=True)
     dots = "." if len(values) < 80 else ""
@@ -195,12 +195,13 @@ def _history(trend: Trend) -> Plot:
     axes.plot(levels, color=_INK, lw=1.2, drawstyle="steps-post", label="level")
     axes.set_ylim(min(*values, *level_lows) / 1.04, max(*values, *level_highs) * 1.04)
     if trend.unit is None:
-        axes.fill_between(places, lows, highs, color=_BLUE, alpha=0.2, lw=0, label="95% intervals")
+        axes.fill_between(places, lows, highs, color=_BLUE, alpha=0.2, lw=0, label="95% interval")
         changes = [
             i for i, x in enumerate(levels) if i in (0, len(levels) - 1) or x != levels[i - 1]
         ]
+        label = "95% interval of the level"
         band = ([ends[i] for i in changes] for ends in (level_lows, level_highs))
-        axes.fill_between(changes, *band, step="post", color=_GREY, alpha=0.3, lw=0)
+        axes.fill_between(changes, *band, step="post", color=_GREY, alpha=0.3, lw=0, label=label)
     index = {commit: place for place, commit in enumerate(trend.commits)}
     for kind in kinds:
         own, (colour, marker) = (
