@@ -87,7 +87,7 @@ class Sources:
     def _timeline(self, current: Run, first_parents: Sequence[str]) -> Timeline | None:
         store, line = self.archive.store, {commit[:8] for commit in first_parents}
         paths = [path for path in store.comparison_files() if path.stem.rpartition("-")[2] in line]
-        if not (self.archive.repo and paths):
+        if not (self.archive.repo and paths[1:]):  # one comparison is no history
             return None
         timeline = Timeline(self.archive.repo, current)
         for measured in store.read(paths[-_HISTORY_COMPARISONS:]):

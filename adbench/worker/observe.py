@@ -122,6 +122,16 @@ class Observer:
         finally:
             self._busy = before
 
+    @contextmanager
+    def suspended(self) -> Iterator[None]:
+        """`sys.monitoring` is left on, as it costs nothing after a line's first run."""
+        tracer = sys.gettrace()
+        sys.settrace(None)
+        try:
+            yield
+        finally:
+            sys.settrace(tracer)
+
     def _follow_by_monitoring(self, monitoring: Any) -> None:
         def on_start(code: CodeType, offset: int) -> Any:
             kind = self._kind(code.co_filename)

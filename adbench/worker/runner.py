@@ -38,8 +38,8 @@ if TYPE_CHECKING:
 
 _SLOWEST_SECOND_ANSWER = 0.25  # seconds of a call
 _REQUESTS_THAT_CALL = ("sample", "computed", "inspect", "footprint", "loop", "exercise", "profile")
-_MOST_SLOWED = 50  # times, by the observer
-_MOST_CALLS_OBSERVED = 10**6
+_SLOWED_TOO_MUCH, _MOST_SLOWED = 3, 50  # times, by the observer
+_MOST_CALLS_OBSERVED = 100_000
 
 
 class Runner:
@@ -60,7 +60,7 @@ class Runner:
         self._elsewhere: Elsewhere | None = None
         self._profiler: Profiler | None = None
         self._answers_folder = ""
-        self._exercised = 0, 0.0  # calls, and the seconds that they would have taken unobserved
+        self._exercised = 0, 0.0, 0.0  # calls, and their seconds if unobserved and as observed
         self._first_answer: Answer | None = None  # of a plain call
 
     def discover(self, matrix: str, axes: Axes) -> Discovery:
@@ -98,7 +98,7 @@ class Runner:
     def prepare(self, case: CaseSpec, how: Preparation) -> Prepared:
         project, self._profiler = self._project, None
         self._answers_folder, self._first_answer = how.answers, None
-        self._exercised = 0, 0.0
+        self._exercised = 0, 0.0, 0.0
         if project.tree.broken:
             raise Failure(project.tree.broken)
         if how.first:
@@ -205,12 +205,17 @@ class Runner:
 
     def exercise(self, length: Length) -> bool:
         observer, subject = self._project.observer, self._subject
-        if (left := length.left(*self._exercised)) > 0:
+        calls, own, wall = self._exercised
+        if (left := length.left(calls, own)) > 0:
             before, loop = observer.overhead, ordinary.loop(subject, left, False)
-            own = max(loop.wall - (observer.overhead - before), loop.wall / _MOST_SLOWED)
-            self._exercised = self._exercised[0] + loop.calls, self._exercised[1] + own
-        is_long_enough = length.left(*self._exercised) < length.seconds / 20
-        return is_long_enough or self._exercised[0] >= _MOST_CALLS_OBSERVED
+            own += max(loop.wall - (observer.overhead - before), loop.wall / _MOST_SLOWED)
+            calls, wall = calls + loop.calls, wall + loop.wall
+        if wall > _SLOWED_TOO_MUCH * max(own, length.seconds) and subject.left:
+            with observer.suspended():  # its overhead is only an upper bound, so the pace is timed
+                brief = ordinary.loop(subject, length.seconds / 50, False)
+            own = max(own, calls * brief.wall / brief.calls)
+        self._exercised = calls, own, wall
+        return length.left(calls, own) < length.seconds / 20 or calls >= _MOST_CALLS_OBSERVED
 
     def profile(self, how: Profiling) -> Profile:
         if self._elsewhere:

@@ -1,7 +1,6 @@
 """adbench as a stranger gets it: installed elsewhere, in a repository that it has never seen."""
 
 import json
-import re
 import shutil
 import subprocess
 import sys
@@ -65,5 +64,6 @@ def test_init_compare_asv_run_and_report(tmp_path, source):
     assert (
         theirs.asv("run", "-b", "example/cpu/reverse/(jax|torch.eager)", python=python).status == 0
     )
-    assert re.search(r"Total: 2\..* New: 1\.", run(adbench, "report", cwd=theirs.root))
+    report = run(adbench, "report", cwd=theirs.root)
+    assert "Total: 2." in report and "The answers match in all 2 cases." in report
     assert "<svg" in (theirs.root / "reports" / "report.html").read_text()

@@ -18,7 +18,7 @@ from adbench.reach import changed_code
 from adbench.reach import files as checkout
 
 _HOW = Preparation(first=True, warm=False)
-_MOST_SECONDS, _TOO_SLOW = 8, "tracing slows it too much to follow enough of its calls"
+_MOST_SECONDS, _TOO_SLOW = 20, "tracing slows it too much to follow enough of its calls"
 _A_FEW_CALLS = Length(0.02, 1, 0.02)
 
 
