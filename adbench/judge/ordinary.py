@@ -70,6 +70,7 @@ def _loop(metric: Change, logs: Sequence[float], row: Change) -> Change:
         verdict = "slower" if centre > 0 else "faster"
     elif abs(centre) <= bound and (_is_clear(centre, row) if count == 1 else high < too_slow):
         verdict = "same"
+    # A gain that steady pairs lack may be a disturbed run of the base, and is repeated.
     return replace(
         metric,
         verdict=verdict,
@@ -80,7 +81,7 @@ def _loop(metric: Change, logs: Sequence[float], row: Change) -> Change:
         pairs=count,
         code=None,
         reason=None,
-        provisional=verdict == "unsure" and centre > -bound and count < MOST_RUNS,
+        provisional=verdict == "unsure" and count < (MOST_RUNS if centre > -bound else FEWEST_RUNS),
     )
 
 

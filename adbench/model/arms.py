@@ -79,6 +79,9 @@ class Preload:
     before: tuple[str, ...] = ()  # modules that are imported before the framework
     after: tuple[str, ...] = ()
     is_first: bool = False  # the project must come before any library, so nothing can be shared
+    # Sizes of thread pools that a benchmark sets as it runs. Under its own tool, NumPy may not have
+    # been imported by then, so these are set after collecting and before adbench imports it.
+    pools: tuple[tuple[str, str], ...] = ()
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """What a worker does when it is asked."""
 
 import math
+import os
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -60,6 +61,7 @@ class Runner:
         self._elsewhere: Elsewhere | None = None
         self._profiler: Profiler | None = None
         self._answers_folder = ""
+        self._variables_set: set[str] = set()  # by another tool's benchmark, as it runs
         self._exercised = 0, 0.0, 0.0  # calls, and their seconds if unobserved and as observed
         self._first_answer: Answer | None = None  # of a plain call
 
@@ -115,6 +117,7 @@ class Runner:
         if how.origins:
             keep_origins()
         if case.is_existing:
+            project.observer.on_variable = self._variables_set.add
             return self._run_existing(case, how)
         seeds.watch()
         startup = self._startup = Startup(project, FRAMEWORKS[case.framework])
@@ -141,6 +144,9 @@ class Runner:
             uses_gpu=cuda.is_started(),
         )
         if startup is None:
+            names = sorted(n for n in self._variables_set if n.endswith("_NUM_THREADS"))
+            pools = tuple((name, os.environ[name]) for name in names if name in os.environ)
+            used = replace(used, own_order=Preload(pools=pools))
             return replace(
                 used, needed=Preload(is_first=True) if project.imports.shadowed() else None
             )

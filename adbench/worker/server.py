@@ -73,6 +73,7 @@ def _serve(
     project: Project | None,
     collection: "Collection | None" = None,
 ) -> NoReturn:
+    os.environ.update(recipe.preload.pools)
     from adbench.backends.framework import imported_runtimes
 
     _import(_OF_A_WORKER)

@@ -68,6 +68,10 @@ def test_a_case_that_loads_no_changed_code_gets_none_unless_the_versions_differ_
     assert row(plain=[9], file="same.py", differs=True)[0].verdict == "slower"
 
 
+def test_a_disturbed_run_of_the_base_does_not_clear_a_row(row):
+    assert row(plain=[0.03, *[2] * 7], every_call=True)[0].verdict == "slower"
+
+
 def test_one_lucky_run_does_not_clear_a_head_with_a_new_busy_thread(row):
     lucky = {"plain": [1, *[1.7] * 7], "every_call": True}
     assert row(**lucky)[0].verdict == "same"

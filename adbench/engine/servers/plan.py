@@ -74,6 +74,7 @@ class Plan:
             wanted = (case.module,) if case.alone else tuple(self._files[case.source])
             owner = replace(setup, existing=replace(setup.existing, modules=wanted))
             own = replace(shared, owner=owner, source=case.source, alone=case.alone)
+            own = replace(own, preload=replace(own.preload, pools=preload.pools))
             shared = replace(shared, modules=arm.libraries)
         has_own = bool(case.is_existing or preload.before or preload.after or preload.is_first)
 
