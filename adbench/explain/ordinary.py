@@ -51,9 +51,12 @@ def metrics(runs: Sequence[OrdinaryRun]) -> list[Mapping[str, Figure]]:
 
 
 def needs_long_loops(runs: Sequence[OrdinaryRun]) -> bool:
-    """Whether the head's long loop met a cost that short ones would miss."""
+    """Whether the head has a cost that short loops would miss or understate."""
     if not (runs and runs[0].screen):
         return False
+    was, now = (look.loop.background / (look.loop.wall or 1) for look in runs[0].looks)
+    if now - was > METRICS["background"].gap:  # a busy thread
+        return True
     long = _screened(runs)
     return long > _SUSPICIOUS and long > _SOME_RARE_COST * _short(runs)
 

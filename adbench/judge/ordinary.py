@@ -19,7 +19,7 @@ _LARGE = METRICS["plain"].factor
 # which is about that of short loops on identical code on a shared two-core machine.
 _USUAL_DEVIATION, _ITS_FREEDOM = 0.08, 4
 _CLEAR = 1.15  # over three such deviations below the 1.5 that must not be missed
-_BUSY_THREAD = 0.2  # of a core
+_BUSY_THREAD = METRICS["background"].gap
 _FALSE_ALARMS = 0.001  # for each row that gets as far as the test, which is made after every run
 
 

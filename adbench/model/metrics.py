@@ -38,7 +38,7 @@ METRICS = {
     "import": Metric("seconds", "Import time", "look", 0.05, 1.5),
     "collecting": Metric("seconds", "Garbage collection in a call", "derived"),
     "cores": Metric("cores", "Cores kept busy", "derived"),
-    "background": Metric("cores", "Cores kept busy by other Python threads", "derived"),
+    "background": Metric("cores", "Cores kept busy by other Python threads", "derived", 0.2),
     "threads": Metric("count", "Threads", "derived"),
     "gflops": Metric("GFLOP/s", "Rate", "derived"),
     "peak_share": Metric("share", "Of matmul peak", "derived"),
