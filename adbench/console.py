@@ -1,10 +1,12 @@
 """Messages and progress, on standard error."""
 
+import os
 import sys
 import time
 import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 
 Advance = Callable[[str, float], None]
 """Says what is being done now, and the share of the work that is behind."""
@@ -30,6 +32,11 @@ def counted(count: float, noun: str) -> str:
 def listed(names: Sequence[str], most: int = 5) -> str:
     more = len(names) - most
     return ", ".join(names[:most]) + (f" and {more} more" if more > 0 else "")
+
+
+def shown(path: Path) -> str:
+    relative = os.path.relpath(path)
+    return str(path) if relative.startswith("..") else relative
 
 
 def say(text: str) -> None:

@@ -3,7 +3,7 @@
 import os
 import re
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -33,6 +33,10 @@ class Commit(NamedTuple):
 
 
 def git(folder: Path, *args: str, env: Mapping[str, str] | None = None) -> str:
+    return os.fsdecode(_output(folder, args, env)).removesuffix("\n")
+
+
+def _output(folder: Path, args: Sequence[str], env: Mapping[str, str] | None = None) -> bytes:
     environment = {key: value for key, value in os.environ.items() if key not in _HOOK_VARIABLES}
     environment |= {"GIT_OPTIONAL_LOCKS": "0", "GIT_TERMINAL_PROMPT": "0", **(env or {})}
     try:
@@ -50,7 +54,7 @@ def git(folder: Path, *args: str, env: Mapping[str, str] | None = None) -> str:
             raise GitError("this repository uses Git LFS, which is not installed: install git-lfs")
         causes = [line for line in lines if line.startswith(("fatal", "error"))] or lines
         raise GitError(f"git {args[0]} failed: {without_secrets(causes[0])}")
-    return os.fsdecode(done.stdout).removesuffix("\n")
+    return done.stdout
 
 
 @dataclass(frozen=True)
@@ -152,6 +156,9 @@ class Repo:
             return next(each for each in reversed(line) if each == commit or each in later)
 
         return [(landing(top.removeprefix("commit ")), _readable(text)) for top, _, text in entries]
+
+    def contents(self, commit: Commit, name: str) -> bytes:
+        return _output(self.root, ["cat-file", "blob", f"{commit.hash}:{name}"])
 
     def tracked(self) -> list[str]:
         return self._names("ls-files", "-z")

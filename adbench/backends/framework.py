@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from importlib import import_module
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from ..model.devices import Device
 from ..model.profiles import Frame as Frame
@@ -45,6 +45,14 @@ class Kernel(NamedTuple):
 
     name: str
     stacks: tuple[Stack, ...]
+    is_reverse: bool = False
+
+
+class LayerListener(Protocol):
+    """Is told whenever a call enters or leaves a layer."""
+
+    def enter(self, path: str) -> None: ...
+    def leave(self) -> None: ...
 
 
 class Counts(NamedTuple):
@@ -57,6 +65,10 @@ class Counts(NamedTuple):
 
 class NoGpu(Exception):
     """The framework cannot use a GPU. The message is the cause."""
+
+
+class Unavailable(Exception):
+    """This release of the framework cannot give a figure. The message says which."""
 
 
 class Runtime:
@@ -133,6 +145,16 @@ class Runtime:
         """The list holds the operators that ran, once the block has ended."""
         return nullcontext([])
 
+    def allocations(self) -> AbstractContextManager[list[tuple[int, int]]]:
+        """Once the block has ended, the list holds when and by how many bytes the framework's own
+        allocator changed what it holds on the host."""
+        return nullcontext([])
+
+    def find_layers(self, call: Callable[[], Any], listener: LayerListener) -> dict[str, int]:
+        """The paths of the modules that the call runs, each with its bytes. From here on the
+        listener hears of them, and compiled operators have them in their stacks."""
+        return {}
+
     def generated(self) -> dict[str, dict[int, Kernel]]:
         """The Python files that the compiler has written, with the kernel that each line calls."""
         return {}
@@ -168,6 +190,10 @@ class Runtime:
 
     def stalls(self, case: Case, prepare: Prepare) -> list[Stall] | None:
         """The calls that would stall a GPU, where they can be found."""
+        return None
+
+    def stalls_of_call(self, call: Callable[[], Any]) -> list[Stall] | None:
+        """The same for a plain call, whose tensors are all taken to be on the device."""
         return None
 
     def call_without_transfers(self, step: Step) -> None:

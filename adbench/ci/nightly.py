@@ -10,7 +10,7 @@ from typing import TypeVar
 from adbench import console, judge
 from adbench.ci import nights
 from adbench.ci.nights import ACCEPTED, CULPRIT, ROLES, label
-from adbench.commands import BROKEN, DONE
+from adbench.commands import BROKEN, DONE, dependencies
 from adbench.commands.bisect import Search
 from adbench.commands.comparing import Plan, deadline, measure, suites_for
 from adbench.commands.run import as_shard, reached
@@ -25,13 +25,14 @@ from adbench.model.arms import Arm, Contrast
 from adbench.model.failure import OutOfTime
 from adbench.model.reasons import Reason
 from adbench.model.redaction import redacted
-from adbench.model.results import LIBRARIES, Comparison, Figure, Run
+from adbench.model.results import Comparison, Figure, Run
 from adbench.report.summary import headline
 from adbench.results.store import Store
+from adbench.versions import packages
+from adbench.versions.pins import Pin
 from adbench.versions.workspace import Version, Workspace, workspace
 
 _Key = TypeVar("_Key", bound=Hashable)
-_Versions = tuple[tuple[str, str], ...]
 
 
 def nightly(
@@ -67,14 +68,7 @@ def nightly(
             shard.alone()
         if config.baseline and not shard.is_head(config.baseline):
             shard.since("baseline", names, config.baseline)
-        tonight = {n: f for each in shard.done["previous"] for n, f in each.head.figures.items()}
-        older = {
-            name: _older(each.figure.context, tonight[name].context)
-            for name, each in last.items()
-            if each.figure and name in tonight
-        }
-        for versions, own in _groups(older).items():
-            shard.pair("environment", own, partial(shard.under, versions))
+        shard.against_earlier_packages(last)
         if bisect_budget:
             shard.find_culprits(bisect_budget)
     status = DONE
@@ -142,7 +136,8 @@ class _Shard:
             measure(self.space, running, (first, last), plan, self.chosen.only(names))
 
     def alone(self) -> None:
-        setup, blank = self.space.setup(self.head), Comparison("", Run(), self.head.blank_run())
+        head = replace(self.head.blank_run(), packages=packages.releases(self.head.python))
+        setup, blank = self.space.setup(self.head), Comparison("", Run(), head)
         contrasts = [Contrast(Arm(case, setup)) for case in self.chosen.cases]
         with session(self.space.scratch) as running:
             current = reached(running.measure(contrasts, Goal(blank=blank)))
@@ -157,9 +152,29 @@ class _Shard:
             return self.space.repo.commit(revision) == self.head.commit
         return False
 
-    def under(self, versions: _Versions) -> Version:
-        pins = [f"{name}=={version}" for name, version in versions]
-        return self.space.with_packages(self.head, pins)
+    def against_earlier_packages(self, last: Mapping[str, nights.Last]) -> None:
+        """Pairs HEAD with itself under the releases that each case had on its last night. Those
+        that tonight's base has pinned have been compared already."""
+        tonight = packages.releases(self.head.python)
+        bases = {n: c.base.packages for c in self.done["previous"] for n in c.head.figures}
+        older = {
+            name: {
+                package: release
+                for package, release in own.packages.items()
+                if release not in (tonight.get(package, release), bases[name].get(package))
+            }
+            for name, own in last.items()
+            if name in bases
+        }
+        if not (cases := [case for case in self.chosen.cases if older.get(case.name)]):
+            return
+        with session(self.space.scratch, self.plan.jobs) as running:
+            setup = self.space.setup(self.head, suites_for(self.space, self.head, self.plan))
+            traces = dependencies.survey(running, setup, cases)
+        loaded = {each.name: dependencies.packages_of(each, self.head.python) for each in traces}
+        pins = {n: tuple(Pin(*p) for p in older[n].items() if p[0] in loaded[n]) for n in loaded}
+        for own, names in _groups(pins).items():
+            self.pair("environment", names, partial(self.space.with_requested, self.head, own))
 
     def find_culprits(self, seconds: float) -> None:
         end, repo = time.monotonic() + seconds, self.space.repo
@@ -181,12 +196,6 @@ def _version(space: Workspace, revision: str, role: str) -> Version:
             + (SHALLOW if space.repo.shallow else cause)
         )
     return Version(space.repo.commit(revision))
-
-
-def _older(before: Mapping[str, str], now: Mapping[str, str]) -> _Versions:
-    """The earlier versions of the libraries that are not tonight's. Both are a figure's context."""
-    known = (name for name in LIBRARIES if name in before and name in now)
-    return tuple((name, before[name]) for name in known if before[name] != now[name])
 
 
 def _groups(keys: Mapping[str, _Key]) -> dict[_Key, list[str]]:

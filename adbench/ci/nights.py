@@ -1,10 +1,10 @@
 """What earlier nights have compared, case by case."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import NamedTuple
 
 from adbench import judge
-from adbench.model.results import Comparison, Figure
+from adbench.model.results import LIBRARIES, Comparison, Figure
 
 ROLES = {
     "previous": "the last commit compared",
@@ -17,7 +17,7 @@ _NIGHTS_FOR_A_NEW_CASE = 7  # how far back a case that was never compared begins
 
 class Last(NamedTuple):
     commit: str
-    figure: Figure | None = None
+    packages: Mapping[str, str] = {}  # the releases that were installed
 
 
 def label(night: str, role: str) -> str:
@@ -56,7 +56,9 @@ def last_compared(
                 in_doubt = row.verdict == "unsure" and row.beyond_threshold and (row.ratio or 0) > 1
                 unfinished = row.missed and row.ratio is not None
                 if row.name in wanted and not (in_doubt or unfinished):
-                    found[row.name] = Last(each.head.commit, figures[row.name])
+                    context = figures[row.name].context  # all that version 1 says of packages
+                    known = {name: context[name] for name in LIBRARIES if name in context}
+                    found[row.name] = Last(each.head.commit, each.head.packages or known)
         if len(found) == len(names):
             break
     oldest = Last([newest, *recent][-1])

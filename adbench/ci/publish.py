@@ -16,9 +16,9 @@ from adbench import files
 from adbench.ci import culprits
 from adbench.ci.nights import CULPRIT, ROLES, has_role, label
 from adbench.commands import BROKEN, DONE, GATED, NOT_COMPARED
-from adbench.commands.output import Output, present, shown
+from adbench.commands.output import Output, present
 from adbench.config import Config
-from adbench.console import say
+from adbench.console import say, shown
 from adbench.git import Repo
 from adbench.model.results import Comparison, Figure, Run
 from adbench.report import evidence

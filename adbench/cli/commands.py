@@ -75,6 +75,7 @@ def run(settings: config.Config, selection: Any, output: Any, **given: Any) -> i
 @click.option("--head-python", metavar="PYTHON", help="Run the head in this environment.")
 @options.pins("base")
 @options.pins("head")
+@options.no_pins
 @options.cold
 @click.option("--cold-pairs", type=click.IntRange(1), help="Cold starts a side. A verdict needs 3.")
 @options.explain
@@ -100,6 +101,7 @@ def compare(settings: config.Config, selection: Any, output: Any, **given: Any) 
         rule_out=output.rule_out,
         benchmarks_from=given["benchmarks_from"],
         affected=settings.affected if given["affected"] is None else given["affected"],
+        pins=not given["no_pins"],
     )
     pythons = given["base_python"], given["head_python"]
     pins = given["base_with"], given["head_with"]
@@ -110,6 +112,18 @@ def compare(settings: config.Config, selection: Any, output: Any, **given: Any) 
             raise
         say(f"adbench: {error}")
         return NOT_COMPARED
+
+
+@adbench.command()
+@options.selecting(existing=True)
+@options.budget
+@options.reporting
+def profile(settings: config.Config, selection: Any, output: Any, budget: float | None) -> int:
+    """Show where the working tree's time and memory go, by layer, line and operator."""
+    from adbench.commands.comparing import Plan, deadline
+    from adbench.commands.profile import profile
+
+    return profile(settings, Plan(selection, settings.thresholds, deadline(budget)), output)
 
 
 @adbench.command()
@@ -187,11 +201,17 @@ def check(settings: config.Config, selection: Any, jobs: int | None) -> int:
 @click.option("--core", is_flag=True, help="Add the core suites: Dense, Conv and VGG16.")
 @click.option("--ci", is_flag=True, help="Add GitHub Actions workflows.")
 @click.option("--update", is_flag=True, help="Bring older workflows up to date, keeping edits.")
-def init(core: bool, ci: bool, update: bool) -> int:
+@click.option(
+    "--source",
+    default="",
+    metavar="URL",
+    help="The git repository or wheel that CI gets adbench from.",
+)
+def init(core: bool, ci: bool, update: bool, source: str) -> int:
     """Set up this git repository. Nothing is overwritten."""
     from adbench.commands.init import init
 
-    return init(core, ci, update)
+    return init(core, ci, update, source)
 
 
 @adbench.command()
@@ -200,14 +220,23 @@ def init(core: bool, ci: bool, update: bool) -> int:
 @options.selecting(shards=False, existing=True)
 @options.benchmarks_from
 @options.threshold
+@options.no_pins
+@click.option("--package", metavar="NAME", help="GOOD and BAD are releases of this package.")
 def bisect(settings: config.Config, selection: Any, good: str, bad: str, **given: Any) -> int:
-    """Find the commit that slowed the selected cases."""
+    """Find the commit, or the release of a package, that slowed the selected cases."""
     from adbench.commands.bisect import bisect
+    from adbench.commands.bisect_package import bisect_package
     from adbench.commands.comparing import Plan
 
     thresholds = settings.thresholds.with_default(given["threshold"])
-    plan = Plan(selection, thresholds, benchmarks_from=given["benchmarks_from"])
-    return bisect(settings, good, bad, plan)
+    plan = Plan(
+        selection, thresholds, benchmarks_from=given["benchmarks_from"], pins=not given["no_pins"]
+    )
+    if given["package"] is None:
+        return bisect(settings, good, bad, plan)
+    if given["no_pins"]:
+        raise click.UsageError("--package has to install releases, so leave out --no-pins")
+    return bisect_package(settings, given["package"], good, bad, plan)
 
 
 @adbench.command()

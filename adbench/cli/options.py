@@ -18,6 +18,7 @@ from adbench.report.render import FORMATS
 
 if TYPE_CHECKING:
     from adbench.model.arms import Existing
+    from adbench.versions.pins import Pin
 
 Command = Callable[..., Any]
 
@@ -161,6 +162,9 @@ benchmarks_from = click.option(
     metavar="REV",
     help="Take the suites and benchmarks from this revision, or from . for the working tree.",
 )
+no_pins = click.option(
+    "--no-pins", is_flag=True, help="Install nothing, even where the versions pin other releases."
+)
 rule_out = click.option(
     "--rule-out",
     type=Parsed("share", config.fraction),
@@ -216,10 +220,18 @@ def pins(side: str) -> Command:
     )
 
 
-def _pin(text: str) -> str:
-    if not re.fullmatch(r"\w[\w.-]*==\w[\w.+!-]*", pin := text.replace(" ", "")):
-        raise ValueError(f"must name one release, such as jax==0.4.31, not {text!r}")
-    return pin
+def _pin(text: str) -> "Pin":
+    from packaging.utils import canonicalize_name
+    from packaging.version import Version
+
+    from adbench.versions.pins import Pin
+
+    name, _, release = text.replace(" ", "").partition("==")
+    try:
+        Version(release)
+        return Pin(canonicalize_name(name, validate=True), release)
+    except ValueError:
+        raise ValueError(f"must name one release, such as jax==0.4.31, not {text!r}") from None
 
 
 def _existing(values: dict[str, Any]) -> "Existing":

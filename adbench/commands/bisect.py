@@ -2,12 +2,13 @@
 
 import math
 import time
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from adbench import judge
 from adbench.commands import DONE
 from adbench.commands.comparing import Plan, measure, sides_of, suites_for
+from adbench.commands.halving import search
 from adbench.config import Config
 from adbench.console import printable, say
 from adbench.engine.selection import Chosen, choose
@@ -41,7 +42,7 @@ def bisect(config: Config, good: str, bad: str, plan: Plan) -> int:
             chosen = choose(space.setup(head, suites_for(space, head, plan)), plan.selection)
         finder = Search(space, running, plan, chosen)
         whole = finder.changes(first, last, [case.name for case in chosen.cases])
-        if (case := _clearest(whole)) is None:
+        if (case := clearest(whole)) is None:
             seen = "; ".join(
                 f"{c.name}: {c.verdict}, {c.reason or numbers.ratio(c.ratio)}" for c in whole[:3]
             )
@@ -57,9 +58,13 @@ def bisect(config: Config, good: str, bad: str, plan: Plan) -> int:
         print("The first slow commit is one of these, of which only the last can be measured:")
         for commit in commits[fast + 1 : slow + 1]:
             print(f"  {commit.hash} {printable(commit.subject)}")
-    print(f"Against {commits[fast].hash[:8]}, {case.name} is {_told(step)}: {step.verdict}.")
+    print(
+        f"Against {commits[fast].hash[:8]}, {case.name} is {with_interval(step)}: {step.verdict}."
+    )
     for line in filter(None, [step.reason if step.is_plain else "", *why.sentences(step)]):
         print(f"    {printable(line)}")
+    if step.package:
+        print("    The cause is {} {} to {}.".format(*step.package))
     if step.verdict != "slower":
         print("That does not confirm it: the slowdown may be spread over several commits.")
     return DONE
@@ -76,7 +81,7 @@ class Search:
 
     def changes(self, base: Commit, head: Commit, names: Collection[str]) -> list[Change]:
         return judge.comparison(
-            self._measure(base, head, names, replace(self.plan, explain="none"))
+            self._measure(base, head, names, replace(self.plan, explain="none", attributes=False))
         )
 
     def explained(self, base: Commit, head: Commit, names: Collection[str]) -> Comparison:
@@ -84,14 +89,14 @@ class Search:
 
     def narrow(self, commits: Sequence[Commit], case: Change) -> tuple[int, int]:
         """The places of the last fast commit and the first slow one."""
-        say(f"Following {case.name}, which is {_told(case)}, through {len(commits) - 1} commits.")
+        say(f"Following {case.name}, at {with_interval(case)}, through {len(commits) - 1} commits.")
 
         def is_slow(index: int) -> bool | None:
             try:
                 (change,) = self.changes(commits[0], commits[index], [case.name])
             except UserError as error:
                 change = Change(case.name, case.unit, "failed", reason=str(error))
-            outcome = _told(change) if change.ratio else f"stepped over ({change.reason})"
+            outcome = with_interval(change) if change.ratio else f"stepped over ({change.reason})"
             say(f"{_named(commits[index])}: {outcome}")
             return change.ratio > math.sqrt(case.ratio or 1) if change.ratio else None
 
@@ -99,7 +104,7 @@ class Search:
 
     def culprits(self, commits: Sequence[Commit], whole: Sequence[Change]) -> Iterator[Comparison]:
         """Each commit that slowed a case, against its parent. `whole` is from end to end."""
-        if (case := _clearest(whole)) is None:
+        if (case := clearest(whole)) is None:
             return
         slower = {change.name: change for change in whole if change.verdict == "slower"}
         fast, slow = self.narrow(commits, case)
@@ -127,34 +132,16 @@ class Search:
         return measure(self.space, self.session, versions, plan, self.chosen.only(names))
 
 
-def _clearest(changes: Sequence[Change]) -> Change | None:
+def clearest(changes: Sequence[Change]) -> Change | None:
     """It is enough to steer by, and the others would only cost time."""
     slower = (change for change in changes if change.verdict == "slower")
     return max(slower, key=lambda change: change.low or 0, default=None)
-
-
-def search(count: int, is_slow: Callable[[int], bool | None]) -> tuple[int, int]:
-    """The last fast and first slow index, given that the first is fast and the last is slow."""
-    fast, slow = 0, count - 1
-    unusable: set[int] = set()
-    while candidates := [index for index in range(fast + 1, slow) if index not in unusable]:
-        index = _nearest(candidates, (fast + slow) / 2)
-        verdict = is_slow(index)
-        if verdict is None:
-            unusable.add(index)
-        else:
-            fast, slow = (fast, index) if verdict else (index, slow)
-    return fast, slow
-
-
-def _nearest(indices: Sequence[int], middle: float) -> int:
-    return min(indices, key=lambda index: abs(index - middle))
 
 
 def _named(commit: Commit) -> str:
     return f"{commit.hash[:8]} {commit.subject}"
 
 
-def _told(change: Change) -> str:
+def with_interval(change: Change) -> str:
     ratio, low, high = map(numbers.ratio, (change.ratio, change.low, change.high))
     return f"{ratio}x ({low} to {high})"

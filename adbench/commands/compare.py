@@ -23,6 +23,7 @@ from adbench.report.sources import Sources
 from adbench.results.archive import Archive
 from adbench.results.store import Store
 from adbench.versions.changes import is_code
+from adbench.versions.pins import Pin, is_dependency_file
 from adbench.versions.workspace import Version, Workspace, workspace
 
 
@@ -30,7 +31,7 @@ def compare(
     config: Config,
     revisions: tuple[str | None, str | None],
     pythons: tuple[str | None, str | None],
-    pins: tuple[Sequence[str], Sequence[str]],
+    pins: tuple[Sequence[Pin], Sequence[Pin]],
     plan: Plan,
     output: Output,
 ) -> int:
@@ -41,7 +42,9 @@ def compare(
     ):
         base, head = versions(space, *revisions, same_by_default=any([*pythons, *pins]))
         base, head = (
-            space.with_packages(replace(each, python=_interpreter(python)) if python else each, own)
+            space.with_requested(
+                replace(each, python=_interpreter(python)) if python else each, own
+            )
             for each, python, own in zip((base, head), pythons, pins, strict=True)
         )
         chosen = None
@@ -108,7 +111,8 @@ def _base_of_edits(space: Workspace, running: Session, head: Version, chosen: Ch
 def _base_of_any_code(space: Workspace, head: Version) -> Version:
     """The same for unit tests, which have no cases until the base is known."""
     parents = space.repo.log(head.commit.hash, 2)[1:]
-    if not parents or any(is_code(name) and is_product(name) for name in space.working.edits):
+    edits = space.working.edits
+    if not parents or any((is_code(n) and is_product(n)) or is_dependency_file(n) for n in edits):
         return Version(head.commit)
     console.say("No code of the project is uncommitted, so the base is HEAD's parent.")
     return Version(parents[0])

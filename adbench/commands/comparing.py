@@ -3,18 +3,18 @@
 import math
 import shlex
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from adbench import console, judge
-from adbench.commands import affected, noticing
+from adbench.commands import affected, attribution, dependencies, noticing
 from adbench.commands.journalling import journalled
 from adbench.commands.matching import Sides
 from adbench.config import Config
 from adbench.console import counted
-from adbench.engine import cold, figures, unit_tests
+from adbench.engine import figures, unit_tests
 from adbench.engine.journal import Journal
 from adbench.engine.rows import Row, folded
 from adbench.engine.schedule import Goal
@@ -32,10 +32,13 @@ from adbench.model.profiles import CUT_OFF, Explaining, Explanation
 from adbench.model.reasons import Reason
 from adbench.model.records import ColdStart, Coverage
 from adbench.model.redaction import without_secrets
-from adbench.model.results import ChangedCode, Comparison, FromTest, new_id
+from adbench.model.results import ChangedCode, Comparison, FromTest, Run, new_id
 from adbench.model.thresholds import Thresholds
-from adbench.reach import changed_code
+from adbench.reach import changed_code, files
 from adbench.results.store import Store
+from adbench.versions import packages
+from adbench.versions.changes import is_inert
+from adbench.versions.pins import Pin, is_dependency_file
 from adbench.versions.workspace import Version, Workspace
 
 
@@ -56,6 +59,8 @@ class Plan:
     explain: Explaining = "changed"
     rule_out: float | None = None  # in place of the setting
     affected: bool = False  # only the cases that a change can reach are timed
+    pins: bool = True  # packages may be installed, so that each side runs on its own pins
+    attributes: bool = True  # a changed row is traced to a package, where packages differ
 
 
 def deadline(budget: float | None) -> float:
@@ -114,8 +119,17 @@ def measure(
     chosen: Chosen | None = None,
 ) -> Comparison:
     """Stores the comparison too."""
-    (base, head), store = versions, Store.of(space.config)
-    sides = sides_of(space, versions, plan, chosen)
+    store = Store.of(space.config)
+
+    def find_sides(versions: tuple[Version, Version]) -> Sides:
+        nonlocal chosen
+        sides = sides_of(space, versions, plan, chosen)
+        chosen = sides.chosen if sides.now.existing.tests else chosen  # which are slow to find
+        return sides
+
+    pinned = dependencies.on_own_pins(space, session, versions, find_sides, plan.pins)
+    base, head = versions = pinned.versions
+    sides = pinned.sides
     chosen, was, now = noticing.with_devices(sides.chosen, sides.now, session), sides.was, sides.now
     sides = replace(sides, chosen=chosen)
     console.say(f"Comparing {head} with {base}: {counted(len(chosen.cases), 'case')}.")
@@ -126,8 +140,10 @@ def measure(
     elsewhere = sides.theirs if was.existing.sources else None
     if was.python != now.python and not elsewhere:
         elsewhere = _discovered(replace(was, existing=Existing()), plan)
-    packages = [(elsewhere or chosen.found).packages, chosen.found.packages]
+    installed = [(elsewhere or chosen.found).packages, chosen.found.packages]
     blank = _blank(versions, (was, now), chosen, plan, space.config)
+    blank = replace(blank, failed_pins=pinned.failed, other_dependencies=pinned.not_compared)
+    edited = [name for name in now.changed if not is_dependency_file(name)]
     cases = [*chosen.found.declared, *(case.name for case in chosen.found.cases)]
     accepted = acceptance.between(space.repo, base.commit.hash, head.commit.hash, cases)
     blank = replace(
@@ -146,17 +162,22 @@ def measure(
     starts = plan.cold_pairs or (PAIRS_FOR_AN_ALARM if "first_result" in gated else 0)
     rule_out = plan.rule_out or space.config.rule_out
     goal = Goal(blank=blank, rule_out=rule_out, cold_starts=starts, explain=plan.explain)
+    goal = replace(goal, times_compiling=bool(plan.cold_pairs) or "compile" in gated)
     goal = replace(goal, statements=changed_code.statements(was.tree, now.tree, now.changed))
+
+    def compare_step(one: Version, other: Version, names: Collection[str], why: bool) -> Comparison:
+        if time.monotonic() > session.deadline:
+            raise OutOfTime
+        own = replace(plan, keep=False, resume=False, affected=False, attributes=False, pins=False)
+        own = replace(own, suites=plan.suites or head, explain=plan.explain if why else "none")
+        return measure(space, session, (one, other), own, sides.chosen.only(names))
 
     def keep(measured: Comparison, journal: Journal) -> Comparison:
         used, spared = traced | journal.files, Failure(code=Reason.UNAFFECTED)
         notes = [
             *measured.notes,
-            *(
-                changed_code.notes(was.tree, now.tree, now.changed, used)
-                if not plan.affected
-                else ()
-            ),
+            *pinned.notes,
+            *(() if plan.affected else changed_code.notes(was.tree, now.tree, edited, used)),
             *_notes(folded(contrasts, journal.records).values(), goal),
             *chosen.found.notes,
         ]
@@ -176,11 +197,15 @@ def measure(
             contents=space.working.contents(used, head.dirty),
             unpaired_files=sides.unpaired_files(used),
         )
+        if plan.attributes and was.python != now.python:
+            has_edits = any(files.differs(was.tree, now.tree, n) for n in edited if not is_inert(n))
+            searching = compare_step if plan.pins else None
+            measured = attribution.attributed(measured, space, versions, has_edits, searching)
         if plan.keep:
             store.save_comparison(measured)
         return measured
 
-    return journalled(session, contrasts, goal, store, key, packages, plan.resume, keep)
+    return journalled(session, contrasts, goal, store, key, installed, plan.resume, keep)
 
 
 def _changed_code(goal: Goal, journal: Journal) -> ChangedCode:
@@ -210,20 +235,26 @@ def _blank(
     versions: Sequence[Version], setups: Sequence[Setup], chosen: Chosen, plan: Plan, config: Config
 ) -> Comparison:
     base, head = versions
-    declared, environments = frozenset(chosen.found.declared), base.python != head.python
+    declared = frozenset(chosen.found.declared)
+    environments = (base.given_python, base.requested) != (head.given_python, head.requested)
     contents = [*(setup.tree.digest for setup in setups), chosen.key]
     conditions = plan.selection.conditions(config)
-    own = key_of(*contents, environments and (base.python, head.python), *conditions)
+    own = key_of(*contents, base.python != head.python and (base.python, head.python), *conditions)
+
+    def blank_run(version: Version) -> Run:
+        releases = packages.releases(version.python) if plan.label else {}
+        return replace(version.blank_run(), declared=declared, packages=releases)
+
     return Comparison(
         id=new_id(),
-        base=replace(base.blank_run(), declared=declared),
-        head=replace(head.blank_run(), declared=declared, not_installed=chosen.not_installed),
+        base=blank_run(base),
+        head=replace(blank_run(head), not_installed=chosen.not_installed),
         thresholds=plan.thresholds,
         family=chosen.family,
         shard=plan.selection.shard,
         # One night's cases may have different bases, and still make one report.
         selection=plan.label + chosen.key if plan.label else own,
-        command=_command(base, head, plan, config, chosen.found.packages),
+        command=_command(base, head, plan, config),
         environments=environments,
         left_out=len(chosen.not_installed),
         from_tests={
@@ -233,19 +264,18 @@ def _blank(
     )
 
 
-def _command(
-    base: Version, head: Version, plan: Plan, config: Config, installed: Mapping[str, str]
-) -> str:
+def _command(base: Version, head: Version, plan: Plan, config: Config) -> str:
     words = ["adbench", "compare"]
     words += [version.commit.hash[:8] for version in (base, head) if not version.dirty]
     if base.given_python != head.given_python:
         words += ["--base-python", base.given_python, "--head-python", head.given_python]
-    words += [word for pin in base.pins for word in ("--base-with", pin)]
+    words += [word for pin in base.requested for word in ("--base-with", str(pin))]
     # The present environment may have moved on by the time that the command is run again.
-    names = [pin.partition("==")[0] for pin in base.pins]
-    pinned = {name: f"{name}=={installed[name]}" for name in names if name in installed}
-    pinned |= {pin.partition("==")[0]: pin for pin in head.pins}
-    words += [word for pin in pinned.values() for word in ("--head-with", pin)]
+    installed = packages.releases(head.python) if base.requested else {}
+    pinned = {p.name: Pin(p.name, installed[p.name]) for p in base.requested if p.name in installed}
+    pinned |= {pin.name: pin for pin in head.requested}
+    words += [word for pin in pinned.values() for word in ("--head-with", str(pin))]
+    words += [] if plan.pins else ["--no-pins"]
     if plan.benchmarks_from:
         words += ["--benchmarks-from", plan.benchmarks_from]
     if plan.thresholds.default != config.thresholds.default:
@@ -256,7 +286,7 @@ def _command(
 def _notes(rows: Collection[Row], goal: Goal) -> list[str]:
     notes = []
     shared = {row.name.partition("/")[0] for row in rows if any(t.shared for t in row.timings)}
-    if shared and not goal.blank.environments:
+    if shared and not any(row.contrast.in_two_environments for row in rows):
         notes.append(
             f"Both sides share the definition of {', '.join(sorted(shared))}, which loads "
             "nothing of the project: move it out of the suites, or no change to it can be seen."
@@ -265,4 +295,4 @@ def _notes(rows: Collection[Row], goal: Goal) -> list[str]:
         notes.append(f"The budget ran out before {counted(unreached, 'case')}: raise --budget.")
     if goal.cold_starts and (short := sum(bool(r.pairs and not r.of(ColdStart)) for r in rows)):
         notes.append(f"The budget left no time for the cold start of {counted(short, 'case')}.")
-    return notes if goal.cold_starts else [*notes, *cold.hints(rows)]
+    return notes

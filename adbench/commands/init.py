@@ -11,17 +11,18 @@ from typing import Any
 from adbench import config as configuration
 from adbench import files, machine
 from adbench.commands import DONE, finding
-from adbench.commands.output import shown
-from adbench.commands.scaffolding import add_workflows, create, template
 from adbench.config import PLUGIN, Config
-from adbench.console import say
+from adbench.console import say, shown
 from adbench.git import Repo
 from adbench.model.arms import Existing
 from adbench.packaging_rules import would_be_packaged
+from adbench.setup_ci import action, needs
+from adbench.setup_ci.workflows import add_action, add_workflows, create, template
 
 
-def init(core: bool, ci: bool, update: bool = False) -> int:
-    ci |= update
+def init(core: bool, ci: bool, update: bool = False, source: str = "") -> int:
+    source = action.given_source(source) if source else ""
+    ci |= update or bool(source)
     repo = Repo.around(Path.cwd())
     path = configuration.locate(Path.cwd()) or configuration.below(repo.root)
     is_new = path is None
@@ -33,7 +34,10 @@ def init(core: bool, ci: bool, update: bool = False) -> int:
     ):
         # Settings and an example suite would only displace the defaults of --tests.
         flags = finding.flags(Existing(tests=tuple(tests)))
-        add_workflows(repo.root, flags, repo.root / configuration.FILE_NAMES[0], update)
+        folder = _new_settings(repo.root).get("repo_subdir", "")
+        found = needs.of_project(repo, folder, [repo.root / each for each in tests], "tests")
+        add_workflows(repo.root, flags, repo.root / configuration.FILE_NAMES[0], found, update)
+        add_action(repo.root, found, source, update)
         say(
             "This project has no benchmarks, so the workflow uses its tests. Try `adbench compare`."
         )
@@ -60,7 +64,15 @@ def init(core: bool, ci: bool, update: bool = False) -> int:
         create(config.suites / name, _example())
     _ignore(config, everything=is_new)
     if ci:
-        add_workflows(repo.root, existing, path.resolve(), update)
+        used = [config.suites, config.benchmarks, *(repo.root / each for each in benchmarks)]
+        # Described layers import no framework, and run on those that are installed.
+        suites = (file.read_bytes() for file in config.suites.rglob("*.py"))
+        is_described = any(re.search(rb"Workload\(\s*(Dense|Conv|Chain|vgg16)", t) for t in suites)
+        frameworks = [name for name in ("torch", "jax", "flax") if is_described]
+        runner = "benchmarks" if benchmarks else ""
+        found = needs.of_project(repo, config.repo_subdir, used, runner, frameworks)
+        add_workflows(repo.root, existing, path.resolve(), found, update)
+        add_action(repo.root, found, source, update)
     where = "" if path.parent in (Path.cwd(), *Path.cwd().parents) else f" in {shown(path.parent)}"
     if existing:
         say(f"The workflows use your own benchmarks. Try `adbench compare {shlex.join(existing)}`.")

@@ -1,6 +1,5 @@
 """Shows a report, writes its files and decides the exit status."""
 
-import os
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,7 +8,7 @@ from pathlib import Path
 from adbench import files
 from adbench.commands import BROKEN, DONE
 from adbench.config import Config
-from adbench.console import listed, say
+from adbench.console import listed, say, shown
 from adbench.judge import gate
 from adbench.report import render
 from adbench.report.build import build
@@ -70,8 +69,3 @@ def _objections(outcome: gate.Outcome) -> Iterator[str]:
     for limit in sorted(set(outcome.vague.values())):
         cases = [name for name, own in outcome.vague.items() if own == limit]
         yield f"A slowdown of {percent(limit)} was not ruled out in {listed(cases, 3)}."
-
-
-def shown(path: Path) -> str:
-    relative = os.path.relpath(path)
-    return str(path) if relative.startswith("..") else relative

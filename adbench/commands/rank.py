@@ -9,9 +9,9 @@ from adbench.backends.framework import FRAMEWORKS
 from adbench.commands import INTERRUPTED
 from adbench.commands.comparing import Plan
 from adbench.commands.journalling import INTERRUPTED_LINE, journalled
-from adbench.commands.output import Output, present, shown
+from adbench.commands.output import Output, present
 from adbench.config import Config
-from adbench.console import counted
+from adbench.console import counted, shown
 from adbench.engine.schedule import Goal
 from adbench.engine.selection import NoCases, choose, shard
 from adbench.engine.session import Interrupted, session

@@ -1,14 +1,11 @@
-"""What follows from the time to a first result: a hint, and when compiling has paid for itself."""
+"""After how many calls compiling has paid for itself."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Mapping
 
 from adbench import names
 from adbench.backends import BACKENDS
-from adbench.engine.rows import Row
 from adbench.model.results import Figure
-
-_FAR_SLOWER, _NOTICEABLE_SECONDS = 3, 0.5
 
 
 def break_even(compiled: Figure, eager: Figure) -> Figure | None:
@@ -35,21 +32,3 @@ def with_break_even(
             if eager and (calls := break_even(figure, eager)):
                 found[text] = figure.with_metrics({"break_even": calls})
     return found
-
-
-def hints(rows: Iterable[Row]) -> Iterator[str]:
-    """A line for each case whose first result has become far slower, as the timing's own workers
-    saw it. Either side may have met a warm compile cache, so only like is set against like."""
-    for row in rows:
-        seen = [each.first_results for each in row.timings if each.first_results]
-        if not seen[1:] or row.case.source == "command":  # whose every run is a first
-            continue
-        warm = tuple(min(side) for side in zip(*seen[1:], strict=True))
-        compiled_both = all(cold > 2 * again for cold, again in zip(seen[0], warm, strict=True))
-        for before, now in [seen[0], warm] if compiled_both else [warm]:
-            if now > max(_FAR_SLOWER * before, before + _NOTICEABLE_SECONDS):
-                yield (
-                    f"The first result of {row.name} took {now / before:.0f} times as long "
-                    f"({now:.2g} s, from {before:.2g} s): add --cold to measure it."
-                )
-                break

@@ -14,8 +14,10 @@ from adbench.files import explained, make_folder
 from adbench.model.reasons import add_codes
 from adbench.model.records import (
     ColdStart,
+    CompilerRun,
     Coverage,
     Explained,
+    FigureExplained,
     OrdinaryRun,
     Recheck,
     Record,
@@ -31,6 +33,8 @@ _TASKS: dict[str, type[Record]] = {
     "explain": Explained,
     "cold": ColdStart,
     "coverage": Coverage,
+    "compiler": CompilerRun,
+    "explain figure": FigureExplained,
 }
 
 

@@ -7,14 +7,23 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TypeVar
 
-from adbench.engine import figures
+from adbench.engine import compile_figures, figures
 from adbench.explain import ordinary
 from adbench.judge import paired
 from adbench.model.arms import Contrast
 from adbench.model.cases import CaseSpec
 from adbench.model.failure import Failure
 from adbench.model.reasons import Reason
-from adbench.model.records import ColdStart, OrdinaryRun, Recheck, Record, Timing
+from adbench.model.records import (
+    ColdStart,
+    CompilerRun,
+    Explained,
+    FigureExplained,
+    OrdinaryRun,
+    Recheck,
+    Record,
+    Timing,
+)
 from adbench.model.results import Figure, Pair
 
 _R = TypeVar("_R", bound=Record)
@@ -89,6 +98,8 @@ class Row:
         ]
         if Recheck.REFUTED in self.rechecks:
             late.append(f"{self.name}: its result differs from run to run, so it is not compared.")
+        lacks = filter(None, (each.explanation.note for each in self.of(Explained)))
+        late += [f"{lack}, so the explanations give only lines." for lack in lacks]
         return [*(note for each in self.timings for note in each.notes), *late]
 
     @cached_property
@@ -105,6 +116,10 @@ class Row:
         if base and self.needs_ordinary_run:
             was, now = ordinary.metrics(self.of(OrdinaryRun))
             base, head = base.with_metrics(was), head.with_metrics(now)
+        base, head = base and self._with_compiling(base, 0), self._with_compiling(head, -1)
+        for each in self.of(FigureExplained):
+            if own := head.metrics.get(each.figure):
+                head = head.with_metrics({each.figure: replace(own, explanation=each.explanation)})
         if base and self.contrast.is_ranked:  # another backend is timed in another way
             context = {key: value for key, value in base.context.items() if key != "method"}
             base = replace(base, version="", context=context)
@@ -124,6 +139,10 @@ class Row:
 
         was, now = zip(*turns, strict=True)
         return timed(base, level / half, was), timed(head, level * half, now)
+
+    def _with_compiling(self, figure: Figure, side: int) -> Figure:
+        found = compile_figures.metrics(self.timings, self.of(CompilerRun), side)
+        return figure.with_metrics(found) if found and figure.status == "ok" else figure
 
     def _with_first_result(self, figure: Figure, side: int) -> Figure:
         starts = self.of(ColdStart)

@@ -10,9 +10,10 @@ from typing import NamedTuple
 
 from adbench import judge
 from adbench.backends import BACKENDS
+from adbench.engine import compile_figures
 from adbench.engine.rows import Row
 from adbench.engine.servers.plan import ROUNDS_OF_A_GENERATION
-from adbench.engine.tasks import cold_start, explaining, ordinary, timing, tracing
+from adbench.engine.tasks import cold_start, compiling, explaining, ordinary, timing, tracing
 from adbench.engine.workplace import Workplace
 from adbench.explain.ordinary import needs_long_loops
 from adbench.judge import gate, paired
@@ -20,8 +21,18 @@ from adbench.judge.ordinary import MOST_RUNS
 from adbench.model.cases import CaseSpec
 from adbench.model.devices import Device
 from adbench.model.edits import Edit
+from adbench.model.metrics import LARGE_RISES
 from adbench.model.profiles import Explaining
-from adbench.model.records import ColdStart, Coverage, Explained, OrdinaryRun, Record
+from adbench.model.records import (
+    ColdStart,
+    CompilerRun,
+    Coverage,
+    Explained,
+    FigureExplained,
+    OrdinaryRun,
+    Profiled,
+    Record,
+)
 from adbench.model.results import Comparison, Run
 from adbench.model.sampling import SCREEN
 
@@ -57,6 +68,8 @@ class Goal:
     blank: Comparison = field(default_factory=lambda: Comparison("", Run(), Run()))
     rule_out: float | None = None  # a slowdown of this share must be excluded, or found
     cold_starts: int = 0  # of each case, once all timing is over
+    times_compiling: bool = False  # wherever the programs differ, however little
+    profiles: bool = False  # each case is profiled once it has been timed alone
     explain: Explaining = "none"
     only: Task | None = None  # done once for each row, in place of timing it
     label: str = ""  # of that task, if it needs servers of its own
@@ -162,8 +175,32 @@ def _wanted(
             level = change.previous, change.current
             why = partial(explaining.run, level=level, plain=change.is_plain)
             yield Urgency.FOLLOW_UP, Job(row, why, "explaining", is_ordinary=change.is_plain)
+    if pairs and change.metrics and not row.contrast.is_ranked:
+        yield from _for_other_figures(row, change, goal)
+    if goal.profiles and row.case.is_timed and row.sides[1].usable and not row.of(Profiled):
+        yield Urgency.FOLLOW_UP, Job(row, explaining.breakdown, "profiling")
     if cold_start.is_wanted(row, goal.cold_starts):
         yield Urgency.COLD_START, Job(row, cold_start.run, "cold start", len(row.of(ColdStart)))
+
+
+def _for_other_figures(row: Row, change: judge.Change, goal: Goal) -> Iterator[tuple[Urgency, Job]]:
+    runs, first = row.of(CompilerRun), row.timings[0].compiling
+    if first[1:] and all(each.compiling for each in runs):
+        is_cold = change.metrics["compile"].provisional
+        if not any(each.is_cold for each in runs):
+            is_cold |= compile_figures.needs_cold_start(first, goal.times_compiling)
+        if is_cold or change.metrics["trace"].provisional:
+            task = partial(compiling.run, is_cold=is_cold)
+            yield Urgency.OPEN, Job(row, task, "timing the compiler", len(runs))
+            return
+    done = {each.figure for each in row.of(FigureExplained)}
+    for key in LARGE_RISES if goal.explain != "none" else ():
+        own = change.metrics.get(key)
+        if own and own.verdict in ("slower", "faster") and key not in done:
+            why = partial(
+                explaining.of_figure, figure=key, level=(own.previous or 0, own.current or 0)
+            )
+            yield Urgency.FOLLOW_UP, Job(row, why, f"explaining its {key}")
 
 
 def _traces(rows: Collection[Row], goal: Goal, busy: Collection[str]) -> list[Job]:

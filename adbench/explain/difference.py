@@ -13,7 +13,7 @@ from adbench.explain import edits
 from adbench.explain.matching import BASE, HEAD, Match, match
 from adbench.explain.moves import Moves
 from adbench.model.edits import Edit
-from adbench.model.profiles import Cost, Entry, Explanation, Line, Profile, Work
+from adbench.model.profiles import MEMORY, Cost, Entry, Explanation, Line, Profile, Work
 from adbench.model.sampling import rounded
 
 _MOST_ENTRIES = 200
@@ -25,6 +25,7 @@ _NAMES = {
     "compilation": "compilation",
     "collection": "garbage collection",
     "thread": "background thread",
+    "memory": MEMORY,
     "process": "waiting for another process",
 }
 
@@ -88,7 +89,8 @@ def explain(
     entries = _with_settings(entries, level, settings or {}, reached)
     entries.sort(key=lambda e: (not e.change, -abs(e.seconds[HEAD] - e.seconds[BASE])))
     traces, only = (base[-1].trace, head[-1].trace), edits.only(reached)
-    return Explanation(tuple(entries[:_MOST_ENTRIES]), traces, edit=only and only.place)
+    note = base[-1].note or head[-1].note
+    return Explanation(tuple(entries[:_MOST_ENTRIES]), traces, edit=only and only.place, note=note)
 
 
 def _negated(line: Line) -> Line:
@@ -181,7 +183,7 @@ def _change(
     each: Match, matches: Sequence[Match], counted: bool, times: np.ndarray, plain: bool
 ) -> str:
     work, was = each.work, each.was
-    if was and was[:-1] != work[:-1]:
+    if was and was.what != work.what:
         if was.name != work.name:
             return f"in place of {was.name}"
         if was.shapes != work.shapes:

@@ -40,13 +40,13 @@ def match(
             for work, cost in profile.costs.items():
                 lines = tuple(map(moves.in_head, work.lines)) if side == BASE else work.lines
                 blank = Match(work._replace(lines=lines), np.zeros(2), np.zeros((2, turns)))
-                own = found.setdefault((*work[:-1], frozenset(lines)), blank)
+                own = found.setdefault((work.what, frozenset(lines)), blank)
                 own.calls[side] += cost.calls / turns
                 own.seconds[side, turn] += cost.seconds
     matches = list(found.values())
 
     def identity(work: Work) -> Hashable:
-        return work[:-1], work.kind == "python" and tuple(map(text, work.lines))
+        return work.what, work.kind == "python" and tuple(map(text, work.lines))
 
     for group in _groups(matches, identity):
         _follow_moves(group)

@@ -33,12 +33,19 @@ def comparison(measured: Comparison) -> list[Change]:
             found = replace(found, pairs=len(measured.pairs[name]))
         if name in measured.explanations:
             found = replace(found, why=causes(found, measured.explanations[name]))
+        explained = {
+            key: replace(own, why=causes(own, explanation))
+            for key, own in found.metrics.items()
+            if (explanation := figure.metrics[key].explanation)
+        }
+        found = replace(found, metrics={**found.metrics, **explained})
         if (answer := measured.answers.get(name)) and figure.usable:
             differs = answer != "same"
             found = replace(found, answer="differs" if differs else "same")
             found = replace(found, reason=answer) if differs else found
         found = replace(found, answer_in_doubt=name in measured.doubted_answers)
         found = replace(found, from_test=measured.from_tests.get(name))
+        found = replace(found, package=measured.culprits.get(name))
         changes.append(replace(found, affected=measured.affected.get(name)))
     return acceptance.applied(changes, measured.accepted)
 

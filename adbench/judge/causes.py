@@ -12,7 +12,7 @@ _LEAST_SHARE, _MOST_OF_A_LINE = 0.02, 0.7
 
 def causes(row: Change, explanation: Explanation) -> list[Cause]:
     """Largest share first. A row whose time has not changed has only differences in work."""
-    if not (row.previous and row.current):
+    if row.previous is None or row.current is None:
         return []
     whole, changed = (row.current - row.previous) or 1, row.verdict in ("slower", "faster")
     found = [

@@ -6,14 +6,14 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 
 from adbench.judge.verdicts import Change
+from adbench.model.metrics import LARGE_RISES
+from adbench.model.reasons import Reason
 from adbench.model.results import Figure
 
 TOO_VAGUE = 1.5
 """An unsure row that may be this much slower has not been compared."""
 
-DEFAULT_FIGURES = ("time", "answer")
-# Without a "gate" setting these fail it too, if they rose by 1.5 times and by this much.
-_LARGE_RISES = {"memory": 16e6}
+DEFAULT_FIGURES = ("time", "answer", "recompile_limit")
 
 
 class Status(IntEnum):
@@ -70,7 +70,7 @@ def decide(
         unmeasured=[
             (row.name, key)
             for row in rows
-            for key in gated
+            for key in dict.fromkeys([*gated, *(_in_doubt(row) if rules.figures is None else ())])
             if row.compared and _is_unmeasured(key, row, figures.get(row.name, Figure()))
         ],
         vague={row.name: limit for row in rows if (limit := _not_ruled_out(row, gated, rules))},
@@ -90,7 +90,17 @@ def worse(row: Change, rules: Rules) -> list[str]:
 
 def _is_a_large_rise(metric: Change) -> bool:
     now, before = metric.current or 0, metric.previous or 0
-    return now >= 1.5 * before and now - before >= _LARGE_RISES.get(metric.name, math.inf)
+    return now >= 1.5 * before and now - before >= LARGE_RISES.get(metric.name, math.inf)
+
+
+def _in_doubt(row: Change) -> list[str]:
+    """The figures that may have risen enough to fail the default gate, and are not settled."""
+    known = [] if row.accepted else [row.metrics[key] for key in LARGE_RISES if key in row.metrics]
+    return [
+        each.name
+        for each in known
+        if each.code == Reason.NOT_REACHED or (each.verdict == "unsure" and _is_a_large_rise(each))
+    ]
 
 
 def _not_ruled_out(row: Change, gated: Sequence[str], rules: Rules) -> float | None:
@@ -111,7 +121,9 @@ def _is_unmeasured(key: str, row: Change, figure: Figure) -> bool:
     if key == "answer":
         return row.answer_in_doubt and not (row.accepted or row.from_test)
     if key in row.metrics:
-        return row.metrics[key].verdict in ("skipped", "failed", "new", "incomparable")
+        metric = row.metrics[key]
+        is_open = metric.verdict == "unsure" and key in LARGE_RISES and _is_a_large_rise(metric)
+        return is_open or metric.verdict in ("skipped", "failed", "new", "incomparable")
     return _applies(key, row, figure)
 
 

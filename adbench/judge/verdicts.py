@@ -1,18 +1,20 @@
 """From an estimate of a ratio to a verdict."""
 
 import math
+import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import NamedTuple
 
 from adbench.model import method
-from adbench.model.metrics import METRICS
+from adbench.model.metrics import METRICS, labels
 from adbench.model.profiles import Entry
 from adbench.model.reasons import Reason
-from adbench.model.results import Figure, FromTest
+from adbench.model.results import Figure, FromTest, PackageChange
 
 ALPHA = 0.05
 APART = 1.5  # no bias of a process comes near this factor
+_MOST_STARTS = 5  # for the verdict on tracing or compiling
 POWER = 0.8416  # the normal quantile for a four in five chance of seeing a change
 
 
@@ -62,6 +64,7 @@ class Change:
     why: Sequence[Cause] = ()
     affected: str | None = None  # by what, or "" for nothing, if that was worked out
     from_test: FromTest | None = None
+    package: PackageChange | None = None  # that is responsible for its change
 
     @property
     def limit(self) -> str | None:
@@ -232,6 +235,10 @@ def _judge(
 def _metric(
     name: str, previous: Figure | None, current: Figure, estimate: Estimate | None, threshold: float
 ) -> Change:
+    if previous and current.identity and previous.identity == current.identity:
+        return Change(name, current.unit, "same", ratio=1.0, reason=current.reason or None)
+    if name in labels("compiler") and previous and previous.samples and current.samples:
+        return _of_a_compiler(name, previous, current, threshold)
     if not (
         estimate or obstacle(previous, current) or (previous and previous.exact and current.exact)
     ):
@@ -242,6 +249,9 @@ def _metric(
             estimate = Estimate(log_ratio(previous, current), error, 2 * error, 4 * error)
     each_matters = name in METRICS and METRICS[name].rule in ("events", "work")
     found = _judge(name, previous, current, estimate, 0 if each_matters else threshold)
+    margin = max(current.margin, previous.margin if previous else 0)
+    if margin and found.compared and abs((found.current or 0) - (found.previous or 0)) <= margin:
+        found = replace(found, verdict="same")
     if current.derived and (found.ratio is not None or found.compared):
         return replace(found, verdict="unsure", reason=Reason.DERIVED.text)
     if previous and found.ratio and Reason.INCOMPLETE_COUNT in (previous.code, current.code):
@@ -252,6 +262,25 @@ def _metric(
     if found.verdict == "slower" and previous and current.sites:
         return replace(found, reason=", ".join(_new_sites(previous.sites, current.sites)))
     return replace(found, reason=found.reason or current.reason or None)
+
+
+def _of_a_compiler(name: str, previous: Figure, current: Figure, threshold: float) -> Change:
+    """Noise only ever adds to these seconds, so each side's least is its figure."""
+    metric, before, now = METRICS[name], min(previous.samples), min(current.samples)
+    factor, count = max(metric.factor, 1 + threshold), len(current.samples)
+    found = Change(name, metric.unit, "same", now, before, now / before if now and before else None)
+    found = replace(found, threshold=factor - 1, pairs=count)
+
+    def exceeds(high: float, low: float, by: float = factor) -> bool:
+        return high > max(low + metric.gap, low * by)
+
+    for verdict, high, low in (("slower", current, previous), ("faster", previous, current)):
+        if exceeds(least := min(high.samples), min(low.samples)):
+            is_apart = count > 1 and exceeds(least, max(low.samples), 2 * factor)
+            if is_apart or (count > 2 and exceeds(least, statistics.median(low.samples))):
+                return replace(found, verdict=verdict)
+            return replace(found, verdict="unsure", provisional=count < _MOST_STARTS)
+    return found
 
 
 def _new_sites(before: Mapping[str, int], now: Mapping[str, int]) -> list[str]:

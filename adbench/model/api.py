@@ -12,6 +12,7 @@ from adbench.model.answers import Answer
 from adbench.model.arms import Preload, Setup
 from adbench.model.calls import ChosenCall, Function, Growth, Rehearsal, TestRun
 from adbench.model.cases import Axes, CaseSpec, Discovery
+from adbench.model.compiling import Compiling
 from adbench.model.profiles import Footprint, Loop, Profile, Profiling
 from adbench.model.results import Figure
 from adbench.model.sampling import Length
@@ -54,6 +55,9 @@ class Preparation:
     origins: bool = False  # compiled code must know the lines that it came from
     huge_pages: bool = False  # steadier from process to process, and a few percent faster
     alike: bool = False  # it is set against another version, so both must pick the same kernels
+    only_compiles: bool = False  # it is started only to time its tracing and compiling
+    empty_caches: str = ""  # a folder in which it is to make its own compile caches
+    explains: str = ""  # the figure that will be profiled, other than the time
 
 
 @dataclass(frozen=True)
@@ -75,6 +79,7 @@ class Prepared:
     can_slice: bool = False  # a sample is one call on one core, which computes and never waits
     settings: Mapping[str, str] = field(default_factory=dict)  # as the project has left them
     autotunes: bool = False  # its kernels are those that happened to be fastest in this process
+    compiling: Compiling | None = None
 
 
 @dataclass(frozen=True)
@@ -101,6 +106,7 @@ class Loaded:
     useful: Preload | None = None  # with this, the next worker is spared slow imports
     own_order: Preload = field(default_factory=Preload)  # as an ordinary process imports the case
     frameworks: tuple[str, ...] = ()  # their modules, where a plain call has imported them
+    modules: frozenset[str] = frozenset()  # of libraries, by their top names, even if they failed
     has_children: bool = False  # it has started a process, which may load anything
     traced: Traced | None = None
     uses_gpu: bool = False
@@ -186,6 +192,12 @@ class WorkerApi(Protocol):
         unobserved loop of this length would."""
 
     def profile(self, how: Profiling) -> Profile: ...
+
+    def profile_of(self, figure: str) -> Profile:
+        """Of "memory", "trace" or "compile", for which it must have been prepared."""
+
+    def find_layers(self) -> dict[str, int]:
+        """The model's layers, each with its bytes. Later profiles say which layer did what."""
 
     def save_weights(self, path: str) -> None: ...
 

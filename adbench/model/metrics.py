@@ -7,6 +7,7 @@ Rule = Literal[
     "events",  # an exact count in which each one matters
     "work",  # an exact measure of what a call computes, in which any change matters
     "look",  # from ordinary processes, so only a large change that repeats is called
+    "compiler",  # from a few starts, so likewise
     "derived",  # has no verdict of its own
 ]
 
@@ -25,6 +26,10 @@ METRICS = {
     "reserved": Metric("bytes", "Reserved GPU memory"),
     "device": Metric("seconds", "Time on the GPU"),
     "first_result": Metric("seconds", "First result"),
+    "trace": Metric("seconds", "Tracing time", "compiler", 0.2, 1.25),
+    "compile": Metric("seconds", "Compile time", "compiler", 0.2, 1.25),
+    "compilations": Metric("count", "compilation", "events"),
+    "recompile_limit": Metric("count", "function at torch's recompile limit", "events"),
     "syncs": Metric("count", "host sync", "events"),
     "host_tensors": Metric("count", "CPU tensor", "events"),
     "graph_breaks": Metric("count", "graph break", "events"),
@@ -46,6 +51,9 @@ METRICS = {
     "gpu_clock": Metric("MHz", "GPU clock", "derived"),
     "gpu_processes": Metric("count", "Processes on the GPU", "derived"),
 }
+LARGE_RISES = {"memory": 16e6, "trace": 0.5, "compile": 0.5}
+"""Without a "gate" setting these fail the gate too, if they rose by 1.5 times and by this much."""
+
 GATED = ("time", "answer", *(key for key, each in METRICS.items() if each.rule != "derived"))
 
 

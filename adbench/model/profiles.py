@@ -4,9 +4,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-Kind = Literal["operator", "python", "break", "compilation", "collection", "thread", "process"]
+Kind = Literal[
+    "operator", "python", "break", "compilation", "collection", "thread", "process", "memory"
+]
 Explaining = Literal["none", "changed", "all"]  # which rows
 UNEXPLAINED = "unexplained"
+MEMORY = "memory allocated"
+LAYER = "<layer>"  # in place of a file, in a frame whose function is the path of a layer
 SEVERAL = "several"  # the change of an entry that stands for several on one line
 CUT_OFF = "the run ended before it could be made"
 
@@ -30,6 +34,13 @@ class Work(NamedTuple):
     shapes: str = ""
     form: str = ""  # dtypes and layout
     lines: tuple[Line, ...] = ()  # several for a fused kernel, and none outside the project
+    layers: tuple[str, ...] = ()  # likewise, once the model's layers have been found
+    is_reverse: bool = False  # known only then
+
+    @property
+    def what(self) -> tuple[str, ...]:
+        """The work itself, wherever it is done."""
+        return self.kind, self.name, self.shapes, self.form
 
 
 class Cost(NamedTuple):
@@ -64,6 +75,7 @@ class Profile:
     trace: tuple[Span, ...] = ()
     overflowed: bool = False  # there was too much Python to trace, so it must be sampled
     callers: Mapping[Line, tuple[Line, ...]] = field(default_factory=dict)  # of its function
+    note: str = ""  # what it lacks
 
 
 @dataclass(frozen=True)
@@ -87,6 +99,36 @@ class Explanation:
     failure: str = ""
     version: int = 1
     edit: str | None = None  # the only one that the case reaches, if there is but one
+    note: str = ""  # what its profiles lack
+
+
+class LayerCost(NamedTuple):
+    """Seconds of a module's own work, without that of the modules inside it."""
+
+    name: str
+    forward: float
+    reverse: float
+    memory: int  # bytes
+    fused: float = 0  # the part of its seconds that is its share of kernels of several layers
+
+
+class Part(NamedTuple):
+    """A line or an operator, with what it takes of one call."""
+
+    name: str
+    seconds: float
+    detail: str = ""  # a line's source, or an operator's costliest line
+
+
+@dataclass(frozen=True)
+class Breakdown:
+    """Where the time of one version's call goes, the costliest first."""
+
+    layers: tuple[LayerCost, ...] = ()
+    lines: tuple[Part, ...] = ()
+    operators: tuple[Part, ...] = ()
+    stacks: Mapping[tuple[str, ...], float] = field(default_factory=dict)  # outermost name first
+    note: str = ""
 
 
 @dataclass(frozen=True)

@@ -34,6 +34,7 @@ class Reason(StrEnum):
     TOO_FEW_PAIRS = "too_few_pairs"
     LOOP_NOT_RUN = "loop_not_run"
     LOOP_FAILED = "loop_failed"
+    SIMILAR_PROGRAMS = "similar_programs"
     # Remarks on a figure that exists.
     INCOMPLETE_COUNT = "incomplete_count"
     CAUSE_UNKNOWN = "cause_unknown"
@@ -70,6 +71,7 @@ _WORDING = {
     Reason.TOO_FEW_PAIRS: "too little evidence for an interval",
     Reason.LOOP_NOT_RUN: "the run ended before the check in an ordinary process",
     Reason.LOOP_FAILED: "the check in an ordinary process failed",
+    Reason.SIMILAR_PROGRAMS: "the programs differ too little for compiling to be timed: add --cold",
     Reason.CAUSE_UNKNOWN: "the cause was not found",
     Reason.DERIVED: "it has no verdict of its own",
 }

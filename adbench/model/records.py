@@ -6,7 +6,8 @@ from enum import StrEnum
 
 from adbench.model.answers import Answer
 from adbench.model.api import Traced
-from adbench.model.profiles import Explanation, Look, Loop
+from adbench.model.compiling import Compiling
+from adbench.model.profiles import Breakdown, Explanation, Look, Loop
 from adbench.model.reasons import Reason
 from adbench.model.results import Figure, Pair
 
@@ -49,6 +50,7 @@ class Timing(Record):
     notes: tuple[str, ...] = ()
     in_turn: bool = False  # one side ran after the other, so drift does not cancel
     autotunes: bool = False  # each process picks its own kernels
+    compiling: tuple[Compiling, ...] = ()  # of each side that was prepared
 
 
 @dataclass(frozen=True)
@@ -74,6 +76,30 @@ class Explained(Record):
 
 
 @dataclass(frozen=True)
+class FigureExplained(Record):
+    """The same for a change in memory, tracing or compiling."""
+
+    figure: str
+    explanation: Explanation
+
+
+@dataclass(frozen=True)
+class CompilerRun(Record):
+    """Both sides were started only to time their tracing and compiling."""
+
+    compiling: tuple[Compiling, ...] = ()
+    is_cold: bool = False
+    failure: str = ""
+
+
+@dataclass(frozen=True)
+class Profiled(Record):
+    """Where one version's time goes."""
+
+    breakdown: Breakdown
+
+
+@dataclass(frozen=True)
 class ColdStart(Record):
     """The seconds to a first result, or the figure of the side that failed to give one."""
 
@@ -89,6 +115,8 @@ class Trace(Record):
     is_in_doubt: bool = False
     traced: Traced | None = None
     uses_gpu: bool = False
+    modules: frozenset[str] = frozenset()  # of the libraries that it has loaded or looked for
+    failure: str = ""
 
 
 @dataclass(frozen=True)

@@ -31,8 +31,17 @@ _IN_QUERY = re.compile(
 _SYSTEM_FOLDERS = re.compile(r"/(usr|bin|sbin|lib|lib64|etc|dev|proc|sys|run)(/|$)|/tmp/?$|/$")
 _OF_THE_SHELL = ("PWD", "OLDPWD", "_")
 # The fields of a worker's replies that hold free text. The others hold names that must stay exact.
-_TEXT_FIELDS = {"reason", "caveats", "wrong", "unchecked", "sources", "context", "settings"}
-_VISITED_FIELDS = {*_TEXT_FIELDS, "metrics", "inspection"}
+_TEXT_FIELDS = {
+    "reason",
+    "caveats",
+    "wrong",
+    "unchecked",
+    "sources",
+    "context",
+    "settings",
+    "causes",
+}
+_VISITED_FIELDS = {*_TEXT_FIELDS, "metrics", "inspection", "compiling"}
 
 _AT_START = tuple(os.environ.items())  # a project may read a variable and then remove it
 

@@ -34,6 +34,9 @@ class Figure:
     mean: float | None = None  # likewise
     maximum: float | None = None  # likewise
     exact: bool = False  # a count, the same in every run
+    margin: float = 0  # by which it may differ between runs all the same
+    identity: str = ""  # of what was measured. Two figures with the same one need no values
+    explanation: Explanation | None = None  # of a change in a figure other than the time
     derived: bool = False  # computed from the time
     higher_is_better: bool = False
     quick: bool = False  # from `asv run --quick`: one sample, never a baseline
@@ -80,6 +83,7 @@ class Run:
     notes: tuple[str, ...] = ()
     # Selected cases that could not run, each with the package that is not installed.
     not_installed: Mapping[str, str] = field(default_factory=dict)
+    packages: Mapping[str, str] = field(default_factory=dict)  # all releases, in a nightly run
 
     @property
     def context(self) -> dict[str, str]:
@@ -136,6 +140,12 @@ class FromTest(NamedTuple):
     grown: bool
 
 
+class PackageChange(NamedTuple):
+    name: str
+    previous: str
+    current: str
+
+
 @dataclass(frozen=True)
 class Comparison:
     """Two sides measured together. One shard of a lone run is kept as one with an empty base."""
@@ -169,3 +179,7 @@ class Comparison:
     from_tests: Mapping[str, FromTest] = field(default_factory=dict)
     # With --tests: each changed function for which no call was timed, with the reason.
     untimed: Mapping[str, str] | None = None
+    culprits: Mapping[str, PackageChange] = field(default_factory=dict)  # of changed rows
+    # Changed pins of loaded packages that could not be installed, each with the cause.
+    failed_pins: Mapping[str, str] = field(default_factory=dict)
+    other_dependencies: tuple[str, ...] = ()  # a sentence for each kind that was not compared

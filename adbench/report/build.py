@@ -7,7 +7,7 @@ from functools import cache
 from adbench import names
 from adbench.console import listed
 from adbench.model.results import Run
-from adbench.report import backends, ranking, rows, summary
+from adbench.report import backends, profile, ranking, rows, summary
 from adbench.report.axis import Axis
 from adbench.report.evidence import Evidence
 from adbench.report.model import History, Report, Row, Section, Side
@@ -30,6 +30,10 @@ def build(evidence: Evidence, layout: str = "ratio") -> Report:
 
         return history(evidence)
 
+    known = evidence.profiles or {}
+    profiles = [profile.of_case(c, known[c.name]) for c in evidence.changes if c.name in known]
+    # A profile's table has only the cases that could not be profiled.
+    listed_rows = [row for row in table if row.change.name not in known]
     return Report(
         current=current,
         previous=previous,
@@ -52,10 +56,11 @@ def build(evidence: Evidence, layout: str = "ratio") -> Report:
             layout, current.label, previous.label if previous else "none", bool(groups)
         ),
         rows=table,
-        sections=_sections(table, layout),
+        sections=_sections(listed_rows, layout) if listed_rows or not profiles else [],
+        profiles=profiles,
         ticks=axis.ticks,
         rankings=list(map(ranking.table, groups)),
-        tables=[] if groups else backends.tables(evidence.current),
+        tables=[] if groups or profiles else backends.tables(evidence.current),
         multiples=backends.multiples(times),
         grids=backends.grids(times),
         scalings=backends.scalings(times, paired=bool(groups)),

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from adbench import judge
 from adbench.console import listed
 from adbench.judge import Change, unpaired
-from adbench.model.profiles import Explanation
+from adbench.model.profiles import Breakdown, Explanation
 from adbench.model.results import ChangedCode, Comparison, Figure, Run
 from adbench.model.thresholds import Thresholds
 from adbench.report import numbers
@@ -34,6 +34,8 @@ class Evidence:
     explanations: Mapping[str, Explanation] = field(default_factory=dict)
     changed_code: ChangedCode | None = None
     against: Mapping[str, str] = field(default_factory=dict)  # in a ranking, each row's baseline
+    failed_pins: Mapping[str, str] = field(default_factory=dict)  # with the cause
+    profiles: Mapping[str, Breakdown] | None = None  # of `adbench profile`
 
     @property
     def not_compared(self) -> int:
@@ -46,7 +48,7 @@ class Evidence:
         absent = [*self.current.not_installed]
         if self.left_out > len(absent):  # version 1 of a comparison only counts them
             absent.append("the cases whose framework is not installed")
-        return [*absent, *(f"the present {name}" for name in self.outdated)]
+        return [*absent, *self.failed_pins, *(f"the present {name}" for name in self.outdated)]
 
     @property
     def untimed(self) -> Mapping[str, str] | None:
@@ -87,7 +89,7 @@ def from_comparisons(comparisons: Sequence[Comparison], threshold: float | None 
                 commands[name], bases[name] = measured.command, measured.base
                 explanations[name] = measured.explanations.get(name, Explanation())
                 base |= {name: measured.base.figures[name]} if name in measured.base.figures else {}
-        notes |= dict.fromkeys(measured.notes)
+        notes |= dict.fromkeys([*measured.notes, *measured.other_dependencies])
     newest = comparisons[-1]
     absent = {n: p for c in comparisons for n, p in c.head.not_installed.items() if n not in head}
     if len(selections := {measured.selection for measured in comparisons}) > 1:
@@ -105,6 +107,12 @@ def from_comparisons(comparisons: Sequence[Comparison], threshold: float | None 
         commands=commands,
         notes=list(notes),
         left_out=newest.left_out,
+        failed_pins={
+            pin: cause
+            for measured in comparisons
+            if measured.selection == newest.selection
+            for pin, cause in measured.failed_pins.items()
+        },
         measured=newest,
         explanations=explanations,
         changed_code=_changed_code([c for c in comparisons if c.base.commit == previous.commit]),

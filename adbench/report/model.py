@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from adbench.git import Commit
 from adbench.judge import Change
-from adbench.model.profiles import Span
+from adbench.model.profiles import Breakdown, Span
 from adbench.model.results import ChangedCode
 
 
@@ -81,6 +81,24 @@ class Table:
     rows: Sequence[Sequence[str]]
     note: str = ""
     brief: bool = True  # belongs in the terminal too
+    ends_in_text: bool = False  # its last column is flush left, and may hold code
+
+
+class Flame(NamedTuple):
+    """One bar of a flame graph, with those below it."""
+
+    name: str
+    title: str
+    share: float  # of the bar above
+    children: Sequence["Flame"]
+
+
+class CaseProfile(NamedTuple):
+    name: str
+    summary: str
+    breakdown: Breakdown
+    tables: Sequence[Table]
+    flames: Sequence[Flame]
 
 
 class Grid(NamedTuple):
@@ -159,6 +177,7 @@ class Report:
     sections: Sequence[Section]
     ticks: Sequence[tuple[float, str]]  # of the intervals' axis
     rankings: Sequence[Table]
+    profiles: Sequence[CaseProfile]
     tables: Sequence[Table]
     multiples: Sequence[Multiples]
     grids: Sequence[Grid]

@@ -111,8 +111,14 @@ def _ops(change: Change, before: Figure, now: Figure) -> list[_Cell]:
 def _note(change: Change, ranked: bool) -> str:
     is_obvious = change.code in (Reason.NO_PREVIOUS, Reason.NO_CURRENT)
     parts = [change.reason] if change.reason and not is_obvious else []
+    if change.package:
+        parts.append("caused by {} {} to {}".format(*change.package))
     for key, noun in COUNTED.items() if change.verdict == "new" else ():
-        if key in change.metrics and (count := change.metrics[key].current):
+        if (
+            key != "compilations"
+            and key in change.metrics
+            and (count := change.metrics[key].current)
+        ):
             parts.append(counted(count, noun))
     work = {key: metric for key, metric in moved(change).items() if key in WORK and not ranked}
     if work:

@@ -10,7 +10,7 @@ from adbench import names
 from adbench.console import counted, listed
 from adbench.judge import Change, unpaired
 from adbench.model.metrics import METRICS
-from adbench.report import numbers
+from adbench.report import numbers, why
 from adbench.report.evidence import Evidence
 from adbench.report.rows import COUNTED, WORK, moved
 
@@ -49,6 +49,9 @@ def conclusion(evidence: Evidence, ranking: str = "") -> tuple[str, str]:
     )
     for key, count in dearer.items():
         what = METRICS[key].label + ("s" if key in COUNTED else "")
+        if key == "recompile_limit":
+            gaps.append(f"{counted(count, 'case')} reached torch's recompile limit.")
+            continue
         gaps.append(f"{what[0].upper()}{what[1:]} rose in {counted(count, 'case')}.")
     if (count := evidence.not_compared - evidence.spared) and evidence.previous:
         lead = "In all, " if any(change.verdict == "failed" for change in evidence.changes) else ""
@@ -56,6 +59,10 @@ def conclusion(evidence: Evidence, ranking: str = "") -> tuple[str, str]:
         gaps.append(f"{lead}{counted(count, 'case')} {verb} not compared.")
     if evidence.measured and (files := evidence.measured.unpaired_files):
         gaps.append(f"Changes to {listed(files, 2)} were not compared, as part of the benchmarks.")
+    if evidence.failed_pins:
+        gaps.append(f"{listed(list(evidence.failed_pins), 2)} could not be installed.")
+    elif evidence.measured and evidence.measured.other_dependencies:
+        gaps.append("Some changed dependencies were not compared.")
     if evidence.untimed and evidence.changes:
         gaps.append(f"{counted(len(evidence.untimed), 'changed function')} could not be timed.")
     if evidence.outdated:
@@ -73,7 +80,7 @@ def _calls_for_action(metric: Change) -> bool:
     is_large = (metric.ratio or math.inf) > _WORTH_A_HEADLINE and (
         metric.unit != "bytes" or rise > 2**20
     )
-    return is_large or METRICS[metric.name].rule in ("events", "look")
+    return is_large or METRICS[metric.name].rule in ("events", "look", "compiler")
 
 
 def answers(evidence: Evidence) -> str:
@@ -120,6 +127,10 @@ def gaps(evidence: Evidence) -> list[str]:
         untimed.setdefault(reason, []).append(function)
     return [
         *(lines[:_MOST_GAPS] + more if len(lines) > _MOST_GAPS else lines),
+        *(
+            f"Not compared: {pin}, which cannot be installed: {cause}."
+            for pin, cause in evidence.failed_pins.items()
+        ),
         *(f"Not timed: {listed(own, _MOST_STATEMENTS)}: {why}." for why, own in untimed.items()),
     ]
 
@@ -145,6 +156,9 @@ def _outcome(evidence: Evidence) -> tuple[str, str]:
         parts.append(f"A commit message accepts the change in {counted(accepted, 'case')}")
     if count["failed"]:
         parts.append(f"{counted(count['failed'], 'case')} failed")
+    if evidence.profiles is not None:
+        parts.append(f"Profiled {counted(len(evidence.profiles), 'case')}")
+        return ". ".join(parts) + ".", "slower" if parts[1:] else "new"
     if parts:
         return ". ".join(parts) + ".", "slower"
     if evidence.untimed is not None and not changes:
@@ -168,6 +182,8 @@ def _outcome(evidence: Evidence) -> tuple[str, str]:
 
 def method(evidence: Evidence) -> str:
     """How the sides were measured, and how small a change that could have shown."""
+    if evidence.profiles is not None:
+        return "Each case was timed alone, and its profile is scaled to that time."
     if evidence.previous is None:
         return "No earlier results were found, so every row is new."
     if not evidence.changes:
@@ -223,7 +239,13 @@ def _findings(change: Change) -> Iterator[tuple[int, str]]:
     for key, metric in moved(change).items():
         assert metric.current is not None and metric.previous is not None
         worse = metric.verdict == "slower"
-        if key in COUNTED:
+        if key == "recompile_limit":
+            told = f"torch's recompile limit is reached, and eager code is run, by {metric.reason}"
+            yield (1, told) if worse else (3, "torch's recompile limit is no longer reached")
+        elif key == "compilations":
+            told = f"Compilations went from {metric.previous:.0f} to {metric.current:.0f}"
+            yield (1, f"{told}: {metric.reason}") if worse and metric.reason else (3, told)
+        elif key in COUNTED:
             noun = f"{'new' if worse else 'fewer'} {COUNTED[key]}"
             place = f", at {metric.reason}" if worse and metric.reason else ""
             place += ", which costs time only on a GPU" if worse and key != "graph_breaks" else ""
@@ -233,7 +255,8 @@ def _findings(change: Change) -> Iterator[tuple[int, str]]:
                 numbers.quantity(v, metric.unit) for v in (metric.previous, metric.current)
             )
             label = METRICS[key].label if key in METRICS else key
-            yield 2 if worse else 3, f"{label} {'rose' if worse else 'fell'} from {before} to {now}"
+            told = f"{label} {'rose' if worse else 'fell'} from {before} to {now}"
+            yield 2 if worse else 3, told + why.in_brief(metric)
 
 
 def causes(changes: Sequence[Change]) -> list[str]:

@@ -37,6 +37,16 @@ def sentences(change: Change) -> list[str]:
     return lines
 
 
+def in_brief(metric: Change) -> str:
+    """The end of a sentence about a change in memory, tracing or compiling."""
+    entry = metric.why[0].entry if metric.why else Entry("", (0, 0))
+    edit = f", probably from the edit at {entry.edit}" if entry.edit else ""
+    verb = "allocated" if metric.unit == "bytes" else "spent"
+    return edit + (
+        f" (mostly {verb} at {entry.place})" if entry.place not in (None, entry.edit) else ""
+    )
+
+
 def tree(entries: Sequence[Entry]) -> list[Branch]:
     """By file, function and line. The way to the largest change is open."""
 

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from types import ModuleType
 from typing import Any, Protocol
 
-from adbench.model.api import Loaded
+from adbench.model.api import Loaded, Preparation
 from adbench.model.arms import Setup
 from adbench.model.cases import CaseSpec
+from adbench.model.compiling import Compiling
 from adbench.model.devices import CPU
 from adbench.model.failure import Failure
 from adbench.model.passes import CALL
@@ -50,7 +51,10 @@ class Elsewhere(Protocol):
 
     def memory(self) -> Figure: ...
 
-    def profile(self) -> Profile: ...
+    def compiling(self, how: Preparation) -> Compiling | None: ...
+
+    def profile(self, figure: str = "") -> Profile:
+        """Of its time, or of one of its other figures."""
 
 
 Serve = Callable[[Timed], tuple[Any, float]]

@@ -5,7 +5,6 @@ import re
 import shlex
 import subprocess
 import sys
-import zipfile
 from pathlib import Path
 
 from adbench.config import Config
@@ -40,13 +39,25 @@ def build(config: Config, folder: Path, commit: str, python: str) -> None:
         raise BuildFailed("the build made several wheels: add --no-deps to `pip wheel`")
     words |= {"wheel_file": str(built[0])} if built else {}
     if config.install_command is None and built:
-        with zipfile.ZipFile(built[0]) as wheel:  # needs no pip, which some environments lack
-            wheel.extractall(site_packages(folder / "env"))
+        _install(built[0], env)
     # Dependencies come from the user's environment, where pip also sees their copy of the project.
     alone = {"PIP_NO_DEPS": "1", "PIP_FORCE_REINSTALL": "1"}
     for command in config.install_command or ():
         _run(command, words, alone if built else {}, config.install_timeout, folder / "log")
     (site_packages(folder / "env") / "adbench-parent.pth").unlink()
+
+
+def _install(wheel: Path, env: Path) -> None:
+    """Needs no pip, which some environments lack."""
+    from installer import install
+    from installer.destinations import SchemeDictionaryDestination
+    from installer.sources import WheelFile
+
+    places = dict.fromkeys(["purelib", "platlib"], site_packages(env))
+    places |= {"scripts": env / "bin", "headers": env / "include", "data": env}
+    scheme = {name: str(path) for name, path in places.items()}
+    with WheelFile.open(wheel) as source:
+        install(source, SchemeDictionaryDestination(scheme, str(env / "bin/python"), "posix"), {})
 
 
 def site_packages(env: Path) -> Path:

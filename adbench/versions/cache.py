@@ -1,4 +1,4 @@
-"""The cache folder: compiled code, built commits, traces, and the checkouts of running commands.
+"""The cache folder: compiled code, builds, packages, traces, and the checkouts of running commands.
 
 The folder that the user names may hold anything, so all of these go in one subfolder that adbench
 has made and marked. Nothing outside it is ever removed.
@@ -22,7 +22,7 @@ _COMPILERS = {
     "TORCHINDUCTOR_CACHE_DIR": "inductor",
     "JAX_COMPILATION_CACHE_DIR": "jax",
 }
-_ITEM_NAMES = {"builds": r"(extensions-)?[0-9a-f]{16}", "scratch": r"command-\w{8}"}
+_ITEM_NAMES = {"builds": r"(extensions-|packages-)?[0-9a-f]{16}", "scratch": r"command-\w{8}"}
 
 
 def root() -> Path:

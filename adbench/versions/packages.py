@@ -1,45 +1,249 @@
-"""An environment like another, with other releases of some packages laid over it."""
+"""What an environment has installed, and environments with other releases laid over one."""
 
+import json
+import os
 import re
+import shutil
 import subprocess
-from collections.abc import Collection, Sequence
-from importlib.metadata import distributions
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache, cached_property
+from importlib import metadata
 from pathlib import Path
+from shlex import quote
 
-from adbench import console
-from adbench.errors import UserError
-from adbench.model.redaction import redacted
-from adbench.versions import build
+from filelock import FileLock
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
 
-_TORCH_BUILDS = "https://download.pytorch.org/whl/"
+from adbench.console import listed, say
+from adbench.files import explained
+from adbench.model.keys import key_of
+from adbench.versions import build, index
+from adbench.versions import cache as cache_folder
+from adbench.versions.index import NotInstallable
+from adbench.versions.pins import Pin
+
+_MOST_ROUNDS = 12  # of installing what the last round's packages need
+_JAX_PLUGIN = re.compile(r"jax-cuda\d+-(plugin|pjrt)")
 
 
-def attempts(pins: Sequence[str], installed: Collection[str]) -> list[list[str]]:
-    """Arguments for `pip install`, the most exact first.
+@dataclass(frozen=True)
+class Package:
+    name: str
+    distribution: metadata.Distribution
 
-    A build such as 2.13.0+cu130 is on torch's own index, and on the default one has no suffix.
-    JAX's CUDA plugins work only with the jaxlib of their own version.
+    @cached_property
+    def release(self) -> str:
+        return self.distribution.version
+
+    @cached_property
+    def modules(self) -> set[str]:
+        """The names at the top of its files."""
+        record = self.distribution.read_text("RECORD") or self.distribution.read_text(
+            "top_level.txt"
+        )
+        return set(re.findall(r"(?m)^\w+", record or ""))
+
+    @property
+    def is_released(self) -> bool:
+        """False if it came from a folder or a repository. An index's package of that name may
+        belong to a stranger."""
+        origin = json.loads(self.distribution.read_text("direct_url.json") or "{}")
+        return not origin.keys() & {"dir_info", "vcs_info"}
+
+    def needs(self, extras: Collection[str] = ()) -> list[Requirement]:
+        found = []
+        for text in self.distribution.requires or ():
+            try:
+                requirement = Requirement(text)
+            except InvalidRequirement:
+                continue
+            marker, requirement.name = requirement.marker, canonicalize_name(requirement.name)
+            if not marker or any(marker.evaluate({"extra": each}) for each in ["", *extras]):
+                found.append(requirement)
+        return found
+
+    def rejects(self, other: "Package") -> bool:
+        wanted = [each.specifier for each in self.needs() if each.name == other.name]
+        # Some releases of JAX do not declare this, and fail on import without it.
+        if (self.name, other.name) == ("jax", "jaxlib"):
+            wanted.append(SpecifierSet(f"<={self.release}"))
+        return not all(each.contains(other.release, prereleases=True) for each in wanted)
+
+    def meets(self, pin: Pin) -> bool:
+        """2.13.0+cpu is a build of the release 2.13.0."""
+        return SpecifierSet(f"=={pin.release}").contains(self.release, prereleases=True)
+
+
+Installed = Mapping[str, Package]
+
+
+def installed(python: str) -> Installed:
+    folders = _import_path(python)
+    return _in_folders(folders, tuple(os.stat(folder).st_mtime_ns for folder in folders))
+
+
+def releases(python: str) -> dict[str, str]:
+    return {name: each.release for name, each in installed(python).items() if each.is_released}
+
+
+def owners(python: str, modules: Collection[str]) -> set[str]:
+    """The packages that hold any of these top-level modules."""
+    return {n for n, each in installed(python).items() if not each.modules.isdisjoint(modules)}
+
+
+def dependents_in_conflict(python: str, parent: str) -> list[str]:
+    """The parent's packages that reject a release which has been laid over it."""
+    return _in_conflict(installed(python), installed(parent), installed(python))
+
+
+def upgrade_steps(names: Collection[str], base: Installed, head: Installed) -> list[list[str]]:
+    """An order in which these packages can go from the base's releases to the head's, so that each
+    environment on the way is consistent. A step holds the packages that must move together."""
+    earlier = {
+        name: {
+            name,
+            *(n for n in names if head[name].rejects(base[n]) or base[n].rejects(head[name])),
+        }
+        for name in names
+    }
+    for through in names:  # Warshall's transitive closure
+        for own in earlier.values():
+            own |= earlier[through] if through in own else set()
+    steps = defaultdict(list)
+    for name in sorted(names):
+        steps[frozenset(earlier[name])].append(name)
+    return [steps[key] for key in sorted(steps, key=len)]
+
+
+def environment(
+    parent: str,
+    pins: Sequence[Pin],
+    project: Path,
+    locked: Mapping[str, Pin] = {},
+    loaded: Collection[str] = (),
+) -> str:
+    """The Python of a cached environment that has these releases, and all else from `parent`.
+
+    What the releases need is installed too, in its `locked` release if that will do. A `loaded`
+    package that rejects them is replaced by a release that accepts them. Raises NotInstallable.
     """
-    versions = {name: version for name, _, version in (pin.partition("==") for pin in pins)}
-    plugins = [name for name in installed if re.fullmatch(r"jax.cuda\d+.(plugin|pjrt)", name)]
-    versions |= dict.fromkeys(plugins, versions["jaxlib"]) if "jaxlib" in versions else {}
-    plain = [f"{name}=={version.partition('+')[0]}" for name, version in versions.items()]
-    variant = versions.get("torch", "").partition("+")[2]
-    if not re.fullmatch(r"cpu|cu\d+", variant):
-        return [plain]
-    exact = [f"{pin}+{variant}" if pin.startswith("torch==") else pin for pin in plain]
-    return [[*exact, "--extra-index-url", _TORCH_BUILDS + variant], plain]
+    have = installed(parent)
+    if not (wanted := [p for p in pins if not (p.name in have and have[p.name].meets(p))]):
+        return parent
+    fixed = {pin.name for pin in pins}
+    state = sorted((name, each.release) for name, each in have.items())
+    dependents = sorted(n for n in {*loaded} & {*have} if fixed & {r.name for r in have[n].needs()})
+    key = key_of(parent, state, sorted(pins), sorted(locked.values()), dependents)
+    folder = cache_folder.root() / "builds" / f"packages-{key}"
+    with explained(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder / "lock"):
+            if not (folder / "done").exists():
+                shutil.rmtree(folder / "env", ignore_errors=True)
+                build.make_environment(parent, folder / "env")
+                installer = index.Installer(parent, folder / "env", project, pins)
+                _fill(installer, have, wanted, fixed, locked, loaded)
+                _borrow_programs(parent, folder / "env" / "bin")
+            (folder / "done").touch()  # also marks it as recently used
+    return str(folder / "env" / "bin" / "python")
 
 
-def install(pins: Sequence[str], parent: str, folder: Path) -> str:
-    """Returns the new environment's Python. That of `parent` stays as it is."""
-    console.say(f"Installing {', '.join(pins)} in a temporary environment.")
-    build.make_environment(parent, folder)
-    python = str(folder / "bin" / "python")
-    for arguments in attempts(pins, [each.name for each in distributions()]):
-        command = [python, "-m", "pip", "install", "--quiet", *arguments]
-        done = subprocess.run(command, capture_output=True, text=True)
-        if not done.returncode:
-            return python
-    cause = redacted(done.stderr.strip().rpartition("\n")[2])
-    raise UserError(f"{', '.join(pins)} cannot be installed ({cause}): check pip's index")
+def _fill(
+    installer: index.Installer,
+    have: Installed,
+    pins: Sequence[Pin],
+    fixed: Collection[str],
+    locked: Mapping[str, Pin],
+    loaded: Collection[str],
+) -> None:
+    """uv cannot see the parent's packages, and would install its own copy of each dependency. So
+    it installs none, and those that are lacking follow round by round."""
+    wanted = list(map(str, pins))
+    for _ in range(_MOST_ROUNDS):
+        say(f"Installing {listed(wanted, 30)} in adbench's cache.")
+        installer.install(wanted, have["torch"].release if "torch" in have else "")
+        own = _read([str(build.site_packages(installer.env))])
+        now = {**have, **own}
+        wanted = [
+            str(locked[name])
+            if name in locked and locked[name].release in specifier
+            else name + str(specifier)
+            for name, specifier in _lacking(own, now).items()
+            if name not in fixed
+        ]
+        rejecting = [n for n in _in_conflict(now, have, loaded) if n not in fixed]
+        if rejecting and not wanted:
+            kept = [f"{name}=={own[name].release}" for name in own if name in fixed]
+            wanted = installer.compatible([f"{n}!={have[n].release}" for n in rejecting], kept)
+        if not wanted:
+            return
+    raise NotInstallable(f"no releases of {listed(wanted)} suit all that need them")
+
+
+def _lacking(own: Installed, now: Installed) -> dict[str, SpecifierSet]:
+    needed, extras = defaultdict[str, SpecifierSet](SpecifierSet), defaultdict[str, set[str]](set)
+    for requirement in (each for package in own.values() for each in package.needs()):
+        extras[requirement.name] |= requirement.extras
+    for name, package in own.items():
+        for requirement in package.needs(extras[name]):
+            needed[requirement.name] &= requirement.specifier
+    if "jax" in own:
+        needed["jaxlib"] &= SpecifierSet(f"<={own['jax'].release}")
+    for plugin in filter(_JAX_PLUGIN.fullmatch, now) if "jaxlib" in own else ():
+        needed[plugin] = SpecifierSet(f"=={own['jaxlib'].release}")
+    return {
+        name: specifier
+        for name, specifier in needed.items()
+        if not (name in now and specifier.contains(now[name].release, prereleases=True))
+    }
+
+
+def _in_conflict(now: Installed, parent: Installed, among: Iterable[str]) -> list[str]:
+    own = {n: each for n, each in now.items() if n in parent and each.release != parent[n].release}
+    return [
+        name
+        for name in (sorted(among) if own else ())
+        if name in parent and name not in own and parent[name].is_released
+        if any(map(parent[name].rejects, own.values()))
+    ]
+
+
+def _borrow_programs(parent: str, folder: Path) -> None:
+    """Or a command such as `torchrun` would run under the parent's Python, on its releases."""
+    for program in Path(parent).parent.iterdir():
+        if os.path.lexists(own := folder / program.name) or not program.is_file():
+            continue
+        is_script = None
+        with suppress(PermissionError), program.open("rb") as file:
+            is_script = re.match(rb"#!.*python|#!/bin/sh\n\'\'\'exec", file.read(512))
+        if is_script:
+            own.write_text(f'#!/bin/sh\nexec "$(dirname "$0")/python" {quote(str(program))} "$@"\n')
+            own.chmod(0o755)
+        else:
+            own.symlink_to(program)
+
+
+@cache
+def _import_path(python: str) -> tuple[str, ...]:
+    listing = subprocess.check_output(
+        [python, "-P", "-c", "import sys, json; print(json.dumps(sys.path))"]
+    )
+    return tuple(filter(os.path.isdir, json.loads(listing.splitlines()[-1])))
+
+
+@cache
+def _in_folders(folders: Sequence[str], ages: Sequence[int]) -> Installed:
+    return _read(folders)
+
+
+def _read(folders: Sequence[str]) -> Installed:
+    found: dict[str, Package] = {}
+    for each in metadata.distributions(path=list(folders)):
+        if name := canonicalize_name(each.metadata["Name"] or ""):
+            found.setdefault(name, Package(name, each))
+    return found

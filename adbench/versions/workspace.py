@@ -4,24 +4,27 @@ import os
 import pkgutil
 import shutil
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from filelock import FileLock
 
-from adbench import machine
+from adbench import files, machine
 from adbench.config import Config
-from adbench.console import say
+from adbench.console import listed, say
+from adbench.errors import UserError
 from adbench.files import explained
-from adbench.git import Commit, Repo
+from adbench.git import Commit, GitError, Repo
 from adbench.model.arms import Existing, Setup, Tree
 from adbench.model.keys import key_of
-from adbench.model.results import Run, new_id
+from adbench.model.results import Run
 from adbench.versions import benchmarks, build, cache, checkout, data, packages
 from adbench.versions.benchmarks import Benchmarks
 from adbench.versions.changes import WorkingTree, is_native
+from adbench.versions.index import NotInstallable
+from adbench.versions.pins import Pin, is_dependency_file
 
 
 @dataclass(frozen=True)
@@ -31,17 +34,23 @@ class Version:
     commit: Commit
     dirty: bool = False
     python: str = sys.executable
-    pins: tuple[str, ...] = ()  # if given, `python` is a temporary one that has these releases
-    parent_python: str = sys.executable  # and everything else from this one
+    pins: tuple[Pin, ...] = ()  # if there are any, `python` is a cached one with these releases
+    parent_python: str = sys.executable  # from which that takes everything else
+    requested: tuple[Pin, ...] = ()  # those of the pins that come from flags, and not from files
 
     @property
     def given_python(self) -> str:
-        """The one that the user knows, which outlasts this command."""
+        """The one that the user knows."""
         return self.parent_python if self.pins else self.python
+
+    @property
+    def code(self) -> "Version":
+        """The same files, whatever the environment."""
+        return Version(self.commit, self.dirty)
 
     def __str__(self) -> str:
         python = "" if self.given_python == sys.executable else f" under {self.given_python}"
-        pins = f" with {', '.join(self.pins)}" if self.pins else ""
+        pins = f" with {listed(list(map(str, self.pins)), 3)}" if self.pins else ""
         return ("the working tree" if self.dirty else self.commit.hash[:8]) + python + pins
 
     def blank_run(self) -> Run:
@@ -82,12 +91,42 @@ class Workspace:
             setup, python=version.python, tree=tree, suites=moved(setup.suites), existing=existing
         )
 
-    def with_packages(self, version: Version, pins: Sequence[str]) -> Version:
-        """`pins` are of the form name==release."""
-        if not pins:
+    def with_pins(
+        self,
+        version: Version,
+        pins: Iterable[Pin],
+        locked: Mapping[str, Pin] = {},
+        loaded: Collection[str] = (),
+    ) -> Version:
+        """With these in place of any earlier pins of the same packages. Raises NotInstallable."""
+        if not (merged := tuple({pin.name: pin for pin in [*version.pins, *pins]}.values())):
             return version
-        python = packages.install(pins, version.python, self.scratch / f"env-{new_id()}")
-        return replace(version, python=python, pins=tuple(pins), parent_python=version.python)
+        parent, project = version.given_python, self.repo.root / self.config.repo_subdir
+        python = packages.environment(parent, merged, project, locked, loaded)
+        return replace(version, python=python, pins=merged, parent_python=parent)
+
+    def with_requested(self, version: Version, pins: Sequence[Pin]) -> Version:
+        try:
+            return replace(self.with_pins(version, pins), requested=tuple(pins))
+        except NotInstallable as error:
+            named, fix = ", ".join(map(str, pins)), "check the release and your package index"
+            raise UserError(f"{named} cannot be installed ({error}): {fix}") from None
+
+    def dependency_files(self, base: Version, head: Version) -> dict[str, tuple[Path, Path]]:
+        """Both versions of each that differs. A path leads nowhere if its version lacks it."""
+
+        def copy(version: Version, name: str) -> Path:
+            if version.dirty:
+                return self.repo.root / name
+            path = self.scratch / "dependencies" / version.commit.hash / name
+            with suppress(GitError):
+                files.write(path, self.repo.contents(version.commit, name))
+            return path
+
+        differing = {*self._differing(base, head)}
+        differing |= {*self.working.untracked} if base.dirty != head.dirty else set()
+        names = filter(is_dependency_file, sorted(differing))
+        return {name: (copy(base, name), copy(head, name)) for name in names}
 
     def has_benchmarks(self, version: Version) -> bool:
         names = self.benchmarks.files(Path(self._tree(version, version).root))
@@ -107,6 +146,8 @@ class Workspace:
         return sorted(names)
 
     def _tree(self, version: Version, suites_from: Version | None) -> Tree:
+        if not self.config.builds:  # only a build depends on the environment
+            version, suites_from = version.code, suites_from and suites_from.code
         if (key := (version, suites_from)) not in self._made:
             source = None
             if suites_from and suites_from != version:

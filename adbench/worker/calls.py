@@ -1,6 +1,7 @@
 """A `Call` as something to time, and any plain call's result as an answer."""
 
 import inspect
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -8,10 +9,19 @@ from adbench.answers import reading
 from adbench.backends import seeds, step
 from adbench.backends.framework import imported_runtimes
 from adbench.model.answers import Answer
+from adbench.model.compiling import CompileLog
 from adbench.model.devices import Device
 from adbench.model.failure import Failure
 from adbench.sources.timed import Timed
+from adbench.worker.subject import Subject
 from adbench.workloads import Call
+
+_MOST_COMPILING_CALLS = 12  # more than torch's recompile limit
+_SHORTEST_MISS, _LONGEST_HIT = 3e-4, 2e-5  # seconds
+_CACHE_HIT = (
+    "after its first call it returns the same object at once, so probably only a cache hit is "
+    "timed. Clear that cache before each call"
+)
 
 
 def timed(call: Call, device: Device) -> Timed:
@@ -41,6 +51,25 @@ def answer(result: Any, folder: str, root: str = "") -> Answer:
         return next(filter(None, (runtime.value(part) for runtime in runtimes)), None)
 
     return reading.of_result(result, folder, to_value, root)
+
+
+def settle(subject: Subject, log: CompileLog) -> list[str]:
+    """Repeats a call until it compiles nothing more, so that the count of compilations does not
+    depend on the length of a warm-up. Returns what a reader should know of its later calls."""
+    timed, first = subject.timed, subject.result
+    if timed.unit or timed.only_sample or math.isfinite(timed.rounds):
+        return []
+    counts = [0, log.count]
+    while counts[-1] != counts[-2] and len(counts) < _MOST_COMPILING_CALLS:
+        subject.once_more()
+        counts.append(log.count)
+    if counts[-1] != counts[-2]:
+        return ["it compiles again in every call, and that is part of its time"]
+    may_be_a_miss = subject.seconds > _SHORTEST_MISS and not log.count and first is not None
+    if may_be_a_miss and subject.time(1) < subject.seconds / 4:
+        is_brief = min(subject.time(1) for _ in range(3)) < _LONGEST_HIT
+        return [_CACHE_HIT] if is_brief and subject.once_more() is first else []
+    return []
 
 
 def never_ran(result: Any) -> str:

@@ -4,6 +4,8 @@ import os
 import platform
 import re
 import sys
+from collections.abc import Collection
+from functools import cache
 from importlib import metadata
 
 from adbench.backends.framework import FRAMEWORKS
@@ -34,8 +36,19 @@ def installed() -> dict[str, str]:
     return found | {"python": platform.python_version()}
 
 
-def loaded() -> dict[str, str]:
-    """The part of `installed` that modules have been imported from."""
-    owners = metadata.packages_distributions()
-    names = {re.sub(r"[-.]", "_", n).lower() for m in list(sys.modules) for n in owners.get(m, ())}
+def holding(modules: Collection[str]) -> dict[str, str]:
+    """The part of `installed` that these top-level modules come from."""
+    names = {name for module in modules for name in _owners().get(module, ())}
     return {name: version for name, version in installed().items() if name in names}
+
+
+def modules_of(packages: Collection[str]) -> list[str]:
+    return [m for m, own in _owners().items() if not own.isdisjoint(packages)] if packages else []
+
+
+@cache
+def _owners() -> dict[str, set[str]]:
+    return {
+        module: {re.sub(r"[-.]", "_", name).lower() for name in names if name}
+        for module, names in metadata.packages_distributions().items()
+    }

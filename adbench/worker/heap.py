@@ -59,11 +59,18 @@ def shuffle() -> None:
 
 def in_use() -> int | None:
     """Bytes that have been allocated and not freed, whether or not they were ever touched."""
+    if (allocated := from_malloc()) is None:
+        return None
+    return allocated + _BYTES_OF_A_SMALL_OBJECT * sys.getallocatedblocks()
+
+
+def from_malloc() -> int | None:
+    """The same without Python's small objects, which are slow to count."""
     if not (hasattr(_LIBC, "mallinfo2") and _is_glibcs()):
         return None
     _LIBC.mallinfo2.restype = _Totals
     totals = _LIBC.mallinfo2()
-    return totals.uordblks + totals.hblkhd + _BYTES_OF_A_SMALL_OBJECT * sys.getallocatedblocks()
+    return totals.uordblks + totals.hblkhd
 
 
 @cache

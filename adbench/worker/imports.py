@@ -35,7 +35,7 @@ class Redirect:
         self._setup, self._tree = setup, setup.tree
         self._paths: list[str] = []
         self._proved = set(_HARMLESS)
-        self.after_import: dict[str, Callable[[], Any]] = {}  # by top-level module
+        self._after_import: dict[str, Callable[[], Any]] = {}
         self.asked: list[str] = []  # the modules that were looked for, in order
 
     def install(self) -> None:
@@ -54,10 +54,17 @@ class Redirect:
             os.environ["PYTHONPATH"] = os.pathsep.join([*self._paths, *map(self._own, inherited)])
         sys.meta_path.insert(0, self)
 
+    def when_imported(self, module: str, action: Callable[[], Any]) -> None:
+        """Acts at once if the module has been imported already."""
+        if sys.modules.get(module):
+            action()
+        else:
+            self._after_import[module] = action
+
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         self.asked.append(name)
-        if name in self.after_import and name not in self._tree.packages:
-            return self._hooked(PathFinder.find_spec(name), self.after_import[name])
+        if name in self._after_import and name not in self._tree.packages:
+            return self._hooked(PathFinder.find_spec(name, path), self._after_import[name])
         if not self._paths or "." in name:
             return None
         own = filter(self.owns, map(os.path.abspath, sys.path))

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from itertools import pairwise
-from types import CodeType, FrameType
+from types import CodeType, FrameType, SimpleNamespace
 from typing import Any, NamedTuple
 
 from adbench.model.profiles import Frame
@@ -43,6 +43,7 @@ class Lines:
         self._is_wanted = cache(is_wanted)
         self.waiting: set[Frame | None] = set()  # lines that wait for another process
         self._unsampled = 0  # nanoseconds of calls since the last sample
+        self.cut: Callable[[], None] = lambda: None  # ends the present stretch, while tracing
         self._calls: dict[tuple[CodeType, CodeType, int], None] = {}
 
     def calls(self) -> Iterator[tuple[Frame | None, Frame | None]]:
@@ -82,7 +83,11 @@ class Lines:
                 sys.settrace(None)
             return on_line
 
-        earlier = sys.gettrace()
+        def cut() -> None:
+            code, line = (running[-1].f_code, running[-1].f_lineno) if running else (None, 0)
+            mark((now(), code, line, events, False))
+
+        earlier, self.cut = sys.gettrace(), cut
         # Since Python 3.12 this rewrites every function on the stack, which is not to be timed.
         sys.settrace(on_call)
         try:
@@ -91,6 +96,7 @@ class Lines:
             mark((now(), None, 0, events, False))
         finally:
             sys.settrace(earlier)
+            self.cut = lambda: None
         if len(marks) > 5 * _MOST_MARKS:
             raise Overflow
         return _stretches(marks)
@@ -132,8 +138,9 @@ class Lines:
 
     def _stack(self, frame: FrameType | None) -> Iterator[FrameType]:
         while frame:
-            if self._is_wanted(frame.f_code.co_filename):
-                yield frame
+            own = _interpreted(frame) if frame.f_code.co_name == "step" else frame
+            if self._is_wanted(own.f_code.co_filename):
+                yield own
             frame = frame.f_back
 
 
@@ -148,6 +155,14 @@ def event_cost() -> float:
     lines = Lines(lambda file: True)
     runs = (list(lines.traced(probe)) for _ in range(5))
     return min((run[-1].end - run[0].start) / sum(each.events for each in run) for run in runs)
+
+
+def _interpreted(frame: FrameType) -> Any:
+    """torch.compile interprets a function, one step at a time, so that has no frame of its own."""
+    if not frame.f_code.co_filename.endswith("/_dynamo/symbolic_convert.py"):
+        return frame
+    interpreter = frame.f_locals["self"]
+    return SimpleNamespace(f_code=interpreter.f_code, f_lineno=interpreter.lineno)
 
 
 def _waits(frame: FrameType) -> bool:

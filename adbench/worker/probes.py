@@ -4,6 +4,7 @@ What a probe keeps in `memo` is given to the later workers of the same version.
 """
 
 import statistics
+import sys
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
@@ -11,12 +12,14 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any, NamedTuple
 
-from adbench.backends.framework import Counts, imported_runtimes
+from adbench.backends.framework import TORCH, Counts, Stall, imported_runtimes
 from adbench.backends.step import first_line
+from adbench.model.compiling import CompileLog
 from adbench.model.metrics import METRICS
 from adbench.model.reasons import Reason
 from adbench.model.results import Figure
-from adbench.worker import settings, timing
+from adbench.worker import memory, settings, timing
+from adbench.worker.project import Project
 from adbench.worker.subject import Subject
 from adbench.worker.workload import Built
 
@@ -26,6 +29,7 @@ _CALLS_ON_A_GPU, _COUNTS = 5, Counts._fields[:3]
 _VARIES = "the work differs from one call to the next"
 _NO_FRAMEWORK = "neither torch nor JAX is using the GPU"
 _NO_PEAK = "only torch's allocator has a peak that can be reset for one call"
+_NO_CALLS_LEFT = "the benchmark allows too few calls"
 _QUICK_SECONDS = 0.01  # a slower call is counted only once
 _LONGEST_PRODUCT_SECONDS = 0.5
 
@@ -34,12 +38,14 @@ class Probed(NamedTuple):
     subject: Subject
     built: Built | None  # a plain call has none
     memo: dict[str, Any]
+    project: Project
+    compiled: CompileLog
 
 
 def run(probed: Probed, only: Sequence[str] = ()) -> dict[str, Figure]:
     found: dict[str, Figure] = {}
     for probe, keys in _PROBES.items():
-        applies = probed.subject.on_gpu if probe in _OF_A_GPU else probed.built or probe is _work
+        applies = probed.subject.on_gpu or probe not in _OF_A_GPU
         if applies and (not only or keys[0] in only):
             try:
                 found |= {key: own for key, own in probe(probed).items() if key not in found}
@@ -69,8 +75,12 @@ def peak_rate(built: Built, memo: dict[str, Any]) -> float | None:
 
 def _memory(probed: Probed) -> dict[str, Figure]:
     """The peak of one call, without the weights, the inputs or anything that set-up left."""
-    built = probed.built
-    assert built
+    if not (built := probed.built):
+        key, peak = (
+            "host_memory" if probed.subject.on_gpu else "memory",
+            memory.peak(probed.subject),
+        )
+        return {key: peak} if peak else _skipped([key], _NO_CALLS_LEFT)
     peaks, note = (
         built.runtime.peak_memory(built.step, built.case.hardware),
         built.runtime.memory_note,
@@ -124,12 +134,14 @@ def _graph_breaks(probed: Probed) -> dict[str, Figure]:
     count = probed.built.graph_breaks if probed.built else None
     if isinstance(count, AttributeError):
         raise count
+    if count is None and "torch" in sys.modules and (probed.compiled.count or not probed.built):
+        count = len(probed.compiled.graph_breaks)
     return {} if count is None else {"graph_breaks": Figure(count, "count", exact=True)}
 
 
 def _work(probed: Probed) -> dict[str, Figure]:
     """The operators, floating-point operations and bytes moved in one call."""
-    subject, built, _ = probed
+    subject, built = probed.subject, probed.built
     step, found = built.step if built else None, list[Counts]()
     for runtime in [built.runtime] if built else imported_runtimes():
         if step or runtime.counts_any_call:
@@ -150,8 +162,8 @@ def _work(probed: Probed) -> dict[str, Figure]:
 
 def _syncs(probed: Probed) -> dict[str, Figure]:
     """The calls that would stall a GPU, and the tensors that would be left on its host."""
-    built = probed.built
-    assert built
+    if not (built := probed.built):
+        return _syncs_of_call(probed)
     # The audit runs the smallest eager form, so it serves every backend and batch size.
     case, memo = built.case, probed.memo
     case = replace(case, backend=built.backend.framework.eager, workload=case.workload.smallest())
@@ -159,10 +171,23 @@ def _syncs(probed: Probed) -> dict[str, Figure]:
         stalls, memo[key] = built.runtime.stalls(built.case, built.prepare), {}
         for name, kind in {"syncs": "sync", "host_tensors": "host tensor"}.items():
             own = [stall for stall in stalls or () if stall.kind == kind]
-            sites = Counter(f"{built.project.place(s.file, s.line)} ({s.what})" for s in own)
             if stalls is not None:
-                memo[key][name] = Figure(len(own), "count", exact=True, sites=dict(sites))
+                memo[key][name] = _with_sites(own, built.project)
     return memo[key]
+
+
+def _syncs_of_call(probed: Probed) -> dict[str, Figure]:
+    if "torch" not in sys.modules:
+        return {}
+    with closing(probed.subject.calls(1)) as calls:
+        for call in islice(calls, 1):
+            return {"syncs": _with_sites(TORCH.runtime.stalls_of_call(call) or [], probed.project)}
+    return _skipped(["syncs"], _NO_CALLS_LEFT)
+
+
+def _with_sites(stalls: Sequence[Stall], project: Project) -> Figure:
+    sites = Counter(f"{project.place(each.file, each.line)} ({each.what})" for each in stalls)
+    return Figure(len(stalls), "count", exact=True, sites=dict(sites))
 
 
 def _skipped(keys: Sequence[str], reason: str) -> dict[str, Figure]:

@@ -7,15 +7,22 @@ import statistics
 import sys
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from functools import cache
 from itertools import pairwise
 from typing import NamedTuple
 
-from adbench.backends.framework import Frame, Kernel, Operator, Stack, imported_runtimes
-from adbench.model.profiles import Cost, Line, Profile, Profiling, Span, Work
-from adbench.worker import ordinary, timing
+from adbench.backends.framework import (
+    Frame,
+    Kernel,
+    Operator,
+    Stack,
+    Unavailable,
+    imported_runtimes,
+)
+from adbench.model.profiles import LAYER, Cost, Line, Profile, Profiling, Span, Work
+from adbench.worker import context, ordinary, timing
 from adbench.worker.lines import Lines, Overflow, Stretch, event_cost
 from adbench.worker.project import Project
 from adbench.worker.subject import Subject
@@ -35,10 +42,42 @@ class _Overhead(NamedTuple):
     least_share: float  # of a traced line's time, that is its own however many events it had
 
 
+class LayerMarks:
+    """Which layer a call is in at each moment."""
+
+    def __init__(self) -> None:
+        self.on_change: Callable[[], None] = lambda: None
+        self._open = list[str]()
+        self._moments, self._innermost = [0], list[tuple[str, ...]]([()])
+
+    def enter(self, path: str) -> None:
+        self._open.append(path)
+        self._mark()
+
+    def leave(self) -> None:
+        del self._open[-1:]
+        self._mark()
+
+    def at(self, moment: int) -> tuple[str, ...]:
+        return self._innermost[bisect_right(self._moments, moment) - 1]
+
+    def _mark(self) -> None:
+        self._moments.append(REAL.time_ns())
+        self._innermost.append(tuple(self._open[-1:]))
+        self.on_change()
+
+
 class Profiler:
-    def __init__(self, project: Project, subject: Subject, libraries: Sequence[str]) -> None:
+    def __init__(
+        self,
+        project: Project,
+        subject: Subject,
+        libraries: Sequence[str],
+        layers: LayerMarks | None = None,
+    ) -> None:
         self._project, self._subject = project, subject
-        self._libraries = tuple(f"{os.sep}site-packages{os.sep}{n}{os.sep}" for n in libraries)
+        modules = context.modules_of(libraries)
+        self._libraries = [f"-packages/{name}{end}" for name in modules for end in ("/", ".py")]
         self._runtimes = imported_runtimes()
         self._generated = {f: k for r in self._runtimes for f, k in r.generated().items()}
         self._locate = cache(self._own_file)
@@ -46,7 +85,9 @@ class Profiler:
         self._functions: dict[Line, str] = {}
         self._files: dict[str, str] = {}
         self._compiled_calls: set[tuple[Frame, Frame]] = set()
-        self._slow = False
+        self._slow, self._layers = False, layers
+        if layers:
+            layers.on_change = lambda: self._lines.cut()
 
     def profile(self, how: Profiling) -> Profile:
         follow = self._lines.sampled if how.sampled else self._lines.traced
@@ -56,8 +97,12 @@ class Profiler:
             if not how.plain:
                 stack.enter_context(timing.uncollected())
             bare = self._mean(extra)
-            runtimes = [] if how.sampled else self._runtimes
-            recorded = [stack.enter_context(runtime.recording()) for runtime in runtimes]
+            recorded, note = [], ""
+            for runtime in [] if how.sampled else self._runtimes:
+                try:
+                    recorded.append(stack.enter_context(runtime.recording()))
+                except Unavailable as error:
+                    note = str(error)
             unfollowed = self._mean(extra)
             pauses = stack.enter_context(ordinary.collections())
             compiled, threads = self._compiled(), ordinary.background()
@@ -77,7 +122,7 @@ class Profiler:
         # The tracer's cost can be allowed for only roughly, so it drowns very many small calls.
         in_operators = sum(o.end - o.start - o.inner for o in operators) / 1e9
         is_drowned = events > _MOST_EVENTS * len(runs) and seconds > 2 * unfollowed * len(runs) > 0
-        if is_drowned and in_operators < unfollowed * len(runs) / 3:
+        if is_drowned and in_operators < unfollowed * len(runs) / 3 and not self._layers:
             return Profile(overflowed=True)
         overhead = _Overhead(
             _each(unfollowed and seconds - unfollowed * len(runs), events, 1.5 * event_cost()),
@@ -100,6 +145,7 @@ class Profiler:
             {name: tuple(linecache.getlines(file)) for name, file in self._files.items()},
             _trace(spans, runs[-1][0].start),
             callers=callers,
+            note=note,
         )
 
     def _callers(self) -> dict[Line, tuple[Line, ...]]:
@@ -152,6 +198,9 @@ class Profiler:
             lines = self._origins(kernel.stacks if kernel else each.stacks)
             name = each.name.replace(" in CompiledFunctionBackward", " in backward")
             work = Work("operator", name, each.shapes, each.form, lines or self._lines_of([frame]))
+            is_reverse = bool(each.forward) or name.endswith(" in backward")
+            began = each.forward[0] if each.forward else each.start
+            work = self._in_layer(work, kernel.stacks if kernel else each.stacks, began, is_reverse)
             record, host = overhead.record, each.end - each.start - each.inner
             own = max(host - record * max(each.records - 1, 0), host / 4)
             tally.add(work, 1, max(own, each.on_device) / 1e9)
@@ -169,11 +218,22 @@ class Profiler:
                 work = work._replace(kind="process")
             if kernel and "fused" in kernel.name:
                 work = work._replace(kind="operator", name=kernel.name)
+            stacks, is_reverse = (kernel.stacks, kernel.is_reverse) if kernel else ((), False)
+            work = self._in_layer(work, stacks, stretch.start, is_reverse)
             tally.add(work, stretch.entered and bool(lines or work.name), nanoseconds / 1e9)
             if lines or work.name:
                 name = work.name or f"{lines[0].file}:{lines[0].number}"
                 spans.append((name, stretch.start, stretch.end, not work.name))
         return spans
+
+    def _in_layer(self, work: Work, stacks: Iterable[Stack], moment: int, is_reverse: bool) -> Work:
+        if not self._layers:
+            return work
+        compiled = {
+            frame.function[1:] for stack in stacks for frame in stack if frame.file == LAYER
+        }
+        layers = tuple(sorted(compiled)) or self._layers.at(moment)
+        return work._replace(layers=layers, is_reverse=is_reverse)
 
     def _kernel(self, frame: Frame | None) -> Kernel | None:
         return self._generated.get(frame.file, {}).get(frame.line) if frame else None

@@ -77,10 +77,7 @@ class Project:
                 runtime.seed()
 
         for name in ("torch", "jax"):
-            if sys.modules.get(name):
-                configure(name)
-            else:
-                self.imports.after_import[name] = partial(configure, name)
+            self.imports.when_imported(name, partial(configure, name))
 
     def suite_module(self, name: str) -> ModuleType:
         return self.package_module(self.setup.suites, name)
@@ -117,6 +114,14 @@ class Project:
         used = {*map(file_of, own_modules()), *self.observer.paths}
         owned = (path for path in used if self.imports.owns(path) and "__pycache__" not in path)
         return sorted({self.relative(path) for path in owned if os.path.isfile(path)})
+
+    def library_modules(self) -> frozenset[str]:
+        """Those that were imported or looked for, and the folders of the native libraries."""
+        names = {name for name in [*sys.modules, *self.imports.asked] if "." not in name}
+        with suppress(OSError), self.observer.unwatched():
+            mapped = Path("/proc/self/maps").read_text(errors="replace")
+            names |= set(re.findall(r"-packages/(\w+)", mapped))
+        return frozenset(names - {"adbench", *self.tree.packages, *sys.stdlib_module_names})
 
     def traced(self) -> Traced | None:
         observer = self.observer

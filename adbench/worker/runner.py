@@ -23,10 +23,11 @@ from adbench.model.reasons import Reason
 from adbench.model.sampling import Length
 from adbench.sources import declaration, suites
 from adbench.sources.timed import Collection, Elsewhere, Timed
-from adbench.worker import calls, context, cuda, heap, ordinary, probes, settings, timing
+from adbench.worker import calls, context, cuda, heap, memory, ordinary, probes, settings, timing
 from adbench.worker.compile_guard import CompileGuard
+from adbench.worker.compiling import CompileWatch
 from adbench.worker.conversation import Conversation
-from adbench.worker.profiling import Profiler
+from adbench.worker.profiling import LayerMarks, Profiler
 from adbench.worker.project import Project
 from adbench.worker.startup import Startup
 from adbench.worker.subject import Subject
@@ -38,7 +39,10 @@ if TYPE_CHECKING:
     from adbench.sources.unit_tests.suite import UnitTests
 
 _SLOWEST_SECOND_ANSWER = 0.25  # seconds of a call
-_REQUESTS_THAT_CALL = ("sample", "computed", "inspect", "footprint", "loop", "exercise", "profile")
+_REQUESTS_THAT_CALL = {
+    *("sample", "computed", "inspect", "footprint", "loop", "exercise"),
+    *("profile", "profile_of", "find_layers"),
+}
 _SLOWED_TOO_MUCH, _MOST_SLOWED = 3, 50  # times, by the observer
 _MOST_CALLS_OBSERVED = 100_000
 
@@ -55,7 +59,8 @@ class Runner:
         conversation: Conversation | None = None,
     ) -> None:
         self._project, self._collection, self._conversation = project, collection, conversation
-        self._guard = CompileGuard()
+        self._guard, self._compilers = CompileGuard(), CompileWatch(project)
+        self._layers: LayerMarks | None = None
         self._startup: Startup | None = None
         self._built: Built | None = None
         self._elsewhere: Elsewhere | None = None
@@ -116,6 +121,7 @@ class Runner:
                 heap.use_huge_pages()
         if how.origins:
             keep_origins()
+        self._compilers.begin(how)
         if case.is_existing:
             project.observer.on_variable = self._variables_set.add
             return self._run_existing(case, how)
@@ -139,6 +145,7 @@ class Runner:
             return self._elsewhere.loaded()
         used = Loaded(
             tuple(project.files()),
+            modules=project.library_modules(),
             has_children=project.observer.has_children,
             traced=project.traced(),
             uses_gpu=cuda.is_started(),
@@ -183,7 +190,7 @@ class Runner:
             return Inspection({"memory": self._elsewhere.memory()})
         if self._subject.timed.unit:
             return Inspection()
-        metrics = probes.run(probes.Probed(self._subject, self._built, known := dict(memo)))
+        metrics = probes.run(self._probed(known := dict(memo)))
         peak = probes.peak_rate(self._built, known) if self._built else None
         return Inspection(metrics, peak, known)
 
@@ -226,8 +233,26 @@ class Runner:
     def profile(self, how: Profiling) -> Profile:
         if self._elsewhere:
             return self._elsewhere.profile()
-        self._profiler = self._profiler or Profiler(self._project, self._subject, how.libraries)
+        if not self._profiler:
+            self._profiler = Profiler(self._project, self._subject, how.libraries, self._layers)
         return self._profiler.profile(how)
+
+    def profile_of(self, figure: str) -> Profile:
+        if self._elsewhere:
+            return self._elsewhere.profile(figure)
+        # XLA allocates for a whole program at once, and only the program says which line needs it.
+        is_in_xla = "jax" in sys.modules and self._compilers.log.count
+        if figure == "memory" and not (is_in_xla and self._compilers.has_sizes):
+            return memory.profile(self._subject, self._project)
+        return self._compilers.profile(figure)
+
+    def find_layers(self) -> dict[str, int]:
+        if self._elsewhere:
+            return {}
+        marks, call = LayerMarks(), lambda: self._subject.time(1) if self._subject.left else None
+        found = {k: n for r in imported_runtimes() for k, n in r.find_layers(call, marks).items()}
+        self._layers, self._profiler = marks if found else None, None
+        return found
 
     def save_weights(self, path: str) -> None:
         self._workload().save_weights(path)
@@ -244,7 +269,7 @@ class Runner:
             built.runtime.call_without_transfers(built.step)
             self._guard.check()
         built.verify()
-        probed = probes.Probed(self._subject, built, known := dict(memo))
+        probed = self._probed(known := dict(memo))
         metrics = probes.run(probed, only=("graph_breaks", "syncs"))
         built.step.close()
         step = built.prepare(built.case, dropout=False)
@@ -264,7 +289,7 @@ class Runner:
         built = Built(self._project, wanted, how.adjustments, how.plain, how.alike, how.answers)
         code = self._project.tree.digest if built.custom else ""
         configured = built.runtime.configure(case.device, code, how.plain)
-        answer = built.start(on_built, how.first)
+        answer = built.start(on_built, how.first, self._compilers)
         self._built, threads = built, built.runtime.threads()
         if not (case.device.is_gpu or how.plain) and threads not in (None, case.device.threads):
             raise Failure(
@@ -291,12 +316,20 @@ class Runner:
         started = REAL.perf_counter()
         subject = Subject(calls.timed(call, case.device), REAL.perf_counter() - started)
         on_built()
-        subject.begin()
+        self._first_call(subject)
         if reason := calls.never_ran(subject.result):
             raise Failure(reason)
         answers = () if call.random else self._first_answers(subject)
         self._project.prove_origin()
         return replace(self._ready(subject, case, how, self._project.context), answers=answers)
+
+    def _first_call(self, subject: Subject) -> None:
+        self._compilers.end_set_up()
+        subject.begin()
+        self._compilers.note_first_result()
+
+    def _probed(self, memo: dict[str, Any]) -> probes.Probed:
+        return probes.Probed(self._subject, self._built, memo, self._project, self._compilers.log)
 
     def _first_answers(self, subject: Subject) -> tuple[Answer, ...]:
         """The second call's too, which shows a wrong update of whatever state the call has."""
@@ -326,7 +359,7 @@ class Runner:
                 self._subject.take(timed)
             else:
                 subject = Subject(timed, REAL.perf_counter() - started)
-                subject.begin()
+                self._first_call(subject)
                 self._project.prove_origin()
                 answers = self._first_answers(subject)
                 caveats = tuple(filter(None, [calls.never_ran(subject.result)]))
@@ -355,14 +388,27 @@ class Runner:
         self, subject: Subject, case: CaseSpec, how: Preparation, own: dict[str, str]
     ) -> Prepared:
         subject.flushes = self._project.setup.flush_l2 and cuda.is_started()
+        remarks = (
+            calls.settle(subject, self._compilers.log) if how.first and not self._built else []
+        )
+        compiling = self._compilers.summary(with_later_calls=not self._built)
+        compiling_found = self._elsewhere.compiling(how) if self._elsewhere else compiling
+        self._compilers.log.reads_programs = False
         self._subject, found = subject, subject.ready(how.warm, case.device.is_gpu)
         own = own | context.of_case(case) | ({"l2": "flushed"} if subject.flushes else {})
-        caveats = settings.caveats() + self._guard.caveats if how.first else []
-        loaded = context.loaded() if how.packages else {}
+        if problem := self._compilers.log.problem:
+            remarks.append(
+                f"compiling cannot be measured with this framework's release ({problem})"
+            )
+        caveats = settings.caveats() + self._guard.caveats + remarks if how.first else []
+        modules = self._elsewhere.loaded().modules if self._elsewhere else sys.modules.keys()
+        loaded = context.holding(modules - {*self._project.tree.packages}) if how.packages else {}
         overridden = dict(self._built.step.overridden) if self._built else {}
         state = settings.current() | overridden if how.first or how.origins else {}
         found = replace(found, caveats=tuple(caveats), autotunes=settings.autotunes())
-        return replace(found, context=own, packages=loaded, settings=state)
+        return replace(
+            found, context=own, packages=loaded, settings=state, compiling=compiling_found
+        )
 
     def _unit_tests(self) -> "UnitTests":
         return cast("UnitTests", self._collection)

@@ -20,6 +20,7 @@ from adbench.model.passes import PASSES
 from adbench.model.reasons import Reason
 from adbench.model.redaction import redacted
 from adbench.sources.timed import Timed
+from adbench.worker.compiling import CompileWatch
 from adbench.worker.project import TOO_OLD, Project
 from adbench.worker.timing import REAL
 from adbench.workloads import Case, Custom
@@ -48,7 +49,9 @@ class Built:
         self._first_answer: Answer | None = None  # with its dropout, if it has any
         self._unread = ""
 
-    def start(self, on_built: Callable[[], None], first: bool) -> Answer | None:
+    def start(
+        self, on_built: Callable[[], None], first: bool, compilers: CompileWatch
+    ) -> Answer | None:
         """Builds the step and calls it. The `first` worker of a case checks the result too."""
         first, started = first or bool(self._answers_folder), REAL.perf_counter()
         self.step = self.prepare(self.case)
@@ -56,6 +59,8 @@ class Built:
         self.first_result = REAL.perf_counter() - started
         weights = reading.fingerprints(self._weights(self.step)) if first else {}
         confirm = self._watch_compiler()
+        compilers.restart()  # building the model is no part of its figures
+        compilers.end_set_up()
         started = REAL.perf_counter()
         try:
             result = self.step()
@@ -68,8 +73,9 @@ class Built:
                 ) from None
             if "in-place" not in str(error) or not self._adjust("copy_inputs"):
                 raise
-            return self.start(on_built, first)
+            return self.start(on_built, first, compilers)
         self.first_result += REAL.perf_counter() - started
+        compilers.note_first_result()
         with self.step.mode():
             values = self.step.read(result) if first else {}
         rest = None
@@ -79,7 +85,7 @@ class Built:
             rest, self._unread = reading.beside_arrays(result, self._answers_folder)
         del result
         if first and self._adjust_to(values):
-            return self.start(on_built, first)
+            return self.start(on_built, first, compilers)
         try:
             self.graph_breaks = confirm()
         except NotCompiled as error:

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from importlib import import_module
 from typing import Any
 
 import jax
@@ -21,6 +21,9 @@ _TRAINING_FLAGS = {
     "use_running_average": False,
 }
 """Arguments by which models are conventionally told their mode, and their training values."""
+
+# Before JAX 0.8 it was experimental.
+enable_x64 = (jax if hasattr(jax, "enable_x64") else import_module("jax.experimental")).enable_x64
 
 
 @dataclass(frozen=True)
@@ -60,4 +63,7 @@ def is_float(x: Any) -> bool:
     return hasattr(x, "dtype") and hasattr(x, "shape") and jnp.issubdtype(x.dtype, jnp.floating)
 
 
-path_name = partial(jax.tree_util.keystr, simple=True, separator=".")
+def path_name(path: Sequence[Any]) -> str:
+    """Such as "layers.0.weight". Each kind of key has one of these attributes."""
+    keys = ([getattr(key, n) for n in ("key", "name", "idx") if hasattr(key, n)] for key in path)
+    return ".".join(str([*own, key][0]) for own, key in zip(keys, path, strict=True))

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 from functools import cached_property
 
+from ...model.profiles import LAYER
 from ..framework import Frame, Stack
 
 _INSTRUCTION = re.compile(r"\s+(?:ROOT )?%(\S+) = (.+?) ([a-z][\w-]*)\((.*?)\)(.*)")
@@ -68,7 +69,8 @@ class Program:
         shown = [name for name in names if name not in ("broadcast", "convert")] or list(names)
         name = ", ".join([*shown[:4], "..."] if len(shown) > 4 else shown)
         name = f"fused {name}" if shown[1:] else name
-        if "transpose(" in instruction.attribute(r'op_name="([^"]*)"'):
+        scopes = self._scopes(instruction)
+        if "transpose(" in "".join(scopes[:1]):
             name += " in backward"
         operands = [self.instructions[n].result for n in instruction.operands]
         arrays = [(t, s) for each in operands for t, s in _ARRAY.findall(each) if s]
@@ -78,7 +80,22 @@ class Program:
         if "" in frames:  # XLA forgets the origin of what it rewrites, but not of what uses that
             frames[self._frame_of_user(instruction)] = None
         stacks = tuple(self._stack(int(frame)) for frame in frames if frame)
+        layers = (path for scope in scopes for path in re.findall(r"layer\[(.*?)\]", scope)[-1:])
+        stacks += tuple((Frame(LAYER, 0, f".{path}"),) for path in dict.fromkeys(layers))
         return name, " x ".join(shapes), ", ".join(dtype for dtype, _ in arrays), stacks
+
+    def _scopes(self, instruction: Instruction) -> list[str]:
+        """JAX's names for what it was made of. A product or a convolution stands for a whole
+        fusion, and what XLA has added belongs to the next instruction that has a name."""
+        parts = self.parts(instruction)
+        heavy = [each for each in parts if each.opcode in ("dot", "convolution")]
+        for own in (heavy, [instruction, *parts]):
+            if found := [
+                name for each in own if (name := each.attribute(r'op_name="([^"]*/[^"]*)"'))
+            ]:
+                return found
+        user = self._users.get(instruction.name)
+        return self._scopes(user) if user else []
 
     @cached_property
     def _users(self) -> dict[str, Instruction]:

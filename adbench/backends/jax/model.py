@@ -15,7 +15,7 @@ from ...workloads.layer import Array
 from .. import nests, seeds
 from ..step import NO_ARRAY, NO_GRADIENT, NotInstalled, Options, Skip, Value, Weight, build, leaves
 from . import pytrees
-from .form import Form, is_float, path_name
+from .form import Form, enable_x64, is_float, path_name
 
 
 class Pure(NamedTuple):
@@ -40,14 +40,14 @@ class JaxModel:
         self._channels_last = self.described and not self._is_equinox
         self._own_loss = model.loss_for("jax") if isinstance(model, Custom) else None
         # Built without 64-bit mode, so that every precision starts from the same weights.
-        with jax.enable_x64(False), jax.default_device(self.device):
+        with enable_x64(False), jax.default_device(self.device):
             self._given = nests.Arguments(case.workload, _flatten, seeds.reset)
             # Keys are text, since JAX sorts them and cannot compare positions with keywords.
             inputs = {str(key): self._native(x) for key, x in self._given.arrays.items()}
             self.form = self._form(inputs, jitted)
         parameters = self.form.parameters
         if given := options.weights:
-            parameters = jax.tree.map_with_path(
+            parameters = jax.tree_util.tree_map_with_path(
                 lambda at, x: given.get(path_name(at), x), parameters
             )
         with self.mode():
@@ -55,7 +55,9 @@ class JaxModel:
             self.loss_inputs = self.place({str(k): x for k, x in self._given.loss_arrays.items()})
             placed = self.place(inputs)
         self.inputs = placed
-        self._own = {path_name(at): x for at, x in jax.tree.leaves_with_path(self.parameters)}
+        self._own = {
+            path_name(at): x for at, x in jax.tree_util.tree_leaves_with_path(self.parameters)
+        }
         self.float_inputs = {key: placed[key] for key in inputs if is_float(placed[key])}
         self.other_inputs = {key: placed[key] for key in inputs if not is_float(placed[key])}
 
@@ -73,7 +75,7 @@ class JaxModel:
     def mode(self) -> Iterator[None]:
         precision = "tensorfloat32" if self.case.dtype == "tf32" else "highest"
         with (
-            jax.enable_x64(self.case.dtype == "fp64"),
+            enable_x64(self.case.dtype == "fp64"),
             jax.default_matmul_precision(precision),  # "highest" turns TF32 off
             nullcontext() if self.options.compile else jax.disable_jit(),
         ):
@@ -115,7 +117,7 @@ class JaxModel:
         return {
             prefix + path_name(path): Weight(value(x).array, is_parameter)
             for prefix, tree, is_parameter in groups
-            for path, x in jax.tree.leaves_with_path(tree)
+            for path, x in jax.tree_util.tree_leaves_with_path(tree)
             if is_float(x)
         }
 
@@ -134,7 +136,7 @@ class JaxModel:
 
     def read_gradients(self, loss: Any, of_parameters: Any, of_inputs: Any) -> dict[str, Value]:
         values = {"loss": value(loss)}
-        for path, gradient in jax.tree.leaves_with_path(of_parameters):
+        for path, gradient in jax.tree_util.tree_leaves_with_path(of_parameters):
             name, axes, shape = self._layout(path)
             found, rank = value(gradient), self._own[path_name(path)].ndim
             batch = gradient.ndim - rank  # per-sample gradients have one more axis
@@ -155,7 +157,9 @@ class JaxModel:
         if not self._own:
             raise Skip("the model has no parameters")
         with self.mode():
-            return jax.device_put(jax.tree.map_with_path(part, self.parameters), self.device)
+            return jax.device_put(
+                jax.tree_util.tree_map_with_path(part, self.parameters), self.device
+            )
 
     def _layout(self, path: Any) -> tuple[str, tuple[int, ...] | None, tuple[int, ...]]:
         """A parameter's name, the order of its axes here, and its shape in torch's layout."""
@@ -200,7 +204,7 @@ def _forms(library: str) -> Any:
 
 
 def _flatten(nest: Any) -> Any:
-    found, structure = jax.tree.flatten_with_path(nest)
+    found, structure = jax.tree_util.tree_flatten_with_path(nest)
     return [(path_name(path), x) for path, x in found], structure.unflatten
 
 

@@ -34,7 +34,7 @@ def from_callable(
             built = built.__wrapped__  # its own jit would keep the arrays that it first saw
         holder = SimpleNamespace(model=closures.opened(built))
         slots = _slots(holder.model)
-    flat = [jax.tree.flatten_with_path(slot.value) for slot in slots]
+    flat = [jax.tree_util.tree_flatten_with_path(slot.value) for slot in slots]
     names = [
         [".".join(filter(None, [s.name, path_name(at)])) for at, _ in f[0]]
         for s, f in zip(slots, flat, strict=True)

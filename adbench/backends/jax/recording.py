@@ -88,6 +88,7 @@ def donations() -> int:
 
 def count(compiled: Any) -> Counts:
     program, analysis = hlo.Program(compiled.as_text()), compiled.cost_analysis()
+    analysis = analysis[0] if isinstance(analysis, list) else analysis  # as before JAX 0.5
     opaque = set()
 
     def operators(computation: str) -> int:

@@ -12,10 +12,11 @@ import numpy as np
 
 from ...model.devices import Device
 from ...workloads.case import DTYPES
-from ..framework import Counts, NoGpu, NotCompiled, Operator, Runtime
+from ..framework import Counts, LayerListener, NoGpu, NotCompiled, Operator, Runtime, Unavailable
 from ..step import Step, Value, first_line, leaves
-from . import model, recording, steps  # noqa: F401 (so that a server has imported it)
+from . import layers, model, recording, steps  # noqa: F401 (so that a server has imported it)
 from .deferred import Deferred
+from .form import enable_x64
 
 _SETTINGS = {
     "x64 mode": "jax_enable_x64",
@@ -103,7 +104,14 @@ class _Jax(Runtime):
         jax.config.update("jax_traceback_in_locations_limit", -1)
 
     def recording(self) -> AbstractContextManager[list[Operator]]:
+        if not hasattr(jax.profiler, "ProfileData"):
+            raise Unavailable(f"JAX {jax.__version__} cannot list the operators of a call")
         return recording.recording()
+
+    def find_layers(self, call: Callable[[], Any], listener: LayerListener) -> dict[str, int]:
+        self.keep_origins()
+        import_module("jax._src.compilation_cache").reset_cache()
+        return layers.find(call, listener)
 
     def count(self, call: Callable[[], Any], step: Step | None) -> Counts | None:
         return recording.count(step.compiled()) if step and step.compiled else None
@@ -138,11 +146,11 @@ class _Jax(Runtime):
         precision = "tensorfloat32" if dtype == "tf32" else "highest"
         product = jax.jit(lambda x: jax.numpy.matmul(x, x, precision=precision))
         host = np.random.default_rng(0).random((size, size), np.float32)
-        with jax.enable_x64(dtype == "fp64"):
+        with enable_x64(dtype == "fp64"):
             matrix = jax.numpy.asarray(host, DTYPES[dtype])
 
         def call() -> Any:
-            with jax.enable_x64(dtype == "fp64"):
+            with enable_x64(dtype == "fp64"):
                 return product(matrix).block_until_ready()
 
         return call

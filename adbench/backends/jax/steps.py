@@ -108,7 +108,7 @@ def _common(model: JaxModel, call: Callable[[], Any], read: Callable[[Any], Any]
 
 def _loss_at(model: JaxModel, shifts: Mapping[str, Array]) -> float:
     with model.mode():
-        parameters = jax.tree.map_with_path(
+        parameters = jax.tree_util.tree_map_with_path(
             lambda path, x: x + shifts.get(f"grad {path_name(path)}", 0), model.parameters
         )
         inputs = {k: x + shifts.get(f"grad input {k}", 0) for k, x in model.float_inputs.items()}

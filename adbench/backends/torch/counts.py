@@ -1,8 +1,6 @@
 """The exact work of a call: what the dispatcher sees of it."""
 
-import sys
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
 from math import prod
 from typing import Any
 
@@ -12,6 +10,7 @@ from torch.utils._pytree import tree_leaves
 from torch.utils.flop_counter import flop_registry
 
 from ..framework import Counts
+from . import compiling
 
 _COMPOSITE = torch.DispatchKey.CompositeImplicitAutograd
 _UNWRITTEN = ("empty", "new_empty", "_unsafe_view")
@@ -22,12 +21,7 @@ _UNKNOWN_FLOPS = ("rnn", "fft", "linalg", "transformer", "multi_head", "cdist", 
 
 def count(call: Callable[[], Any]) -> Counts:
     """Nothing compiles under a dispatch mode, so compiled code is counted as it was written."""
-    dynamo = sys.modules.get("torch._dynamo.utils")
-    compiled = bool(dynamo and dynamo.counters["stats"]["unique_graphs"])
-    with (
-        torch.compiler.set_stance("force_eager") if compiled else nullcontext(),
-        _Counter() as seen,
-    ):
+    with compiling.eagerly() as compiled, _Counter() as seen:
         call()
     note = "counted before compiling" if compiled else ""
     return Counts(seen.operators, seen.flops, seen.traffic, note, frozenset(seen.opaque))

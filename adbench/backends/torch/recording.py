@@ -17,9 +17,9 @@ import torch
 from torch.autograd import DeviceType, profiler
 
 from ..framework import Frame, Kernel, Operator, Stack
+from .compiling import stack_of
 
 _BACKWARD = "autograd::engine::evaluate_function: "
-_FRAME = re.compile(r'File "(.+)", line (\d+), in (\S+)')
 _HANDLE = re.compile(r"# \[Provenance debug handles\] (\S+)")
 _CUDA_CALL = re.compile(r"cu(da)?[A-Z]")  # of the runtime or the driver, unlike cutlass::gemm
 _LAUNCH = re.compile(r"cu(da)?(Launch(Cooperative)?Kernel|GraphLaunch)")
@@ -124,19 +124,20 @@ def _is_kernel(event: Any) -> bool:
 def generated() -> dict[str, dict[int, Kernel]]:
     """Inductor marks each kernel call with a handle, under which it keeps the kernel's stacks."""
     output = sys.modules.get("torch._inductor.output_code")
-    graphs = [x for x in gc.get_objects() if type(x) is output.CompiledFxGraph] if output else []
+    kind = getattr(output, "CompiledFxGraph", None)
+    graphs = [x for x in gc.get_objects() if type(x) is kind] if kind else []
     found: dict[str, dict[int, Kernel]] = {}
     for graph in graphs:
         code = getattr(graph.current_callable, "__code__", None)
         stacks = json.loads(getattr(graph, "inductor_provenance_stack_traces_str", "") or "{}")
         kernels = found.setdefault(code.co_filename, {}) if code else {}
-        handle = ""
+        handle, is_reverse = "", bool(getattr(graph, "fx_kwargs", {}).get("is_backward"))
         for number, line in enumerate(graph.source_code.splitlines(), 1):
             if marked := _HANDLE.search(line):
                 handle = marked[1]
             elif handle and (name := handle.rpartition(":")[0]) in line and "#" not in line[:12]:
-                own = tuple(map(_stack, stacks.get(handle, ())))
-                kernels[number], handle = Kernel(re.sub(r"_\d+$", "", name), own), ""
+                own = tuple(map(stack_of, stacks.get(handle, ())))
+                kernels[number], handle = Kernel(re.sub(r"_\d+$", "", name), own, is_reverse), ""
     return found
 
 
@@ -148,10 +149,6 @@ def graph_breaks() -> list[Stack]:
     ]
     # Dynamo meets one break once for each function around it.
     return list({stack[0]: stack for stack in reversed(stacks) if stack}.values())
-
-
-def _stack(text: str) -> Stack:
-    return tuple(Frame(file, int(line), name) for file, line, name in _FRAME.findall(text)[::-1])
 
 
 def _trees(events: Sequence[Any]) -> list[_Node]:

@@ -1,9 +1,10 @@
 """What a worker asks of torch, apart from steps."""
 
 import sys
-from collections.abc import Callable
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from importlib import import_module
+from importlib.util import find_spec
 from itertools import accumulate
 from typing import Any
 
@@ -13,7 +14,17 @@ from torch.autograd import DeviceType, profiler
 from ...model.devices import Device
 from ...workloads import Case, data
 from ...workloads.case import DTYPES
-from ..framework import Counts, Kernel, NoGpu, NotCompiled, Operator, Runtime, Stack, Stall
+from ..framework import (
+    Counts,
+    Kernel,
+    LayerListener,
+    NoGpu,
+    NotCompiled,
+    Operator,
+    Runtime,
+    Stack,
+    Stall,
+)
 from ..step import Prepare, Step, Value, first_line
 from . import model, precision, steps  # noqa: F401 (so that a server has imported them)
 
@@ -51,11 +62,13 @@ class _Torch(Runtime):
             # kernels apart and could keep another choice for good. This keys the graphs alone.
             from torch._inductor import config
 
-            config.unsafe_marked_cacheable_functions["adbench.version"] = code
+            getattr(config, "unsafe_marked_cacheable_functions", {})["adbench.version"] = code
+            return {}
+        if not find_spec("torch.compiler.config"):  # before torch 2.6, which caches no backward
             return {}
         import torch.compiler.config as settings
 
-        if not settings.cache_key_tag.endswith(code):
+        if hasattr(settings, "cache_key_tag") and not settings.cache_key_tag.endswith(code):
             settings.cache_key_tag += code
         return {}
 
@@ -126,7 +139,8 @@ class _Torch(Runtime):
 
     def compile_seconds(self) -> float:
         dynamo = sys.modules.get("torch._dynamo.utils")
-        return dynamo.cumulative_time_spent_ns["entire_frame_compile"] / 1e9 if dynamo else 0
+        spent = dynamo.compilation_time_metrics.items() if dynamo else ()
+        return sum(sum(own) for name, own in spent if name.endswith(".compile_inner"))
 
     def recording(self) -> AbstractContextManager[list[Operator]]:
         return _probe("recording").recording()
@@ -161,7 +175,22 @@ class _Torch(Runtime):
         return graph_breaks
 
     def peak_memory(self, step: Step, device: Device) -> dict[str, int]:
-        return {"host_memory" if device.is_gpu else "memory": _host_peak(step)}
+        with self.allocations() as changes:
+            step()
+        peak = max(accumulate((size for _, size in changes), initial=0))
+        return {"host_memory" if device.is_gpu else "memory": peak}
+
+    @contextmanager
+    def allocations(self) -> Iterator[list[tuple[int, int]]]:
+        found: list[tuple[int, int]] = []
+        with profiler.profile(profile_memory=True, use_kineto=True) as profile:
+            yield found
+        events = (each for each in profile.kineto_results.events() if each.name() == "[memory]")
+        found += ((e.start_ns(), e.nbytes()) for e in events if e.device_type() == DeviceType.CPU)
+        found.sort(key=lambda change: change[0])
+
+    def find_layers(self, call: Callable[[], Any], listener: LayerListener) -> dict[str, int]:
+        return _probe("layers").find(call, listener, self.allocations)
 
     def kernels(self, call: Callable[[], Any]) -> list[tuple[int, int]] | None:
         return _probe("recording").kernels(call) if torch.cuda.is_initialized() else None
@@ -180,6 +209,9 @@ class _Torch(Runtime):
 
     def stalls(self, case: Case, prepare: Prepare) -> list[Stall]:
         return _probe("syncs").audit(case, prepare)
+
+    def stalls_of_call(self, call: Callable[[], Any]) -> list[Stall]:
+        return _probe("syncs").of_call(call)
 
     def matrix_product(self, device: Device, dtype: str, size: int) -> Callable[[], Any]:
         matrix = torch.rand(size, size, device=device.kind, dtype=getattr(torch, DTYPES[dtype]))
@@ -201,18 +233,6 @@ def _dynamo_counts() -> dict[str, int]:
         "compiled": dynamo.counters["frames"]["ok"],
         "breaks": len(dynamo.graph_break_reasons),
     }
-
-
-def _host_peak(step: Step) -> int:
-    with profiler.profile(profile_memory=True, use_kineto=True) as profile:
-        step()
-    events = [
-        event
-        for event in profile.kineto_results.events()
-        if event.name() == "[memory]" and event.device_type() == DeviceType.CPU
-    ]
-    events.sort(key=lambda event: event.start_ns())
-    return max(accumulate((event.nbytes() for event in events), initial=0))
 
 
 RUNTIME = _Torch()

@@ -22,6 +22,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 from ...workloads import Case
 from ..framework import Stall
 from ..step import Prepare, leaves
+from . import compiling
 
 _GPU = torch.device("cpu", 0)
 _READS = {
@@ -49,6 +50,15 @@ def audit(case: Case, prepare: Prepare) -> list[Stall]:
         step()  # a first call may fill caches
         follower.stalls.clear()
         step()
+    return follower.stalls
+
+
+def of_call(call: Callable[[], Any]) -> list[Stall]:
+    """A plain call does not say which of its tensors would be on a device."""
+    if torch.cuda.is_initialized():
+        return _on_gpu(call)
+    with compiling.eagerly(), _AllOnTheDevice() as follower:
+        call()
     return follower.stalls
 
 
@@ -165,6 +175,21 @@ class _Follower(TorchFunctionMode):
             self.stalls.append(Stall(kind, what, *place))
 
 
+class _AllOnTheDevice(_Follower):
+    """It changes nothing that the call sees, since a test may go on to check its results."""
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        name = getattr(func, "__name__", "")
+        if name not in _FROM_DATA and (what := self._sync(name, args, kwargs or {}, True, None)):
+            self._record("sync", what)
+        return func(*args, **(kwargs or {}))
+
+    def _on_gpu(self, x: Any) -> bool:
+        return isinstance(x, torch.Tensor)
+
+
 def _on_gpu(step: Callable[[], Any]) -> list[Stall]:
     """On a real GPU, torch itself warns of most syncs."""
     stalls = []
@@ -192,7 +217,7 @@ def _sync_warnings() -> Iterator[None]:
 def _caller() -> tuple[str, int] | None:
     """The innermost line that belongs to neither torch nor the harness, within the step."""
     frame: Any = sys._getframe()
-    while frame and frame.f_code is not audit.__code__:
+    while frame and frame.f_code not in (audit.__code__, of_call.__code__):
         package = frame.f_globals.get("__name__", "").partition(".")[0]
         ours = package in ("adbench", "adbench_under_test")
         if not ours and package != "torch" and package not in sys.stdlib_module_names:

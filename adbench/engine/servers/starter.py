@@ -115,7 +115,8 @@ class Starter:
         """The sides are prepared in random order, and at once if the lane has room."""
         servers = self.plan.servers(arms, purpose, round_, lane)
         started = [Started(arm, own.parent or own) for arm, own in zip(arms, servers, strict=True)]
-        shift = Shift((arms[0].case.device, servers[0].gpu, how.plain, how.origins), round_)
+        conditions = arms[0].case.device, servers[0].gpu, how.plain, how.origins, how.only_compiles
+        shift = Shift(conditions, round_)
         everything = lane.everything if purpose == Purpose.ORDINARY else ()
         lane = lane._replace(timing=everything or lane.timing)
         if everything and servers[0].fork:

@@ -20,6 +20,16 @@ def is_needed(row: Row, place: Workplace) -> bool:
     return bool(row.contrast.base) and bool(is_exclusive or row.is_in_turn)
 
 
+def on_both(
+    row: Row, place: Workplace, how: Preparation, work: Callable[[Started], _T]
+) -> list[_T]:
+    """For work that does not need the sides to be alive at once."""
+    if is_needed(row, place):
+        return each(row, place, how, work)
+    with place.start(row.contrast, how) as sides:
+        return list(map(work, sides))
+
+
 def each(row: Row, place: Workplace, how: Preparation, work: Callable[[Started], _T]) -> list[_T]:
     """What `work` gives for the base and for the head, which come in random order."""
     arms, found = place.starter.arms(row.contrast), {}

@@ -86,6 +86,9 @@ def _in_turn(row: Row, place: Workplace, how: Preparation) -> Timing:
 
 def _with_findings(row: Row, found: Timing, sides: Sequence[Started]) -> Timing:
     contrast = row.contrast
+    compiled = tuple(filter(None, (side.ready and side.ready[1].compiling for side in sides)))
+    if len(compiled) == len(sides) and any(c.trace for c in compiled) and not contrast.is_ranked:
+        found = replace(found, compiling=compiled)
     if row.timings:
         return found
     caveats = (f"{row.name}: {c}." for s in sides if s.ready for c in s.ready[1].caveats)

@@ -26,7 +26,8 @@ def of_files(row: Row, place: Workplace) -> Trace:
     with place.start(row.contrast, _HOW) as (side,):
         failed = side.failure and side.failure.status == "failed"
     doubt = bool(failed or side.loaded.has_children)
-    return Trace(row.name, doubt, uses_gpu=side.loaded.uses_gpu, files=files([side]))
+    found = Trace(row.name, doubt, uses_gpu=side.loaded.uses_gpu, files=files([side]))
+    return replace(found, modules=side.loaded.modules, failure=str(side.failure or ""))
 
 
 def of_functions(row: Row, place: Workplace) -> Trace:

@@ -10,6 +10,7 @@ from typing import Any
 from adbench.console import printable
 from adbench.judge import Change
 from adbench.judge.verdicts import Cause
+from adbench.model.profiles import Breakdown
 from adbench.report.model import Mark, Report
 
 SCHEMA = 1
@@ -30,6 +31,7 @@ _FIELDS = (
 def as_json(report: Report) -> str:
     previous = report.previous._asdict() if report.previous else {"commit": None}
     history = report.history()
+    profiles = {each.name: _profile(each.breakdown) for each in report.profiles}
     document = {
         "schema": SCHEMA,
         "current": report.current._asdict(),
@@ -53,16 +55,18 @@ def as_json(report: Report) -> str:
             | {key: getattr(row.change, key) for key in ("threshold", "detectable", "pairs")}
             | {"compared": row.change.compared, "paired": row.paired, "reproduce": row.command}
             | {"accepted": row.change.accepted}
+            | {"package": row.change.package and row.change.package._asdict()}
             | {"affected": None if row.change.affected is None else bool(row.change.affected)}
             | {
                 "affected_by": row.change.affected or None,
                 "limit": row.change.limit,
                 "advice": row.advice,
             }
-            | {"metrics": {key: _fields(metric) for key, metric in row.change.metrics.items()}}
+            | {"metrics": {key: _metric(metric) for key, metric in row.change.metrics.items()}}
             | ({"from_test": t.test, "grown": t.grown} if (t := row.change.from_test) else {})
             | ({"against": row.against} if row.against else {})
             | {"why": [_cause(cause) for cause in row.change.why]}
+            | profiles.get(row.change.name, {})
             for row in report.rows
         ],
     }
@@ -92,6 +96,22 @@ def as_action_entries(report: Report) -> str:
 
 def _fields(change: Change) -> dict[str, Any]:
     return {key: getattr(change, key) for key in _FIELDS}
+
+
+def _metric(metric: Change) -> dict[str, Any]:
+    return _fields(metric) | ({"why": list(map(_cause, metric.why))} if metric.why else {})
+
+
+def _profile(found: Breakdown) -> dict[str, Any]:
+    return {
+        "lines": [{"place": p.name, "seconds": p.seconds, "source": p.detail} for p in found.lines],
+        "operators": [
+            {"name": p.name, "seconds": p.seconds, "place": p.detail or None}
+            for p in found.operators
+        ],
+        **({"layers": [layer._asdict() for layer in found.layers]} if found.layers else {}),
+        "profile_note": found.note or None,
+    }
 
 
 def _step(mark: Mark) -> dict[str, Any]:

@@ -113,6 +113,14 @@ def _blocks(report: Report) -> list[_Block]:
         lines = [_line([code(row[0]), *map(text, row[1:])]) for row in table.rows]
         opening = f"{code(table.title)}\n\n{_heading(table.columns)}"
         blocks.append(_Block(2, "ranked rows", lines, opening))
+    for each in report.profiles:
+        told = f"{code(each.name)}: {each.summary} {text(each.breakdown.note)}".strip()
+        blocks.append(_Block(2, "profiles", [told]))
+        for table in each.tables:
+            last = code if table.ends_in_text else text
+            lines = [_line([code(r[0]), *r[1:-1], r[-1] and last(r[-1])]) for r in table.rows]
+            close = f"\n\n{table.note}" if table.note else ""
+            blocks.append(_Block(4, "rows of profiles", lines, _heading(table.columns), close))
     for section in () if ranked else report.sections:
         device = f"**{text(section.device)}**: " if section.device else ""
         blocks += [
@@ -166,7 +174,7 @@ def _heading(columns: Sequence[str]) -> str:
     rules = [
         ":--",
         *["--:"] * (len(columns) - 2),
-        ":--" if columns[-1] in ("Verdict", "Place") else "--:",
+        ":--" if columns[-1] in ("Verdict", "Place", "Source", "Mostly at") else "--:",
     ]
     return f"{_line([text(column) for column in columns])}\n{_line(rules)}\n"
 

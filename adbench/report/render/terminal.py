@@ -61,6 +61,15 @@ def _lines(report: Report) -> Iterator[Text]:
     yield from (Text(f"Differs: {printable(text)}", "yellow") for text in report.differences)
     yield from (Text(f"Warning: {printable(text)}", "yellow") for text in report.warnings)
     lines = [line for table in report.rankings for line in _table(table, left=(0, 6))]
+    for each in report.profiles:
+        lines += [Text(), Text(printable(each.name), "bold"), Text(each.summary)]
+        lines += [Text(printable(each.breakdown.note), "yellow")] if each.breakdown.note else []
+        for table in each.tables:
+            lines += [
+                Text(),
+                *grid(table.columns, table.rows, (0, 3) if table.ends_in_text else (0,)),
+            ]
+            lines += [Text(table.note, "dim")] if table.note else []
     for section in report.sections:
         if not report.rankings or any(row.why for row in report.rows):
             lines += _section(report, section)

@@ -16,7 +16,7 @@ SUFFIX = ".comparison"  # asv takes every *.json under results/ for one of its o
 FORMAT, VERSION = "adbench-comparison", 2
 _OF_A_SIDE = (
     *("commit", "dirty", "date", "subject", "machine", "environment"),
-    *("figures", "not_installed"),
+    *("figures", "not_installed", "packages"),
 )
 
 

@@ -14,9 +14,10 @@ from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any, NoReturn
 
-from adbench.model.api import Loaded, Traced
+from adbench.model.api import Loaded, Preparation, Traced
 from adbench.model.arms import Setup
 from adbench.model.cases import CaseSpec
+from adbench.model.compiling import Compiling
 from adbench.model.failure import Failure
 from adbench.model.keys import key_of
 from adbench.model.profiles import Cost, Profile, Work
@@ -56,7 +57,7 @@ class _Command:
         self._scratch, self._peaks = Path(tree.data).parent, list[int]()
         first = self._scratch / f"first-run-{key_of(text, tree.root, setup.python, setup.traces)}"
         if not first.exists():
-            first.write_bytes(pickle.dumps(self._observed(profiles=False)))
+            first.write_bytes(pickle.dumps(self._observed(Preparation(first=True))))
         self.seconds, self._seen = pickle.loads(first.read_bytes())
 
     def run(self, **variables: str) -> float:
@@ -86,7 +87,9 @@ class _Command:
     def loaded(self) -> Loaded:
         files = sorted({name for each in self._seen for name in each["files"]})
         traces = [each["traced"] for each in self._seen if each["traced"]]
-        return Loaded(tuple(files), has_children=True, traced=_merged(traces, files))
+        modules = frozenset(name for each in self._seen for name in each["modules"])
+        found = Loaded(tuple(files), modules=modules, has_children=True)
+        return replace(found, traced=_merged(traces, files))
 
     def memory(self) -> Figure:
         """Of the largest process."""
@@ -94,8 +97,19 @@ class _Command:
             self.run()
         return Figure(statistics.median_low(self._peaks), "bytes", error=_MEMORY_ERROR)
 
-    def profile(self) -> Profile:
-        profiles: list[Profile] = [each["profile"] for each in self._observed(profiles=True)[1]]
+    def compiling(self, how: Preparation) -> Compiling | None:
+        """Observing a run slows it, so the timed ones say nothing of this."""
+        if not (how.first or how.only_compiles):
+            return None
+        reports = self._observed(how)[1] if how.only_compiles else self._seen
+        found = [each["compiling"] for each in reports]
+        return sum(found, Compiling()) if all(found) else None
+
+    def profile(self, figure: str = "") -> Profile:
+        if figure == "memory":
+            raise Failure("the memory of a command is not followed by line")
+        reports = self._observed(Preparation(explains=figure), profiles=not figure)[1]
+        profiles: list[Profile] = [each["profile"] for each in reports]
         if not profiles:
             raise Failure("the command starts no Python that could be profiled")
         seconds: dict[Work, float] = defaultdict(float)
@@ -108,10 +122,12 @@ class _Command:
             callers={key: own for each in profiles for key, own in each.callers.items()},
         )
 
-    def _observed(self, profiles: bool) -> tuple[float, list[dict[str, Any]]]:
+    def _observed(
+        self, how: Preparation, profiles: bool = False
+    ) -> tuple[float, list[dict[str, Any]]]:
         """One run, in which each Python process reports on itself as it ends."""
         with tempfile.TemporaryDirectory(dir=self._scratch) as folder:
-            Path(folder, "order").write_bytes(pickle.dumps((self._setup, profiles)))
+            Path(folder, "order").write_bytes(pickle.dumps((self._setup, how, profiles)))
             paths = filter(None, [str(_HERE / "startup"), os.environ.get("PYTHONPATH")])
             seconds = self.run(PYTHONPATH=os.pathsep.join(paths), ADBENCH_PROBE=folder)
             reports = [pickle.loads(path.read_bytes()) for path in Path(folder).glob("*.report")]

@@ -1,7 +1,6 @@
-"""The files that `init` writes: the workflows above all."""
+"""Writes the workflows, and merges the changes of a newer release into them."""
 
 import hashlib
-import json
 import os
 import re
 import shlex
@@ -9,13 +8,14 @@ import subprocess
 import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
-from importlib import metadata, resources
+from importlib import resources
 from pathlib import Path
 
 from adbench import files
-from adbench.commands.output import shown
-from adbench.console import say
+from adbench.console import say, shown
 from adbench.git import GitError, Repo, git
+from adbench.setup_ci import action
+from adbench.setup_ci.needs import Needs
 
 _SCAFFOLD = resources.files("adbench") / "scaffold"
 _WORKFLOWS = ("adbench-pull-request.yml", "adbench-comment.yml", "adbench-nightly.yml")
@@ -24,19 +24,23 @@ _RELEASED = {
     *("13b1b234269e", "4536b5afbfe0", "5ae3016be373", "b4ffc9de323c"),
     *("b9875ed03994", "c698e536b73b", "d11ce40f73a1", "e387c729c592"),
 }
+_RELEASED_ACTION = "2ac32a4b2a08"  # without its source and its pytest packages
+_WHOLE_HISTORY = "          fetch-depth: 0\n"
 
 
 def template(name: str) -> str:
     return (_SCAFFOLD / name).read_text(encoding="utf-8")
 
 
-def create(path: Path, text: str) -> None:
+def create(path: Path, text: str | bytes) -> None:
     if not os.path.lexists(path):
         files.write(path, text)
         say(f"Wrote {shown(path)}")
 
 
-def add_workflows(root: Path, flags: list[str], config_file: Path, update: bool) -> None:
+def add_workflows(
+    root: Path, flags: list[str], config_file: Path, needs: Needs, update: bool
+) -> None:
     words, setting = _words(flags), ""
     if config_file.parent != root:
         setting = _words(["--config", str(config_file.relative_to(root))])
@@ -47,6 +51,11 @@ def add_workflows(root: Path, flags: list[str], config_file: Path, update: bool)
         )
         commands = r"(run: |^ +)adbench (compare|list|rank|ci (?!comment)\w+)"
         text = re.sub(commands, lambda found: found[0] + setting, text, flags=re.MULTILINE)
+        fetched = {"submodules: recursive": needs.has_submodules, "lfs: true": needs.has_lfs}
+        more = "".join(f"          {line}\n" for line, is_needed in fetched.items() if is_needed)
+        text = text.replace(_WHOLE_HISTORY, _WHOLE_HISTORY + more)
+        if more:
+            text = re.sub(r"(checkout@\w+\n)(?= +- )", rf"\1        with:\n{more}", text)
         # Only adbench's own suites have backends to rank.
         return text.partition("  rank:\n")[0] if flags else text
 
@@ -56,26 +65,40 @@ def add_workflows(root: Path, flags: list[str], config_file: Path, update: bool)
         path, now = root / ".github" / "workflows" / name, filled(template(name))
         create(path, now)
         _update(Repo(root), path, now, update)
-    source = _public_source()
-    action = template("action.yml.txt").replace("@SOURCE@", source)
-    if "--pytest" in flags:
-        action = action.replace("run: pip install .", "run: pip install . pytest-benchmark")
-    if "--tests" in flags:
-        action = action.replace("run: pip install .", "run: pip install . pytest")
-    create(root / ".github" / "actions" / "adbench" / "action.yml", action)
-    if not source:
-        say("Set ADBENCH_SOURCE in .github/actions/adbench/action.yml to adbench's git URL.")
 
 
-def _public_source() -> str:
-    """Where this adbench was installed from, if a runner could reach that too."""
-    with suppress(metadata.PackageNotFoundError, KeyError, TypeError):
-        origin = json.loads(
-            metadata.distribution("adbench-layers").read_text("direct_url.json") or "{}"
-        )
-        if re.fullmatch(r"https://[\w./-]+", origin["url"]):
-            return f"git+{origin['url']}@{origin['vcs_info']['commit_id']}"
-    return ""
+def add_action(root: Path, needs: Needs, source: str, update: bool) -> None:
+    """Without a `source` that a runner can reach, a wheel of adbench goes beside the action."""
+    path = root / action.FOLDER / "action.yml"
+    own = path.read_text("utf-8-sig", "replace") if path.is_file() else ""
+    bare = re.sub(r'(?<=ADBENCH_SOURCE: ").*(?=")|(?<=install \.) pytest.*', "", own)
+    if os.path.lexists(path) and not (update or source):
+        if _digest(bare) == _RELEASED_ACTION:
+            say(f"{shown(path)} is from an earlier release: run `adbench init --ci --update`.")
+        return
+    earlier = re.findall(r'ADBENCH_SOURCE: "(\S+://\S+)"|layers @ (\S+://[^\s\']+)', own)
+    source = source or action.own_source() or "".join(earlier[0] if earlier else ())
+    if source:
+        source = action.given_source(source)
+    else:
+        name, wheel = action.own_wheel()
+        # pip reads a wheel's name, so the wheels of two commits are told apart by their folders.
+        folder = path.parent / f"wheel-{hashlib.sha256(wheel).hexdigest()[:8]}"
+        create(folder / name, wheel)
+        create(folder / ".gitignore", "!*.whl\n")
+        create(folder / ".gitattributes", "*.whl !filter binary\n")
+        source = (folder / name).relative_to(root).as_posix()
+    now = action.text(template("action.yml.txt"), needs, source)
+    if _digest(bare) == _RELEASED_ACTION:
+        files.write(path.resolve(), now)
+        say(f"Updated {shown(path)}")
+    elif os.path.lexists(path) and own != now:
+        files.write(draft := files.unused(path.with_suffix(".merge")), now)
+        say(f"{shown(path)} may hold your edits: take what you need from {shown(draft)}.")
+        return
+    create(path, now)
+    for line in action.decisions(needs, source):
+        say(line)
 
 
 def _words(flags: Sequence[str]) -> str:

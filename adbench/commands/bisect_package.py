@@ -1,0 +1,164 @@
+"""`adbench bisect --package`."""
+
+import ast
+import math
+import re
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+from packaging.version import Version as Release
+
+from adbench import judge
+from adbench.commands import DONE
+from adbench.commands.bisect import clearest, with_interval
+from adbench.commands.comparing import Plan, measure, suites_for
+from adbench.commands.halving import search
+from adbench.config import Config
+from adbench.console import printable, say
+from adbench.engine.selection import choose
+from adbench.engine.session import session
+from adbench.errors import UserError
+from adbench.judge import Change
+from adbench.model.arms import Setup
+from adbench.model.cases import CaseSpec
+from adbench.model.redaction import redacted
+from adbench.model.results import Comparison
+from adbench.report import numbers, why
+from adbench.report.render.markdown import code, text
+from adbench.versions.index import Installer
+from adbench.versions.pins import Pin
+from adbench.versions.workspace import Version, workspace
+
+_MOST_LINES = 80  # of the benchmark's source
+
+
+def bisect_package(config: Config, package: str, good: str, bad: str, plan: Plan) -> int:
+    name = _checked(package, good, bad, plan)
+    plan = replace(plan, keep=False, attributes=False, explain="none")
+    with (
+        workspace(config, plan.selection.existing) as space,
+        session(space.scratch, plan.jobs) as running,
+    ):
+        current = Version(space.repo.commit("HEAD"), space.working.is_dirty)
+
+        def under(release: str) -> Version:
+            return space.with_requested(current, [Pin(name, release)])
+
+        def compared(one: str, other: str, names: Sequence[str], plan: Plan = plan) -> Comparison:
+            return measure(space, running, (under(one), under(other)), plan, chosen.only(names))
+
+        setup = space.setup(under(bad), suites_for(space, current, plan))
+        chosen = choose(setup, plan.selection)
+        whole = judge.comparison(compared(good, bad, [case.name for case in chosen.cases]))
+        if (case := clearest(whole)) is None:
+            seen = (
+                f"{c.name}: {c.verdict}, {c.reason or numbers.ratio(c.ratio)}" for c in whole[:3]
+            )
+            raise UserError(
+                f"no selected case is slower on {name} {bad} than on {good} ({'; '.join(seen)}): "
+                "choose other releases or cases"
+            )
+        index = Installer(current.python, space.scratch, space.repo.root / config.repo_subdir)
+        releases, found = [good, *index.releases(name, good, bad), bad], {bad: case}
+        say(f"Following {case.name} through {len(releases) - 1} releases of {name}.")
+
+        def is_slow(place: int) -> bool | None:
+            try:
+                (change,) = judge.comparison(compared(good, releases[place], [case.name]))
+            except UserError as error:
+                change = Change(case.name, case.unit, "failed", reason=str(error))
+            found[releases[place]] = change
+            say(f"{name} {releases[place]}: {_outcome(change)}")
+            return change.ratio > math.sqrt(case.ratio or 1) if change.ratio else None
+
+        fast, slow = search(len(releases), is_slow)
+        last = compared(
+            releases[fast], releases[slow], [case.name], replace(plan, explain="changed")
+        )
+        source = list(_source(next(c for c in chosen.cases if c.name == case.name), setup))
+    print(f"First slow release: {name}=={releases[slow]}")
+    if untried := releases[fast + 1 : slow]:
+        print(f"It may instead be one that could not be measured: {', '.join(untried)}.")
+    print("\nThe rest is a report to paste into an issue.\n")
+    steps = {release: found[release] for release in releases if release in found}
+    print("\n".join(_report(name, (good, releases[fast], releases[slow]), last, steps, source)))
+    return DONE
+
+
+def _checked(package: str, good: str, bad: str, plan: Plan) -> str:
+    try:
+        name, is_in_order = canonicalize_name(package, validate=True), Release(good) < Release(bad)
+    except ValueError as error:
+        raise UserError(f"{error}: write it as `--package jax 0.4.28 0.4.38`") from None
+    if not is_in_order:
+        raise UserError(f"{good} is not before {bad}: give the older, faster release first")
+    if plan.selection.existing.tests:
+        raise UserError(
+            "--tests times only changed functions, and the code is the same for every release: "
+            "give --stmt, --command or a benchmark"
+        )
+    return name
+
+
+def _outcome(change: Change) -> str:
+    return with_interval(change) if change.ratio else f"could not be measured: {change.reason}"
+
+
+def _report(
+    name: str,
+    releases: tuple[str, str, str],
+    last: Comparison,
+    steps: Mapping[str, Change],
+    source: Sequence[str],
+) -> Iterator[str]:
+    (good, fast, slow), (step,) = releases, judge.comparison(last)
+    yield f"### Slowdown of {numbers.ratio(step.ratio)}x from {name} {fast} to {slow}\n"
+    before, now = (numbers.quantity(v, step.unit) for v in (step.previous, step.current))
+    yield (
+        f"{code(step.name)} takes {before} on {fast} and {now} on {slow}. With its 95% confidence "
+        f"interval the ratio is {with_interval(step)}, from {step.pairs} pairs of processes that "
+        "ran alternately on the same cores."
+    )
+    if step.verdict != "slower":
+        yield "That does not confirm it: the slowdown may be spread over several releases."
+    yield f"\n| {name} | Time relative to {good} |\n| :-- | :-- |"
+    yield from (f"| {release} | {text(_outcome(own))} |" for release, own in steps.items())
+    if causes := why.sentences(step):
+        yield "\nWhere the extra time goes:\n"
+        yield from (f"- {code(line)}" for line in causes)
+    if source:
+        fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", "\n".join(source)))])
+        yield from (f"\nThe benchmark:\n\n{fence}python", *map(printable, source), fence)
+    was, context = last.base.context, last.head.context
+    facts = (
+        f"{key} {value}" if was.get(key, value) == value else f"{key} {was[key]} and {value}"
+        for key, value in context.items()
+        if key not in ("method", "pinned", "dispatch")
+    )
+    yield f"\nEnvironment: {text(', '.join(facts))}.\n"
+    yield f"Measured by {code(f'{last.command} -k {shlex.quote(step.name)}')}."
+
+
+def _source(case: CaseSpec, setup: Setup) -> Iterator[str]:
+    """The benchmark's file, without its other tests if it is long."""
+    existing = setup.existing
+    if case.source == "stmt":
+        typed = "\n".join([*existing.setup, existing.statements[case.index]])
+        yield from redacted(typed, setup.tree).splitlines()
+        return
+    folder = existing.asv_folder if case.source == "asv" else setup.suites
+    path = Path(folder, *case.module.split(".")).with_suffix(".py") if case.module else Path()
+    if case.source == "pytest":
+        path = Path(setup.tree.root, existing.folder, case.module)
+    with suppress(OSError, SyntaxError):
+        tree, words = ast.parse(path.read_bytes()), re.findall(r"\w+", f"{case.name} {case.suite}")
+        for node in list(tree.body):
+            name = getattr(node, "name", "")
+            if name.lower().startswith(("test", "time")) and name not in words:
+                tree.body.remove(node)
+        lines = redacted(ast.unparse(tree), setup.tree).splitlines()
+        yield from lines[:_MOST_LINES] + ["..."] * bool(lines[_MOST_LINES:])

@@ -1,0 +1,146 @@
+"""Gives each side of a comparison its own releases of the pinned packages that its cases load."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
+
+from packaging.utils import canonicalize_name
+
+from adbench.commands.matching import Sides
+from adbench.console import listed, say
+from adbench.engine.session import Session
+from adbench.engine.tasks import tracing
+from adbench.errors import UserError
+from adbench.model.arms import Arm, Setup
+from adbench.model.cases import CaseSpec
+from adbench.model.records import Trace
+from adbench.versions import packages, pins
+from adbench.versions.index import NotInstallable
+from adbench.versions.pins import Pin
+from adbench.versions.workspace import Version, Workspace
+
+Versions = tuple[Version, Version]
+_MOST_SURVEYS = 3  # a case that fails for want of one package has not yet loaded the others
+_MOST_NAMED = 10
+
+
+@dataclass(frozen=True)
+class Pinned:
+    versions: Versions
+    sides: Sides
+    failed: Mapping[str, str] = field(default_factory=dict)  # pins, each with the cause
+    not_compared: tuple[str, ...] = ()  # sentences
+    notes: tuple[str, ...] = ()
+
+
+def on_own_pins(
+    space: Workspace,
+    session: Session,
+    versions: Versions,
+    find_sides: Callable[[Versions], Sides],
+    may_install: bool,
+) -> Pinned:
+    files = space.dependency_files(*versions)
+    if files and not (may_install and versions[0].given_python == versions[1].given_python):
+        cause = "each side has its own Python" if may_install else "--no-pins was given"
+        left = f"The changes to {_left_alone(files)} were not compared, since {cause}."
+        return Pinned(versions, find_sides(versions), not_compared=(left,))
+    changes = pins.changes(files)
+    conflicts = (
+        packages.dependents_in_conflict(v.python, v.given_python) for v in versions if v.pins
+    )
+    installer = _Installer(space, versions, changes)
+    if not (changes.pinned or any(conflicts)):
+        return installer.outcome(find_sides(versions))
+    say("Finding out which packages the cases load.")
+    for _ in range(_MOST_SURVEYS):
+        try:
+            sides = find_sides(installer.versions)
+        except UserError:  # the suites may need the pinned releases even to be imported
+            if installer.add(changes.pinned):
+                continue
+            raise
+        used = zip(installer.versions, (sides.was, sides.now), strict=True)
+        seen = [(v, t) for v, setup in used for t in survey(session, setup, sides.chosen.cases)]
+        loaded = {name for v, trace in seen for name in packages_of(trace, v.python)}
+        if any("ModuleNotFoundError" in trace.failure for _, trace in seen):
+            loaded |= {n for n in changes.pinned if n not in packages.installed(versions[1].python)}
+        if not installer.add(loaded):
+            return installer.outcome(sides)
+        if not any(trace.failure for _, trace in seen):
+            break
+    return installer.outcome(find_sides(installer.versions))
+
+
+def survey(session: Session, setup: Setup, cases: Collection[CaseSpec]) -> list[Trace]:
+    """Starts each case once, to see what it loads."""
+    records = session.survey((Arm(case, setup) for case in cases), tracing.of_files)
+    return [record for record in records if isinstance(record, Trace)]
+
+
+def packages_of(trace: Trace, python: str) -> set[str]:
+    """A module that was not found is taken to have the name of its package."""
+    return packages.owners(python, trace.modules) | set(map(canonicalize_name, trace.modules))
+
+
+def _left_alone(files: Mapping[str, pins.Copies]) -> str:
+    try:
+        changes = pins.changes(files)
+    except UserError:
+        return listed(list(files))
+    return listed([*changes.pinned, *changes.others] or list(files), _MOST_NAMED)
+
+
+class _Installer:
+    def __init__(self, space: Workspace, versions: Versions, changes: pins.Changes) -> None:
+        self.versions, self._given = versions, versions
+        self._space, self._changes = space, changes
+        self._loaded, self._failed = set[str](), dict[Pin, str]()
+
+    def add(self, loaded: Collection[str]) -> bool:
+        """Installs what these packages call for. Returns whether that has changed either side."""
+        self._loaded |= {*loaded}
+        before = [version.python for version in self.versions]
+        base, head = self._given
+        self.versions = (
+            self._pinned(base, self._changes.base),
+            self._pinned(head, self._changes.head),
+        )
+        return before != [version.python for version in self.versions]
+
+    def outcome(self, sides: Sides) -> Pinned:
+        changed, failed = self._changes.pinned, {pin.name for pin in self._failed}
+        used = [name for name in changed if name in self._loaded and name not in failed]
+        was, now = (packages.releases(v.python) if used else {} for v in self.versions)
+        kinds = {
+            "adbench installs only releases that are pinned": self._changes.others,
+            "only one version pins a release, and the other has the same": [
+                name for name in used if name in was and was[name] == now.get(name)
+            ],
+        }
+        told = tuple(
+            f"The changes to {listed(names, _MOST_NAMED)} were not compared, since {cause}."
+            for cause, names in kinds.items()
+            if names
+        )
+        notes = []
+        if unused := [name for name in changed if name not in self._loaded]:
+            notes.append(f"No case loads {listed(unused)}, so the changed pins were not installed.")
+        causes = {str(pin): cause for pin, cause in self._failed.items()}
+        return Pinned(self.versions, sides, causes, told, tuple(notes))
+
+    def _pinned(self, version: Version, own: Mapping[str, Pin]) -> Version:
+        """A pin that cannot be installed is left out, so that the others are still compared."""
+        names = {*self._changes.pinned} & self._loaded - {pin.name for pin in version.requested}
+        wanted = [pin for name, pin in own.items() if name in names and pin not in self._failed]
+        try:
+            return self._space.with_pins(version, wanted, own, self._loaded)
+        except NotInstallable as error:
+            if not wanted[1:]:
+                self._failed |= dict.fromkeys(wanted or version.requested, str(error))
+                return version
+        for pin in wanted:
+            try:
+                version = self._space.with_pins(version, [pin], own, self._loaded)
+            except NotInstallable as error:
+                self._failed[pin] = str(error)
+        return version

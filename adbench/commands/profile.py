@@ -1,0 +1,49 @@
+"""`adbench profile`."""
+
+from dataclasses import replace
+
+from adbench import console
+from adbench.commands import INTERRUPTED
+from adbench.commands.compare import versions
+from adbench.commands.comparing import Plan, sides_of
+from adbench.commands.noticing import with_devices
+from adbench.commands.output import Output, present
+from adbench.config import Config
+from adbench.engine.journal import Journal
+from adbench.engine.schedule import Goal
+from adbench.engine.selection import choose
+from adbench.engine.session import Interrupted, session
+from adbench.model.arms import Arm, Contrast
+from adbench.model.records import Profiled
+from adbench.model.results import Comparison, Run, new_id
+from adbench.report import evidence
+from adbench.versions.workspace import Version, workspace
+
+
+def profile(config: Config, plan: Plan, output: Output) -> int:
+    """Nothing is stored but the report, since a time taken alone is no baseline."""
+    journal, interrupted = Journal(), False
+    with (
+        workspace(config, plan.selection.existing) as space,
+        session(space.scratch, plan.jobs, plan.deadline) as running,
+    ):
+        version = Version(space.repo.commit("HEAD"), space.working.is_dirty)
+        if plan.selection.existing.tests:  # whose cases are the functions that have just changed
+            sides = sides_of(space, versions(space, None, None, False), plan)
+            setup, chosen = sides.now, sides.chosen
+        else:
+            setup = space.setup(version)
+            chosen = choose(setup, plan.selection)
+        cases = with_devices(chosen, setup, running).cases
+        console.say(f"Profiling {console.counted(len(cases), 'case')} of {version}.")
+        goal = Goal(blank=Comparison(new_id(), Run(), version.blank_run()), profiles=True)
+        try:
+            measured = running.measure([Contrast(Arm(c, setup)) for c in cases], goal, journal)
+        except Interrupted as stop:
+            measured, interrupted = stop.partial, True
+        found = evidence.from_runs(
+            None, replace(measured.head, notes=measured.notes), plan.thresholds
+        )
+        profiles = {r.name: r.breakdown for r in journal.records if isinstance(r, Profiled)}
+        status = present(replace(found, profiles=profiles), config, output, measured=True)
+    return INTERRUPTED if interrupted else status
