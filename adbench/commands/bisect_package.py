@@ -119,9 +119,9 @@ def _report(
     yield f"### Slowdown of {numbers.ratio(step.ratio)}x from {name} {fast} to {slow}\n"
     before, now = (numbers.quantity(v, step.unit) for v in (step.previous, step.current))
     yield (
-        f"{code(step.name)} takes {before} on {fast} and {now} on {slow}. With its 95% confidence "
-        f"interval the ratio is {with_interval(step)}, from {step.pairs} pairs of processes that "
-        "ran alternately on the same cores."
+        f"{code(step.name)} takes {before} on {fast} and {now} on {slow}. The ratio is "
+        f"{with_interval(step)}, with a 95% confidence interval from {step.pairs} pairs of "
+        "processes that ran alternately on the same cores."
     )
     if step.verdict != "slower":
         yield "That does not confirm it: the slowdown may be spread over several releases."

@@ -73,8 +73,12 @@ def on_own_pins(
 
 def survey(session: Session, setup: Setup, cases: Collection[CaseSpec]) -> list[Trace]:
     """Starts each case once, to see what it loads."""
-    records = session.survey((Arm(case, setup) for case in cases), tracing.of_files)
-    return [record for record in records if isinstance(record, Trace)]
+    known = session.memos.setdefault(("loaded", setup.python, setup.tree), {})
+    records = session.survey(
+        (Arm(c, setup) for c in cases if c.name not in known), tracing.of_files
+    )
+    known |= {record.name: record for record in records if isinstance(record, Trace)}
+    return [known[case.name] for case in cases if case.name in known]
 
 
 def packages_of(trace: Trace, python: str) -> set[str]:

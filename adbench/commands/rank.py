@@ -13,10 +13,11 @@ from adbench.commands.output import Output, present
 from adbench.config import Config
 from adbench.console import counted, shown
 from adbench.engine.schedule import Goal
-from adbench.engine.selection import NoCases, choose, shard
+from adbench.engine.selection import NoCases, Selection, choose, shard
 from adbench.engine.session import Interrupted, session
 from adbench.model.arms import Arm, Contrast
 from adbench.model.cases import CaseSpec, Discovery
+from adbench.model.devices import Device
 from adbench.model.keys import key_of
 from adbench.model.results import Comparison, new_id
 from adbench.report import evidence
@@ -32,12 +33,15 @@ def rank(config: Config, plan: Plan, against: str | None, output: Output) -> int
         version = Version(space.repo.commit("HEAD"), space.working.is_dirty)
         setup = space.setup(version)
         chosen = choose(setup, replace(plan.selection, shard=(1, 1)))
-        baselines = {case.name: baseline(case, chosen.found, against) for case in chosen.cases}
+        baselines = {
+            case.name: baseline(case, chosen.found, against, plan.selection)
+            for case in chosen.cases
+        }
         ranked = [c for c in chosen.cases if (b := baselines[c.name]) and b.name != c.name]
         if not ranked:
             raise NoCases(
                 f"no selected case can be set against {against or BASELINE}: select another "
-                "backend or implementation of the same model, or change --against"
+                "backend, implementation, precision or thread count, or change --against"
             )
         contrasts = [
             Contrast(Arm(case, setup), Arm(baselines[case.name] or case, setup))
@@ -81,14 +85,24 @@ def rank(config: Config, plan: Plan, against: str | None, output: Output) -> int
     return INTERRUPTED if interrupted else status
 
 
-def baseline(case: CaseSpec, found: Discovery, against: str | None) -> CaseSpec | None:
-    """The model's first implementation, on the baseline's backend.
+def baseline(
+    case: CaseSpec, found: Discovery, against: str | None, selection: Selection
+) -> CaseSpec | None:
+    """The model's first implementation, on the baseline's backend. Where the flags list several
+    precisions or thread counts, it has the first precision and the fewest threads.
 
     A model that cannot run on the usual baseline gets the plain backend of its own framework.
     """
     name = names.parse(case.name)
     if name is None or case.source != "suite":
         return None
+    if selection.dtypes[1:] and (case.device.is_gpu or selection.dtypes[0] != "tf32"):
+        shape, dtype = name.shape.removesuffix(f" {case.dtype}"), selection.dtypes[0]
+        name = name._replace(shape=shape if dtype == "fp32" else f"{shape} {dtype}")
+        case = replace(case, dtype=dtype)
+    if selection.threads[1:] and not case.device.is_gpu:
+        device = Device.with_threads(min(selection.threads))
+        name, case = name._replace(device=device.name), replace(case, device=device)
     first = case
     if case.first:
         own = (c for c in found.cases if (c.module, c.suite) == (case.module, case.suite))

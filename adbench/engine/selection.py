@@ -47,8 +47,7 @@ class Selection:
         Figures that were taken under other conditions are never resumed or merged with these.
         """
         own, usual = self.existing, Config(config.root)
-        found: dict[str, object] = {"pytest_args": own.pytest_args}
-        found |= {"setup": own.setup}
+        found: dict[str, object] = {"pytest_args": own.pytest_args, "setup": own.setup}
         if own.sources:
             found |= {"device": own.device, "threads": [n for n in self.threads if n > 1]}
         for key in ("tune_malloc", "fork", "flush_l2", "build_command", "install_command"):
@@ -92,7 +91,7 @@ class Chosen:
 
 
 def discover(setup: Setup, selection: Selection) -> Discovery:
-    cpus = [f"cpu{count}" if count > 1 else "cpu" for count in selection.threads]
+    cpus = [Device.with_threads(count).name for count in selection.threads]
     axes = Axes(
         [*cpus, "cuda"] if cpus else [],
         *map(list, (selection.backends, selection.dtypes, selection.passes)),
@@ -102,7 +101,7 @@ def discover(setup: Setup, selection: Selection) -> Discovery:
         with lone_worker(setup, source=source) as worker:
             parts.append(worker.discover(selection.matrix, axes))
     return Discovery(
-        cases=[_on_its_device(case, selection) for part in parts for case in part.cases],
+        cases=[case for part in parts for case in part.cases],
         declared=[name for part in parts for name in part.declared],
         missing=parts[0].missing if parts else {},
         unloaded={module: why for part in parts for module, why in part.unloaded.items()},
@@ -123,7 +122,7 @@ def _on_its_device(case: CaseSpec, selection: Selection) -> CaseSpec:
     if selection.existing.device == "cuda" and not is_command:
         return replace(case, device=GPU)
     (count,) = selection.threads or [resources.usable() if is_command else 1]
-    return replace(case, device=Device(f"cpu{count}" if count > 1 else "cpu"))
+    return replace(case, device=Device.with_threads(count))
 
 
 def _has_suites(setup: Setup) -> bool:

@@ -14,6 +14,10 @@ class Device:
         if not is_device(self.name):
             raise ValueError(f"{self.name!r} is no device: use cpu, cpu2, cpu3, ... or cuda")
 
+    @classmethod
+    def with_threads(cls, count: int) -> "Device":
+        return cls(f"cpu{count}" if count > 1 else "cpu")
+
     @property
     def is_gpu(self) -> bool:
         return self.name == "cuda"

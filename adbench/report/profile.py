@@ -1,14 +1,16 @@
 """One version's profile, as tables and as a flame graph."""
 
+import textwrap
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from adbench.judge import Change
-from adbench.model.profiles import Breakdown, Part
+from adbench.model.profiles import Breakdown, LayerCost, Part
 from adbench.report import numbers
 from adbench.report.model import CaseProfile, Flame, Table
 
 _MOST_LAYERS, _MOST_PARTS = 15, 8
+_MUCH_FUSED = 0.2  # of a layer's time
 _THINNEST = 0.004  # of the whole call
 
 
@@ -47,11 +49,12 @@ def _layers(breakdown: Breakdown, whole: float) -> Table:
             numbers.quantity(memory, "bytes"),
         ]
 
+    def label(layer: LayerCost) -> str:
+        is_blurred = layer.fused > _MUCH_FUSED * (layer.forward + layer.reverse)
+        return (layer.name or "(the model itself)") + (" (fused)" if is_blurred else "")
+
     shown, rest = breakdown.layers[:_MOST_LAYERS], breakdown.layers[_MOST_LAYERS:]
-    rows = [
-        row((each.name or "(the model itself)") + (" (fused)" if each.fused else ""), *each[1:4])
-        for each in shown
-    ]
+    rows = [row(label(each), each.forward, each.reverse, each.memory) for each in shown]
     if rest:
         sums = sum(each.forward for each in rest), sum(each.reverse for each in rest)
         rows.append(row(f"({len(rest)} other layers)", *sums))
@@ -64,7 +67,7 @@ def _layers(breakdown: Breakdown, whole: float) -> Table:
 def _parts(title: str, columns: Sequence[str], parts: Sequence[Part], whole: float) -> Table:
     rows = [
         [
-            part.name,
+            textwrap.shorten(part.name, 80, placeholder=" ..."),
             numbers.quantity(part.seconds, "seconds"),
             f"{part.seconds / whole:.0%}",
             part.detail[:80],

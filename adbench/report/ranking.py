@@ -1,6 +1,7 @@
 """A ranking: each workload's backends and implementations, and which of them wins."""
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import combinations
@@ -119,11 +120,18 @@ def _group(evidence: Evidence, baseline: str, changes: Sequence[Change]) -> Grou
     own = Change(baseline, "seconds", "same", level, level, 1, 1, 1)
     if level is None:
         own = Change(baseline, "seconds", "skipped", reason=figure.reason or "nothing to pair with")
-    several = base and any(not change.name.startswith(f"{base.model}/") for change in changes)
+    parsed = list(filter(None, [base, *(names.parse(change.name) for change in changes)]))
+    varying = {
+        key for key in ("model", "device", "shape") if len({getattr(n, key) for n in parsed}) > 1
+    }
 
     def label(text: str) -> str:
-        name = names.parse(text)
-        return text if not name else f"{name.model} {name.backend}" if several else name.backend
+        if not (name := names.parse(text)):
+            return text
+        precision = re.search(r" (bf16|amp|fp64|tf32)$", name.shape)
+        parts = {"model": name.model, "": name.backend, "device": name.device}
+        parts["shape"] = precision[1] if precision else "fp32"
+        return " ".join(part for key, part in parts.items() if key in {"", *varying})
 
     runners = [_Runner(label(baseline), own, figure)]
     for change in changes:

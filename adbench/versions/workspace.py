@@ -50,7 +50,7 @@ class Version:
 
     def __str__(self) -> str:
         python = "" if self.given_python == sys.executable else f" under {self.given_python}"
-        pins = f" with {listed(list(map(str, self.pins)), 3)}" if self.pins else ""
+        pins = f" on {listed(list(map(str, self.pins)), 3)}" if self.pins else ""
         return ("the working tree" if self.dirty else self.commit.hash[:8]) + python + pins
 
     def blank_run(self) -> Run:

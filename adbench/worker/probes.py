@@ -75,16 +75,14 @@ def peak_rate(built: Built, memo: dict[str, Any]) -> float | None:
 
 def _memory(probed: Probed) -> dict[str, Figure]:
     """The peak of one call, without the weights, the inputs or anything that set-up left."""
-    if not (built := probed.built):
-        key, peak = (
-            "host_memory" if probed.subject.on_gpu else "memory",
-            memory.peak(probed.subject),
-        )
+    built, peaks, note = probed.built, {}, ""
+    if built:
+        peaks = built.runtime.peak_memory(built.step, built.case.hardware)
+        note = built.runtime.memory_note
+    if not peaks:
+        key = "host_memory" if probed.subject.on_gpu else "memory"
+        peak = memory.peak(probed.subject)
         return {key: peak} if peak else _skipped([key], _NO_CALLS_LEFT)
-    peaks, note = (
-        built.runtime.peak_memory(built.step, built.case.hardware),
-        built.runtime.memory_note,
-    )
     return {name: Figure(int(n), "bytes", exact=True, reason=note) for name, n in peaks.items()}
 
 

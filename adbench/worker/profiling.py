@@ -43,27 +43,27 @@ class _Overhead(NamedTuple):
 
 
 class LayerMarks:
-    """Which layer a call is in at each moment."""
+    """Which layer a call is in at each moment, and whether in its reverse pass."""
 
     def __init__(self) -> None:
         self.on_change: Callable[[], None] = lambda: None
-        self._open = list[str]()
-        self._moments, self._innermost = [0], list[tuple[str, ...]]([()])
+        self._open = list[tuple[tuple[str, ...], bool]]([((), False)])
+        self._moments, self._innermost = [0], self._open[:]
 
-    def enter(self, path: str) -> None:
-        self._open.append(path)
+    def enter(self, path: str, is_reverse: bool = False) -> None:
+        self._open.append(((path,), is_reverse))
         self._mark()
 
     def leave(self) -> None:
-        del self._open[-1:]
+        del self._open[max(len(self._open) - 1, 1) :]
         self._mark()
 
-    def at(self, moment: int) -> tuple[str, ...]:
+    def at(self, moment: int) -> tuple[tuple[str, ...], bool]:
         return self._innermost[bisect_right(self._moments, moment) - 1]
 
     def _mark(self) -> None:
         self._moments.append(REAL.time_ns())
-        self._innermost.append(tuple(self._open[-1:]))
+        self._innermost.append(self._open[-1])
         self.on_change()
 
 
@@ -232,8 +232,9 @@ class Profiler:
         compiled = {
             frame.function[1:] for stack in stacks for frame in stack if frame.file == LAYER
         }
-        layers = tuple(sorted(compiled)) or self._layers.at(moment)
-        return work._replace(layers=layers, is_reverse=is_reverse)
+        layers, in_reverse = self._layers.at(moment)
+        layers = tuple(sorted(compiled)) or layers
+        return work._replace(layers=layers, is_reverse=is_reverse or in_reverse)
 
     def _kernel(self, frame: Frame | None) -> Kernel | None:
         return self._generated.get(frame.file, {}).get(frame.line) if frame else None

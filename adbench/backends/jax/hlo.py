@@ -11,6 +11,7 @@ _INSTRUCTION = re.compile(r"\s+(?:ROOT )?%(\S+) = (.+?) ([a-z][\w-]*)\((.*?)\)(.
 _ARRAY = re.compile(r"(\w+)\[([\d,]*)\]")
 _FRAME = r"stack_frame_id=(\d+)"
 _TABLES = ("FileNames", "FunctionNames", "FileLocations", "StackFrames")
+LAYER_SCOPE = re.compile(r"layer\[(.*?)\]")
 FREE = ("parameter", "constant", "tuple", "get-tuple-element", "bitcast")
 CONTROL = ("while", "conditional", "call")  # their time is that of the instructions inside
 
@@ -80,7 +81,7 @@ class Program:
         if "" in frames:  # XLA forgets the origin of what it rewrites, but not of what uses that
             frames[self._frame_of_user(instruction)] = None
         stacks = tuple(self._stack(int(frame)) for frame in frames if frame)
-        layers = (path for scope in scopes for path in re.findall(r"layer\[(.*?)\]", scope)[-1:])
+        layers = (path for scope in scopes for path in LAYER_SCOPE.findall(scope)[-1:])
         stacks += tuple((Frame(LAYER, 0, f".{path}"),) for path in dict.fromkeys(layers))
         return name, " x ".join(shapes), ", ".join(dtype for dtype, _ in arrays), stacks
 

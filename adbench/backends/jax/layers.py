@@ -3,13 +3,14 @@
 import gc
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from functools import wraps
 from typing import Any
 
 import jax
 
 from ..framework import LayerListener
+from . import hlo
 from .form import path_name
 
 _FOR_GOOD = ExitStack()
@@ -24,10 +25,28 @@ def find(call: Callable[[], Any], listener: LayerListener) -> dict[str, int]:
         for kind in _subclasses(sys.modules[library].Module) if library in sys.modules else ():
             if hasattr(vars(kind).get("__call__"), "__get__"):
                 kind.__call__ = marker.wrapped(vars(kind)["__call__"], parts)
+    _follow_reverse_passes(listener)
     jax.clear_caches()  # so that everything is traced again
     gc.collect()
     call()
     return marker.sizes
+
+
+def _follow_reverse_passes(listener: LayerListener) -> None:
+    """An eager reverse pass runs each step under the names that its forward step had."""
+    sources: Any = sys.modules["jax._src.source_info_util"]
+    enter = sources.user_context
+
+    @contextmanager
+    def user_context(*args: Any, **keywords: Any) -> Iterator[None]:
+        scope = str(keywords.get("name_stack", ""))
+        with enter(*args, **keywords), ExitStack() as stack:
+            if "transpose(" in scope and (paths := hlo.LAYER_SCOPE.findall(scope)):
+                listener.enter(paths[-1], is_reverse=True)
+                stack.callback(listener.leave)
+            yield
+
+    sources.user_context = user_context
 
 
 class _Marker:

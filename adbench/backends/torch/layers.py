@@ -1,5 +1,6 @@
 """Finds the modules that a call runs, and marks their work for a profile."""
 
+import re
 import time
 from bisect import bisect_left
 from collections.abc import Callable, Mapping
@@ -75,8 +76,7 @@ def _recompile(call: Callable[[], Any], paths: Mapping[int, str]) -> set[int]:
         for node in graph.graph.nodes:
             path = own
             for source, _ in node.meta.get("nn_module_stack", {}).values():
-                with suppress(Exception):  # Dynamo's own expression for the module
-                    key = id(eval(source, scopes))
+                if (key := id(_module_at(source, scopes))) in paths:
                     path = paths[key]
                     inside.add(key)
             if path is not None and node.stack_trace:
@@ -89,3 +89,16 @@ def _recompile(call: Callable[[], Any], paths: Mapping[int, str]) -> set[int]:
     torch.compiler.reset()
     call()
     return inside
+
+
+def _module_at(source: str, scopes: Mapping[str, Any]) -> Any:
+    """Dynamo names a module as L['self'].layers.0 or G['model']._modules['layers'][0]."""
+    found: Any = scopes
+    with suppress(LookupError, AttributeError):
+        for word in re.findall(r"\w+", source):
+            if isinstance(found, list | tuple):
+                found = found[int(word)]
+            else:
+                found = found[word] if isinstance(found, Mapping) else getattr(found, word)
+        return found
+    return None

@@ -82,7 +82,7 @@ class Plan:
             modules, preload = FRAMEWORKS[case.framework].modules, replace(own.preload, after=())
             return replace(own, modules=modules, preload=preload, fork=False, cold=folder)
         if purpose == Purpose.ORDINARY:
-            cores = len(lane.everything or lane.timing) or 1
+            cores = len(lane.everything or lane.timing[: case.device.threads]) or 1
             return replace(own if has_own else shared, tune_malloc=False, ordinary=cores)
         if not has_own:
             return shared

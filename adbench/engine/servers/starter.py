@@ -122,14 +122,19 @@ class Starter:
         if everything and servers[0].fork:
             self.launcher.preload(list(dict.fromkeys(servers)), everything)
 
+        def own_cores(side: int, cores: Sequence[int]) -> Sequence[int]:
+            """In a ranking, the baseline may have fewer threads."""
+            return cores if everything else cores[: arms[side].case.device.threads]
+
         def prepare(side: int, cores: Sequence[int]) -> None:
             found, arm, worker = started[side], arms[side], None
+            cores, timing = own_cores(side, cores), own_cores(side, lane.timing)
             setup = replace(arm.setup, timeout=arm.case.timeout or arm.setup.timeout)
             try:
                 worker = own = self.launcher.start(servers[side], setup, cores, shift)
                 stack.callback(lambda: setattr(found, "memory", own.stop()))
                 found.ready = own, own.prepare(arm.case, replace(how, adjustments=arm.adjustments))
-                own.move(lane.timing if cores != lane.timing else ())
+                own.move(timing if cores != timing else ())
             except Failure as failure:
                 found.failure = failure
             if worker and how.first:
@@ -137,8 +142,8 @@ class Starter:
                     found.loaded = worker.loaded()
 
         # Where another lane is starting one of the servers, this one starts the other meanwhile.
-        for server in [] if lane.spare or not servers[0].fork else servers:
-            self.launcher.preload([server], lane.timing)
+        for side, server in enumerate([] if lane.spare or not servers[0].fork else servers):
+            self.launcher.preload([server], own_cores(side, lane.timing))
         order = random.Random().sample(range(len(arms)), len(arms))
         with ThreadPoolExecutor(1) as helper:
             aside = helper.submit(prepare, order.pop(), lane.spare) if lane.spare else None

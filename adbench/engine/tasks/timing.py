@@ -32,6 +32,9 @@ def run(row: Row, place: Workplace, error: float) -> Timing:
     folder = place.answers_folder(row.name)
     # A user's models in two frameworks have nothing in common to be compared on.
     are_apart = row.case.frameworks and len({a.case.framework for a in row.contrast.arms}) > 1
+    are_apart = (
+        are_apart or len({arm.case.dtype for arm in row.contrast.arms}) > 1
+    )  # they round apart
     if not row.contrast.base or are_apart or (row.timings and not row.doubts_answer):
         return _pair(row, place, error, "")
     with explained(folder):
