@@ -1,6 +1,7 @@
 """What `adbench compare` finds in public libraries with nothing written, from their unit tests.
 
-    python tools/no_benchmarks.py claimed FOLDER [-k HASH]      # commits that claim a speed-up
+    python tools/no_benchmarks.py tuning FOLDER [-k HASH]       # commits that claim a speed-up
+    python tools/no_benchmarks.py fresh FOLDER [-k HASH]        # more, that were not tuned on
     python tools/no_benchmarks.py consecutive CLONE --count 25  # the last commits of one library
 
 FOLDER holds the clones that real_commits.py names, whose dependencies this Python must have. Each
@@ -9,6 +10,7 @@ commit starts with an empty cache. The reference is timeit on a call that was wr
 
 import argparse
 import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -21,7 +23,7 @@ from typing import Any
 
 from common import ADBENCH
 from named_edits import is_right
-from real_commits import COMMITS, Commit
+from real_commits import COMMITS, FRESH, Commit
 
 from adbench.commands import finding
 from adbench.git import Repo, git
@@ -38,10 +40,18 @@ print(min(timer.repeat(3, number)) / number)
 """
 
 
+def copy(clone: Path, folder: str) -> None:
+    """With what installing it has built in place."""
+    git(clone, "clone", "--quiet", "--shared", "--no-checkout", ".", folder)
+    for name in Repo(clone).ignored("*.so", "*_version.py"):
+        Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(clone / name, Path(folder, name))
+
+
 def compared(clone: Path, commit: str) -> tuple[dict[str, Any], int, float]:
     """A library that also has benchmarks must be told to use its tests."""
     with tempfile.TemporaryDirectory() as cache, tempfile.TemporaryDirectory() as folder:
-        git(clone, "clone", "--quiet", "--shared", "--no-checkout", ".", folder)
+        copy(clone, folder)
         git(Path(folder), "checkout", "--quiet", commit)
         flags = finding.flags(Existing(tests=tuple(finding.unit_tests(Repo(Path(folder))))))
         started = time.monotonic()
@@ -61,7 +71,7 @@ def compared(clone: Path, commit: str) -> tuple[dict[str, Any], int, float]:
 def by_hand(clone: Path, commit: Commit) -> float:
     times = []
     with tempfile.TemporaryDirectory() as folder:
-        git(clone, "clone", "--quiet", "--shared", "--no-checkout", ".", folder)
+        copy(clone, folder)
         for revision in (f"{commit.hash}~1", commit.hash):
             git(Path(folder), "checkout", "--quiet", revision)
             variables = {"PYTHONPATH": f"{folder}/src:{folder}", "OMP_NUM_THREADS": "1"}
@@ -80,9 +90,9 @@ def show(report: dict[str, Any], only_changed: bool) -> None:
         print(f"    not timed: {function}: {reason}"[:300])
 
 
-def claimed(folder: Path, wanted: list[str]) -> None:
+def claimed(folder: Path, commits: list[Commit], wanted: list[str]) -> None:
     counts, times = Counter[str](), []
-    for commit in (each for each in COMMITS if not wanted or set(wanted) & set(each[:2])):
+    for commit in (each for each in commits if not wanted or set(wanted) & set(each[:2])):
         report, _, seconds = compared(folder / commit.project, commit.hash)
         ratio = by_hand(folder / commit.project, commit)
         rows = [r for r in report["rows"] if r["verdict"] == ("slower" if ratio > 1 else "faster")]
@@ -112,13 +122,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("study", choices=["claimed", "consecutive"])
+    parser.add_argument("study", choices=["tuning", "fresh", "consecutive"])
     parser.add_argument("folder", type=Path)
     parser.add_argument("-k", action="append", default=[], help="a project or a hash")
     parser.add_argument("--count", type=int, default=25)
     options = parser.parse_args()
-    if options.study == "claimed":
-        claimed(options.folder.resolve(), options.k)
+    if options.study != "consecutive":
+        claimed(options.folder.resolve(), FRESH if options.study == "fresh" else COMMITS, options.k)
     else:
         consecutive(options.folder.resolve(), options.count)
 

@@ -71,4 +71,51 @@ COMMITS = [
            "source = {str(i): torch.zeros(3) for i in range(50)}",
            "TensorDict(source, [3]).batch_size", {"_td.py": (309, 324)}),
 ]
+_K = "kornia.geometry"
+FRESH = [  # --tests had not been run on these when they were chosen
+    Commit("kornia", "35e5aa048", f"{_IMAGE}[:1]; sigma = torch.ones(1, 2)",
+           "kornia.filters.gaussian_blur2d(x, 5, sigma)", {"gaussian.py": (104, 108)}),
+    Commit("kornia", "0c797db65", f"{_IMAGE}; v = torch.rand(32) + 2",
+           f"{_K}.bbox.bbox_generator(v, v, v, v)", {"bbox.py": (376, 393)}),
+    Commit("kornia", "44c44b05b", _IMAGE,
+           "kornia.enhance.equalize(x)", {"adjust.py": (909, 1043)}),
+    Commit("kornia", "f9184c5e2", f"{_IMAGE}; v = torch.rand(16) * 50 + 2; "
+           f"boxes = {_K}.bbox.bbox_generator(v, v, v, v)",
+           f"{_K}.bbox.bbox_to_mask(boxes, 128, 128)", {"bbox.py": (238, 243)}),
+    Commit("kornia", "1b2d6664d", f"{_IMAGE}; f = kornia.augmentation.RandomErasing(p=1)",
+           "f(x)", {"erasing.py": (96, 124)}),
+    Commit("kornia", "f80e2c0f9", f"{_IMAGE}; f = kornia.augmentation.RandomGaussianNoise(p=1)",
+           "f(x)", {"gaussian_noise.py": (74, 81)}),
+    Commit("kornia", "922507989", f"{_IMAGE}; f = kornia.augmentation.RandomChannelShuffle(p=1)",
+           "f(x)", {"channel_shuffle.py": (66, 70)}),
+    Commit("kornia", "079380646", f"{_IMAGE}; bits = torch.tensor([3, 4, 5, 6])",
+           "kornia.enhance.posterize(x, bits)", {"adjust.py": (811, 829)}),
+    Commit("kornia", "78496b7be", f"{_IMAGE}[:, :1]; camera = torch.eye(3).repeat(4, 1, 1)",
+           f"{_K}.depth.depth_to_normals(x, camera)",
+           {"depth.py": (137, 232), "conversions.py": (1302, 1306)}),
+    Commit("kornia", "bf0f8a187", _IMAGE,
+           "kornia.color.rgb_to_grayscale(x)", {"gray.py": (99, 109)}),
+    Commit("kornia", "d4347d3f2", _IMAGE,
+           "kornia.filters.unsharp_mask(x, (5, 5), (1.5, 1.5))", {"unsharp.py": (54, 54)}),
+    Commit("kornia", "2b6d466bc", f"{_IMAGE}; mean = torch.rand(4, 17, 2)",
+           f"{_K}.subpix.render_gaussian2d(mean, mean + 1, (64, 64))", {"dsnt.py": (120, 180)}),
+    Commit("kornia", "d27a9b7ed", _IMAGE,
+           "kornia.color.rgb_to_yuv(x)", {"yuv.py": (54, 250), "utils.py": (20, 69)}),
+    Commit("packaging", "d2ac6ba3", "from packaging.utils import parse_wheel_filename as f",
+           "f('numpy-2.0.0-cp311-cp311-manylinux_2_17_x86_64.whl')", {"utils.py": (224, 224)}),
+    Commit("packaging", "1676a10c", f"{_VERSION}; versions = list(map(Version, texts))",
+           "set(versions)", {"version.py": (559, 572)}),
+    Commit("packaging", "e3af78f1", f"from packaging.specifiers import Specifier; {_VERSIONS}; "
+           "specifier = Specifier('==1.*')",
+           "list(specifier.filter(texts))", {"specifiers.py": (488, 520, 841, 860)}),
+    Commit("packaging", "659955c8", f"{_VERSION}; versions = list(map(Version, texts))",
+           "sorted(versions[::2] + versions[1::2])", {"version.py": (551, 720)}),
+    Commit("packaging", "1529771b", "from packaging.tags import parse_tag",
+           "parse_tag('py2.py3-none-any')", {"tags.py": (237, 254)}),
+    Commit("tomlkit", "9ac3f98", "import tomlkit; "
+           "document = tomlkit.parse(''.join(f'[t{i}]\\na = 1\\nb = 2\\n' for i in range(50)))",
+           "document.unwrap()", {"container.py": (64, 77), "items.py": (1750, 1754)}),
+    Commit("optax", "d2763036", "import jax, optax; tree = [jax.numpy.ones(256)] * 50; "
+           "f = jax.jit(optax.tree_utils.tree_sum)", "f(tree)", {"_tree_math.py": (185, 198)}),
+]
 # fmt: on

@@ -91,18 +91,18 @@ def sides_of(
         )
     changed = tuple(space.changed(base, head))
     was, now = (replace(space.setup(v, suites), changed=changed) for v in versions)
-    if now.existing.tests and chosen:
-        return Sides(chosen, was, now, None, chosen.found)
-    if now.existing.tests:
-        with ProcessLauncher(plan.deadline) as launcher:
-            try:
-                chosen, theirs = unit_tests.find(launcher, was, now, plan.selection)
-            except OutOfTime:
-                raise UserError("the budget ended while tests were run: raise --budget") from None
-        return Sides(chosen, was, now, None, theirs)
     own = None
     if (not suites or space.benchmarks_differ(base, suites)) and space.has_benchmarks(base):
         own = replace(space.setup(base, base), changed=changed)
+    if now.existing.tests and chosen:
+        return Sides(chosen, was, now, own, chosen.found)
+    if now.existing.tests:
+        with ProcessLauncher(plan.deadline) as launcher:
+            try:
+                chosen, theirs = unit_tests.find(launcher, was, now, own, plan.selection)
+            except OutOfTime:
+                raise UserError("the budget ended while tests were run: raise --budget") from None
+        return Sides(chosen, was, now, own, theirs)
     # Which benchmarks another tool collects can depend on the project's code too.
     listed = own or (was if was.existing.sources else None)
     with ThreadPoolExecutor(1) as helper:

@@ -65,7 +65,7 @@ class Sides:
     def unpaired_files(self, used: Iterable[str]) -> tuple[str, ...]:
         """Changed files that lie among other tools' benchmarks, so both sides ran the head's."""
         own, now = self.own, self.now
-        existing = [case for case in self.chosen.found.cases if case.is_existing]
+        existing = [case for case in self.chosen.found.cases if case.is_existing and not case.call]
         if not (own and existing):
             return ()
         folder = os.path.relpath(now.existing.asv_folder or now.tree.root, now.tree.root)

@@ -65,14 +65,15 @@ class _Target:
 
 
 def find(
-    launcher: Launcher, was: Setup, now: Setup, selection: Selection
+    launcher: Launcher, was: Setup, now: Setup, own: Setup | None, selection: Selection
 ) -> tuple[Chosen, Discovery]:
-    """The cases, and what a listing of the base would have said."""
+    """The cases, and what a listing of the base would have said. `own` is the base with its own
+    tests, which serve where the head's cannot run on it."""
     for side in (now, was):
         if side.tree.broken:
             raise UserError(side.tree.broken)
     changed = functions.changed(was.tree, now.tree, now.changed)
-    search = _Search(launcher, was, now, changed, selection.patterns)
+    search = _Search(launcher, (was, now, own or was), changed, selection.patterns)
     if changed:
         say(f"Looking for tests that call {counted(len(changed), 'changed function')}.")
         search.run()
@@ -91,18 +92,17 @@ class _Search:
     def __init__(
         self,
         launcher: Launcher,
-        was: Setup,
-        now: Setup,
+        sides: tuple[Setup, Setup, Setup],
         changed: dict[Function, Changed],
         patterns: Sequence[str],
     ) -> None:
-        self._launcher, self._sides, self._patterns = launcher, (was, now), tuple(patterns)
+        self._launcher, self._sides, self._patterns = launcher, sides, tuple(patterns)
         self._changed = changed
         self.targets = {function: _Target(own) for function, own in changed.items()}
         self.listings = [Discovery([], [], {}, {})] * 2
         self._lines = frozenset(line for each in changed.values() for line in each.lines)
         self._calls_of_each = 3 if len(changed) == 1 else 2 if len(changed) <= 4 else 1
-        self._files = _test_files(now)
+        self._files = _test_files(sides[1])
         self._batches: dict[str, tuple[str, ...]] = {}  # the files that each is collected with
         self._problems: dict[str, str] = {}  # the first in each file
         self._seconds, self._ran, self._is_complete = 0.0, Counter[bool](), False
@@ -318,8 +318,17 @@ class _Search:
             try:
                 return ask(lambda worker: worker.rehearse(call, growth))
             except Failure as failure:
-                lead = "its call cannot be repeated" if side else "on the base"
-                raise Failure(f"{lead}: {failure}", failure.code) from None
+                lead = "its call cannot be repeated" if side == 1 else "on the base"
+                error = Failure(f"{lead}: {failure}", failure.code)
+        if (
+            side
+            or self._sides[2] is self._sides[0]
+            or error.code not in (Reason.ERROR, Reason.LACKING)
+        ):
+            raise error
+        with suppress(Failure):
+            return self._rehearsal(2, call, growth)
+        raise error
 
     def _listed(
         self, side: int, batch: tuple[str, ...], words: Sequence[str]

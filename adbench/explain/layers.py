@@ -80,7 +80,7 @@ def _stacks(work: Work, profile: Profile, has_layers: bool) -> Iterator[tuple[st
     """By module where there is a model, and otherwise by file, function and line."""
     leaf = work.name or {"python": "Python"}.get(work.kind, work.kind)
     for path in work.layers:
-        yield (*filter(None, path.split(".")), leaf)
+        yield ("the model", *filter(None, path.split(".")), leaf)
     if not work.layers:
         outer = (_OUTSIDE,) if has_layers else ()
         for line in work.lines:

@@ -9,6 +9,7 @@ import inspect
 import io
 import os
 import random
+import re
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import replace
@@ -56,9 +57,18 @@ def start(
     os.chdir(Path(host.setup.tree.root, existing.folder))
     if host.setup.tree.data:  # workers end without cleaning up, so their files go with the checkout
         os.environ["PYTEST_DEBUG_TEMPROOT"] = os.path.dirname(host.setup.tree.data)
-    with contextlib.redirect_stderr(complaints := io.StringIO()), contextlib.suppress(SystemExit):
-        arguments = [*targets, *existing.pytest_args, *_OPTIONS]
-        pytest.main(arguments, plugins=[_plugin(pytest, suite, then)])
+    for _ in range(2):
+        with (
+            contextlib.redirect_stderr(complaints := io.StringIO()),
+            contextlib.suppress(SystemExit),
+        ):
+            arguments = [*targets, *existing.pytest_args, *_OPTIONS]
+            pytest.main(arguments, plugins=[_plugin(pytest, suite, targets, then)])
+        # The project's settings may give options to a plugin that is not installed, such as --cov.
+        unknown = re.findall(r"unrecognized arguments: (.*)", complaints.getvalue())
+        suite.unknown_options = set("".join(unknown).split()) - {*existing.pytest_args}
+        if not suite.unknown_options:
+            break
     lines = [line.removeprefix("E ").strip() for line in complaints.getvalue().splitlines()]
     telling = [line for line in lines if "error" in line.lower() and "usage:" not in line]
     reason = suite.broken or ["it gave no reason", *filter(None, lines), *telling][-1]
@@ -73,6 +83,7 @@ class Suite:
         self.host, self.broken = host, ""
         self.items: dict[str, Any] = {}
         self.errors: dict[str, Failure] = {}  # by the file that could not be collected
+        self.unknown_options: set[str] = set()
         self.outcome: Failure | None = None  # of the test that is running
         self.sharing = 0.0  # seconds that this process has spent on fixtures that tests share
 
@@ -164,12 +175,21 @@ def _timed_whole(item: Any, serve: Serve) -> Iterator[None]:
         setattr(item, name, function)
 
 
-def _plugin(pytest: Any, suite: Suite, then: Callable[[Collection], NoReturn]) -> object:
+def _plugin(
+    pytest: Any, suite: Suite, targets: Sequence[str], then: Callable[[Collection], NoReturn]
+) -> object:
     wanted = {file.rpartition("/")[2] for file in suite.host.setup.existing.modules}
 
     class Plugin:
         @pytest.hookimpl(wrapper=True, tryfirst=True)
-        def pytest_load_initial_conftests(self, early_config: Any) -> Generator[None, Any, Any]:
+        def pytest_load_initial_conftests(
+            self, early_config: Any, args: list[str]
+        ) -> Generator[None, Any, Any]:
+            for place in reversed(
+                [n for n, word in enumerate(args) if word in suite.unknown_options]
+            ):
+                value = args[place + 1] if "=" not in args[place] else "-"
+                del args[place : place + 1 + (value[0] != "-" and value not in targets)]
             early_config.known_args_namespace.cov_source = []  # coverage starts this early
             return (yield)
 

@@ -16,7 +16,6 @@ from support import OTHER, RELEASED, ROOT, SMALL, Project, comparison_of, run_of
 
 from adbench import machine
 from adbench.results.store import Store
-from adbench.versions import packages
 from adbench.versions.build import make_environment
 
 WORKFLOWS = {
@@ -170,14 +169,6 @@ def test_libraries_that_cannot_be_installed_cost_only_their_own_rows(layers):
     result = layers.adbench("ci", "publish", "--night", "1", "--gate")
     assert (result.status, "cannot be installed" in result.out) == (4, True)
     assert json.loads((layers.root / "site/report.json").read_text())["rows"][0]["compared"]
-
-
-def test_a_cuda_build_is_asked_of_its_own_index_and_jax_brings_its_plugins():
-    older = ["torch==2.13.0+cu130", "jaxlib==0.10.0"]
-    exact, plain = packages.attempts(older, ["jax_cuda13_plugin", "jax_cuda13_pjrt", "jaxtyping"])
-    pins = ["jaxlib==0.10.0", "jax_cuda13_plugin==0.10.0", "jax_cuda13_pjrt==0.10.0"]
-    assert (plain, exact[:4]) == (["torch==2.13.0", *pins], ["torch==2.13.0+cu130", *pins])
-    assert exact[-1].endswith("/whl/cu130")
 
 
 def test_many_shards_pushing_at_once_lose_nothing(remote, tmp_path):

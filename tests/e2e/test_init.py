@@ -1,6 +1,7 @@
 import json
 import shutil
 import subprocess
+import sys
 
 import pytest
 from support import ROOT, Project
@@ -96,3 +97,96 @@ def test_the_workflows_pass_actionlint(fresh):
     for root in (ROOT, fresh.root):
         done = subprocess.run(["actionlint"], cwd=root, capture_output=True, text=True)
         assert done.returncode == 0, done.stdout + done.stderr
+
+
+TESTS = {"tests/test_a.py": "import yaml, nowhere_to_be_found\ndef test_a():\n    import torch\n"}
+PROJECTS = {
+    "pip": (
+        {
+            "pyproject.toml": '[project]\nname = "lib"\n[project.optional-dependencies]\n'
+            'docs = ["sphinx"]\ntest = ["pytest", "PyYAML"]\nall = ["lib[docs,test]"]\n'
+            '[tool.pytest.ini_options]\naddopts = "--cov"\n'
+        },
+        "pip install -e '.[test]' pytest-cov torch ",
+    ),
+    "requirements": (
+        {"requirements.txt": "torch\n"},
+        "pip install -r requirements.txt pytest pyyaml ",
+    ),
+    "uv": (
+        {
+            "pyproject.toml": '[project]\nname = "lib"\nrequires-python = ">=3.19"\n[dependency-groups]\n'
+            'base = ["torch"]\ntest = ["pytest", {include-group = "base"}]\n',
+            "uv.lock": "",
+        },
+        "uv sync --frozen --python 3.19 --no-default-groups --group test\n",
+    ),
+    "poetry": (
+        {
+            "pyproject.toml": '[tool.poetry.dependencies]\npython = "^3.9"\ntorch = "*"\n'
+            '[tool.poetry.group.qa.dependencies]\npytest = "*"\n'
+        },
+        "poetry install --only main,qa\n",
+    ),
+    "pixi": (
+        {"pixi.toml": '[feature.t.dependencies]\npytorch = "*"\n[environments]\nci = ["t"]\n'},
+        "pixi install --environment ci\n",
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", PROJECTS)
+def test_the_action_installs_the_project_as_its_files_say(fresh, kind):
+    files, command = PROJECTS[kind]
+    others = {".gitmodules": "", ".gitattributes": "*.pt filter=lfs", ".gitignore": "*.whl"}
+    for name, text in (files | TESTS | others).items():
+        fresh.write(name, text)
+    said = fresh.adbench("init", "--ci").err
+    assert command in (fresh.root / ".github/actions/adbench/action.yml").read_text()
+    assert "nowhere_to_be_found" in said and "submodules and Git LFS" in said
+    workflow = (fresh.root / ".github/workflows/adbench-pull-request.yml").read_text()
+    assert "submodules: recursive" in workflow and "lfs: true" in workflow
+    assert ".whl" in fresh.git("ls-files", "--others", "--exclude-standard")
+    if shutil.which("actionlint"):
+        assert subprocess.run(["actionlint"], cwd=fresh.root).returncode == 0
+
+
+def test_the_wheel_that_goes_with_the_action_can_be_installed(fresh, tmp_path):
+    fresh.adbench("init", "--ci")
+    (wheel,) = fresh.root.glob(".github/**/*.whl")
+    install = [
+        sys.executable,
+        "-m",
+        "pip",
+        "install",
+        "--no-deps",
+        "--no-compile",
+        "-t",
+        tmp_path / "t",
+    ]
+    subprocess.run([*install, wheel], check=True, capture_output=True)
+    assert (tmp_path / "t/bin/adbench").exists() and (tmp_path / "t/adbench/scaffold").is_dir()
+
+
+@pytest.mark.parametrize(
+    ("given", "written"),
+    [
+        ("https://example.org/a/b", "git+https://example.org/a/b"),
+        ("git+https://example.org/a/b@v1", "git+https://example.org/a/b@v1"),
+        ("git@example.org:a/b.git", "git+ssh://git@example.org/a/b.git"),
+    ],
+)
+def test_a_source_is_written_as_pip_takes_it_and_replaces_a_released_action(fresh, given, written):
+    path = ".github/actions/adbench/action.yml"
+    fresh.write(path, (ROOT / "tests/fixtures/release-579819e/action.yml").read_text())
+    assert "--update" in fresh.adbench("init", "--ci").err
+    fresh.adbench("init", "--ci", "--source", given)
+    assert f"'adbench-layers @ {written}'" in (fresh.root / path).read_text()
+    assert not list(fresh.root.glob(".github/**/*.whl"))
+
+
+def test_no_workflow_is_written_that_would_fail_or_hold_a_secret(fresh):
+    assert fresh.adbench("init", "--source", "https://me:pass@example.org/a").refused("credentials")
+    fresh.write("pyproject.toml", '[project]\nrequires-python = "<3.11"').write("test_a.py", "")
+    assert fresh.adbench("init", "--ci").refused("3.11 or later")
+    assert not (fresh.root / ".github").exists()

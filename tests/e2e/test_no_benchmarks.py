@@ -238,3 +238,19 @@ def test_init_writes_a_workflow_that_uses_the_tests_and_nothing_that_displaces_t
     assert project.git("status", "--porcelain") == "?? .github/"
     workflow = (project.root / ".github/workflows/adbench-pull-request.yml").read_text()
     assert "adbench compare --tests tests" in workflow
+
+
+def test_options_for_a_plugin_that_is_not_installed_are_left_out(project):
+    settings = "[pytest]\naddopts = --absent=1 --other value --flag -q\n"
+    test = "import lib\ndef test_it():\n    lib.work()\n"
+    versions(project, WORK, {"pytest.ini": settings, "tests/test_a.py": test})
+    assert project.json("compare", "--no-explain", *WIDE).verdicts == {"lib.work()": "slower"}
+
+
+def test_the_base_runs_its_own_test_where_the_heads_imports_something_new(project):
+    for times, names in ((1, "work"), (10, "new, work")):
+        project.write("lib.py", WORK.replace("N", str(times)) + "new = 1\n" * (times > 1))
+        project.write("tests/test_a.py", f"from lib import {names}\ndef test_it():\n    work()\n")
+        project.commit()
+    result = project.json("compare", "--no-explain", *WIDE)
+    assert result.verdicts == {"lib.work()": "slower"}

@@ -67,6 +67,8 @@ def _recompile(call: Callable[[], Any], paths: Mapping[int, str]) -> set[int]:
     """Inductor keeps the stack of each node for its kernels, so the layer is added to that stack.
     Returns the modules that were compiled into another's graph."""
     from torch._dynamo.output_graph import OutputGraph
+    from torch._functorch import config as functorch_config
+    from torch._inductor import config as inductor_config
 
     call_backend, inside = OutputGraph.call_user_compiler, set[int]()
 
@@ -84,8 +86,10 @@ def _recompile(call: Callable[[], Any], paths: Mapping[int, str]) -> set[int]:
         return call_backend(output, graph, *args)
 
     OutputGraph.call_user_compiler = call_user_compiler
-    with suppress(AttributeError):  # or a cached graph would come back without its layers
-        torch.compiler.config.cache_key_tag += "layers"
+    # A cached graph would come back without its layers. Compiled kernels are still cached.
+    inductor_config.fx_graph_cache = False
+    with suppress(AttributeError):
+        functorch_config.enable_autograd_cache = False
     torch.compiler.reset()
     call()
     return inside

@@ -100,7 +100,8 @@ def candidates(shapes: Sequence[Shape], varied: Collection[Axis]) -> Iterator[li
         shape = shapes[index]
         last = len(shape) - 1
         is_free = [n > _LARGEST_FIXED_AXIS or (index, a) in varied for a, n in enumerate(shape)]
-        is_image = last >= 3 and (shape[-1] == shape[-2] or shape[-1] > 3)
+        has_channels = last >= 3 or (last == 2 and shape[0] == 3)
+        is_image = has_channels and (shape[-1] == shape[-2] or shape[-1] > 3)
         if is_image or (last >= 2 and all(is_free[-2:])):
             groups = [[0], [last - 1, last]]
         else:
