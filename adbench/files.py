@@ -14,6 +14,7 @@ from itertools import count
 from pathlib import Path
 
 from adbench.errors import UserError
+from adbench.limits import DISK_IS_FULL
 
 PROJECT_FOLDER = ".adbench"
 """Holds adbench's output in a project. Git and build tools both pass it over."""
@@ -107,9 +108,9 @@ def explained(path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-        fix = "free some space (`adbench cache --clear` may help)" if full else "check the path"
+        fix = DISK_IS_FULL if full else "check the path"
         raise UserError(
-            f"cannot write {path} ({error.strerror or error}); earlier results are intact: {fix}"
+            f"cannot write {path} ({error.strerror or error}), but nothing is lost: {fix}"
         ) from None
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from adbench import limits
 from adbench.config import Config
 from adbench.errors import UserError
 from adbench.model.redaction import without_secrets
@@ -52,6 +53,8 @@ def _output(folder: Path, args: Sequence[str], env: Mapping[str, str] | None = N
         lines = done.stderr.decode(errors="replace").strip().splitlines() or ["no message"]
         if any(re.search(r"git.lfs\b.*not found|'lfs' is not a git", line) for line in lines):
             raise GitError("this repository uses Git LFS, which is not installed: install git-lfs")
+        if "write" in str(lines) and (disk := limits.full_disk(str(lines), folder)):
+            raise GitError(disk)
         causes = [line for line in lines if line.startswith(("fatal", "error"))] or lines
         raise GitError(f"git {args[0]} failed: {without_secrets(causes[0])}")
     return done.stdout

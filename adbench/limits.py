@@ -4,6 +4,7 @@ import errno
 import math
 import re
 import resource
+import shutil
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -11,6 +12,8 @@ from pathlib import Path
 from adbench.errors import UserError
 
 _LEAST_ADDRESS_SPACE = 2**30  # with less, OpenBLAS can retry an allocation for ever
+_LEAST_FREE_BYTES = 2**20
+DISK_IS_FULL = "the disk is full: free some space (`adbench cache --clear` may help)"
 _FEWEST_FILES, _PLENTY_OF_FILES = 64, 4096
 _NO_SPACE = re.compile("can't start new thread|failed to map segment|allocate memory|bad_alloc")
 
@@ -60,8 +63,19 @@ def behind(error: BaseException) -> str:
     """The limit that an error comes from, with its fix, if it does come from one."""
     if isinstance(error, OSError) and error.errno == errno.EMFILE:
         return _too_few_files()
+    if disk := full_disk(error):
+        return disk
     lacks_memory = isinstance(error, MemoryError) or _NO_SPACE.search(str(error))
     return too_little_space() if lacks_memory and address_space() < math.inf else ""
+
+
+def full_disk(error: BaseException | str, *folders: Path) -> str:
+    """Says so if an error came from one. Many programs report only that they cannot write."""
+    is_full = bool(re.search("No space left on device|Disk quota exceeded", str(error)))
+    for folder in folders:
+        with suppress(OSError):
+            is_full |= shutil.disk_usage(folder).free < _LEAST_FREE_BYTES
+    return DISK_IS_FULL if is_full else ""
 
 
 def _too_few_files() -> str:

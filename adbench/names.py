@@ -28,6 +28,11 @@ def parse(name: str) -> Name | None:
     return None
 
 
+def order(name: str) -> list[tuple[str, int]]:
+    """A key that sorts numbers by their size, so that Dense 2 comes before Dense 20 and 200."""
+    return [(text, int(digits or -1)) for text, digits in re.findall(r"(\D*)([0-9]{0,18})", name)]
+
+
 def matches(pattern: str, name: str) -> bool:
     """Whether the pattern occurs in the name. Case is ignored and only `*` is special."""
     name, position = name.casefold(), 0

@@ -63,8 +63,8 @@ def of_plants(names: list[str], flags: list[str], seconds: int, **settings: Any)
 def tests(device: str) -> Result:
     """Only one file is collected, since the others import what such a machine may lack."""
     command = [sys.executable, "-m", "pytest", "tests/frameworks/test_cuda.py", "-q", "--tb=short"]
-    command += ["-m", "cuda", "-n", "auto", "--maxprocesses=8"] if device == "cuda" else []
-    done = run(command, ROOT, 130)
+    command += ["-n", "auto", "--maxprocesses=8", *(["-m", "cuda"] if device == "cuda" else [])]
+    done = run(command, ROOT, 170)
     return done.returncode == 0 and " passed" in done.stdout, done.stdout[-8000:]
 
 
@@ -75,7 +75,7 @@ def core(device: str) -> Result:
         with (repo / "adbench/workloads/models.py").open("a") as file:
             file.write("# A comment.\n")
         commit(repo, "Add a comment")
-        found = rows(repo, flags, 270)
+        found = rows(repo, flags, 230)
     verdicts = Counter(row["verdict"] for row in found.values())
     others = {n: [r["verdict"], r["reason"]] for n, r in found.items() if r["verdict"] != "same"}
     answers = Counter(str(row["answer"]) for row in found.values())

@@ -9,6 +9,7 @@ there: the wheels are unpacked into a temporary environment, behind the machine'
 """
 
 import argparse
+import re
 import subprocess
 import sys
 import tempfile
@@ -21,7 +22,8 @@ from common import ROOT
 from adbench.git import git
 
 FOR_THE_PROOF = ["nvidia-ml-py", "pytest-benchmark", "pytest-xdist"]
-PROVIDED = ("numpy-", "scipy-", "pytest-", "pygments-", "setuptools-")  # by torch, JAX or pytest
+# torch, JAX and pytest bring the first five, and the proof installs nothing, so it needs no uv.
+LEFT_OUT = ("numpy-", "scipy-", "pytest-", "pygments-", "setuptools-", "uv-")
 PLATFORMS = ["manylinux_2_28_x86_64", "manylinux_2_27_x86_64", "manylinux2014_x86_64"]
 MAIN = """
 import os, pathlib, site, subprocess, sys, tempfile, venv, zipfile
@@ -64,10 +66,12 @@ def main() -> None:
             bundle.writestr("__main__.py", MAIN, zipfile.ZIP_STORED)
             bundle.write(folder / "history.bundle", "history.bundle", zipfile.ZIP_STORED)
             for path in folder.glob("wheels/*"):
-                if not path.name.lower().startswith(PROVIDED):
+                if not path.name.lower().startswith(LEFT_OUT):
                     with zipfile.ZipFile(path) as wheel:
                         for inner in wheel.namelist():
-                            if "/tests/" not in inner:
+                            if not re.search(
+                                r"/(tests|sample_data|pdfcorefonts|afm)/|\.pyi$", inner
+                            ):
                                 bundle.writestr(f"unpacked/{inner}", wheel.read(inner))
     print(f"Wrote {target}: {target.stat().st_size / 1e6:.1f} MB")
 

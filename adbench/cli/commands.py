@@ -77,7 +77,11 @@ def run(settings: config.Config, selection: Any, output: Any, **given: Any) -> i
 @options.pins("head")
 @options.no_pins
 @options.cold
-@click.option("--cold-pairs", type=click.IntRange(1), help="Cold starts a side. A verdict needs 3.")
+@click.option(
+    "--cold-pairs",
+    type=click.IntRange(1),
+    help="Starts with empty caches for each side. A verdict needs 3.",
+)
 @options.explain
 @options.reporting
 def compare(settings: config.Config, selection: Any, output: Any, **given: Any) -> int:
@@ -134,11 +138,11 @@ def profile(settings: config.Config, selection: Any, output: Any, budget: float 
 @options.resume
 @options.jobs
 @click.option("--cold/--no-cold", default=True, help="Time compiling too, with empty caches.")
-@click.option("--explain", is_flag=True, help="Set each case's operators against its baseline's.")
+@click.option("--explain", is_flag=True, help="Compare each case's operators with its baseline's.")
 @click.option("--if-any", is_flag=True, help="Exit with 0 if there is nothing to rank.")
 @options.reporting
 def rank(settings: config.Config, selection: Any, output: Any, **given: Any) -> int:
-    """Pair the working tree's backends and implementations with each other."""
+    """Rank the working tree's backends, implementations, precisions and thread counts."""
     from adbench.commands.comparing import Plan, deadline
     from adbench.commands.rank import rank
     from adbench.engine.selection import NoCases
@@ -180,7 +184,7 @@ def report(**given: Any) -> int:
     BASE and HEAD are revisions or result files: adbench's, asv's, pytest-benchmark's,
     CodSpeed's, github-action-benchmark's, pyperf's, Google Benchmark's, hyperfine's or
     BenchmarkTools.jl's.
-    By default, HEAD is set against its nearest ancestor with results.
+    By default, HEAD is compared with its nearest ancestor with results.
     """
     from adbench.commands.report import report
 
@@ -191,7 +195,7 @@ def report(**given: Any) -> int:
 @options.selecting()
 @options.jobs
 def check(settings: config.Config, selection: Any, jobs: int | None) -> int:
-    """Prove the selected cases correct, without timing them."""
+    """Check the outputs and gradients of the selected cases, without timing them."""
     from adbench.commands.check import check
 
     return check(settings, selection, jobs)
@@ -242,7 +246,7 @@ def bisect(settings: config.Config, selection: Any, good: str, bad: str, **given
 @adbench.command()
 @click.option("--clear", is_flag=True, help="Empty it.")
 def cache(clear: bool) -> None:
-    """Show the cache of compiled code, built commits and traces."""
+    """Show the cache of compiled code, builds, packages and traces."""
     from adbench.report.numbers import quantity
     from adbench.versions import cache
 

@@ -136,7 +136,7 @@ jobs = click.option(
     "--jobs",
     "-j",
     type=click.IntRange(1),
-    help="Cases to work on at once, each on its own core. By default, as many as is sound.",
+    help="Cases to work on at once, each on its own core. By default, one for each free core.",
 )
 resume = click.option("--resume", is_flag=True, help="Carry on from an interrupted run.")
 cold = click.option(
@@ -155,7 +155,7 @@ explain = click.option(
 gate = click.option(
     "--gate",
     is_flag=True,
-    help="Exit 1 on a confirmed slowdown or a changed answer, and 4 if a case was not compared.",
+    help="Exit 1 on a confirmed regression or a changed answer, and 4 if a case was not compared.",
 )
 benchmarks_from = click.option(
     "--benchmarks-from",

@@ -52,22 +52,22 @@ def bisect(config: Config, good: str, bad: str, plan: Plan) -> int:
             )
         fast, slow = finder.narrow(commits, case)
         (step,) = judge.comparison(finder.explained(commits[fast], commits[slow], [case.name]))
-    if slow - fast == 1:
-        print(f"First slow commit: {commits[slow].hash} {printable(commits[slow].subject)}")
-    else:
-        print("The first slow commit is one of these, of which only the last can be measured:")
-        for commit in commits[fast + 1 : slow + 1]:
-            print(f"  {commit.hash} {printable(commit.subject)}")
-    print(
-        f"Against {commits[fast].hash[:8]}, {case.name} is {with_interval(step)}: {step.verdict}."
-    )
-    for line in filter(None, [step.reason if step.is_plain else "", *why.sentences(step)]):
-        print(f"    {printable(line)}")
-    if step.package:
-        print("    The cause is {} {} to {}.".format(*step.package))
-    if step.verdict != "slower":
-        print("That does not confirm it: the slowdown may be spread over several commits.")
-    return DONE
+        if slow - fast == 1:
+            print(f"First slow commit: {commits[slow].hash} {printable(commits[slow].subject)}")
+        else:
+            print("The first slow commit is one of these. Only the last can be measured:")
+            for commit in commits[fast + 1 : slow + 1]:
+                print(f"  {commit.hash} {printable(commit.subject)}")
+        print(
+            f"Against {commits[fast].hash[:8]}, {case.name} is {with_interval(step)}: {step.verdict}."
+        )
+        for line in filter(None, [step.reason if step.is_plain else "", *why.sentences(step)]):
+            print(f"    {printable(line)}")
+        if step.package:
+            print("    The cause is {} {} to {}.".format(*step.package))
+        if step.verdict != "slower":
+            print("That does not confirm it: the slowdown may be spread over several commits.")
+        return DONE
 
 
 @dataclass(frozen=True)

@@ -80,13 +80,13 @@ def bisect_package(config: Config, package: str, good: str, bad: str, plan: Plan
             releases[fast], releases[slow], [case.name], replace(plan, explain="changed")
         )
         source = list(_source(next(c for c in chosen.cases if c.name == case.name), setup))
-    print(f"First slow release: {name}=={releases[slow]}")
-    if untried := releases[fast + 1 : slow]:
-        print(f"It may instead be one that could not be measured: {', '.join(untried)}.")
-    print("\nThe rest is a report to paste into an issue.\n")
-    steps = {release: found[release] for release in releases if release in found}
-    print("\n".join(_report(name, (good, releases[fast], releases[slow]), last, steps, source)))
-    return DONE
+        print(f"First slow release: {name}=={releases[slow]}")
+        if untried := releases[fast + 1 : slow]:
+            print(f"It may instead be one that could not be measured: {', '.join(untried)}.")
+        print("\nThe rest is a report to paste into an issue.\n")
+        steps = {release: found[release] for release in releases if release in found}
+        print("\n".join(_report(name, (good, releases[fast], releases[slow]), last, steps, source)))
+        return DONE
 
 
 def _checked(package: str, good: str, bad: str, plan: Plan) -> str:

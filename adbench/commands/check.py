@@ -28,13 +28,17 @@ def check(config: Config, selection: Selection, jobs: int | None = None) -> int:
         records = running.survey((Arm(case, setup) for case in cases), proving.run)
         found = {each.name: each for each in records if isinstance(each, Proof)}
         proofs = {case.name: proving.against_first(case, cases, found) for case in cases}
-    count = Counter(proof.status for proof in proofs.values())
-    summary = ", ".join(f"{number} {status}" for status, number in sorted(count.items()))
-    lines = [*_grid(proofs), Text(), *(Text(console.printable(line)) for line in _details(proofs))]
-    sys.stdout.write(
-        terminal.paint([*lines, Text(f"{counted(len(proofs), 'case')}: {summary}.", "bold")])
-    )
-    return BROKEN if count["wrong"] or count["failed"] else DONE
+        count = Counter(proof.status for proof in proofs.values())
+        summary = ", ".join(f"{number} {status}" for status, number in sorted(count.items()))
+        lines = [
+            *_grid(proofs),
+            Text(),
+            *(Text(console.printable(line)) for line in _details(proofs)),
+        ]
+        sys.stdout.write(
+            terminal.paint([*lines, Text(f"{counted(len(proofs), 'case')}: {summary}.", "bold")])
+        )
+        return BROKEN if count["wrong"] or count["failed"] else DONE
 
 
 def _grid(proofs: Mapping[str, Proof]) -> Sequence[Text]:

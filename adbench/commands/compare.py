@@ -60,11 +60,11 @@ def compare(
         except Interrupted as stop:
             measured, interrupted = stop.partial, True
             console.say(INTERRUPTED_LINE)
-    found = Sources(Archive(store, space.repo), config.thresholds).with_history(
-        evidence.from_comparisons([measured])
-    )
-    status = present(found, config, output, measured=True)
-    return INTERRUPTED if interrupted else status
+        found = Sources(Archive(store, space.repo), config.thresholds).with_history(
+            evidence.from_comparisons([measured])
+        )
+        status = present(found, config, output, measured=True)
+        return INTERRUPTED if interrupted else status
 
 
 def versions(

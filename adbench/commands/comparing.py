@@ -75,7 +75,9 @@ def suites_for(space: Workspace, head: Version, plan: Plan) -> Version | None:
     if plan.benchmarks_from:
         named = Version(space.repo.commit(plan.benchmarks_from))
         if not space.has_benchmarks(named):
-            raise UserError(f"{plan.benchmarks_from} has no such benchmarks: name another revision")
+            raise UserError(
+                f"{plan.benchmarks_from} does not hold these benchmarks: name another revision"
+            )
         return named
     return next((v for v in [plan.suites or head] if space.has_benchmarks(v)), None)
 
@@ -85,10 +87,8 @@ def sides_of(
 ) -> Sides:
     """`chosen` is the head's cases, if they are known already."""
     (base, head), suites = versions, suites_for(space, versions[1], plan)
-    if suites is None and not (plan.suites or plan.benchmarks_from):
-        console.say(
-            f"{head.commit.hash[:8]} has no such benchmarks, so the working tree's are used."
-        )
+    if suites is None and not (plan.suites or plan.benchmarks_from) and space.has_own_benchmarks:
+        console.say(f"{head} does not hold the benchmarks, so the working tree's are used.")
     changed = tuple(space.changed(base, head))
     was, now = (replace(space.setup(v, suites), changed=changed) for v in versions)
     own = None

@@ -60,12 +60,13 @@ def present(evidence: Evidence, config: Config, output: Output, *, measured: boo
 
 def _objections(outcome: gate.Outcome) -> Iterator[str]:
     if outcome.worse:
-        yield f"The gate fails on the {listed([f'{k} of {name}' for name, k in outcome.worse], 3)}."
+        worse = [f"the {key.replace('_', ' ')} of {name}" for name, key in outcome.worse]
+        yield f"The gate fails because of {listed(worse, 3)}."
     if outcome.not_compared:
-        yield f"The gate cannot pass, as it did not compare {listed(outcome.not_compared, 3)}."
+        yield f"The gate cannot pass, since it did not compare {listed(outcome.not_compared, 3)}."
     if outcome.unmeasured:
-        missing = [f"{key} of {name}" for name, key in outcome.unmeasured]
-        yield f"The gate cannot pass without the {listed(missing, 3)}."
+        missing = [f"the {key} of {name}" for name, key in outcome.unmeasured]
+        yield f"The gate cannot pass, since it has no verdict on {listed(missing, 3)}."
     for limit in sorted(set(outcome.vague.values())):
         cases = [name for name, own in outcome.vague.items() if own == limit]
         yield f"A slowdown of {percent(limit)} was not ruled out in {listed(cases, 3)}."

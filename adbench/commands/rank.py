@@ -40,7 +40,7 @@ def rank(config: Config, plan: Plan, against: str | None, output: Output) -> int
         ranked = [c for c in chosen.cases if (b := baselines[c.name]) and b.name != c.name]
         if not ranked:
             raise NoCases(
-                f"no selected case can be set against {against or BASELINE}: select another "
+                f"no selected case can be compared with {against or BASELINE}: select another "
                 "backend, implementation, precision or thread count, or change --against"
             )
         contrasts = [
@@ -81,8 +81,8 @@ def rank(config: Config, plan: Plan, against: str | None, output: Output) -> int
         except Interrupted as stop:
             measured, interrupted = keep(stop.partial), True
             console.say(INTERRUPTED_LINE)
-    status = present(evidence.from_comparisons([measured]), config, output, measured=True)
-    return INTERRUPTED if interrupted else status
+        status = present(evidence.from_comparisons([measured]), config, output, measured=True)
+        return INTERRUPTED if interrupted else status
 
 
 def baseline(

@@ -63,14 +63,14 @@ def run(
             current, interrupted = reached(stop.partial), True
             console.say(INTERRUPTED_LINE)
 
-    if selection.shard != (1, 1) and not interrupted:
-        # Hosts would overwrite each other's asv file, so each shard also leaves one of its own.
-        store.save_comparison(as_shard(current, selection, chosen))
-    sources = Sources(Archive(store, space.repo), config.thresholds)
-    found = sources.against_ancestor(current)
-    found = replace(found, changes=[c for c in found.changes if c.name in current.figures])
-    status = present(found, config, output, measured=True)
-    return INTERRUPTED if interrupted else status
+        if selection.shard != (1, 1) and not interrupted:
+            # Hosts would overwrite each other's asv file, so each shard also leaves one of its own.
+            store.save_comparison(as_shard(current, selection, chosen))
+        sources = Sources(Archive(store, space.repo), config.thresholds)
+        found = sources.against_ancestor(current)
+        found = replace(found, changes=[c for c in found.changes if c.name in current.figures])
+        status = present(found, config, output, measured=True)
+        return INTERRUPTED if interrupted else status
 
 
 def reached(measured: Comparison) -> Run:

@@ -48,9 +48,9 @@ class Watch:
         return found
 
     def notes(self, name: str) -> Iterator[str]:
-        for fate, counts in (("dropped", self.dropped), ("kept for want of others", self.kept)):
+        for fate, counts in (("dropped", self.dropped), ("kept all the same", self.kept)):
             for cause, count in counts.items():
-                yield f"{name}: {count} turns on the GPU were {fate}, as {cause}."
+                yield f"{name}: {count} disturbed samples on the GPU were {fate}: {cause}."
 
     def metrics(self) -> dict[str, Figure]:
         if not self._clocks:

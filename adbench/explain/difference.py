@@ -40,7 +40,7 @@ def explain(
 ) -> Explanation:
     """`level` is the row's two times. A `plain` loop's rare costs count, so it takes means."""
     sources = base[-1].sources, head[-1].sources
-    moves = Moves(*sources)
+    moves, note = Moves(*sources), base[-1].note or head[-1].note
 
     def text(line: Line) -> str:
         lines = sources[line.number > 0].get(line.file, ())
@@ -75,7 +75,7 @@ def explain(
         counted = bool(each.calls.any()) and each.work.kind != "collection"
         entries.append(
             Entry(
-                what=_what(each.work, function),
+                what=_what(each.work, function, has_operators=not note),
                 seconds=(rounded(times[BASE]), rounded(times[HEAD])),
                 calls=(_tidy(each.calls[BASE]), _tidy(each.calls[HEAD])) if counted else None,
                 change=_change(each, matches, counted, times, plain),
@@ -89,7 +89,6 @@ def explain(
     entries = _with_settings(entries, level, settings or {}, reached)
     entries.sort(key=lambda e: (not e.change, -abs(e.seconds[HEAD] - e.seconds[BASE])))
     traces, only = (base[-1].trace, head[-1].trace), edits.only(reached)
-    note = base[-1].note or head[-1].note
     return Explanation(tuple(entries[:_MOST_ENTRIES]), traces, edit=only and only.place, note=note)
 
 
@@ -173,9 +172,10 @@ def _charge_breaks(matches: list[Match], moves: Moves) -> None:
             matches.remove(each)
 
 
-def _what(work: Work, function: str) -> str:
+def _what(work: Work, function: str, has_operators: bool) -> str:
     if work.kind == "python":
-        return f"Python in {function}" if function else "Python outside the project"
+        kind = "Python" if has_operators else "time"
+        return f"{kind} in {function}" if function else f"{kind} outside the project"
     return _NAMES.get(work.kind) or f"{work.name} {work.shapes}".strip()
 
 
@@ -187,8 +187,8 @@ def _change(
         if was.name != work.name:
             return f"in place of {was.name}"
         if was.shapes != work.shapes:
-            return f"another shape, was {was.shapes}"
-        return f"now on {work.form}, was {was.form}"
+            return f"another shape, previously {was.shapes or 'a scalar'}"
+        return f"now on {work.form or 'scalars'}, previously on {was.form or 'scalars'}"
     if not (counted and each.surplus):
         return _slower_or_faster(each, times, plain)
     if each.calls.all():

@@ -117,7 +117,7 @@ def _parts(looks: Sequence[Look]) -> dict[str, float]:
         "page faults on memory that each call maps afresh": mapping,
         "how far the host can run ahead of the GPU": mean("queueing"),
         "work that only some calls do": mean("seconds") - mean("typical"),
-        "work that is spared only if the input is the same object": mean("typical") - reused,
+        "work that is skipped only when the input is the same object": mean("typical") - reused,
     }
 
 

@@ -51,7 +51,7 @@ def _by_place(found: list[Cause]) -> Iterator[Cause]:
         before, now = (sum(entry.seconds[side] for entry in (first, *others)) for side in (0, 1))
         entry = replace(first, seconds=(before, now))
         if abs(first.seconds[1] - first.seconds[0]) < _MOST_OF_A_LINE * abs(now - before):
-            what = f"{first.what} and {len(others)} smaller change{'s' if others[1:] else ''}"
+            what = f"{first.what} and {len(others)} other change{'s' if others[1:] else ''}"
             entry = replace(entry, what=what, calls=None, change=SEVERAL)
         yield Cause(entry, share)
 
@@ -63,6 +63,6 @@ def _by_edit(small: list[Cause]) -> Iterator[Cause]:
         own = [cause for cause in small if cause.entry.edit == edit]
         before, now = (sum(cause.entry.seconds[side] for cause in own) for side in (0, 1))
         entry = Entry(
-            f"smaller changes in {len(own)} lines", (before, now), None, SEVERAL, edit=edit
+            f"small changes spread over {len(own)} lines", (before, now), None, SEVERAL, edit=edit
         )
         yield Cause(entry, sum(cause.share for cause in own)) if own[1:] else own[0]

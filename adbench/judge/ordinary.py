@@ -117,7 +117,7 @@ def _with_loop(row: Change, loop: Change, figure: Figure) -> Change:
         low=loop.low,
         high=loop.high,
         code=Reason.TOO_FEW_PAIRS if loop.provisional else None,
-        reason=f"in an ordinary process, {cause}; steady timing reads {row.ratio:.2f}",
+        reason=f"in an ordinary process, {cause}; the paired ratio is {row.ratio:.2f}",
         is_plain=True,
     )
 
@@ -134,7 +134,7 @@ def _without_gain(row: Change, loop: Change) -> Change:
     cause = (
         "the time goes on garbage collection" if goes_on_collecting else "that was not confirmed"
     )
-    reason = f"steady timing shows a gain, but in an ordinary process {cause}"
+    reason = f"the paired timing shows a gain, but in an ordinary process {cause}"
     withdrawn = replace(row, verdict="unsure", reason=reason, is_plain=True)
     return _wanting_more(withdrawn, not goes_on_collecting and loop.pairs < MOST_RUNS // 2)
 

@@ -21,7 +21,7 @@ class Metric(NamedTuple):
 
 
 METRICS = {
-    "memory": Metric("bytes", "Memory"),
+    "memory": Metric("bytes", "Peak memory"),
     "host_memory": Metric("bytes", "Host memory"),
     "reserved": Metric("bytes", "Reserved GPU memory"),
     "device": Metric("seconds", "Time on the GPU"),
@@ -38,7 +38,7 @@ METRICS = {
     "traffic": Metric("bytes", "bytes moved", "work"),
     "kernels": Metric("count", "kernels", "work"),
     "plain": Metric("seconds", "A call in an ordinary process", "look", factor=1.25),
-    "leak": Metric("bytes", "What each call leaves behind", "look", 64, 1.5),
+    "leak": Metric("bytes", "Memory leaked by each call", "look", 64, 1.5),
     "resident": Metric("bytes", "Memory held after set-up", "look", 2**22),
     "import": Metric("seconds", "Import time", "look", 0.05, 1.5),
     "collecting": Metric("seconds", "Garbage collection in a call", "derived"),

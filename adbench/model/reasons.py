@@ -57,7 +57,7 @@ _INTENDED = {
 }
 _WORDING = {
     Reason.REMOVED: "only the base has this benchmark",
-    Reason.UNAFFECTED: "no change reaches it",
+    Reason.UNAFFECTED: "the change does not reach it",
     Reason.NOT_SELECTED: "not selected in this run",
     Reason.NO_PREVIOUS: "no previous figure",
     Reason.NO_CURRENT: "not in the current run",
@@ -67,8 +67,8 @@ _WORDING = {
     Reason.WORKLOAD_CHANGED: "the workload or the timing method changed",
     Reason.METHOD_CHANGED: "the timing method changed",
     Reason.UNIT_CHANGED: "the unit or its direction changed",
-    Reason.NO_SPREAD: "the figures have no spread",
-    Reason.TOO_FEW_PAIRS: "too little evidence for an interval",
+    Reason.NO_SPREAD: "each side has a single value, so its noise is unknown",
+    Reason.TOO_FEW_PAIRS: "too few samples for a confidence interval",
     Reason.LOOP_NOT_RUN: "the run ended before the check in an ordinary process",
     Reason.LOOP_FAILED: "the check in an ordinary process failed",
     Reason.SIMILAR_PROGRAMS: "the programs differ too little for compiling to be timed: add --cold",

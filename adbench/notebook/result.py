@@ -33,7 +33,9 @@ class Result:
         )
         previous = report.previous and report.previous._replace(commit=None, label=first)
         method = (
-            "Paired: the functions took turns." if previous else "One function was timed alone."
+            "Paired: the functions ran alternately."
+            if previous
+            else "One function was timed alone."
         )
         self._report = replace(report, previous=previous, method=method)
         self._first, self._points = first, points

@@ -18,7 +18,7 @@ _CLEAR_LEAD = 1.05
 _FIGURES = {"memory": "Peak memory", "first_result": "First result"} | {
     key: label
     for key, label in labels("derived").items()
-    if key not in ("collecting", "cores", "threads")
+    if key not in ("collecting", "cores", "threads", "background")
 }
 Times = dict[Name, float]
 _Pivot = dict[tuple[str, str], dict[str, dict[str, float]]]
@@ -140,7 +140,7 @@ def _pivot(known: Times) -> _Pivot:
     for name, seconds in known.items():
         workloads = found.setdefault((name.device, name.pass_), {})
         workloads.setdefault(f"{name.model} {name.shape}", {})[name.backend] = seconds
-    return found
+    return {key: {w: own[w] for w in sorted(own, key=names.order)} for key, own in found.items()}
 
 
 def _columns(rows: dict[str, dict[str, float]]) -> list[str]:

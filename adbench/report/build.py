@@ -1,5 +1,6 @@
 """From evidence to a Report."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
@@ -12,6 +13,8 @@ from adbench.report.axis import Axis
 from adbench.report.evidence import Evidence
 from adbench.report.model import History, Report, Row, Section, Side
 from adbench.results import units
+
+_MOST_REPEATS = 2  # of one piece of advice, in the rows themselves
 
 
 def build(evidence: Evidence, layout: str = "ratio") -> Report:
@@ -40,6 +43,7 @@ def build(evidence: Evidence, layout: str = "ratio") -> Report:
         distance=evidence.distance,
         conclusion=conclusion,
         tone=tone,
+        precision=summary.precision(evidence),
         answers=summary.answers(evidence),
         changed_code=evidence.changed_code,
         coverage=summary.coverage(evidence),
@@ -84,19 +88,30 @@ def _sections(table: Sequence[Row], layout: str) -> list[Section]:
         by_device.setdefault(name.device if name else "", []).append(row)
     sections = []
     for device, own in by_device.items():
+        counts = Counter(row.advice for row in own if row.advice)
+        common = {text: count for text, count in counts.items() if count > _MOST_REPEATS}
+        own = [row if row.advice in common else _with_advice(row) for row in own]
         changes = [row.change for row in own]
         ranked = [(rows.rank(row.change), row) for row in own]
         changed = sorted(((rank, row) for rank, row in ranked if rank), key=lambda item: item[0])
+        rest = sorted(
+            (row for rank, row in ranked if not rank), key=lambda r: names.order(r.change.name)
+        )
         sections.append(
             Section(
                 device=device or ("other" if len(by_device) > 1 else ""),
                 headline=summary.headline(changes, layout),
                 causes=summary.causes(changes),
                 changed=[row for _, row in changed],
-                rest=[row for rank, row in ranked if not rank],
+                rest=rest,
+                advice=[f"For {n} unsure rows: {text}." for text, n in common.items()],
             )
         )
     return sections
+
+
+def _with_advice(row: Row) -> Row:
+    return replace(row, note="; ".join(filter(None, [row.note, row.advice])))
 
 
 def _warnings(evidence: Evidence) -> list[str]:

@@ -72,6 +72,7 @@ class Section:
     causes: Sequence[str]
     changed: Sequence[Row]  # worst first
     rest: Sequence[Row]
+    advice: Sequence[str] = ()  # that many unsure rows share
 
 
 @dataclass(frozen=True)
@@ -160,6 +161,7 @@ class Report:
     distance: int | None
     conclusion: str
     tone: str  # the verdict that the conclusion is closest to
+    precision: str  # how large a slowdown was not ruled out
     answers: str  # whether they match, and of how many cases
     changed_code: ChangedCode | None
     coverage: str  # the same, as a sentence

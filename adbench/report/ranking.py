@@ -95,7 +95,7 @@ def conclusion(found: Sequence[Group]) -> str:
     places = [group.place for group in found]
     parts.append(f"{places.count('tie')} tied")
     parts += [f"{places.count('undecided')} undecided"] if "undecided" in places else []
-    return f"Of {counted(len(found), 'table')}: {', '.join(parts)}."
+    return f"Of {counted(len(found), 'table')}: {', '.join(parts)}"
 
 
 def times(found: Sequence[Group]) -> Times:

@@ -19,6 +19,7 @@ from adbench.report.model import Row
 COUNTED, WORK = labels("events"), labels("work")
 _LARGE = 1.5  # a ratio that is worth a look however weak the evidence
 _MANY_PAIRS = 60
+_THRESHOLD_STEP = 0.05
 _Cell = tuple[str, float | None]
 
 
@@ -46,7 +47,7 @@ def row(change: Change, evidence: Evidence, layout: str, axis: Axis) -> Row:
         change,
         cells=[text for text, _ in cells],
         order=[key for _, key in cells],
-        note="; ".join(filter(None, [_note(change, name in evidence.against), advice])),
+        note=_note(change, name in evidence.against),
         advice=advice,
         paired=name in evidence.commands and evidence.previous is not None,
         command=f"{command} -k {shlex.quote(name)}" if command and reproducible else None,
@@ -126,7 +127,7 @@ def _note(change: Change, ranked: bool) -> str:
         incomplete = (m.reason for m in work.values() if m.code == Reason.INCOMPLETE_COUNT)
         parts += [told, *dict.fromkeys(filter(None, incomplete))]
     if change.limit and change.verdict in ("slower", "faster"):
-        parts.append(f"limited by the {change.limit}")
+        parts.append(f"limited by the {'GPU' if change.limit == 'device' else 'host'}")
     if change.from_test and rank(change):
         test, grown = change.from_test
         parts.append(f"arguments {'grown from those of' if grown else 'from'} {test}")
@@ -140,25 +141,20 @@ def _advice(change: Change, paired: bool) -> str:
     if not paired:
         return "to settle it, pair the two versions with `adbench compare`"
     if change.is_plain:
-        return "to settle it, run it alone with -k, on a quiet machine"
-    if change.missed:
-        return "to settle it, give it a larger --budget, or run it alone with -k"
-    if change.pairs_to_settle > _MANY_PAIRS:
-        widest = max(change.high or 1, 1 / (change.low or 1)) - 1
-        if widest < 1:
-            return (
-                f"more pairs will hardly settle it, but a --threshold of {widest + 0.005:.0%} would"
-            )
-        return "to settle it, make its calls take equal times, or use a quieter machine"
-    more = counted(change.pairs_to_settle, "more pair")
-    return f"about {more} would settle it: run it with -k and a --budget"
+        return "to settle it, run it again on a quieter machine"
+    if change.missed or change.pairs_to_settle <= _MANY_PAIRS:
+        return "to settle it, allow more samples with a larger --budget"
+    widest = max(change.high or 1, 1 / (change.low or 1)) - 1
+    if widest < 1:
+        enough = math.ceil(widest / _THRESHOLD_STEP) * _THRESHOLD_STEP
+        return f"more samples will hardly settle it, but a --threshold of {enough:.0%} would"
+    return "to settle it, make its calls take equal times, or use a quieter machine"
 
 
 def _moved_by(metric: Change) -> str:
-    if metric.unit == "count" or not metric.ratio:
-        return " to ".join(
-            numbers.quantity(v, metric.unit) for v in (metric.previous, metric.current)
-        )
+    if metric.unit == "count" or not (metric.ratio and 0.5 < metric.ratio < 2):
+        before, now = (numbers.quantity(v, metric.unit) for v in (metric.previous, metric.current))
+        return f"from {before} to {now}"
     return "-+"[metric.ratio > 1] + numbers.percent(abs(metric.ratio - 1))
 
 

@@ -18,6 +18,7 @@ _FEWEST_FOR_A_CAUSE = 3
 _MOST_GAPS, _MOST_STATEMENTS = 5, 10
 _WORTH_A_HEADLINE = 1.25  # the ratio of a figure other than the time
 _ANY_SIZE = 10
+_MOST_CLAUSES = 3
 
 
 def headline(changes: Sequence[Change], layout: str = "ratio") -> str:
@@ -33,43 +34,61 @@ def headline(changes: Sequence[Change], layout: str = "ratio") -> str:
 
 
 def conclusion(evidence: Evidence, ranking: str = "") -> tuple[str, str]:
-    """What a reviewer needs first, and its tone."""
-    text, tone = (ranking, "same") if ranking else _outcome(evidence)
-    worst = max((change.possible_slowdown for change in evidence.changes if change.high), default=0)
-    if worst and not ranking:
-        where = "Elsewhere, a" if tone == "slower" else "A"
-        size = f"up to {numbers.percent(worst)}" if worst < _ANY_SIZE else "any size"
-        text += f" {where} slowdown of {size} was not ruled out."
-    gaps = []
-    dearer = Counter(
-        key
-        for change in evidence.changes
-        for key, metric in moved(change).items()
-        if change.verdict != "slower" and not ranking and _calls_for_action(metric)
-    )
-    for key, count in dearer.items():
-        what = METRICS[key].label + ("s" if key in COUNTED else "")
-        if key == "recompile_limit":
-            gaps.append(f"{counted(count, 'case')} reached torch's recompile limit.")
-            continue
-        gaps.append(f"{what[0].upper()}{what[1:]} rose in {counted(count, 'case')}.")
-    if (count := evidence.not_compared - evidence.spared) and evidence.previous:
-        lead = "In all, " if any(change.verdict == "failed" for change in evidence.changes) else ""
-        verb = "was" if count == 1 else "were"
-        gaps.append(f"{lead}{counted(count, 'case')} {verb} not compared.")
-    if evidence.measured and (files := evidence.measured.unpaired_files):
-        gaps.append(f"Changes to {listed(files, 2)} were not compared, as part of the benchmarks.")
-    if evidence.failed_pins:
-        gaps.append(f"{listed(list(evidence.failed_pins), 2)} could not be installed.")
-    elif evidence.measured and evidence.measured.other_dependencies:
-        gaps.append("Some changed dependencies were not compared.")
-    if evidence.untimed and evidence.changes:
-        gaps.append(f"{counted(len(evidence.untimed), 'changed function')} could not be timed.")
+    """The headline, which is one sentence, and its tone. The lines below it give the rest."""
+    outcome, tone = ([ranking], "same") if ranking else _outcome(evidence)
+    reservations = [] if ranking else _rises(evidence.changes)
+    if (count := evidence.not_compared - evidence.spared - _failed(evidence)) and evidence.previous:
+        reservations.append(
+            f"{counted(count, 'case')} {'was' if count == 1 else 'were'} not compared"
+        )
     if evidence.outdated:
-        gaps.append("The code has changed since it was measured.")
-    if 0 < evidence.spared < len(evidence.changes):
-        text += f" No change reaches {counted(evidence.spared, 'other case')}."
-    return " ".join([text, *gaps]), "unsure" if gaps and tone == "faster" else tone
+        reservations.append("the code has changed since it was measured")
+    if evidence.failed_pins:
+        reservations.append(f"{listed(list(evidence.failed_pins), 2)} could not be installed")
+    if (measured := evidence.measured) and measured.other_dependencies:
+        reservations.append("some changed dependencies were not compared")
+    if measured and measured.unpaired_files:
+        reservations.append(f"changes to {listed(measured.unpaired_files, 1)} were not compared")
+    if evidence.untimed and evidence.changes:
+        reservations.append(
+            f"{counted(len(evidence.untimed), 'changed function')} could not be timed"
+        )
+    text = _joined(outcome)
+    if reservations and tone in ("slower", "new"):
+        text = _joined([*outcome, *reservations[: max(_MOST_CLAUSES - len(outcome), 1)]])
+    elif reservations:
+        text += f", but {_joined(reservations[:2])}"
+    # A backend's name keeps its small letter.
+    text = text if ranking else text[0].upper() + text[1:]
+    return f"{text}.", "unsure" if reservations and tone == "faster" else tone
+
+
+def _joined(clauses: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(clauses[:-1]), clauses[-1]]))
+
+
+def _failed(evidence: Evidence) -> int:
+    return sum(change.verdict == "failed" for change in evidence.changes)
+
+
+def _rises(changes: Sequence[Change]) -> list[str]:
+    """Of figures other than the time, in rows that are not slower anyway."""
+    counts = Counter(
+        key
+        for change in changes
+        for key, metric in moved(change).items()
+        if change.verdict != "slower" and _calls_for_action(metric)
+    )
+    clauses: list[str] = []
+    for key, count in counts.items():
+        label, cases = METRICS[key].label, counted(count, "case")
+        if key == "recompile_limit":
+            clauses.insert(0, f"{cases} reached torch's recompile limit")
+        elif key in COUNTED:
+            clauses.append(f"there are more {label}s in {cases}")
+        else:
+            clauses.append(f"{label[0].lower()}{label[1:]} rose in {cases}")
+    return clauses
 
 
 def _calls_for_action(metric: Change) -> bool:
@@ -125,7 +144,18 @@ def gaps(evidence: Evidence) -> list[str]:
     untimed: dict[str, list[str]] = {}
     for function, reason in (evidence.untimed or {}).items():
         untimed.setdefault(reason, []).append(function)
+    others = []
+    if 0 < evidence.spared < len(evidence.changes):
+        others.append(
+            f"Not timed: {counted(evidence.spared, 'case')} that the change does not reach."
+        )
+    if evidence.measured and (files := evidence.measured.unpaired_files):
+        others.append(
+            f"Not compared: the changes to {listed(files)}, since both sides run the head's "
+            "benchmarks and their helpers."
+        )
     return [
+        *others,
         *(lines[:_MOST_GAPS] + more if len(lines) > _MOST_GAPS else lines),
         *(
             f"Not compared: {pin}, which cannot be installed: {cause}."
@@ -139,49 +169,57 @@ def _some(cases: Sequence[str]) -> str:
     return cases[0] + (f" and {counted(len(cases) - 1, 'other')}" if cases[1:] else "")
 
 
-def _outcome(evidence: Evidence) -> tuple[str, str]:
+def _outcome(evidence: Evidence) -> tuple[list[str], str]:
+    """The main clauses of the headline, and its tone."""
     changes = evidence.changes
     count = Counter(change.verdict for change in changes)
     differing = [change for change in changes if change.answer == "differs"]
-    parts = []
+    bad = []
+    if shards := len(evidence.missing_shards):
+        bad.append(f"{counted(shards, 'shard')} {'is' if shards == 1 else 'are'} missing")
     if differing:
         faster = any(change.verdict == "faster" for change in differing)
-        lead = "Faster, but the answer differs" if faster else "The answer differs"
-        parts.append(f"{lead} in {counted(len(differing), 'case')}")
-    if evidence.missing_shards:
-        parts.append(f"Incomplete: {counted(len(evidence.missing_shards), 'shard')} missing")
+        lead = "faster, but the answer differs" if faster else "the answer differs"
+        bad.append(f"{lead} in {counted(len(differing), 'case')}")
     if count["slower"]:
-        parts.append(f"{counted(count['slower'], 'case')} got slower")
+        bad.append(f"{counted(count['slower'], 'case')} got slower")
     if accepted := sum(c.accepted and (c.verdict == "slower" or c in differing) for c in changes):
-        parts.append(f"A commit message accepts the change in {counted(accepted, 'case')}")
+        bad.append(f"a commit message accepts the change in {counted(accepted, 'case')}")
     if count["failed"]:
-        parts.append(f"{counted(count['failed'], 'case')} failed")
+        bad.append(f"{counted(count['failed'], 'case')} failed")
     if evidence.profiles is not None:
-        parts.append(f"Profiled {counted(len(evidence.profiles), 'case')}")
-        return ". ".join(parts) + ".", "slower" if parts[1:] else "new"
-    if parts:
-        return ". ".join(parts) + ".", "slower"
+        profiled = counted(len(evidence.profiles), "case")
+        return [f"profiled {profiled}", *bad], "slower" if bad else "new"
+    if bad:
+        return bad, "slower"
     if evidence.untimed is not None and not changes:
         if evidence.untimed:
-            return "Nothing was timed: no test gave a call of the changed code.", "unsure"
-        return "Nothing was timed: the change touches no function that a test could run.", "faster"
+            return ["nothing was timed, since no test gave a call of the changed code"], "unsure"
+        return ["nothing was timed, since no function that a test could run has changed"], "faster"
     if changes and evidence.spared == len(changes):
-        return (
-            f"No change reaches any of the {counted(len(changes), 'case')}: none was timed.",
-            "faster",
-        )
+        return ["nothing was timed, since the change reaches no case"], "faster"
     if not (count["same"] or count["faster"] or count["unsure"]):
-        alone = "There is nothing to compare these figures with."
-        return "Nothing was compared." if evidence.previous else alone, "new"
-    faster_ones = f" {counted(count['faster'], 'case')} got faster." if count["faster"] else ""
-    if count["unsure"]:
-        return f"No slowdown is confirmed; {count['unsure']} unsure.{faster_ones}", "unsure"
-    which = "Nothing that was compared" if evidence.not_compared > evidence.spared else "Nothing"
-    return f"{which} got slower.{faster_ones}", "faster"
+        alone = "there are no earlier results to compare with"
+        return ["nothing was compared" if evidence.previous else alone], "new"
+    faster_ones = [f"{counted(count['faster'], 'case')} got faster"] if count["faster"] else []
+    if unsure := count["unsure"]:
+        doubt = f"{counted(unsure, 'case')} {'is' if unsure == 1 else 'are'} unsure"
+        return ["no slowdown is confirmed", *faster_ones, doubt], "unsure"
+    return ["nothing got slower", *faster_ones], "faster"
+
+
+def precision(evidence: Evidence) -> str:
+    """The one statement of how large a slowdown may have gone unnoticed."""
+    worst = max((change.possible_slowdown for change in evidence.changes if change.high), default=0)
+    if not worst or evidence.against:
+        return ""
+    where = " in the other cases" if any(c.verdict == "slower" for c in evidence.changes) else ""
+    size = f"up to {numbers.percent(worst)}" if worst < _ANY_SIZE else "any size"
+    return f"A slowdown of {size} was not ruled out{where}."
 
 
 def method(evidence: Evidence) -> str:
-    """How the sides were measured, and how small a change that could have shown."""
+    """How the two versions were measured."""
     if evidence.profiles is not None:
         return "Each case was timed alone, and its profile is scaled to that time."
     if evidence.previous is None:
@@ -192,9 +230,9 @@ def method(evidence: Evidence) -> str:
     paired = sum(change.name in evidence.commands for change in judged)
     parts = []
     if evidence.distance:
-        parts.append(f"Previous is {counted(evidence.distance, 'commit')} back.")
+        parts.append(f"The previous version is {counted(evidence.distance, 'commit')} back.")
     if evidence.commands:
-        parts.append("Paired: both sides took turns on the same cores.")
+        parts.append("Paired: the two sides ran alternately on the same cores.")
     if paired < len(judged) or not evidence.commands:
         which = (
             f"{counted(len(judged) - paired, 'row')} unpaired" if evidence.commands else "Unpaired"
@@ -205,10 +243,6 @@ def method(evidence: Evidence) -> str:
                 "Intervals allow for the drift between runs, taken from this machine's history or "
                 f"else assumed to be {unpaired.ASSUMED_DRIFT:.0%}."
             )
-    if sizes := [change.detectable for change in judged if change.detectable is not None]:
-        typical, worst = map(numbers.percent, (statistics.median(sizes), max(sizes)))
-        noisiest = f" in a typical row, and of {worst} in the noisiest" if worst != typical else ""
-        parts.append(f"This run could have seen a slowdown of {typical}{noisiest}.")
     if thresholds := Counter(change.threshold for change in judged if change.threshold):
         usual = numbers.percent(thresholds.most_common(1)[0][0])
         parts.append(
@@ -235,7 +269,7 @@ def _findings(change: Change) -> Iterator[tuple[int, str]]:
         yield 0, f"{lead} answer differs: {change.reason}"
     loop = change.metrics.get("plain")
     if loop and loop.verdict == "faster" and change.verdict != "faster":
-        yield 3, f"Only an ordinary process is faster, at a ratio of {numbers.ratio(loop.ratio)}"
+        yield 3, f"Faster only in an ordinary process, with a ratio of {numbers.ratio(loop.ratio)}"
     for key, metric in moved(change).items():
         assert metric.current is not None and metric.previous is not None
         worse = metric.verdict == "slower"

@@ -30,10 +30,14 @@ def sentences(change: Change) -> list[str]:
         if entry.what == UNEXPLAINED and entry.change:
             lines.append(f"There is no explanation: {entry.change}")
         elif entry.what == UNEXPLAINED and changed:
-            others = 1 - (max(share, 0) + sum(cause.share for cause in shown)) / whole
-            rest = f"{entry.edit}: the only edit that it reaches" if entry.edit else UNEXPLAINED
-            parts = {"smaller changes": others, rest: share / whole}
-            lines += [f"{own:.0%}: {what}" for what, own in parts.items() if own >= _WORTH_A_LINE]
+            rest = 1 - sum(cause.share for cause in shown) / whole
+            if entry.edit and share > whole / 2:
+                only = (
+                    f"probably the edit at {entry.edit}, the only changed code that this case runs"
+                )
+                lines.insert(0, f"{rest:.0%}: {only}")
+            elif rest >= _WORTH_A_LINE:
+                lines.append(f"Other: {rest:.0%}" if shown else "The cause was not found")
     return lines
 
 
@@ -90,15 +94,16 @@ def _told(entry: Entry) -> str:
     text = f"{entry.what}, {entry.change}"
     if entry.change == SEVERAL:
         text = entry.what
-    elif entry.what.startswith("Python") and entry.change in ("added", "more calls", "slower"):
-        text = f"more {entry.what}"
-    elif entry.what.startswith("Python"):
-        text = f"less {entry.what}"
+    elif entry.what.startswith(("Python", "time ")):
+        direction = "more" if entry.change in ("added", "more calls", "slower") else "less"
+        text = f"{direction} {entry.what.replace('Python', 'Python time', 1)}"
     elif entry.calls and entry.change.startswith(("added", "removed", "more ", "fewer ")):
         more = entry.calls[1] - entry.calls[0]
         text = f"{abs(more):.3g} {'more' if more > 0 else 'fewer'} {entry.what}"
         text += entry.change.removeprefix("added") if entry.change.startswith("added") else ""
-    if not entry.edit:
-        return f"{text}, {entry.place}" if entry.place else text
-    elsewhere = "" if entry.place in (None, entry.edit) else f", at {entry.place}"
-    return f"{entry.edit}: {text}{elsewhere}"
+    if entry.place == entry.edit:
+        return f"{text}, at the edited line {entry.edit}" if entry.edit else text
+    places = [f"edit: {entry.edit}"] * bool(entry.edit) + [f"time spent: {entry.place}"] * bool(
+        entry.place
+    )
+    return f"{text} ({'; '.join(places)})"

@@ -7,6 +7,7 @@ has made and marked. Nothing outside it is ever removed.
 import os
 import re
 import shutil
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -56,6 +57,8 @@ def scratch(limit_gb: float) -> Iterator[Path]:
     try:
         yield folder
     finally:
+        with suppress(OSError):  # deleting a large checkout can take a minute
+            sys.stdout.flush()
         with _guarded():
             claim.release()
             if _is_idle():

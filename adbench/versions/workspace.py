@@ -132,6 +132,11 @@ class Workspace:
         names = self.benchmarks.files(Path(self._tree(version, version).root))
         return not self.benchmarks.places or any(name.endswith(".py") for name in names)
 
+    @property
+    def has_own_benchmarks(self) -> bool:
+        """Whether the working tree has any."""
+        return any(name.endswith(".py") for name in self.benchmarks.files(self.repo.root))
+
     def benchmarks_differ(self, first: Version, second: Version) -> bool:
         return any(map(self.benchmarks.holds, self._differing(first, second)))
 

@@ -262,7 +262,9 @@ class Runner:
 
     def check(self, memo: Memo) -> Checked:
         if not (built := self._built):
-            return Checked((), ("a plain call has nothing to be held against",), None, Inspection())
+            return Checked(
+                (), ("a Call has no reference to be checked against",), None, Inspection()
+            )
         built.step()
         if not built.backend.may_recompile:
             self._guard.settle()

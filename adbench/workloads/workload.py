@@ -45,7 +45,7 @@ class Workload:
         model = self.model
         if not isinstance(model, Layer | Chain | Custom):
             raise ValueError(
-                f"a Workload's model is a described layer or a Custom, not a {type(model).__name__}"
+                f"a Workload's model is a built-in layer or a Custom, not a {type(model).__name__}"
                 ': write Custom("name", torch=build)'
             )
         name = str(model)

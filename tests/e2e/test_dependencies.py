@@ -179,6 +179,5 @@ def test_a_night_compares_any_loaded_package_with_the_last_nights(index, project
         for old in site_packages(index.env).glob("beta-1.*/*"):
             old.unlink()
         index.add("beta", "2", WORK.format(30), installed=True)
-    project.write("asv.conf.json", '{"results_dir": ".adbench/results"}')
     result = project.adbench("ci", "publish", "--night", 2, "--gate")
     assert result.status == 1 and "caused by beta 1 to 2" in result.out

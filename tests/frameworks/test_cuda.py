@@ -136,3 +136,60 @@ def test_the_work_of_jax_is_seen(need, device):
     _, found = measured(Workload(Dense(512, 512), (128, 512)), "jax.jit", "forward", device)
     keys = ["memory", "operators", *(["kernels", "device"] if device == "cuda" else [])]
     assert [key for key in keys if not found[key].value] == []
+
+
+LIBRARY = """
+import torch
+def work(x):
+    return [x @ x for _ in range({})][0]
+"""
+
+
+@pytest.fixture
+def slowed(project, device):
+    """Two commits, of which the second does 30 times the work."""
+    ones = f"torch.ones(512, 512, device={device!r})"
+    project.write("tests/test_a.py", f"import lib, torch\ndef test_it():\n    lib.work({ones})\n")
+    project.write("run.py", f"import lib, torch\nprint(lib.work({ones}).sum())\n")
+    for times in (1, 30):
+        project.write("lib.py", LIBRARY.format(times)).commit()
+    return project
+
+
+@pytest.mark.slow
+@on_both
+@pytest.mark.parametrize("source", ["--stmt", "--tests"])
+def test_a_call_with_no_benchmark_gets_its_time_memory_and_ordinary_process(
+    need, slowed, source, device
+):
+    need("torch")
+    setup = ["--setup", f"import lib, torch; x = torch.ones(512, 512, device={device!r})"]
+    flags = [*setup, "--stmt", "lib.work(x)"] if source == "--stmt" else ["--tests", "tests"]
+    row, *_ = slowed.json("compare", *flags, "--device", device, "--no-explain").rows.values()
+    assert (row["verdict"], row["metrics"]["memory"]["verdict"]) == ("slower", "slower")
+    assert row["metrics"]["plain"]["ratio"] > 2
+
+
+@pytest.mark.slow
+@on_both
+def test_a_command_and_a_profile_use_the_device(need, slowed, device):
+    need("torch")
+    result = slowed.json("profile", "--command", "python run.py", "--device", device)
+    assert result.rows["python run.py"]["current"] > 0
+    setup = f"import torch; net = torch.nn.Sequential(torch.nn.Linear(2048, 2048), torch.nn.ReLU()).to({device!r}); x = net[0].weight"
+    (row,) = slowed.json(
+        "profile", "--setup", setup, "--stmt", "net(x)", "--device", device
+    ).rows.values()
+    assert row["layers"][0]["name"] == "0" and row["layers"][0]["forward"] > row["current"] / 2
+
+
+@pytest.mark.slow
+@on_both
+def test_asv_run_pairs_a_commit(need, project, device):
+    need("torch")
+    suite = f"from adbench import *\nclass S(Suite):\n    backends, passes, devices = ['torch.eager'], ['forward'], [{device!r}]\n    workloads = [Workload(Dense(8, 8), (8, 8))]\n"
+    project.write("suites/s.py", suite).commit()
+    project.commit()
+    assert project.asv("run").status == 0
+    (row,) = project.json("report").rows.values()
+    assert (row["paired"], row["answer"], f"/{device}/" in row["name"]) == (True, "same", True)

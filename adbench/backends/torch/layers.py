@@ -39,7 +39,15 @@ def find(
     for key in paths.keys() - inside_graphs:
         seen[key].register_forward_pre_hook(plain(lambda own, _: listener.enter(paths[id(own)])))
         seen[key].register_forward_hook(plain(lambda *_: listener.leave()), always_call=True)
-    peaks, moments = dict.fromkeys(paths.values(), 0), [moment for moment, _ in changes]
+    # The reverse pass comes last, and its changes have earlier times.
+    peaks, moments = (
+        dict.fromkeys(paths.values(), 0),
+        list(accumulate((t for t, _ in changes), max)),
+    )
+    changes = [
+        each if each[0] == moment else (moment, 0)
+        for each, moment in zip(changes, moments, strict=True)
+    ]
     for module, start, end in spans:
         during = changes[bisect_left(moments, start) : bisect_left(moments, end)]
         if (path := paths.get(id(module))) is not None:
@@ -81,8 +89,9 @@ def _recompile(call: Callable[[], Any], paths: Mapping[int, str]) -> set[int]:
                 if (key := id(_module_at(source, scopes))) in paths:
                     path = paths[key]
                     inside.add(key)
-            if path is not None and node.stack_trace:
-                node.stack_trace += f'\n  File "{LAYER}", line 0, in .{path.replace(" ", "_")}\n'
+            if path is not None:
+                frame = f'File "{LAYER}", line 0, in .{path.replace(" ", "_")}'
+                node.stack_trace = f"{node.stack_trace or ''}\n  {frame}\n"
         return call_backend(output, graph, *args)
 
     OutputGraph.call_user_compiler = call_user_compiler

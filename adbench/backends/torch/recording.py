@@ -95,6 +95,22 @@ def recording() -> Iterator[list[Operator]]:
         visit(root, None)
 
 
+def allocations(events: Sequence[Any], device: Any) -> list[tuple[int, int]]:
+    """In order. What a step of the reverse pass allocates has the time of its forward operator."""
+    forwards, steps, found = dict[int, int](), list[Any](), []
+    for event in sorted(events, key=lambda event: event.start_ns()):
+        name, moment = event.name(), event.start_ns()
+        if name == "[memory]" and event.device_type() == device:
+            if steps and moment <= steps[0].start_ns() + steps[0].duration_ns():
+                moment = forwards.get(steps[0].sequence_nr(), moment)
+            found.append((moment, event.nbytes()))
+        elif name.startswith(_BACKWARD):
+            steps[:] = [event]
+        elif event.sequence_nr() >= 0 and not event.fwd_thread_id():
+            forwards[event.sequence_nr()] = moment
+    return found
+
+
 def kernels(call: Callable[[], Any]) -> list[tuple[int, int]]:
     """Empty if the profiler has lost any, as it can the first kernels of a recording."""
     with profiler.profile(use_kineto=True, use_device="cuda") as profile:

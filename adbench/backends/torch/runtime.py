@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
 from itertools import accumulate
@@ -181,16 +182,15 @@ class _Torch(Runtime):
         return {"host_memory" if device.is_gpu else "memory": peak}
 
     @contextmanager
-    def allocations(self) -> Iterator[list[tuple[int, int]]]:
+    def allocations(self, device: Any = DeviceType.CPU) -> Iterator[list[tuple[int, int]]]:
         found: list[tuple[int, int]] = []
         with profiler.profile(profile_memory=True, use_kineto=True) as profile:
             yield found
-        events = (each for each in profile.kineto_results.events() if each.name() == "[memory]")
-        found += ((e.start_ns(), e.nbytes()) for e in events if e.device_type() == DeviceType.CPU)
-        found.sort(key=lambda change: change[0])
+        found += _probe("recording").allocations(profile.kineto_results.events(), device)
 
     def find_layers(self, call: Callable[[], Any], listener: LayerListener) -> dict[str, int]:
-        return _probe("layers").find(call, listener, self.allocations)
+        device = DeviceType.CUDA if torch.cuda.is_initialized() else DeviceType.CPU
+        return _probe("layers").find(call, listener, partial(self.allocations, device))
 
     def kernels(self, call: Callable[[], Any]) -> list[tuple[int, int]] | None:
         return _probe("recording").kernels(call) if torch.cuda.is_initialized() else None

@@ -18,6 +18,7 @@ from adbench.model.arms import Setup
 from adbench.model.failure import Failure, OutOfTime
 from adbench.model.reasons import Reason
 from adbench.model.redaction import redacted
+from adbench.versions import cache
 
 _KEPT_OUTPUT = 4096  # bytes; the rest of a flood is dropped
 _WATCH_SECONDS = 0.5  # between looks at the memory of a busy process
@@ -137,6 +138,8 @@ class Channel:
         code = self._status or 0
         if code == -signal.SIGKILL:
             return Failure(code=Reason.KILLED)
+        if disk := limits.full_disk(self._last_output.decode(errors="replace"), cache.root()):
+            return Failure(f"the worker died, and {disk}", Reason.CRASHED)
         if limits.address_space() < math.inf:
             return Failure(f"the worker died, and {limits.too_little_space()}", Reason.CRASHED)
         if code < 0:

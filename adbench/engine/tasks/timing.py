@@ -83,7 +83,7 @@ def _in_turn(row: Row, place: Workplace, how: Preparation) -> Timing:
     if count := min(len(base.samples), len(head.samples)):
         found = replace(found, pair=Pair(base.samples[:count], head.samples[:count]))
         found = answers.judged(found, row, both, place.memos.setdefault("answers", {}))
-    note = f"{row.name}: the GPU cannot hold both sides, so they took it in turn."
+    note = f"{row.name}: the GPU cannot hold both sides, so one ran after the other."
     return _with_findings(row, replace(found, notes=(*found.notes, note)), [was, now])
 
 
@@ -139,7 +139,7 @@ def _paired(row: Row, place: Workplace, sides: Sequence[Started], effort: turns.
     workers, prepared = [side.worker for side in sides], [side.prepared for side in sides]
     if prepared[0].identity != prepared[1].identity:
         sides[0].failure = Failure(
-            "this version has other parameters under that name", Reason.LACKING
+            "this version has a benchmark of that name, but with other parameters", Reason.LACKING
         )
         raise sides[0].failure
     is_shared = workers[0].server and sides[0].ancestor == sides[1].ancestor

@@ -38,6 +38,8 @@ def as_json(report: Report) -> str:
         "previous": previous | {"commits_back": report.distance},
         "paired": bool(report.rows) and all(row.paired for row in report.rows),
         "conclusion": report.conclusion,
+        "precision": report.precision,
+        "gaps": report.gaps,
         "answers": report.answers,
         "changed_code": report.changed_code and asdict(report.changed_code),
         "method": report.method,

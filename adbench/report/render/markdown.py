@@ -93,17 +93,23 @@ def _blocks(report: Report) -> list[_Block]:
     sides = [("Current", report.current), ("Previous", report.previous)]
     prose, ranked = _prose(report), bool(report.rankings)
     blocks = [
-        _Block(0, "lines", [f"### {prose(report.conclusion) if ranked else report.conclusion}"]),
+        _Block(0, "lines", [f"### {prose(report.conclusion)}"]),
         _Block(3, "findings", [f"- {prose(line)}" for line in report.findings[:100]]),
         _Block(
             1,
             "notes",
             [
                 f"- {prose(x)}"
-                for x in filter(None, [report.answers, report.coverage, *report.gaps])
+                for x in filter(
+                    None, [report.answers, report.coverage, report.precision, *report.gaps]
+                )
             ],
         ),
-        _Block(1, "notes", [f"- Differs: {text(line)}" for line in report.differences]),
+        _Block(
+            1,
+            "notes",
+            [f"- The environment differs in {text(line)}" for line in report.differences],
+        ),
         _Block(1, "notes", [f"- Warning: {prose(line)}" for line in report.warnings[:30]]),
     ]
     history = report.history()
@@ -125,7 +131,11 @@ def _blocks(report: Report) -> list[_Block]:
         device = f"**{text(section.device)}**: " if section.device else ""
         blocks += [
             _Block(1, "headlines", [device + section.headline]),
-            _Block(1, "notes", [f"- {prose(cause)}" for cause in section.causes[:20]]),
+            _Block(
+                1,
+                "notes",
+                [f"- {prose(cause)}" for cause in [*section.causes[:20], *section.advice]],
+            ),
             _Block(2, "changed rows", list(map(_row, section.changed)), _heading(report.columns)),
         ]
         commands = [f"- {code(row.command)}" for row in section.changed if row.command]

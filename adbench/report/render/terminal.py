@@ -56,9 +56,12 @@ def _lines(report: Report) -> Iterator[Text]:
     yield from (Text(printable(text), "bold") for text in report.findings)
     yield from (
         Text(printable(text))
-        for text in filter(None, [report.answers, report.coverage, *report.gaps])
+        for text in filter(None, [report.answers, report.coverage, report.precision, *report.gaps])
     )
-    yield from (Text(f"Differs: {printable(text)}", "yellow") for text in report.differences)
+    yield from (
+        Text(f"The environment differs in {printable(text)}", "yellow")
+        for text in report.differences
+    )
     yield from (Text(f"Warning: {printable(text)}", "yellow") for text in report.warnings)
     lines = [line for table in report.rankings for line in _table(table, left=(0, 6))]
     for each in report.profiles:
@@ -101,6 +104,7 @@ def _section(report: Report, section: Section) -> Iterator[Text]:
         line.stylize(_STYLES.get(row.tone, ""), len(line) - len(row.cells[-1]))
         yield line.append(f": {printable(row.note)}" if row.note else "", "dim")
         yield from (Text(f"    {printable(text)}") for text in row.why)
+    yield from (Text(printable(line), "dim") for line in section.advice)
     if folded:
         yield Text(f"{same} rows are the same. To list them, pipe the output to a pager.", "dim")
 
