@@ -9,13 +9,13 @@ from adbench.engine.journal import Journal
 from adbench.engine.schedule import Goal
 from adbench.engine.session import Session
 from adbench.model.api import Computed, Inspection, Loaded, Prepared
-from adbench.model.arms import Arm, Contrast, Setup, Tree
 from adbench.model.cases import CaseSpec
 from adbench.model.devices import Device
 from adbench.model.failure import Failure, OutOfTime
 from adbench.model.profiles import Cost, Footprint, Loop, Profile, Work
 from adbench.model.reasons import Reason
 from adbench.model.results import Comparison, Run
+from adbench.model.specs import RowSpec, Setup, Target, Tree
 from adbench.model.thresholds import Thresholds
 from adbench.worker import calls
 
@@ -31,9 +31,9 @@ def case(name, device="cpu", **fields):
     return replace(spec, **fields)
 
 
-def contrast(name, base=BASE, device="cpu", **fields):
+def row_spec(name, base=BASE, device="cpu", **fields):
     spec = case(name, device)
-    return Contrast(Arm(spec, HEAD), base and Arm(spec, base), **fields)
+    return RowSpec(Target(spec, HEAD), base and Target(spec, base), **fields)
 
 
 class Launcher:
@@ -50,7 +50,7 @@ class Launcher:
         self.result = lambda worker, call: 1.5  # of that worker's first, second or later call
         self.behave, self.budget, self.loaded = behave, budget, loaded
         self.clock, self.cancelled, self.lock = 0.0, False, threading.Lock()
-        self.workers, self.servers, self._by_arm = [], set(), {}
+        self.workers, self.servers, self._by_target = [], set(), {}
 
     def spend(self, seconds):
         with self.lock:
@@ -58,17 +58,17 @@ class Launcher:
             if self.clock > self.budget:
                 raise OutOfTime
 
-    def preload(self, recipes, cores):
-        for recipe in recipes:
-            if recipe and recipe not in self.servers:
-                self.servers.add(recipe)
-                self.preload([recipe.parent], cores)
+    def preload(self, server_specs, cores):
+        for server_spec in server_specs:
+            if server_spec and server_spec not in self.servers:
+                self.servers.add(server_spec)
+                self.preload([server_spec.parent], cores)
                 self.spend(SERVER)
 
-    def start(self, recipe, setup, cores, shift=None):
-        self.preload([recipe], cores)
+    def start(self, server_spec, setup, cores, reuse=None):
+        self.preload([server_spec], cores)
         self.spend(FORK)
-        self.workers.append(worker := Worker(self, recipe, setup, cores))
+        self.workers.append(worker := Worker(self, server_spec, setup, cores))
         return worker
 
     def stop_kept(self):
@@ -78,14 +78,14 @@ class Launcher:
         self.cancelled = True
 
     def of(self, name, side):
-        return self._by_arm.setdefault((name, side), [])
+        return self._by_target.setdefault((name, side), [])
 
 
 class Worker:
-    def __init__(self, launcher, recipe, setup, cores):
-        self.launcher, self.recipe, self.setup = launcher, recipe, setup
+    def __init__(self, launcher, server_spec, setup, cores):
+        self.launcher, self.server_spec, self.setup = launcher, server_spec, setup
         self.side, self.name, self.cores, self.running = setup.tree.root, None, list(cores), True
-        self.server, self.numbers = str(hash(recipe)) if recipe.fork else "", []
+        self.server, self.numbers = str(hash(server_spec)) if server_spec.fork else "", []
 
     def prepare(self, case, how):
         self.name, self.how = case.name, how
@@ -163,7 +163,7 @@ class Worker:
         return self.launcher.memory(self)
 
 
-def measured(launcher, contrasts, scratch, jobs=1, journal=None, threshold=0.05, **goal):
-    blank = Comparison("", Run("a"), Run("b"), Thresholds(threshold), family=len(contrasts))
+def measured(launcher, row_specs, scratch, jobs=1, journal=None, threshold=0.05, **goal):
+    blank = Comparison("", Run("a"), Run("b"), Thresholds(threshold), family=len(row_specs))
     session = Session(launcher, scratch, jobs, launcher.budget, lambda: launcher.clock)
-    return session.measure(contrasts, Goal(blank=blank, **goal), journal or Journal(), quiet=True)
+    return session.measure(row_specs, Goal(blank=blank, **goal), journal or Journal(), quiet=True)

@@ -8,8 +8,8 @@ from unittest import mock
 from adbench import Suite
 from adbench.checks.agreement import Prover
 from adbench.model.api import Preparation
-from adbench.model.arms import Setup
 from adbench.model.cases import Axes
+from adbench.model.specs import Setup
 from adbench.sources import declaration
 from adbench.worker.imports import Redirect
 from adbench.worker.project import Project

@@ -25,9 +25,9 @@ from common import ADBENCH
 from named_edits import is_right
 from real_commits import COMMITS, FRESH, Commit
 
-from adbench.commands import finding
+from adbench.commands import detection
 from adbench.git import Repo, git
-from adbench.model.arms import Existing
+from adbench.model.specs import Existing
 
 LARGE = 1.3
 LOOP = """
@@ -53,7 +53,7 @@ def compared(clone: Path, commit: str) -> tuple[dict[str, Any], int, float]:
     with tempfile.TemporaryDirectory() as cache, tempfile.TemporaryDirectory() as folder:
         copy(clone, folder)
         git(Path(folder), "checkout", "--quiet", commit)
-        flags = finding.flags(Existing(tests=tuple(finding.unit_tests(Repo(Path(folder))))))
+        flags = detection.flags(Existing(tests=tuple(detection.unit_tests(Repo(Path(folder))))))
         started = time.monotonic()
         done = subprocess.run(
             [*ADBENCH, "compare", *flags, "--gate", "--format=json"],

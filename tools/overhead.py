@@ -23,9 +23,9 @@ from adbench.engine.servers.launcher import ProcessLauncher
 from adbench.engine.workers import alone
 from adbench.git import Repo
 from adbench.model import sampling
-from adbench.model.api import Preparation, Recipe
-from adbench.model.arms import Setup
+from adbench.model.api import Preparation, ServerSpec
 from adbench.model.cases import CaseSpec
+from adbench.model.specs import Setup
 from adbench.versions.workspace import in_place
 
 TURNS = 30
@@ -35,17 +35,19 @@ def one_pair(setup: Setup, group: list[CaseSpec], as_users: bool) -> dict[str, t
     """Each case's median ratio of adbench to the loop, and the loop's time."""
     device, framework = group[0].device, group[0].framework
     modules = {name: None for case in group for name in BACKENDS[case.backend].imports(case.pass_)}
-    recipe = Recipe(setup.python, device.name, True, setup.tree.origin, framework, tuple(modules))
+    server_spec = ServerSpec(
+        setup.python, device.name, True, setup.tree.origin, framework, tuple(modules)
+    )
     with (
-        resources.lease(device) as (lane,),
+        resources.lease(device) as (slot,),
         ProcessLauncher() as launcher,
         subprocess.Popen(
             [sys.executable, ROOT / "tools" / "by_hand.py"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
-            env=None if as_users else conditions.of_server(recipe),
-            preexec_fn=None if as_users else lambda: os.sched_setaffinity(0, lane.timing),
+            env=None if as_users else conditions.of_server(server_spec),
+            preexec_fn=None if as_users else lambda: os.sched_setaffinity(0, slot.timing),
         ) as loop,
     ):
 
@@ -61,7 +63,7 @@ def one_pair(setup: Setup, group: list[CaseSpec], as_users: bool) -> dict[str, t
         try:
             for case in group:
                 with ExitStack() as stack:
-                    stack.callback((worker := launcher.start(recipe, setup, lane.timing)).stop)
+                    stack.callback((worker := launcher.start(server_spec, setup, slot.timing)).stop)
                     by_hand(case.name)
                     number = sampling.calls_per_sample(worker.prepare(case, Preparation()).seconds)
                     turns = [(worker.sample(number), by_hand(number)) for _ in range(TURNS)]

@@ -31,7 +31,7 @@ from planting import calibrate, plant
 from adbench.engine.selection import Selection
 from adbench.engine.servers import conditions
 from adbench.git import git
-from adbench.model.api import Recipe
+from adbench.model.api import ServerSpec
 
 SUITES = ROOT / "tools" / "peer_suites"
 Times = dict[str, float]
@@ -82,7 +82,7 @@ class Peer(ABC):
 
     def measure(self, work: dict[str, int], **more: str) -> tuple[str, Times]:
         paths = os.pathsep.join([str(SUITES), str(SUITES.parent)])
-        self._variables = conditions.of_server(Recipe(sys.executable, "cpu", True, "")) | more
+        self._variables = conditions.of_server(ServerSpec(sys.executable, "cpu", True, "")) | more
         self._variables |= {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**31 - 1)}
         self._variables |= {"WORK": json.dumps(work), "HOME": str(self.folder)}
         self._variables |= {"PYTHONPATH": paths, "ASV_PYTHONPATH": paths}

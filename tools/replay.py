@@ -19,9 +19,9 @@ from adbench import judge
 from adbench.engine import schedule
 from adbench.engine.assembly import assemble
 from adbench.engine.rows import Row
-from adbench.model.arms import Arm, Contrast, Setup
 from adbench.model.records import Timing
 from adbench.model.results import Comparison, Figure, Pair, Run
+from adbench.model.specs import RowSpec, Setup, Target
 from adbench.model.thresholds import Thresholds
 from adbench.sources.timed import spec
 
@@ -34,8 +34,8 @@ def report(
 ) -> list[judge.Change]:
     """At a threshold under 5% there is a budget, which is counted in pairs."""
     blank = Comparison("", Run(), Run(), Thresholds(threshold), len(recorded))
-    arms = {name: Arm(spec("call", name, ""), Setup("", "")) for name in recorded}
-    rows = {name: Row(Contrast(arm, arm)) for name, arm in arms.items()}
+    targets = {name: Target(spec("call", name, ""), Setup("", "")) for name in recorded}
+    rows = {name: Row(RowSpec(target, target)) for name, target in targets.items()}
     left = {name: list[Pair]() for name in recorded}
     budget, spent = PAIRS_A_ROW * len(rows) * (threshold < 0.05), 0
     while jobs := schedule.next_jobs(
@@ -47,7 +47,7 @@ def report(
             pair = Pair(base, tuple(x * planted.get(row.name, 1) for x in head))
             server = f"{round_ // 10} {round_ % 2}"
             timing = Timing(row.name, Figure(), Figure(), pair, server=server)
-            rows[row.name], spent = Row(row.contrast, (*row.records, timing)), spent + 1
+            rows[row.name], spent = Row(row.spec, (*row.records, timing)), spent + 1
         if spent >= budget > 0:
             break
     return judge.comparison(assemble(blank, rows.values()))

@@ -24,9 +24,9 @@ from adbench.engine import schedule
 from adbench.engine.assembly import assemble
 from adbench.engine.rows import Row
 from adbench.git import Commit, Repo, git
-from adbench.model.arms import Arm, Contrast, Setup
 from adbench.model.records import Timing
 from adbench.model.results import Comparison, Figure, Pair, Run
+from adbench.model.specs import RowSpec, Setup, Target
 from adbench.report.timeline import Timeline
 from adbench.results.store import Store
 from adbench.sources.timed import spec
@@ -63,8 +63,8 @@ def commits(repo: Path) -> list[Commit]:
 
 def measured(rng: Any, blank: Comparison, times: dict[str, Any], context: Any) -> Comparison:
     """The real schedule decides how many pairs a row gets. `times` are its two true ones."""
-    arms = {name: Arm(spec("suite", name, ""), Setup("", "")) for name in times}
-    rows = {name: Row(Contrast(arm, arm)) for name, arm in arms.items()}
+    targets = {name: Target(spec("suite", name, ""), Setup("", "")) for name in times}
+    rows = {name: Row(RowSpec(target, target)) for name, target in targets.items()}
     while jobs := schedule.next_jobs(rows.values(), schedule.Goal(blank=blank)):
         for job in jobs:
             name = job.row.name
@@ -74,7 +74,7 @@ def measured(rng: Any, blank: Comparison, times: dict[str, Any], context: Any) -
             figure = Figure(version="1", benchmark=benchmark, context=context)
             pair = Pair(*map(tuple, samples.round(10).tolist()))
             timing = Timing(name, figure, figure, pair, server=str(job.round % 2))
-            rows[name] = Row(job.row.contrast, (*job.row.records, timing))
+            rows[name] = Row(job.row.spec, (*job.row.records, timing))
     return assemble(blank, rows.values())
 
 

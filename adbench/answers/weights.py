@@ -50,7 +50,7 @@ def other_values(base: Answer, head: Answer, parameters: bool) -> list[str]:
 def partners(base: Answer, head: Answer) -> dict[str, str]:
     """For each weight of the base, the head's that stands for it: by value, or else by name."""
     was, now = gradients(base), gradients(head)
-    if not (base.weights and head.weights):  # described layers, whose names are fixed
+    if not (base.weights and head.weights):  # built-in layers, whose names are fixed
         return {name: name for name in was if name in now}
     alike: dict[tuple[int, int], list[str]] = {}
     for name, weight in head.weights.items():

@@ -18,8 +18,8 @@ from asv_runner.benchmarks.time import TimeBenchmark
 
 from adbench.asv_bridge import handover, measuring
 from adbench.model import method
-from adbench.model.arms import Arm
 from adbench.model.cases import Axes, CaseSpec
+from adbench.model.specs import Target
 from adbench.sources import declaration, suites
 
 _members = cache(declaration.members)
@@ -47,7 +47,7 @@ def benchmark(suite: Any, name: str) -> Any:
     def measure(case: str) -> None:
         """asv calls this before every sample. It only wants more than there are if told to."""
         if not waiting:
-            waiting.extend(_samples(Arm(cases[case], setup)))
+            waiting.extend(_samples(Target(cases[case], setup)))
             vars(time_case)["repeat"] = len(waiting)
 
     def time_case(case: str) -> None:
@@ -83,11 +83,11 @@ def _cases(suite: Any) -> list[CaseSpec]:
     return [case for case in found if [case.framework, case.device.name] in usable]
 
 
-def _samples(arm: Arm) -> Iterator[float]:
-    figure = measuring.measure(arm)
-    handover.post(arm.case.name, replace(figure, samples=()))
+def _samples(target: Target) -> Iterator[float]:
+    figure = measuring.measure(target)
+    handover.post(target.case.name, replace(figure, samples=()))
     if figure.status == "skipped":
         raise SkipNotImplemented(figure.reason)
     if figure.status == "failed":
-        sys.exit(f"{arm.case.name}: {figure.reason}")
+        sys.exit(f"{target.case.name}: {figure.reason}")
     yield from figure.samples

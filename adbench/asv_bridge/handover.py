@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from adbench.errors import UserError
-from adbench.model.arms import Setup
 from adbench.model.results import Figure
+from adbench.model.specs import Setup
 from adbench.results import encoding
 from adbench.sources.declaration import MATRICES
 

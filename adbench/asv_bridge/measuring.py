@@ -1,6 +1,6 @@
 """Measures one case for asv, which starts a process for each.
 
-asv's main process does the measuring where it can, so that one server serves many cases.
+asv's main process does the measuring where it can, so that many cases share one fork server.
 """
 
 import os
@@ -13,9 +13,9 @@ from contextlib import ExitStack, contextmanager, suppress
 from multiprocessing.connection import Client, Listener
 from pathlib import Path
 
-from adbench.model.arms import Arm, Contrast
 from adbench.model.redaction import redacted
 from adbench.model.results import Figure
+from adbench.model.specs import RowSpec, Target
 
 _ADDRESS = "ADBENCH_ASV_SESSION"
 _WATCH_SECONDS = 0.5
@@ -23,13 +23,13 @@ _LONGEST_FOLDER = 70  # bytes; a socket's whole path may have about 100
 _measured_already: dict[str, Figure] = {}
 
 
-def measure(arm: Arm) -> Figure:
+def measure(target: Target) -> Figure:
     """In asv's own kinds of environment, the adbench that is installed there does it."""
-    if _ADDRESS not in os.environ or not arm.setup.tree.root:
+    if _ADDRESS not in os.environ or not target.setup.tree.root:
         with ExitStack() as stack:
-            return _Measurer(stack, os.environ).measure(arm)
+            return _Measurer(stack, os.environ).measure(target)
     with Client(os.environ[_ADDRESS]) as connection:
-        connection.send((arm, dict(os.environ)))
+        connection.send((target, dict(os.environ)))
         return connection.recv()
 
 
@@ -68,14 +68,14 @@ class _Measurer:
         self.session = Session(stack.enter_context(ProcessLauncher(inherited=inherited)), scratch)
         self.inherited = inherited
 
-    def measure(self, arm: Arm) -> Figure:
+    def measure(self, target: Target) -> Figure:
         from adbench.engine.schedule import Goal
 
         try:
-            measured = self.session.measure([Contrast(arm)], Goal(), quiet=True)
+            measured = self.session.measure([RowSpec(target)], Goal(), quiet=True)
         except Exception as error:  # or asv would wait for its timeout
             return Figure(status="failed", reason=redacted(str(error)) or type(error).__name__)
-        return measured.head.figures[arm.case.name]
+        return measured.head.figures[target.case.name]
 
 
 def _serve(listener: Listener, stack: ExitStack) -> None:
@@ -83,14 +83,14 @@ def _serve(listener: Listener, stack: ExitStack) -> None:
     with suppress(OSError), ThreadPoolExecutor(1) as pool:  # until the listener is closed
         while True:
             with listener.accept() as connection, suppress(EOFError, BrokenPipeError):
-                arm, inherited = connection.recv()
-                if figure := _measured_already.get(arm.case.name):
+                target, inherited = connection.recv()
+                if figure := _measured_already.get(target.case.name):
                     connection.send(figure)
                     continue
                 if measurer is None or measurer.inherited != inherited:
                     stack.close()
                     measurer = _Measurer(stack, inherited)
-                job = pool.submit(measurer.measure, arm)
+                job = pool.submit(measurer.measure, target)
                 while not wait([job], _WATCH_SECONDS).done:
                     if measurer and connection.poll():  # asv has ended the process that asked
                         measurer.session.launcher.cancel()

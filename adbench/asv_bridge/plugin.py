@@ -23,7 +23,7 @@ from adbench.asv_bridge.recording import RecordingResults
 from adbench.engine.selection import NoCases, Selection, choose
 from adbench.errors import UserError
 from adbench.git import Repo
-from adbench.model.arms import Setup
+from adbench.model.specs import Setup
 from adbench.versions.workspace import Version, Workspace, in_place, workspace
 
 _cleanup = ExitStack()

@@ -5,7 +5,7 @@ Every later adbench calls this function in this commit, so its signature never c
 
 from typing import Any
 
-from ..workloads.plain import from_plain
+from ..workloads.serialization import from_plain
 from . import prepare
 from .step import Options, Skip, Step
 

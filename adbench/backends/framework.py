@@ -214,7 +214,7 @@ class Framework:
     name: str  # of its folder here
     eager: str  # the backend against which its other backends are checked
     packages: tuple[str, ...]  # without which it cannot run
-    modules: tuple[str, ...]  # that a server imports
+    modules: tuple[str, ...]  # that a fork server imports
     libraries: tuple[str, ...]  # whose versions are recorded
     variables: tuple[str, ...] = ()  # prefixes of the variables that it may read on import
 

@@ -1,4 +1,4 @@
-"""The right answer for a described model, in float64 NumPy."""
+"""The right answer for a built-in model, in float64 NumPy."""
 
 import math
 from collections.abc import Mapping
@@ -9,7 +9,7 @@ from adbench.backends.passes import train
 from adbench.model.answers import DESCENT, SLOPE
 from adbench.model.passes import PASSES
 from adbench.workloads import Case, Workload, data
-from adbench.workloads.chain import Described
+from adbench.workloads.chain import BuiltInModel
 from adbench.workloads.custom import Custom
 from adbench.workloads.layer import Array, Layer, Pullback, Weights
 
@@ -17,7 +17,7 @@ _STEP = 1e-6  # along the direction, for a difference of gradients
 
 
 def of_case(case: Case, rounding: float = 0) -> dict[str, Array]:
-    """What a described case should give, as far as its precision can show it."""
+    """What a built-in case should give, as far as its precision can show it."""
     found = answer(case.workload, case.pass_, rounding)
     if case.dtype in train.TOO_COARSE:
         found.pop(DESCENT, None)
@@ -83,7 +83,7 @@ def derivative(
 
 
 def _forward(
-    model: Described, weights: Weights, x: Array, training: bool, path: str, rounding: float
+    model: BuiltInModel, weights: Weights, x: Array, training: bool, path: str, rounding: float
 ) -> tuple[Array, Pullback]:
     if isinstance(model, Layer):
         own = {name: weights[path + name].astype(np.float64) for name in model.flax_slots}

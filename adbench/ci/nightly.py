@@ -12,7 +12,7 @@ from adbench.ci import nights
 from adbench.ci.nights import ACCEPTED, CULPRIT, ROLES, label
 from adbench.commands import BROKEN, DONE, dependencies
 from adbench.commands.bisect import Search
-from adbench.commands.comparing import Plan, deadline, measure, suites_for
+from adbench.commands.pipeline import Plan, deadline, measure, suites_for
 from adbench.commands.run import as_shard, reached
 from adbench.config import Config
 from adbench.engine.schedule import Goal
@@ -21,11 +21,11 @@ from adbench.engine.session import session
 from adbench.errors import UserError
 from adbench.git import SHALLOW
 from adbench.judge import acceptance
-from adbench.model.arms import Arm, Contrast
 from adbench.model.failure import OutOfTime
 from adbench.model.reasons import Reason
 from adbench.model.redaction import redacted
 from adbench.model.results import Comparison, Figure, Run
+from adbench.model.specs import RowSpec, Target
 from adbench.report.summary import headline
 from adbench.results.store import Store
 from adbench.versions import packages
@@ -138,9 +138,9 @@ class _Shard:
     def alone(self) -> None:
         head = replace(self.head.blank_run(), packages=packages.releases(self.head.python))
         setup, blank = self.space.setup(self.head), Comparison("", Run(), head)
-        contrasts = [Contrast(Arm(case, setup)) for case in self.chosen.cases]
+        row_specs = [RowSpec(Target(case, setup)) for case in self.chosen.cases]
         with session(self.space.scratch) as running:
-            current = reached(running.measure(contrasts, Goal(blank=blank)))
+            current = reached(running.measure(row_specs, Goal(blank=blank)))
         measured = as_shard(
             current, self.plan.selection, self.chosen, label(self.night, "previous")
         )

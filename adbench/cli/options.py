@@ -17,7 +17,7 @@ from adbench.model.passes import PASSES
 from adbench.report.render import FORMATS
 
 if TYPE_CHECKING:
-    from adbench.model.arms import Existing
+    from adbench.model.specs import Existing
     from adbench.versions.pins import Pin
 
 Command = Callable[..., Any]
@@ -236,7 +236,7 @@ def _pin(text: str) -> "Pin":
 
 def _existing(values: dict[str, Any]) -> "Existing":
     """Takes its options out of the values."""
-    from adbench.model.arms import Existing
+    from adbench.model.specs import Existing
 
     lists = ("pytest", "tests", "statements", "commands")
     found = Existing(
@@ -263,16 +263,16 @@ def selecting(shards: bool = True, existing: bool = False) -> Callable[[Command]
     def decorate(command: Command) -> Command:
         @wraps(command)
         def collect(path: Path | None, **values: Any) -> Any:
-            from adbench.commands import finding
+            from adbench.commands import detection
             from adbench.engine.selection import Selection
 
             others = _existing(values)
-            settings = finding.settings(path, others, is_needed=not existing)
+            settings = detection.settings(path, others, is_needed=not existing)
             if existing and not others.sources and not values.get("benchmarks_from"):
-                others = finding.source(settings, others)
+                others = detection.source(settings, others)
             if others.pytest_args and not (others.pytest or others.tests):
                 raise click.UsageError("--pytest-args needs --pytest PATH or --tests PATH")
-            settings = finding.with_default_threshold(settings, others)
+            settings = detection.with_default_threshold(settings, others)
             keys = (
                 "patterns",
                 "matrix",

@@ -12,7 +12,7 @@ from functools import cache
 from packaging.utils import canonicalize_name
 
 from adbench import judge
-from adbench.commands.halving import search
+from adbench.commands.binary_search import search
 from adbench.console import listed, say
 from adbench.errors import UserError
 from adbench.judge import Change

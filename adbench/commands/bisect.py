@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 
 from adbench import judge
 from adbench.commands import DONE
-from adbench.commands.comparing import Plan, measure, sides_of, suites_for
-from adbench.commands.halving import search
+from adbench.commands.binary_search import search
+from adbench.commands.pipeline import Plan, measure, sides_of, suites_for
 from adbench.config import Config
 from adbench.console import printable, say
 from adbench.engine.selection import Chosen, choose
@@ -21,7 +21,7 @@ from adbench.model.results import Comparison
 from adbench.report import numbers, why
 from adbench.versions.workspace import Version, Workspace, workspace
 
-_WORTH_A_SEARCH = 0.1  # of what a culprit leaves of a slowdown
+_WORTH_A_SEARCH = 0.1  # a slowdown that remains after a culprit is searched for if it is this large
 
 
 def bisect(config: Config, good: str, bad: str, plan: Plan) -> int:
@@ -55,13 +55,13 @@ def bisect(config: Config, good: str, bad: str, plan: Plan) -> int:
         if slow - fast == 1:
             print(f"First slow commit: {commits[slow].hash} {printable(commits[slow].subject)}")
         else:
-            print("The first slow commit is one of these. Only the last can be measured:")
+            print("The first slow commit is one of these. Only the last one runs:")
             for commit in commits[fast + 1 : slow + 1]:
                 print(f"  {commit.hash} {printable(commit.subject)}")
         print(
             f"Against {commits[fast].hash[:8]}, {case.name} is {with_interval(step)}: {step.verdict}."
         )
-        for line in filter(None, [step.reason if step.is_plain else "", *why.sentences(step)]):
+        for line in filter(None, [step.reason if step.is_ordinary else "", *why.sentences(step)]):
             print(f"    {printable(line)}")
         if step.package:
             print("    The cause is {} {} to {}.".format(*step.package))
@@ -133,7 +133,7 @@ class Search:
 
 
 def clearest(changes: Sequence[Change]) -> Change | None:
-    """It is enough to steer by, and the others would only cost time."""
+    """The case with the clearest slowdown. A search follows only this one, to save time."""
     slower = (change for change in changes if change.verdict == "slower")
     return max(slower, key=lambda change: change.low or 0, default=None)
 

@@ -14,19 +14,19 @@ from packaging.version import Version as Release
 
 from adbench import judge
 from adbench.commands import DONE
+from adbench.commands.binary_search import search
 from adbench.commands.bisect import clearest, with_interval
-from adbench.commands.comparing import Plan, measure, suites_for
-from adbench.commands.halving import search
+from adbench.commands.pipeline import Plan, measure, suites_for
 from adbench.config import Config
 from adbench.console import printable, say
 from adbench.engine.selection import choose
 from adbench.engine.session import session
 from adbench.errors import UserError
 from adbench.judge import Change
-from adbench.model.arms import Setup
 from adbench.model.cases import CaseSpec
 from adbench.model.redaction import redacted
 from adbench.model.results import Comparison
+from adbench.model.specs import Setup
 from adbench.report import numbers, why
 from adbench.report.render.markdown import code, text
 from adbench.versions.index import Installer

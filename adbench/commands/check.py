@@ -13,8 +13,8 @@ from adbench.console import counted
 from adbench.engine.selection import Selection, choose, with_first_implementations
 from adbench.engine.session import session
 from adbench.engine.tasks import proving
-from adbench.model.arms import Arm
 from adbench.model.records import Proof
+from adbench.model.specs import Target
 from adbench.report.render import terminal
 from adbench.report.rows import COUNTED
 from adbench.versions.workspace import Version, workspace
@@ -25,7 +25,7 @@ def check(config: Config, selection: Selection, jobs: int | None = None) -> int:
     with workspace(config) as space, session(space.scratch, jobs) as running:
         setup = space.setup(Version(space.repo.commit("HEAD"), space.working.is_dirty))
         cases = with_first_implementations(setup, selection, choose(setup, selection).cases)
-        records = running.survey((Arm(case, setup) for case in cases), proving.run)
+        records = running.survey((Target(case, setup) for case in cases), proving.run)
         found = {each.name: each for each in records if isinstance(each, Proof)}
         proofs = {case.name: proving.against_first(case, cases, found) for case in cases}
         count = Counter(proof.status for proof in proofs.values())

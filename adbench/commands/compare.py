@@ -7,16 +7,15 @@ from dataclasses import replace
 
 from adbench import console
 from adbench.commands import INTERRUPTED
-from adbench.commands.comparing import Plan, measure, suites_for
-from adbench.commands.journalling import INTERRUPTED_LINE
 from adbench.commands.output import Output, present
+from adbench.commands.pipeline import INTERRUPTED_LINE, Plan, measure, suites_for
 from adbench.config import Config
 from adbench.engine.selection import Chosen, choose
 from adbench.engine.session import Interrupted, Session, session
 from adbench.engine.tasks import tracing
 from adbench.errors import UserError
-from adbench.model.arms import Arm
 from adbench.model.records import Record, Trace
+from adbench.model.specs import Target
 from adbench.reach.changed_code import is_product
 from adbench.report import evidence
 from adbench.report.sources import Sources
@@ -100,9 +99,9 @@ def _base_of_edits(space: Workspace, running: Session, head: Version, chosen: Ch
     if not parents or working.bearing(edits, ()):
         return Version(head.commit)
     setup = space.setup(head, head)
-    arms = [Arm(case, setup) for case in chosen.cases if edits]
-    records = running.survey(arms, tracing.of_files, until=uses_an_edit)
-    if len(records) < len(arms) or any(map(uses_an_edit, records)):
+    targets = [Target(case, setup) for case in chosen.cases if edits]
+    records = running.survey(targets, tracing.of_files, until=uses_an_edit)
+    if len(records) < len(targets) or any(map(uses_an_edit, records)):
         return Version(head.commit)
     console.say("No case runs any uncommitted change to the project, so the base is HEAD's parent.")
     return Version(parents[0])

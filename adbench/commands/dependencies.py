@@ -5,14 +5,14 @@ from dataclasses import dataclass, field
 
 from packaging.utils import canonicalize_name
 
-from adbench.commands.matching import Sides
+from adbench.commands.sides import Sides
 from adbench.console import listed, say
 from adbench.engine.session import Session
 from adbench.engine.tasks import tracing
 from adbench.errors import UserError
-from adbench.model.arms import Arm, Setup
 from adbench.model.cases import CaseSpec
 from adbench.model.records import Trace
+from adbench.model.specs import Setup, Target
 from adbench.versions import packages, pins
 from adbench.versions.index import NotInstallable
 from adbench.versions.pins import Pin
@@ -75,7 +75,7 @@ def survey(session: Session, setup: Setup, cases: Collection[CaseSpec]) -> list[
     """Starts each case once, to see what it loads."""
     known = session.memos.setdefault(("loaded", setup.python, setup.tree), {})
     records = session.survey(
-        (Arm(c, setup) for c in cases if c.name not in known), tracing.of_files
+        (Target(c, setup) for c in cases if c.name not in known), tracing.of_files
     )
     known |= {record.name: record for record in records if isinstance(record, Trace)}
     return [known[case.name] for case in cases if case.name in known]

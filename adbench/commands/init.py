@@ -10,11 +10,11 @@ from typing import Any
 
 from adbench import config as configuration
 from adbench import files, machine
-from adbench.commands import DONE, finding
+from adbench.commands import DONE, detection
 from adbench.config import PLUGIN, Config
 from adbench.console import say, shown
 from adbench.git import Repo
-from adbench.model.arms import Existing
+from adbench.model.specs import Existing
 from adbench.packaging_rules import would_be_packaged
 from adbench.setup_ci import action, needs
 from adbench.setup_ci.workflows import add_action, add_workflows, create, template
@@ -29,11 +29,11 @@ def init(core: bool, ci: bool, update: bool = False, source: str = "") -> int:
     if (
         ci
         and is_new
-        and not (core or finding.pytest_benchmarks(repo))
-        and (tests := finding.unit_tests(repo))
+        and not (core or detection.pytest_benchmarks(repo))
+        and (tests := detection.unit_tests(repo))
     ):
         # Settings and an example suite would only displace the defaults of --tests.
-        flags = finding.flags(Existing(tests=tuple(tests)))
+        flags = detection.flags(Existing(tests=tuple(tests)))
         folder = _new_settings(repo.root).get("repo_subdir", "")
         found = needs.of_project(repo, folder, [repo.root / each for each in tests], "tests")
         add_workflows(repo.root, flags, repo.root / configuration.FILE_NAMES[0], found, update)
@@ -48,11 +48,11 @@ def init(core: bool, ci: bool, update: bool = False, source: str = "") -> int:
     else:
         _complete(path)
     config = configuration.load(path)
-    has_suite = finding.has_suites(config)
-    benchmarks = tuple(finding.pytest_benchmarks(repo))
+    has_suite = detection.has_suites(config)
+    benchmarks = tuple(detection.pytest_benchmarks(repo))
     # --asv also brings in adbench's own suites, beside pytest's benchmarks.
-    with_asv = finding.has_asv_benchmarks(config) or bool(benchmarks and has_suite)
-    existing = finding.flags(Existing(benchmarks, asv=with_asv)) if ci else []
+    with_asv = detection.has_asv_benchmarks(config) or bool(benchmarks and has_suite)
+    existing = detection.flags(Existing(benchmarks, asv=with_asv)) if ci else []
     if core or not existing:
         create(config.suites / "__init__.py", "")
     if core:
@@ -65,7 +65,7 @@ def init(core: bool, ci: bool, update: bool = False, source: str = "") -> int:
     _ignore(config, everything=is_new)
     if ci:
         used = [config.suites, config.benchmarks, *(repo.root / each for each in benchmarks)]
-        # Described layers import no framework, and run on those that are installed.
+        # Built-in layers import no framework, and run on those that are installed.
         suites = (file.read_bytes() for file in config.suites.rglob("*.py"))
         is_described = any(re.search(rb"Workload\(\s*(Dense|Conv|Chain|vgg16)", t) for t in suites)
         frameworks = [name for name in ("torch", "jax", "flax") if is_described]

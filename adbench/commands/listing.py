@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from adbench.commands import DONE, affected, noticing
+from adbench.commands import DONE, affected
 from adbench.commands.compare import versions
-from adbench.commands.comparing import Plan, sides_of
+from adbench.commands.pipeline import Plan, sides_of, with_devices
 from adbench.config import Config
 from adbench.console import printable
 from adbench.engine.selection import Selection, choose
@@ -32,11 +32,11 @@ def list_affected(config: Config, selection: Selection, base: str | None, head: 
         sides = sides_of(
             space, versions(space, base, head, False), Plan(selection, config.thresholds)
         )
-        sides = replace(sides, chosen=noticing.with_devices(sides.chosen, sides.now, running))
-        contrasts, _ = affected.worked_out(
-            sides.contrasts(selection), sides.chosen.found.packages, running
+        sides = replace(sides, chosen=with_devices(sides.chosen, sides.now, running))
+        row_specs, _ = affected.worked_out(
+            sides.row_specs(selection), sides.chosen.found.packages, running
         )
-    _print([each.head.case for each in contrasts if not each.is_unaffected])
+    _print([each.head.case for each in row_specs if not each.is_unaffected])
     return DONE
 
 

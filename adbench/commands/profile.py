@@ -5,17 +5,16 @@ from dataclasses import replace
 from adbench import console
 from adbench.commands import INTERRUPTED
 from adbench.commands.compare import versions
-from adbench.commands.comparing import Plan, sides_of
-from adbench.commands.noticing import with_devices
 from adbench.commands.output import Output, present
+from adbench.commands.pipeline import Plan, sides_of, with_devices
 from adbench.config import Config
 from adbench.engine.journal import Journal
 from adbench.engine.schedule import Goal
 from adbench.engine.selection import choose
 from adbench.engine.session import Interrupted, session
-from adbench.model.arms import Arm, Contrast
 from adbench.model.records import Profiled
 from adbench.model.results import Comparison, Run, new_id
+from adbench.model.specs import RowSpec, Target
 from adbench.report import evidence
 from adbench.versions.workspace import Version, workspace
 
@@ -38,7 +37,7 @@ def profile(config: Config, plan: Plan, output: Output) -> int:
         console.say(f"Profiling {console.counted(len(cases), 'case')} of {version}.")
         goal = Goal(blank=Comparison(new_id(), Run(), version.blank_run()), profiles=True)
         try:
-            measured = running.measure([Contrast(Arm(c, setup)) for c in cases], goal, journal)
+            measured = running.measure([RowSpec(Target(c, setup)) for c in cases], goal, journal)
         except Interrupted as stop:
             measured, interrupted = stop.partial, True
         found = evidence.from_runs(

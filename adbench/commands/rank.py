@@ -7,19 +7,18 @@ from adbench import console, names
 from adbench.backends import BACKENDS
 from adbench.backends.framework import FRAMEWORKS
 from adbench.commands import INTERRUPTED
-from adbench.commands.comparing import Plan
-from adbench.commands.journalling import INTERRUPTED_LINE, journalled
 from adbench.commands.output import Output, present
+from adbench.commands.pipeline import INTERRUPTED_LINE, Plan, journalled
 from adbench.config import Config
 from adbench.console import counted, shown
 from adbench.engine.schedule import Goal
 from adbench.engine.selection import NoCases, Selection, choose, shard
 from adbench.engine.session import Interrupted, session
-from adbench.model.arms import Arm, Contrast
 from adbench.model.cases import CaseSpec, Discovery
 from adbench.model.devices import Device
 from adbench.model.keys import key_of
 from adbench.model.results import Comparison, new_id
+from adbench.model.specs import RowSpec, Target
 from adbench.report import evidence
 from adbench.results.store import Store
 from adbench.versions.workspace import Version, workspace
@@ -43,8 +42,8 @@ def rank(config: Config, plan: Plan, against: str | None, output: Output) -> int
                 f"no selected case can be compared with {against or BASELINE}: select another "
                 "backend, implementation, precision or thread count, or change --against"
             )
-        contrasts = [
-            Contrast(Arm(case, setup), Arm(baselines[case.name] or case, setup))
+        row_specs = [
+            RowSpec(Target(case, setup), Target(baselines[case.name] or case, setup))
             for case in shard(ranked, *plan.selection.shard)
         ]
         words = ["adbench", "rank", *(["--against", against] if against else [])]
@@ -60,9 +59,9 @@ def rank(config: Config, plan: Plan, against: str | None, output: Output) -> int
             command=f"{shlex.join(words)} {plan.selection.flags}".strip(),
             notes=(f"There is no baseline for {console.listed(alone, 3)}.",) if alone else (),
             left_out=len(chosen.not_installed) + len(alone),
-            against={c.name: c.arms[0].case.name for c in contrasts},
+            against={c.name: c.targets[0].case.name for c in row_specs},
         )
-        console.say(f"Ranking {counted(len(contrasts), 'case')} of {version}.")
+        console.say(f"Ranking {counted(len(row_specs), 'case')} of {version}.")
         goal = Goal(blank=blank, cold_starts=plan.cold_pairs, explain=plan.explain)
         key = key_of(
             words, setup.tree.digest, chosen.key, blank.shard, blank.head.machine, setup.python
@@ -77,7 +76,7 @@ def rank(config: Config, plan: Plan, against: str | None, output: Output) -> int
             return measured
 
         try:
-            measured = journalled(running, contrasts, goal, store, key, packages, plan.resume, keep)
+            measured = journalled(running, row_specs, goal, store, key, packages, plan.resume, keep)
         except Interrupted as stop:
             measured, interrupted = keep(stop.partial), True
             console.say(INTERRUPTED_LINE)

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from adbench import console
 from adbench.commands import INTERRUPTED
-from adbench.commands.journalling import INTERRUPTED_LINE
 from adbench.commands.output import Output, present
+from adbench.commands.pipeline import INTERRUPTED_LINE
 from adbench.config import Config
 from adbench.engine import resuming
 from adbench.engine.assembly import assemble
@@ -14,10 +14,10 @@ from adbench.engine.rows import folded
 from adbench.engine.schedule import Goal
 from adbench.engine.selection import Chosen, Selection, choose
 from adbench.engine.session import Interrupted, session
-from adbench.model.arms import Arm, Contrast
 from adbench.model.reasons import Reason
 from adbench.model.records import Record, Timing
 from adbench.model.results import Comparison, Figure, Run, new_id
+from adbench.model.specs import RowSpec, Target
 from adbench.report.sources import Sources
 from adbench.results.archive import Archive
 from adbench.results.store import Store
@@ -41,16 +41,16 @@ def run(
             console.say(
                 "Measuring HEAD. To measure your uncommitted changes, use `adbench compare`."
             )
-        contrasts = [Contrast(Arm(case, setup)) for case in chosen.cases]
+        row_specs = [RowSpec(Target(case, setup)) for case in chosen.cases]
         blank = replace(version.blank_run(), declared=frozenset(chosen.found.declared))
         blank = replace(blank, not_installed=chosen.not_installed)
         figures = _stored(store, blank, chosen, config) if resume else {}
         if resume:
-            console.say(f"Resuming: {len(figures)} of {len(contrasts)} cases are measured already.")
+            console.say(f"Resuming: {len(figures)} of {len(row_specs)} cases are measured already.")
 
         def save(record: Record) -> None:
-            """A lone run's journal is its commit's result file."""
-            now = reached(assemble(goal.blank, folded(contrasts, journal.records).values())).figures
+            """An unpaired run's journal is its commit's result file."""
+            now = reached(assemble(goal.blank, folded(row_specs, journal.records).values())).figures
             new = {name: figure for name, figure in now.items() if figure != figures.get(name)}
             store.save_run(replace(blank, figures=new))
             figures.update(new)
@@ -58,7 +58,7 @@ def run(
         goal = Goal(blank=Comparison("", Run(), blank), cold_starts=int(cold))
         journal = Journal((Timing(name, head=old) for name, old in figures.items()), save)
         try:
-            current = reached(running.measure(contrasts, goal, journal))
+            current = reached(running.measure(row_specs, goal, journal))
         except Interrupted as stop:
             current, interrupted = reached(stop.partial), True
             console.say(INTERRUPTED_LINE)
@@ -74,13 +74,13 @@ def run(
 
 
 def reached(measured: Comparison) -> Run:
-    """A lone run, without the cases that it did not get to."""
+    """An unpaired run, without the cases that it did not get to."""
     figures = {name: f for name, f in measured.head.figures.items() if f.code != Reason.NOT_REACHED}
     return replace(measured.head, figures=figures, notes=measured.notes)
 
 
 def as_shard(run: Run, selection: Selection, chosen: Chosen, label: str = "") -> Comparison:
-    """A lone run in the form that can be merged with other hosts': one with an empty base."""
+    """An unpaired run in the form that can be merged with other hosts': one with an empty base."""
     whole = label + chosen.key
     return Comparison(
         new_id(), Run(), run, family=chosen.family, shard=selection.shard, selection=whole

@@ -1,10 +1,10 @@
-"""From rows to a comparison. Contrasts with one arm leave its base empty."""
+"""From rows to a comparison. Rows with one target leave its base empty."""
 
 import math
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
-from adbench.engine import cold
+from adbench.engine import break_even
 from adbench.engine.rows import Row
 from adbench.model.profiles import Explanation
 from adbench.model.records import ColdStart, Explained
@@ -22,11 +22,11 @@ def assemble(blank: Comparison, rows: Collection[Row]) -> Comparison:
     starts = {r.name: [s.pair for s in r.of(ColdStart) if s.pair and s.pair.base] for r in rows}
     return replace(
         blank,
-        base=replace(blank.base, figures=base if baselines else cold.with_break_even(base)),
-        head=replace(blank.head, figures=cold.with_break_even(head, baselines)),
+        base=replace(blank.base, figures=base if baselines else break_even.with_break_even(base)),
+        head=replace(blank.head, figures=break_even.with_break_even(head, baselines)),
         pairs={row.name: row.pairs for row in rows if row.pairs},
         servers={row.name: row.servers for row in rows if any(row.servers)},
-        in_turn=tuple(row.name for row in rows if row.is_in_turn),
+        in_turn=tuple(row.name for row in rows if row.is_sequential),
         cold_pairs={name: own for name, own in starts.items() if own},
         answers={row.name: row.answer for row in rows if row.answer},
         doubted_answers=tuple(row.name for row in rows if row.doubts_answer and not row.answer),

@@ -3,10 +3,10 @@
 import ctypes
 from collections.abc import Iterable
 
-from adbench.engine.servers.launcher import lone_worker
-from adbench.model.arms import Setup
+from adbench.engine.servers.launcher import fresh_worker
 from adbench.model.devices import GPU
 from adbench.model.failure import Failure
+from adbench.model.specs import Setup
 
 NO_DRIVER = "there is no NVIDIA driver"
 
@@ -26,7 +26,7 @@ def gpu_problems(setup: Setup, frameworks: Iterable[str], thorough: bool = False
         causes = [] if driver else [NO_DRIVER]
         if (driver or thorough) and framework != "python":  # a plain call may use any
             try:
-                with lone_worker(setup, GPU) as worker:
+                with fresh_worker(setup, GPU) as worker:
                     worker.gpu(framework)
             except Failure as failure:
                 causes.append(str(failure))

@@ -8,23 +8,23 @@ from adbench import machine
 from adbench.engine import resources
 from adbench.model import method
 from adbench.model.api import Prepared
-from adbench.model.arms import Arm
 from adbench.model.cases import CaseSpec
 from adbench.model.failure import Failure
 from adbench.model.reasons import Reason
 from adbench.model.results import Figure
+from adbench.model.specs import Target
 from adbench.results import units
 
 
-def measured(arm: Arm, prepared: Prepared, samples: Sequence[float], number: int) -> Figure:
-    case = arm.case
+def measured(target: Target, prepared: Prepared, samples: Sequence[float], number: int) -> Figure:
+    case = target.case
     context = {
         **prepared.context,
         "cpu": machine.cpu(),
         "cores": str(case.device.threads),
         "pinned": "yes" if resources.CAN_PIN else "no",
         **({"precision": case.dtype} if case.dtype else {}),
-        "method": method.name(arm.setup.tune_malloc),
+        "method": method.name(target.setup.tune_malloc),
     }
     own = units.normalised(1, prepared.unit or "seconds")
     return Figure(
@@ -39,14 +39,14 @@ def measured(arm: Arm, prepared: Prepared, samples: Sequence[float], number: int
     )
 
 
-def stated(arm: Arm, prepared: Prepared) -> Figure:
+def stated(target: Target, prepared: Prepared) -> Figure:
     """The figure of a benchmark that gives its own, once."""
     value = units.normalised(prepared.seconds, prepared.unit or "seconds").value or 0
-    figure = replace(measured(arm, prepared, [value], 1), exact=value == 0)
+    figure = replace(measured(target, prepared, [value], 1), exact=value == 0)
     return (
         figure
         if figure.usable
-        else absent(arm.case, Failure(f"{value:g} has no ratio", Reason.SKIPPED))
+        else absent(target.case, Failure(f"{value:g} has no ratio", Reason.SKIPPED))
     )
 
 
@@ -72,7 +72,7 @@ def absent(case: CaseSpec, failure: Failure) -> Figure:
 
 
 def rates(case: CaseSpec, seconds: float, peak: float | None) -> dict[str, Figure]:
-    """A described model's speed, and its share of the machine's matrix-multiply peak."""
+    """A built-in model's speed, and its share of the machine's matrix-multiply peak."""
     if not case.flops:
         return {}
     rate = case.flops / seconds

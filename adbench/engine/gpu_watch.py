@@ -14,10 +14,10 @@ _LOWEST_CLOCK = 0.75  # of the highest that the pair has seen
 
 
 class Watch:
-    """Follows the turns of one pair. Without a GPU or the library, nothing disturbs them."""
+    """Watches the samples of one pair. Without a GPU or NVML, it reports no disturbance."""
 
     def __init__(self, identity: str | None = None) -> None:
-        self.dropped, self.kept = Counter[str](), Counter[str]()  # disturbed turns, by their cause
+        self.dropped, self.kept = Counter[str](), Counter[str]()  # disturbed samples, by cause
         self._clocks: list[int] = []
         self._nvml: Any = None
         with suppress(ImportError):
@@ -31,7 +31,7 @@ class Watch:
             self._is_throttled = self._throttling()
 
     def disturbance(self) -> str:
-        """Of the turn that has just ended."""
+        """What disturbed the sample that has just ended, or "" if nothing did."""
         nvml, found = self._nvml, ""
         with self._asking():
             self._clocks.append(nvml.nvmlDeviceGetClockInfo(self._handle, nvml.NVML_CLOCK_SM))

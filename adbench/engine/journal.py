@@ -39,7 +39,7 @@ _TASKS: dict[str, type[Record]] = {
 
 
 class Journal:
-    """Each record is saved before its lane begins another job."""
+    """Each record is saved before its job slot begins another job."""
 
     def __init__(
         self, records: Iterable[Record] = (), save: Callable[[Record], None] = lambda record: None
@@ -63,10 +63,12 @@ def read(path: Path) -> Iterator[Record]:
             plain = json.loads(line)
             if plain["version"] == 1:  # which did not say, so the row gets an ordinary process
                 plain["touched"] = True
-            if plain["version"] == 2 and "head" in plain:  # as a failed look was kept
+            # As version 2 kept a failed ordinary process.
+            if plain["version"] == 2 and "head" in plain:
                 plain["failure"] = plain["head"].get("reason", "")
             if plain["version"] <= 3:
                 add_codes(plain)
+                plain["results"] = plain.get("looks", ())
                 _recheck_from_projections(plain, projections)
             if plain["version"] <= VERSION:
                 yield encoding.structured(plain, _TASKS[plain.get("task", "time")])

@@ -1,4 +1,4 @@
-"""The lanes to work in, and making sure that no other adbench is timing on their cores or GPU."""
+"""Divides the cores into job slots, and locks them and the GPU against other adbench commands."""
 
 import math
 import os
@@ -23,7 +23,7 @@ from adbench.model.devices import Device
 from adbench.model.failure import OutOfTime
 
 CAN_PIN = hasattr(os, "sched_setaffinity")
-_LANES_OF_A_GPU = 4  # where there are cores for them. They prepare together, and time one by one
+_SLOTS_OF_A_GPU = 4  # where there are cores for them. They prepare together, and time one by one
 
 
 class Access:
@@ -60,13 +60,13 @@ class Access:
                 self._changed.notify_all()
 
 
-class Lane(NamedTuple):
+class Slot(NamedTuple):
     """The cores of one job at a time. Work in the driver's own process has none."""
 
     timing: Sequence[int]
     spare: Sequence[int] = ()  # as many again if they were free, to prepare the other side on
-    gpu: Access | None = None  # which it may share with lanes that are only preparing
-    everything: Sequence[int] = ()  # all the cores, where the lanes take turns to use them
+    gpu: Access | None = None  # which it may share with job slots that are only preparing
+    everything: Sequence[int] = ()  # all the cores, for ordinary processes
     cores: Access | None = None  # to those
 
 
@@ -86,44 +86,44 @@ def usable() -> int:
     return int(min(len(allowed()), limits.cores()))
 
 
-def most_lanes(threads: int) -> int:
+def most_slots(threads: int) -> int:
     return max(1, min(usable(), len(set(map(physical, allowed())))) // threads)
 
 
 @contextmanager
 def lease(
     device: Device,
-    lanes: int = 1,
+    slots: int = 1,
     spare: bool = False,
     deadline: float = math.inf,
     all_cores: bool = False,
-) -> Iterator[list[Lane]]:
-    """Up to so many lanes, each on physical cores of its own. Waits until there is one, or with
+) -> Iterator[list[Slot]]:
+    """Up to so many job slots, each on physical cores of its own. Waits until there is one, or with
     `all_cores` until no other command is using any."""
     threads, waiting = min(device.threads, len(allowed())), False
     choice = gpus.visible() if device.is_gpu else []
-    lanes, spare = min(lanes, most_lanes(threads)), spare and CAN_PIN and not choice
+    slots, spare = min(slots, most_slots(threads)), spare and CAN_PIN and not choice
     while True:
         with ExitStack() as locks:
             free = (
                 gpu for gpu in choice if _lock("gpu-" + re.sub(r"\W", "-", gpu.identity), locks)
             )
-            taken = list(map(Access, islice(free, lanes)))
-            again = [each for each in taken if not each.gpu.is_exclusive] * (_LANES_OF_A_GPU - 1)
-            places: Sequence[Access | None] = [*taken, *again] if choice else [None] * lanes
-            places = places[:lanes]
+            taken = list(map(Access, islice(free, slots)))
+            again = [each for each in taken if not each.gpu.is_exclusive] * (_SLOTS_OF_A_GPU - 1)
+            places: Sequence[Access | None] = [*taken, *again] if choice else [None] * slots
+            places = places[:slots]
             wanted = max(threads, min(usable(), len(places) * threads * (1 + spare)))
             held = _cores(usable() if all_cores else wanted, locks) if places else []
             sets = [held[i : i + threads] for i in range(0, len(held) - threads + 1, threads)]
             if all_cores and sets and (choice or len(held) == usable()):
                 turns = None if choice else Access()  # a GPU's own lock serves there
-                lanes_ = zip(sets, places, strict=False)
-                yield [Lane(own, (), gpu, held, turns) for own, gpu in lanes_]
+                paired = zip(sets, places, strict=False)
+                yield [Slot(own, (), gpu, held, turns) for own, gpu in paired]
                 return
             if sets and not all_cores:
                 spares = iter(sets[len(places) :])
                 yield [
-                    Lane(own, next(spares, ()), gpu) for own, gpu in zip(sets, places, strict=False)
+                    Slot(own, next(spares, ()), gpu) for own, gpu in zip(sets, places, strict=False)
                 ]
                 return
         if time.monotonic() > deadline:

@@ -4,9 +4,9 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 
-from adbench.model.arms import Tree
 from adbench.model.records import Record, Timing
 from adbench.model.results import Figure
+from adbench.model.specs import Tree
 from adbench.reach import files
 
 _BEARS_ON_TIME = re.compile(

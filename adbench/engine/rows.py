@@ -1,4 +1,4 @@
-"""All that is known of one contrast, folded from its records in the journal."""
+"""All that is known of one row, folded from its records in the journal."""
 
 import math
 import statistics
@@ -10,7 +10,6 @@ from typing import TypeVar
 from adbench.engine import compile_figures, figures
 from adbench.explain import ordinary
 from adbench.judge import paired
-from adbench.model.arms import Contrast
 from adbench.model.cases import CaseSpec
 from adbench.model.failure import Failure
 from adbench.model.reasons import Reason
@@ -25,22 +24,23 @@ from adbench.model.records import (
     Timing,
 )
 from adbench.model.results import Figure, Pair
+from adbench.model.specs import RowSpec
 
 _R = TypeVar("_R", bound=Record)
 
 
 @dataclass(frozen=True)
 class Row:
-    contrast: Contrast
+    spec: RowSpec
     records: tuple[Record, ...] = ()
 
     @property
     def name(self) -> str:
-        return self.contrast.name
+        return self.spec.name
 
     @property
     def case(self) -> CaseSpec:
-        return self.contrast.head.case
+        return self.spec.head.case
 
     def of(self, kind: type[_R]) -> list[_R]:
         return [record for record in self.records if isinstance(record, kind)]
@@ -59,17 +59,17 @@ class Row:
 
     @cached_property
     def summary(self) -> paired.Summary:
-        return paired.summary(self.pairs, self.servers, self.is_in_turn)
+        return paired.summary(self.pairs, self.servers, self.is_sequential)
 
     @property
-    def is_in_turn(self) -> bool:
+    def is_sequential(self) -> bool:
         return any(each.in_turn for each in self.timings)
 
     @property
     def needs_ordinary_run(self) -> bool:
-        """A ranking's sides are different code, wherever they come from."""
-        contrast = self.contrast
-        differs = contrast.differs or contrast.is_ranked or any(t.touched for t in self.timings)
+        """In a ranking the two sides always run different code, so the answer is yes."""
+        row_spec = self.spec
+        differs = row_spec.differs or row_spec.is_ranked or any(t.touched for t in self.timings)
         is_ordinary_already = self.case.source == "command"
         return differs and self.case.is_timed and bool(self.pairs) and not is_ordinary_already
 
@@ -107,7 +107,7 @@ class Row:
         """The base's figure, if it has one, and the head's."""
         if not self.timings:
             return None, figures.absent(self.case, Failure(code=Reason.NOT_REACHED))
-        # Once there is a pair, only a failure of the head can take away what it has given.
+        # After the first pair, only a failure of the head replaces the row's figures.
         failed = (each.head for each in self.timings if each.head and each.head.status != "ok")
         base, head = self.timings[0].base, next(failed, self.timings[0].head)
         assert head
@@ -120,15 +120,16 @@ class Row:
         for each in self.of(FigureExplained):
             if own := head.metrics.get(each.figure):
                 head = head.with_metrics({each.figure: replace(own, explanation=each.explanation)})
-        if base and self.contrast.is_ranked:  # another backend is timed in another way
+        if base and self.spec.is_ranked:  # another backend is timed in another way
             context = {key: value for key, value in base.context.items() if key != "method"}
             base = replace(base, version="", context=context)
         return base and self._with_first_result(base, 0), self._with_first_result(head, 1)
 
     def _paired(self, base: Figure, head: Figure) -> tuple[Figure, Figure]:
-        """The two times lie either side of their common level, so that they show the ratio."""
-        turns = [turn for pair in self.pairs for turn in zip(*pair, strict=True)]
-        level = statistics.median(math.sqrt(first * second) for first, second in turns)
+        """The two times are placed either side of their common median, so that their quotient is
+        the row's ratio."""
+        samples = [sample for pair in self.pairs for sample in zip(*pair, strict=True)]
+        level = statistics.median(math.sqrt(first * second) for first, second in samples)
         half, peak = math.exp(self.summary.centre / 2), self.timings[0].peak
 
         def timed(figure: Figure, seconds: float, samples: tuple[float, ...]) -> Figure:
@@ -137,7 +138,7 @@ class Row:
                 replace(rated, value=seconds, samples=samples) if figure.status == "ok" else figure
             )
 
-        was, now = zip(*turns, strict=True)
+        was, now = zip(*samples, strict=True)
         return timed(base, level / half, was), timed(head, level * half, now)
 
     def _with_compiling(self, figure: Figure, side: int) -> Figure:
@@ -155,8 +156,8 @@ class Row:
         return figure.with_metrics({"first_result": found[-1]}) if found else figure
 
 
-def folded(contrasts: Sequence[Contrast], records: Iterable[Record]) -> dict[str, Row]:
+def folded(row_specs: Sequence[RowSpec], records: Iterable[Record]) -> dict[str, Row]:
     own: dict[str, list[Record]] = {}
     for record in records:
         own.setdefault(record.name, []).append(record)
-    return {each.name: Row(each, tuple(own.get(each.name, ()))) for each in contrasts}
+    return {each.name: Row(each, tuple(own.get(each.name, ()))) for each in row_specs}

@@ -11,10 +11,10 @@ from typing import NamedTuple
 from adbench import judge
 from adbench.backends import BACKENDS
 from adbench.engine import compile_figures
+from adbench.engine.job_context import JobContext
 from adbench.engine.rows import Row
 from adbench.engine.servers.plan import ROUNDS_OF_A_GENERATION
 from adbench.engine.tasks import cold_start, compiling, explaining, ordinary, timing, tracing
-from adbench.engine.workplace import Workplace
 from adbench.explain.ordinary import needs_long_loops
 from adbench.judge import gate, paired
 from adbench.judge.ordinary import MOST_RUNS
@@ -36,26 +36,26 @@ from adbench.model.records import (
 from adbench.model.results import Comparison, Run
 from adbench.model.sampling import SCREEN
 
-Task = Callable[[Row, Workplace], Record]
+Task = Callable[[Row, JobContext], Record]
 
-_PAIRS_TO_CONFIRM = 5  # a very noisy row among calm ones can pass for a change in fewer
-_PAIRS_IF_AUTOTUNED = 8  # in fewer, one side can have had all the luck
+_PAIRS_TO_CONFIRM = 5  # with fewer, one noisy row can look like a change
+_PAIRS_IF_AUTOTUNED = 8  # with fewer, one side may pick the better kernels by luck
 _MOST_PAIRS = 20  # without a budget, a row that so many leave undecided stays unsure
-_MOST_UNSHARED_PAIRS = 12  # likewise, where every round costs new servers
+_MOST_UNSHARED_PAIRS = 12  # likewise, where every round costs new fork servers
 _MOST_PAIRS_IN_A_BUDGET = 60  # also where a slowdown is to be ruled out without one
-# Unless a row leans towards a change, more pairs can do little but turn it into `same`.
+# If a row's ratio is near 1, more pairs would only turn `unsure` into `same`.
 _MOST_SECONDS_ON_A_QUIET_ROW = 12  # without a budget
 _WIDEST_RANKED_INTERVAL = 2  # its upper end over its lower
 _MOST_BASE_FAILURES = 2  # after its first pair, for a row to go on
-_SHARE_FOR_FOLLOW_UPS = 0.2  # the last of a budget, in which they go before open rows
-_SUSPECTS_WEIGHT = 5  # a suspect gets so many times the time of another open row
+_SHARE_FOR_FOLLOW_UPS = 0.2  # at the end of a budget, for explanations and coverage
+_WEIGHT_OF_A_LIKELY_CHANGE = 5  # its time, as a multiple of another undecided row's
 
 
 class Urgency(IntEnum):
     """The lowest goes first, which matters when a budget ends."""
 
     FIRST_PAIRS = 0
-    SUSPECT = 1  # up to the pairs that can confirm it
+    LIKELY_CHANGE = 1  # up to the pairs that can confirm it
     ORDINARY = 2  # without which the row is not compared
     OPEN = 3
     COVERAGE = 4
@@ -72,7 +72,7 @@ class Goal:
     profiles: bool = False  # each case is profiled once it has been timed alone
     explain: Explaining = "none"
     only: Task | None = None  # done once for each row, in place of timing it
-    label: str = ""  # of that task, if it needs servers of its own
+    label: str = ""  # of that task, if it needs fork servers of its own
     statements: Sequence[Edit] = ()  # that have changed, each of which some case should run
     until: Callable[[Record], bool] | None = None  # ends that as soon as it holds
 
@@ -86,12 +86,12 @@ class Job(NamedTuple):
     row: Row
     task: Task
     label: str = ""
-    round: int = 0  # which decides the servers that its workers come from
+    round: int = 0  # which decides the fork servers that its workers come from
     is_ordinary: bool = False
 
     @property
     def needs(self) -> Needs:
-        return Needs(self.row.case.device, self.is_ordinary and self.row.contrast.all_cores)
+        return Needs(self.row.case.device, self.is_ordinary and self.row.spec.all_cores)
 
 
 def next_jobs(
@@ -122,14 +122,14 @@ def next_jobs(
 
 
 def seconds_left(rows: Collection[Row], goal: Goal, budgeted: bool) -> float:
-    """Of all lanes together, if the rows' ratios stay as they are."""
+    """Of all job slots together, if the rows' ratios stay as they are."""
     seen = [(r.seconds, cost(row.case)) for row in rows for r in row.records]
     pace = sum(seconds for seconds, _ in seen) / sum(cost for _, cost in seen) if seen else 1
     total = 0.0
     for row, change in _judged(rows, goal):
         usual = row.records[-1].seconds if row.records else pace * cost(row.case)
         if not row.records:
-            total += usual * (paired.PAIRS_FOR_AN_ALARM if row.contrast.base else 1)
+            total += usual * (paired.PAIRS_FOR_AN_ALARM if row.spec.base else 1)
         for _, job in _wanted(row, change, goal, 0 if budgeted else None):
             most = (_MOST_PAIRS_IN_A_BUDGET if budgeted else _MOST_UNSHARED_PAIRS) - len(row.pairs)
             pairs = max(1, min(most, replace(change, pairs=len(row.pairs)).pairs_to_settle))
@@ -162,7 +162,7 @@ def _wanted(
     if pairs and row.case.is_timed and change.previous and change.current:
         runs = row.of(OrdinaryRun)
         doubts = [key for key, metric in change.metrics.items() if metric.provisional]
-        doubts = [key for key in doubts if key == "plain" or not row.contrast.is_ranked]
+        doubts = [key for key in doubts if key == "plain" or not row.spec.is_ranked]
         explain = goal.explain == "changed" and change.verdict in ("slower", "faster")
         if row.needs_ordinary_run and (not runs or (doubts and len(runs) <= MOST_RUNS)):
             is_rare = "plain" in doubts and needs_long_loops(runs)
@@ -173,9 +173,9 @@ def _wanted(
             yield urgency, Job(row, check, "ordinary process", len(runs), is_ordinary=True)
         elif (explain or goal.explain == "all") and not row.of(Explained):
             level = change.previous, change.current
-            why = partial(explaining.run, level=level, plain=change.is_plain)
-            yield Urgency.FOLLOW_UP, Job(row, why, "explaining", is_ordinary=change.is_plain)
-    if pairs and change.metrics and not row.contrast.is_ranked:
+            why = partial(explaining.run, level=level, ordinary=change.is_ordinary)
+            yield Urgency.FOLLOW_UP, Job(row, why, "explaining", is_ordinary=change.is_ordinary)
+    if pairs and change.metrics and not row.spec.is_ranked:
         yield from _for_other_figures(row, change, goal)
     if goal.profiles and row.case.is_timed and row.sides[1].usable and not row.of(Profiled):
         yield Urgency.FOLLOW_UP, Job(row, explaining.breakdown, "profiling")
@@ -219,7 +219,7 @@ def _traces(rows: Collection[Row], goal: Goal, busy: Collection[str]) -> list[Jo
 
 
 def _timing(row: Row, goal: Goal) -> Task:
-    """A pair aims at a quarter of the change that matters, but not below its own bias."""
+    """A pair's target error is a quarter of the threshold, but no less than the bias of a process."""
     matters = min(goal.blank.thresholds.of(row.name), goal.rule_out or math.inf)
     return partial(timing.run, error=min(max(matters / 4, 0.005), 0.02))
 
@@ -229,10 +229,10 @@ def _another_pair(row: Row, change: judge.Change, goal: Goal, budgeted: bool) ->
     if not (change.low and change.high) and pairs < paired.PAIRS_FOR_AN_ALARM:
         return Urgency.FIRST_PAIRS
     if row.doubts_answer and pairs < _PAIRS_TO_CONFIRM:
-        return Urgency.SUSPECT
+        return Urgency.LIKELY_CHANGE
     if not (change.low and change.high):
         return None
-    if change.is_plain:  # more steady pairs would not change its verdict
+    if change.is_ordinary:  # more steady pairs would not change its verdict
         return None
     most = _MOST_PAIRS if any(row.servers) else _MOST_UNSHARED_PAIRS
     bound = 1 + (change.threshold or 0)
@@ -243,14 +243,14 @@ def _another_pair(row: Row, change: judge.Change, goal: Goal, budgeted: bool) ->
         and row.timings[0].autotunes
         and change.verdict in ("slower", "faster")
     ):
-        return Urgency.SUSPECT
-    if pairs < _PAIRS_TO_CONFIRM and (is_alarm or is_open) and _is_suspect(change):
-        return Urgency.SUSPECT
+        return Urgency.LIKELY_CHANGE
+    if pairs < _PAIRS_TO_CONFIRM and (is_alarm or is_open) and _is_likely_change(change):
+        return Urgency.LIKELY_CHANGE
     if is_open and change.low > 1 and change.beyond_threshold and pairs < most:
-        return Urgency.SUSPECT  # it lacks only the evidence that so many rows ask for
+        return Urgency.LIKELY_CHANGE  # only the correction for many rows stands in the way
     if goal.rule_out and change.low - 1 <= goal.rule_out < change.possible_slowdown:
         return Urgency.OPEN if budgeted or pairs < _MOST_PAIRS_IN_A_BUDGET else None
-    if row.contrast.is_ranked and change.high > _WIDEST_RANKED_INTERVAL * change.low:
+    if row.spec.is_ranked and change.high > _WIDEST_RANKED_INTERVAL * change.low:
         return Urgency.OPEN if pairs < most else None  # a ranking is read for its ratios
     if not (is_open or gate.is_too_vague(replace(change, pairs=pairs))):
         return None
@@ -264,7 +264,7 @@ def _another_pair(row: Row, change: judge.Change, goal: Goal, budgeted: bool) ->
     return Urgency.OPEN if worth_it and pairs < most else None
 
 
-def _is_suspect(change: judge.Change) -> bool:
+def _is_likely_change(change: judge.Change) -> bool:
     """Its ratio is beyond the threshold, or over half of the way to a slowdown."""
     return change.beyond_threshold or (change.ratio or 1) > 1 + (change.threshold or 0) / 2
 
@@ -284,14 +284,16 @@ def _rank(
     ):
         # Open rows get about equal time, so cheap ones are decided first.
         seconds = sum(each.seconds or 1 for each in row.timings)
-        share = seconds / (_SUSPECTS_WEIGHT if change and _is_suspect(change) else 1)
+        share = seconds / (
+            _WEIGHT_OF_A_LIKELY_CHANGE if change and _is_likely_change(change) else 1
+        )
         return urgency, round(math.log(share, 1.3)), job.round // ROUNDS_OF_A_GENERATION
     return urgency, 0, job.round
 
 
 def _in_order(jobs: list[Job]) -> list[Job]:
     """At random, so that no case always follows the same other one, but model by model, since a
-    model may have servers of its own. Cases that no change reaches come last."""
+    model may have fork servers of its own. Cases that no change reaches come last."""
     shuffled = random.Random(sum(len(job.row.records) for job in jobs)).sample(jobs, len(jobs))
     models = {job.row.case.model: place for place, job in enumerate(shuffled)}
-    return sorted(shuffled, key=lambda j: (j.row.contrast.is_unaffected, models[j.row.case.model]))
+    return sorted(shuffled, key=lambda j: (j.row.spec.is_unaffected, models[j.row.case.model]))

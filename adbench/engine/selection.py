@@ -10,14 +10,14 @@ from adbench.config import Config
 from adbench.console import say
 from adbench.engine import devices, resources
 from adbench.engine.schedule import cost
-from adbench.engine.servers.launcher import lone_worker
+from adbench.engine.servers.launcher import fresh_worker
 from adbench.errors import UserError
-from adbench.model.arms import Existing, Setup
 from adbench.model.cases import Axes, CaseSpec, Discovery
 from adbench.model.devices import GPU, Device
 from adbench.model.failure import Failure
 from adbench.model.keys import key_of
 from adbench.model.reasons import Reason
+from adbench.model.specs import Existing, Setup
 
 
 class NotInstalled(UserError):
@@ -42,7 +42,8 @@ class Selection:
     builds: bool = True
 
     def conditions(self, config: Config) -> list[tuple[str, object]]:
-        """Whatever bears on a measurement and shows in no case's name, where it is not the default.
+        """The flags and settings that affect a measurement, are not in a case's name, and are not
+        the default.
 
         Figures that were taken under other conditions are never resumed or merged with these.
         """
@@ -98,7 +99,7 @@ def discover(setup: Setup, selection: Selection) -> Discovery:
     )
     existing, parts = setup.existing, []
     for source in [""] * _has_suites(setup) + existing.sources:
-        with lone_worker(setup, source=source) as worker:
+        with fresh_worker(setup, source=source) as worker:
             parts.append(worker.discover(selection.matrix, axes))
     return Discovery(
         cases=[case for part in parts for case in part.cases],
@@ -225,7 +226,7 @@ def runnable(
         raise UserError(
             f"--device cuda needs a usable GPU: {causes}. Fix that, or use --device cpu"
         )
-    # A machine with no GPU needs no telling, unless that leaves nothing to run.
+    # On a machine with no GPU nothing is said, unless that leaves nothing to run.
     expected = {devices.NO_DRIVER} if any(not case.device.is_gpu for case in cases) else set()
     for cause in sorted(set(problems.values()) - expected):
         affected = " and ".join(name for name, why in problems.items() if why == cause)
@@ -239,7 +240,8 @@ def runnable(
 
 
 def shard(cases: Sequence[CaseSpec], index: int, count: int) -> list[CaseSpec]:
-    """Deals the dearest cases first, each to the lightest shard. `index` counts from 1."""
+    """Gives out the slowest cases first, each to the shard with the least work. `index` counts from
+    1."""
     loads, mine = [0.0] * min(count, len(cases)), set()
     for case in sorted(cases, key=lambda case: (-cost(case), case.name)):
         lightest = loads.index(min(loads))

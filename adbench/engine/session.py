@@ -1,4 +1,4 @@
-"""Runs jobs in lanes until the schedule has no more, or the budget has ended."""
+"""Runs jobs in job slots until the schedule has no more, or the budget has ended."""
 
 import math
 import time
@@ -12,25 +12,25 @@ from typing import Any
 from adbench import console, machine
 from adbench.engine import resources, schedule
 from adbench.engine.assembly import assemble
+from adbench.engine.job_context import JobContext
 from adbench.engine.journal import Journal
-from adbench.engine.resources import Lane
+from adbench.engine.resources import Slot
 from adbench.engine.rows import Row, folded
 from adbench.engine.schedule import Goal, Job, Needs, Task
 from adbench.engine.servers.launcher import ProcessLauncher
 from adbench.engine.servers.plan import Purpose
 from adbench.engine.servers.starter import Starter
 from adbench.engine.workers import Launcher
-from adbench.engine.workplace import Workplace
-from adbench.model.api import Recipe
-from adbench.model.arms import Arm, Contrast
+from adbench.model.api import ServerSpec
 from adbench.model.failure import OutOfTime
 from adbench.model.reasons import Reason
 from adbench.model.records import Record
 from adbench.model.results import Comparison
+from adbench.model.specs import RowSpec, Target
 
-_MOST_LANES = 16  # by default: one driver can pass on the samples of about so many
+_MOST_SLOTS = 16  # by default, since one driver can serve about so many
 _SECONDS_BETWEEN_FORECASTS = 5
-_LEAST_BYTES_OF_A_JOB = 2**30  # that is assumed of a row until it has been seen
+_LEAST_BYTES_OF_A_JOB = 2**30  # assumed for a row until its memory has been measured
 
 
 class Interrupted(KeyboardInterrupt):
@@ -40,25 +40,25 @@ class Interrupted(KeyboardInterrupt):
 
 @dataclass
 class Session:
-    """One set of servers, and one deadline. `jobs` is the most lanes to use."""
+    """One set of fork servers, and one deadline. `jobs` is the most job slots to use."""
 
     launcher: Launcher
     scratch: Path
     jobs: int | None = None
     deadline: float = math.inf
     clock: Callable[[], float] = time.monotonic
-    lease: Callable[..., AbstractContextManager[list[Lane]]] = resources.lease
+    lease: Callable[..., AbstractContextManager[list[Slot]]] = resources.lease
     memos: dict[object, dict[str, Any]] = field(default_factory=dict)
 
     def measure(
         self,
-        contrasts: Sequence[Contrast],
+        row_specs: Sequence[RowSpec],
         goal: Goal,
         journal: Journal | None = None,
         quiet: bool = False,
     ) -> Comparison:
         """Carries on from the journal, and adds to it. Ctrl-C raises Interrupted."""
-        work = _Work(self, contrasts, goal, journal or Journal())
+        work = _Work(self, row_specs, goal, journal or Journal())
         try:
             with nullcontext(work.advance) if quiet else console.progress() as work.advance:
                 work.run()
@@ -68,36 +68,37 @@ class Session:
         return assemble(goal.blank, work.rows.values())
 
     def survey(
-        self, arms: Iterable[Arm], task: Task, until: Callable[[Record], bool] | None = None
+        self, targets: Iterable[Target], task: Task, until: Callable[[Record], bool] | None = None
     ) -> list[Record]:
-        """Does a task once for each arm, in place of timing it, or `until` a record is found."""
+        """Does a task once for each target, in place of timing it, or `until` a record is found."""
         journal, goal = Journal(), Goal(only=task, until=until)
-        self.measure(list(map(Contrast, arms)), goal, journal, quiet=bool(until))
+        self.measure(list(map(RowSpec, targets)), goal, journal, quiet=bool(until))
         return journal.records
 
 
 class _Work:
     def __init__(
-        self, session: Session, contrasts: Sequence[Contrast], goal: Goal, journal: Journal
+        self, session: Session, row_specs: Sequence[RowSpec], goal: Goal, journal: Journal
     ) -> None:
-        self.rows = folded(contrasts, journal.records)
+        self.rows = folded(row_specs, journal.records)
         self.advance: console.Advance = lambda text, done: None
         self._session, self._goal, self._journal = session, goal, journal
-        self._starter, self._began = Starter(session.launcher, contrasts), session.clock()
-        self._ends, self._next_forecast, self._lanes = math.inf, -math.inf, 1
+        self._starter, self._began = Starter(session.launcher, row_specs), session.clock()
+        self._ends, self._next_forecast, self._slots = math.inf, -math.inf, 1
         self._free_memory = machine.free_memory()
 
     def run(self) -> None:
         session = self._session
         with suppress(OutOfTime):
             while jobs := self._next():
-                first = jobs[0].row.contrast
+                first = jobs[0].row.spec
                 device, count = first.head.case.device, len(self.rows)
-                # A time with no partner has nothing to cancel the other lanes' load against.
+                # Load from other jobs cancels only in a pair, so unpaired cases are timed one at a
+                # time.
                 can_share = self._goal.only or device.is_gpu or (first.base and resources.CAN_PIN)
-                lanes = min(count, session.jobs or (_MOST_LANES if can_share else 1))
+                slots = min(count, session.jobs or (_MOST_SLOTS if can_share else 1))
                 needs = jobs[0].needs
-                wanted = device, lanes, bool(first.base), session.deadline, needs.all_cores
+                wanted = device, slots, bool(first.base), session.deadline, needs.all_cores
                 with session.lease(*wanted) as held:
                     self._preload(self._next(needs), held)
                     self._run(needs, held)
@@ -110,67 +111,69 @@ class _Work:
         jobs = schedule.next_jobs(self.rows.values(), self._goal, spent, busy)
         return [job for job in jobs if needs in (None, job.needs)]
 
-    def _preload(self, jobs: Sequence[Job], lanes: Sequence[Lane]) -> None:
-        """The first servers start together, before anything is timed beside them: one for each
-        arm, or the two that the arms will share in turn."""
+    def _preload(self, jobs: Sequence[Job], slots: Sequence[Slot]) -> None:
+        """The first fork servers start together, before anything is timed beside them: one for each
+        target, or the two that the targets will share in turn."""
         self.advance("starting workers", self._share_done())
-        servers: dict[Recipe, None] = {}
+        servers: dict[ServerSpec, None] = {}
         for job in (job for job in jobs if not (job.label or job.row.case.alone)):
-            arms, plan = self._starter.arms(job.row.contrast), self._starter.plan
-            own = (s for n in (0, 1) for s in plan.servers(arms, Purpose.STEADY, n, lanes[0]))
-            servers |= dict.fromkeys(list(dict.fromkeys(own))[: len(arms)])
-        cores = [core for lane in lanes for core in (*lane.timing, *lane.spare)]
+            targets, plan = self._starter.targets(job.row.spec), self._starter.plan
+            own = (s for n in (0, 1) for s in plan.servers(targets, Purpose.STEADY, n, slots[0]))
+            servers |= dict.fromkeys(list(dict.fromkeys(own))[: len(targets)])
+        cores = [core for slot in slots for core in (*slot.timing, *slot.spare)]
         self._session.launcher.preload(list(servers), cores)
 
-    def _run(self, needs: Needs, free: list[Lane]) -> None:
+    def _run(self, needs: Needs, free: list[Slot]) -> None:
         """Until the most urgent jobs need another device, or other cores."""
-        queue, running = list[Job](), dict[Future[Record], tuple[Job, Lane, bool]]()
-        lanes = most = self._lanes = len(free)
-        with ThreadPoolExecutor(lanes) as pool:
+        queue, running = list[Job](), dict[Future[Record], tuple[Job, Slot, bool]]()
+        slots = most = self._slots = len(free)
+        with ThreadPoolExecutor(slots) as pool:
             try:
                 while True:
                     busy = [job.row for job, *_ in running.values()]
                     if len(running) < most:
                         queue = queue or self._next(needs, [row.name for row in busy])
                     if queue and len(running) < most and self._has_room(queue[0].row, busy):
-                        job, lane = queue.pop(0), free.pop(0)
+                        job, slot = queue.pop(0), free.pop(0)
                         self.advance(
                             f"{job.label}: {job.row.name}".lstrip(": "), self._share_done()
                         )
-                        if lane.timing:
-                            running[pool.submit(self._do, job, lane, most > 1)] = (
+                        if slot.timing:
+                            running[pool.submit(self._do, job, slot, most > 1)] = (
                                 job,
-                                lane,
+                                slot,
                                 most > 1,
                             )
                         else:  # in this process, where a function may depend on its thread
-                            self._add(self._do(job, lane, False))
-                            free.append(lane)
+                            self._add(self._do(job, slot, False))
+                            free.append(slot)
                         continue
                     if not running:
                         return
                     for future in wait(running, return_when=FIRST_COMPLETED).done:
-                        job, lane, in_company = running.pop(future)
-                        free.append(lane)
-                        if in_company and _lacked_memory(job.row, future.result()):
-                            most = 1  # the lanes together took too much memory; the job comes again
+                        job, slot, has_other_jobs = running.pop(future)
+                        free.append(slot)
+                        if has_other_jobs and _lacked_memory(job.row, future.result()):
+                            # The job slots together took too much memory; the job comes again.
+                            most = 1
                         else:
                             self._add(future.result())
             except BaseException:
                 self._session.launcher.cancel()
                 raise
 
-    def _do(self, job: Job, lane: Lane, in_company: bool) -> Record:
+    def _do(self, job: Job, slot: Slot, has_other_jobs: bool) -> Record:
         session, started = self._session, self._session.clock()
-        resources.pin_thread([*lane.timing, *lane.spare])  # or it would wake on another lane's core
-        place = Workplace(
+        # Or it would wake on another job slot's core.
+        resources.pin_thread([*slot.timing, *slot.spare])
+        place = JobContext(
             self._starter,
-            lane,
+            slot,
             job.round,
             session.scratch,
             session.memos,
             session.clock,
-            in_company,
+            has_other_jobs,
         )
         record = job.task(job.row, place)
         memory = sum(side.memory for side in place.sides)
@@ -178,7 +181,7 @@ class _Work:
 
     def _add(self, record: Record) -> None:
         row = self.rows[record.name]
-        self.rows[record.name] = Row(row.contrast, (*row.records, record))
+        self.rows[record.name] = Row(row.spec, (*row.records, record))
         self._journal.add(record)
 
     def _has_room(self, row: Row, busy: Sequence[Row]) -> bool:
@@ -194,7 +197,7 @@ class _Work:
             left = schedule.seconds_left(
                 self.rows.values(), self._goal, session.deadline < math.inf
             )
-            self._ends = min(now + left / self._lanes, session.deadline)
+            self._ends = min(now + left / self._slots, session.deadline)
             self._next_forecast = now + max(_SECONDS_BETWEEN_FORECASTS, len(self.rows) / 50)
         return min((now - self._began) / max(self._ends - self._began, 1e-9), 0.99)
 

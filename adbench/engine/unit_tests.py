@@ -21,12 +21,12 @@ from adbench.engine import resources
 from adbench.engine.selection import Chosen, Selection, of_found
 from adbench.engine.workers import Launcher, Worker
 from adbench.errors import UserError
-from adbench.model.api import Recipe
-from adbench.model.arms import Preload, Setup, is_unit_test_file
+from adbench.model.api import ServerSpec
 from adbench.model.calls import ChosenCall, Function, Growth, Rehearsal, SeenCall, TestRun
 from adbench.model.cases import Axes, CaseSpec, Discovery
 from adbench.model.failure import Failure
 from adbench.model.reasons import Reason
+from adbench.model.specs import Preload, Setup, is_unit_test_file
 from adbench.reach import changed_code, functions
 from adbench.reach.cases import listing
 from adbench.reach.functions import Changed
@@ -189,7 +189,7 @@ class _Search:
         words = sorted(set().union(*own.values(), *near.values()))
         with ThreadPoolExecutor(1) as helper:
             is_first, started = not self._batches, time.monotonic()
-            if is_first:  # the base's server is needed next
+            if is_first:  # the base's fork server is needed next
                 helper.submit(self._listed, 0, batch, words)
             self._batches |= dict.fromkeys(batch, batch)
             tests = self._listed(1, batch, words)
@@ -351,7 +351,7 @@ class _Search:
         """Asks one worker, and a new one whenever that has crashed or hung."""
         setup = self._sides[side]
         owner = replace(setup, existing=replace(setup.existing, modules=batch))
-        recipe = Recipe(
+        server_spec = ServerSpec(
             *(setup.python, "cpu", False, setup.tree.origin),
             owner=owner,
             preload=Preload(setup.existing.variables),
@@ -363,7 +363,7 @@ class _Search:
         workers: list[Worker] = []
 
         def ask(question: Callable[[Worker], _T]) -> _T:
-            workers[:] = workers or [self._launcher.start(recipe, limits, ())]
+            workers[:] = workers or [self._launcher.start(server_spec, limits, ())]
             try:
                 return question(workers[0])
             except Failure as failure:

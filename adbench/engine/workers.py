@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple, Protocol
 
-from adbench.model.api import Computed, Recipe, WorkerApi
-from adbench.model.arms import Setup
+from adbench.model.api import Computed, ServerSpec, WorkerApi
+from adbench.model.specs import Setup
 
 
 class Worker(WorkerApi, Protocol):
@@ -29,24 +29,29 @@ class Worker(WorkerApi, Protocol):
         """Returns the most bytes that it was seen to hold."""
 
 
-class Shift(NamedTuple):
-    """The jobs that one kept process may serve: those of one round, under the same conditions."""
+class ReuseKey(NamedTuple):
+    """A kept process is reused only for jobs with the same key: one round, the same conditions."""
 
     kind: object
     round: int
 
-    def precedes(self, other: "Shift") -> bool:
+    def precedes(self, other: "ReuseKey") -> bool:
         return self.kind == other.kind and self.round < other.round
 
 
 class Launcher(Protocol):
-    """Workers of one recipe come from one server, and share its memory layout."""
+    """Workers with one spec come from one fork server, and share its memory layout."""
 
-    def preload(self, recipes: Sequence[Recipe], cores: Sequence[int]) -> None:
-        """Starts those of these servers that nobody has, side by side, and waits for them."""
+    def preload(self, server_specs: Sequence[ServerSpec], cores: Sequence[int]) -> None:
+        """Starts those of these fork servers that are not running yet, in parallel, and waits for
+        them."""
 
     def start(
-        self, recipe: Recipe, setup: Setup, cores: Sequence[int], shift: Shift | None = None
+        self,
+        server_spec: ServerSpec,
+        setup: Setup,
+        cores: Sequence[int],
+        reuse: ReuseKey | None = None,
     ) -> Worker:
         """Safe from any thread."""
 

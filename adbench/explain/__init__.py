@@ -1,1 +1,1 @@
-"""Pure: the profiles or plain loops of two sides in, the causes of their difference out."""
+"""Pure functions from the profiles or loops of two sides to the causes of their difference."""

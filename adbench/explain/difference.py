@@ -1,4 +1,4 @@
-"""From the profiles of two sides, taken in turns, to the entries of an explanation."""
+"""From the profiles of two sides, taken alternately, to the entries of an explanation."""
 
 import math
 import statistics
@@ -10,8 +10,8 @@ from functools import cache
 import numpy as np
 
 from adbench.explain import edits
+from adbench.explain.line_map import LineMap
 from adbench.explain.matching import BASE, HEAD, Match, match
-from adbench.explain.moves import Moves
 from adbench.model.edits import Edit
 from adbench.model.profiles import MEMORY, Cost, Entry, Explanation, Line, Profile, Work
 from adbench.model.sampling import rounded
@@ -34,27 +34,27 @@ def explain(
     base: Sequence[Profile],
     head: Sequence[Profile],
     level: tuple[float, float],
-    plain: bool,
+    ordinary: bool,
     reached: Sequence[Edit] = (),
     settings: Mapping[str, tuple[str, str]] | None = None,
 ) -> Explanation:
     """`level` is the row's two times. A `plain` loop's rare costs count, so it takes means."""
     sources = base[-1].sources, head[-1].sources
-    moves, note = Moves(*sources), base[-1].note or head[-1].note
+    line_map, note = LineMap(*sources), base[-1].note or head[-1].note
 
     def text(line: Line) -> str:
         lines = sources[line.number > 0].get(line.file, ())
         return "".join(lines[abs(line.number) - 1 : abs(line.number)]).strip()
 
-    if not plain:
+    if not ordinary:
         base, head = _uninterrupted(base, level[BASE]), _uninterrupted(head, level[HEAD])
-    matches = match(_levelled((base, head), level), moves, text)
-    _charge_breaks(matches, moves)
+    matches = match(_levelled((base, head), level), line_map, text)
+    _charge_breaks(matches, line_map)
     entries, callers = [], {**head[-1].callers}
     for called, lines in base[-1].callers.items():  # with the base's numbers, negated
         callers[_negated(called)] = tuple(map(_negated, lines))
     in_base = {
-        moves.in_head(line): _negated(line) for line in (*base[-1].callers, *base[-1].functions)
+        line_map.in_head(line): _negated(line) for line in (*base[-1].callers, *base[-1].functions)
     }
     functions = {_negated(line): name for line, name in base[-1].functions.items()}
     functions |= head[-1].functions
@@ -68,17 +68,17 @@ def explain(
 
     for each in matches:
         # Of a fused kernel's lines, the one that was edited.
-        line = max(each.work.lines, key=moves.is_edited, default=None)
+        line = max(each.work.lines, key=line_map.is_edited, default=None)
         own = line and Line(line.file, abs(line.number))
         function = (line and (functions.get(line) or functions.get(in_base.get(line, line)))) or ""
-        times = (np.mean if plain else np.median)(each.seconds, axis=1)
+        times = (np.mean if ordinary else np.median)(each.seconds, axis=1)
         counted = bool(each.calls.any()) and each.work.kind != "collection"
         entries.append(
             Entry(
                 what=_what(each.work, function, has_operators=not note),
                 seconds=(rounded(times[BASE]), rounded(times[HEAD])),
                 calls=(_tidy(each.calls[BASE]), _tidy(each.calls[HEAD])) if counted else None,
-                change=_change(each, matches, counted, times, plain),
+                change=_change(each, matches, counted, times, ordinary),
                 place=f"{own.file}:{own.number}" if own else None,
                 function=function,
                 source=text(line)[:_LONGEST_SOURCE] if line else "",
@@ -102,7 +102,8 @@ def _with_settings(
     settings: Mapping[str, tuple[str, str]],
     reached: Sequence[Edit],
 ) -> list[Entry]:
-    """A setting slows code that has not changed, so it is charged with what no other edit is."""
+    """A changed setting slows unchanged code, so it gets all the time that no other edit accounts
+    for."""
     if not settings:
         return entries
     (name, (was, now)), *others = settings.items()
@@ -115,13 +116,14 @@ def _with_settings(
     return [setting, *kept]
 
 
-def _uninterrupted(turns: Sequence[Profile], whole: float) -> list[Profile]:
+def _uninterrupted(samples: Sequence[Profile], whole: float) -> list[Profile]:
     """When another process takes the core, the wait is charged to whatever was running.
 
-    Drift does not double a time, so work that did, and by much, gets its time in the other turns.
+    Drift never doubles a time, so where a time has doubled, the median of the other samples
+    replaces it.
     """
     times = defaultdict(list)
-    for profile in turns:
+    for profile in samples:
         for work, cost in profile.costs.items():
             times[work].append(cost.seconds)
 
@@ -132,21 +134,22 @@ def _uninterrupted(turns: Sequence[Profile], whole: float) -> list[Profile]:
             return cost
         return Cost(cost.calls, statistics.median(each for each in times[work] if each <= most))
 
-    return [replace(p, costs={work: own(work, c) for work, c in p.costs.items()}) for p in turns]
+    return [replace(p, costs={work: own(work, c) for work, c in p.costs.items()}) for p in samples]
 
 
 def _levelled(
     sides: Sequence[Sequence[Profile]], level: tuple[float, float]
 ) -> list[list[Profile]]:
-    """Scales each turn to its side's time in the row, which takes out the machine's drift.
+    """Scales each sample to its side's time in the row, which takes out the machine's drift.
 
-    That would spread a change that the profiles did not see over everything in them. So if they do
-    not bear out the row, both sides get one scale, and the rest stays unexplained.
+    If the profiles do not show the row's change, that scaling would spread the change over every
+    entry. In that case both sides get the same scale, and the change stays unexplained.
     """
     totals = [[sum(c.seconds for c in p.costs.values()) or 1e-12 for p in side] for side in sides]
     seen = statistics.median(math.log(now / before) for before, now in zip(*totals, strict=True))
     measured = math.log(level[HEAD] / level[BASE])
-    # More of a clear change than the row has is the profiler's own cost, on many small calls.
+    # If the profiles show more of a change than the row does, that is the profiler's cost on many
+    # small calls.
     overstated = abs(measured) > 0.15 and seen / measured > 1
     if abs(seen - measured) > max(0.15, abs(measured) / 2) and not overstated:
         quicker = min(level)
@@ -162,11 +165,11 @@ def _levelled(
     ]
 
 
-def _charge_breaks(matches: list[Match], moves: Moves) -> None:
+def _charge_breaks(matches: list[Match], line_map: LineMap) -> None:
     """A graph break costs the Python that goes in and out of the compiled pieces."""
     breaks = [each for each in matches if each.work.kind == "break" and each.surplus]
     for each in [m for m in matches if m.work.kind == "python"] if breaks else ():
-        edited = any(map(moves.is_edited, each.work.lines))
+        edited = any(map(line_map.is_edited, each.work.lines))
         if not edited or each.work.lines == breaks[0].work.lines:
             breaks[0].seconds += each.seconds
             matches.remove(each)
@@ -180,7 +183,7 @@ def _what(work: Work, function: str, has_operators: bool) -> str:
 
 
 def _change(
-    each: Match, matches: Sequence[Match], counted: bool, times: np.ndarray, plain: bool
+    each: Match, matches: Sequence[Match], counted: bool, times: np.ndarray, ordinary: bool
 ) -> str:
     work, was = each.work, each.was
     if was and was.what != work.what:
@@ -190,7 +193,7 @@ def _change(
             return f"another shape, previously {was.shapes or 'a scalar'}"
         return f"now on {work.form or 'scalars'}, previously on {was.form or 'scalars'}"
     if not (counted and each.surplus):
-        return _slower_or_faster(each, times, plain)
+        return _slower_or_faster(each, times, ordinary)
     if each.calls.all():
         return "more calls" if each.surplus > 0 else "fewer calls"
     if each.surplus < 0:
@@ -206,12 +209,12 @@ def _change(
     return f"added, in place of {dearest.work.name}" if dearest else "added"
 
 
-def _slower_or_faster(each: Match, times: np.ndarray, plain: bool) -> str:
-    gap, turns = times[HEAD] - times[BASE], each.seconds[HEAD] - each.seconds[BASE]
-    if plain:  # a rare cost may miss a turn
+def _slower_or_faster(each: Match, times: np.ndarray, ordinary: bool) -> str:
+    gap, samples = times[HEAD] - times[BASE], each.seconds[HEAD] - each.seconds[BASE]
+    if ordinary:  # a rare cost may be absent from a sample
         clear = abs(gap) > times.min()
     else:
-        error = 1.86 * np.median(abs(turns - gap)) / math.sqrt(len(turns))
+        error = 1.86 * np.median(abs(samples - gap)) / math.sqrt(len(samples))
         clear = abs(gap) > max(3 * error, _LEAST_CHANGE * times.min())
     return ("slower" if gap > 0 else "faster") if clear else ""
 

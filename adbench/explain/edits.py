@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from adbench.model.edits import Edit
 from adbench.model.profiles import Line
 
-# How closely an edit is tied to a line. Each call in between takes away `_A_CALL`.
+# Scores for how closely an edit is tied to a line. Each call in between subtracts `_A_CALL`.
 _IS_IT, _FEEDS_IT, _RAN_BEFORE_IT, _A_CALL = 100, 75, 50, 10
 _RAN_AFTER_IT = 1  # which can cause it only by way of a loop, or of the next call
 _DEEPEST = 12
@@ -26,7 +26,8 @@ def behind(
 
     def closeness(edit: Edit) -> float:
         ties = [(_tie(edit, each, words), depth) for depth, each, words in stack]
-        # An edit in a helper acts at the line that calls the helper, as a little less than that.
+        # An edit in a helper counts as an edit at the line that calls the helper, with a lower
+        # score.
         ties += [
             (_tie_of_a_call(site, text(site), each, words, functions), depth + distance)
             for distance, site in _call_sites(edit, callers)

@@ -12,11 +12,11 @@ _LEAST_FUSED = 0.01  # of the call, for a note
 _OUTSIDE = "outside the layers"
 
 
-def breakdown(turns: Sequence[Profile], seconds: float, memory: Mapping[str, int]) -> Breakdown:
+def breakdown(samples: Sequence[Profile], seconds: float, memory: Mapping[str, int]) -> Breakdown:
     """`seconds` is the case's time, to which the profile is scaled. `memory` names the layers."""
-    works = {work: None for profile in turns for work in profile.costs}
+    works = {work: None for profile in samples for work in profile.costs}
     middle = {
-        work: statistics.median(p.costs[work].seconds if work in p.costs else 0 for p in turns)
+        work: statistics.median(p.costs[work].seconds if work in p.costs else 0 for p in samples)
         for work in works
     }
     total = sum(middle.values()) or 1
@@ -24,15 +24,15 @@ def breakdown(turns: Sequence[Profile], seconds: float, memory: Mapping[str, int
     layers = _layers(costs, memory)
     stacks = defaultdict[tuple[str, ...], float](float)
     for work, own in costs.items():
-        for stack in (shared := list(_stacks(work, turns[-1], bool(layers)))):
+        for stack in (shared := list(_stacks(work, samples[-1], bool(layers)))):
             stacks[stack] += own / len(shared)
-    notes = [f"{turns[-1].note}."] if turns[-1].note else []
+    notes = [f"{samples[-1].note}."] if samples[-1].note else []
     if (fused := sum(layer.fused for layer in layers) / seconds) >= _LEAST_FUSED:
         notes.append(
             f"{fused:.0%} of the time is in kernels that the compiler has fused across layers. "
             "Each is shared equally among its layers."
         )
-    lines, operators = _lines(costs, turns[-1]), _operators(costs)
+    lines, operators = _lines(costs, samples[-1]), _operators(costs)
     return Breakdown(layers, lines, operators, dict(stacks), " ".join(notes))
 
 

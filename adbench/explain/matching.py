@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from adbench.explain.moves import Moves
+from adbench.explain.line_map import LineMap
 from adbench.model.profiles import Line, Profile, Work
 
 BASE, HEAD = 0, 1
@@ -16,7 +16,7 @@ BASE, HEAD = 0, 1
 class Match:
     work: Work  # with the head's lines
     calls: np.ndarray  # by side
-    seconds: np.ndarray  # by side and turn
+    seconds: np.ndarray  # by side and sample
     was: Work | None = None  # the base's, if it had another shape or kernel
 
     @property
@@ -31,18 +31,18 @@ class Match:
 
 
 def match(
-    sides: Sequence[Sequence[Profile]], moves: Moves, text: Callable[[Line], str]
+    sides: Sequence[Sequence[Profile]], line_map: LineMap, text: Callable[[Line], str]
 ) -> list[Match]:
-    turns = len(sides[HEAD])
+    samples = len(sides[HEAD])
     found: dict[Hashable, Match] = {}
     for side in (HEAD, BASE):
-        for turn, profile in enumerate(sides[side]):
+        for sample, profile in enumerate(sides[side]):
             for work, cost in profile.costs.items():
-                lines = tuple(map(moves.in_head, work.lines)) if side == BASE else work.lines
-                blank = Match(work._replace(lines=lines), np.zeros(2), np.zeros((2, turns)))
+                lines = tuple(map(line_map.in_head, work.lines)) if side == BASE else work.lines
+                blank = Match(work._replace(lines=lines), np.zeros(2), np.zeros((2, samples)))
                 own = found.setdefault((work.what, frozenset(lines)), blank)
-                own.calls[side] += cost.calls / turns
-                own.seconds[side, turn] += cost.seconds
+                own.calls[side] += cost.calls / samples
+                own.seconds[side, sample] += cost.seconds
     matches = list(found.values())
 
     def identity(work: Work) -> Hashable:
@@ -52,7 +52,7 @@ def match(
         _follow_moves(group)
     for group in _groups(matches, lambda work: (work.kind, work.name, frozenset(work.lines))):
         _pair_other_forms(group)
-    _pool_fused([each for each in matches if len(each.work.lines) > 1 and each.surplus], moves)
+    _pool_fused([each for each in matches if len(each.work.lines) > 1 and each.surplus], line_map)
     return [each for each in matches if each.calls.any() or each.seconds.any()]
 
 
@@ -89,12 +89,12 @@ def _pair_other_forms(group: Sequence[Match]) -> None:
             after.absorb(before)
 
 
-def _pool_fused(kernels: list[Match], moves: Moves) -> None:
+def _pool_fused(kernels: list[Match], line_map: LineMap) -> None:
     """A small edit makes a compiler fuse its neighbours anew. Kernels that have come or gone
     around the same lines are one change, which is named after the one with an edited line."""
 
     def weight(each: Match) -> tuple[bool, bool, float]:
-        edited = any(map(moves.is_edited, each.work.lines))
+        edited = any(map(line_map.is_edited, each.work.lines))
         return edited, each.surplus > 0, float(each.seconds.sum())
 
     kernels.sort(key=weight)

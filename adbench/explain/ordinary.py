@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from adbench.model.metrics import METRICS, labels
-from adbench.model.profiles import Look, Loop
+from adbench.model.profiles import Loop, LoopResult
 from adbench.model.reasons import Reason
 from adbench.model.records import OrdinaryRun
 from adbench.model.results import Figure
@@ -18,26 +18,26 @@ _FEWER_CORES = 1.25  # the ratio of the cores that the sides keep busy
 
 def metrics(runs: Sequence[OrdinaryRun]) -> list[Mapping[str, Figure]]:
     """The base's figures and the head's."""
-    done = [each for each in runs if each.looks]
+    done = [each for each in runs if each.results]
     if not done or runs[-1].failure:
         absent = Figure.skipped(Reason.LOOP_NOT_RUN)
         if runs:
             absent = Figure.skipped(Reason.LOOP_FAILED, runs[-1].failure)
-        return [{}, dict.fromkeys(labels("look"), absent)]
-    timed = [each.looks for each in [each for each in done if each.is_long] or done]
+        return [{}, dict.fromkeys(labels("ordinary"), absent)]
+    timed = [each.results for each in [each for each in done if each.is_long] or done]
     if not any(each.is_long for each in done) and needs_long_loops(done):
-        (base, head), screen = done[0].looks, done[0].screen
+        (base, head), screen = done[0].results, done[0].screen
         usual = replace(screen[0], seconds=screen[1].mean * screen[0].calls / _screened(done))
         timed = [(replace(base, loop=usual), replace(head, loop=screen[1]))]
-    pools, found = [look.footprint.threads for look in done[-1].looks], []
+    pools, found = [result.footprint.threads for result in done[-1].results], []
     shared = [name for name in pools[1] if name in pools[0]]
     pool = max(shared, key=lambda name: pools[0][name] != pools[1][name], default="")
     for side in (0, 1):
-        own = _footprints([each.looks[side] for each in done])
+        own = _footprints([each.results[side] for each in done])
         own["plain"] = _figure("plain", [pair[side].loop.mean for pair in timed])
         if done[0].screen:  # which a run of journal version 3 or earlier lacks
             own["collecting"] = _figure("collecting", [_collecting(done, side)])
-            loops = [each.looks[side].loop for each in done]
+            loops = [each.results[side].loop for each in done]
             own["cores"] = _figure("cores", [loop.cores for loop in loops])
             shares = [loop.background / (loop.wall or 1) for loop in loops]
             own["background"] = _figure("background", shares)
@@ -54,7 +54,7 @@ def needs_long_loops(runs: Sequence[OrdinaryRun]) -> bool:
     """Whether the head has a cost that short loops would miss or understate."""
     if not (runs and runs[0].screen):
         return False
-    was, now = (look.loop.background / (look.loop.wall or 1) for look in runs[0].looks)
+    was, now = (result.loop.background / (result.loop.wall or 1) for result in runs[0].results)
     if now - was > METRICS["background"].gap:  # a busy thread
         return True
     long = _screened(runs)
@@ -63,16 +63,16 @@ def needs_long_loops(runs: Sequence[OrdinaryRun]) -> bool:
 
 def _short(runs: Sequence[OrdinaryRun]) -> float:
     """The ratio of the median calls in the short loops."""
-    pairs = (each.looks for each in runs if each.looks and not each.is_long)
+    pairs = (each.results for each in runs if each.results and not each.is_long)
     return statistics.median(h.loop.typical_call / b.loop.typical_call for b, h in pairs)
 
 
 def _screened(runs: Sequence[OrdinaryRun]) -> float:
-    """The head's mean over the base's median, which no rare cost of the base's can bring down.
+    """The head's mean over the base's median. A rare cost in the base cannot lower this ratio.
 
     The long loop may have had one core, so only the seconds that it added carry over.
     """
-    usual, (beside, whole) = runs[0].looks[0].loop.typical_call, runs[0].screen
+    usual, (beside, whole) = runs[0].results[0].loop.typical_call, runs[0].screen
     # One short loop is noisy, and a high ratio in it brings more of them.
     short = _short(runs) if len(runs) > 1 else min(_short(runs), 1)
     rare, added = whole.mean - whole.typical_call, whole.mean - beside.typical_call
@@ -81,16 +81,16 @@ def _screened(runs: Sequence[OrdinaryRun]) -> float:
 
 def _collecting(runs: Sequence[OrdinaryRun], side: int) -> float:
     """Seconds a call in the garbage collector, which is timed directly and so has little noise."""
-    loops = [each.looks[side].loop for each in runs]
+    loops = [each.results[side].loop for each in runs]
     return sum(loop.collecting for loop in loops) / sum(loop.calls for loop in loops)
 
 
-def cause(looks: Sequence[Sequence[Look]]) -> str:
-    """`looks` holds the base's and the head's, for each pair of workers. Empty if none is found."""
-    base, head = (_parts([pair[side] for pair in looks]) for side in (0, 1))
+def cause(results: Sequence[Sequence[LoopResult]]) -> str:
+    """`results` holds the base's and the head's, for each pair of workers. Empty if none is found."""
+    base, head = (_parts([pair[side] for pair in results]) for side in (0, 1))
     change = head.pop("") - base.pop("")
     sign = 1 if change > 0 else -1
-    was, now = (_cores([pair[side].loop for pair in looks]) for side in (0, 1))
+    was, now = (_cores([pair[side].loop for pair in results]) for side in (0, 1))
     if max(was, now) > _FEWER_CORES and sign * (was - now) > (_FEWER_CORES - 1) * min(was, now):
         return f"parallel work: it keeps {now:.1f} cores busy, and the base {was:.1f}"
     # Collections and other threads also make some calls slow, so they are asked about first.
@@ -101,14 +101,14 @@ def _cores(loops: Sequence[Loop]) -> float:
     return statistics.median(loop.cores for loop in loops)
 
 
-def _parts(looks: Sequence[Look]) -> dict[str, float]:
+def _parts(results: Sequence[LoopResult]) -> dict[str, float]:
     """Seconds a call. The whole is under ""."""
-    calls = sum(look.loop.calls for look in looks)
+    calls = sum(result.loop.calls for result in results)
 
     def mean(key: str) -> float:
-        return sum(getattr(look.loop, key) for look in looks) / calls
+        return sum(getattr(result.loop, key) for result in results) / calls
 
-    reused = sum(look.reused * look.loop.calls for look in looks) / calls
+    reused = sum(result.reused * result.loop.calls for result in results) / calls
     mapping = mean("kernel") if mean("faults") > 8 else 0
     return {
         "": mean("seconds"),
@@ -121,11 +121,11 @@ def _parts(looks: Sequence[Look]) -> dict[str, float]:
     }
 
 
-def _footprints(looks: Sequence[Look]) -> dict[str, Figure]:
+def _footprints(results: Sequence[LoopResult]) -> dict[str, Figure]:
     return {
-        "leak": _figure("leak", [look.footprint.leak for look in looks]),
-        "resident": _figure("resident", [look.footprint.resident for look in looks]),
-        "import": _figure("import", [look.footprint.importing for look in looks]),
+        "leak": _figure("leak", [result.footprint.leak for result in results]),
+        "resident": _figure("resident", [result.footprint.resident for result in results]),
+        "import": _figure("import", [result.footprint.importing for result in results]),
     }
 
 

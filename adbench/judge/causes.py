@@ -34,7 +34,7 @@ def causes(row: Change, explanation: Explanation) -> list[Cause]:
     seconds = next(rest), next(rest)
     unexplained = Entry(UNEXPLAINED, seconds, change=explanation.failure, edit=explanation.edit)
     if changed and (total := sum(cause.share for cause in found)) > 1:
-        # Profiles that show more than the row does leave nothing unexplained, and not less.
+        # The shares are scaled down, so that the unexplained share is never negative.
         found = [Cause(entry, share / total) for entry, share in found]
     found.append(Cause(unexplained, round(1 - sum(cause.share for cause in found), 9) + 0))
     return sorted(found, key=lambda cause: -cause.share)
@@ -57,7 +57,7 @@ def _by_place(found: list[Cause]) -> Iterator[Cause]:
 
 
 def _by_edit(small: list[Cause]) -> Iterator[Cause]:
-    """One edit can move the time of many lines a little. That is not unexplained."""
+    """One edit can change the time of many lines a little. Those changes become one entry."""
     yield from (cause for cause in small if not cause.entry.edit)
     for edit in dict.fromkeys(filter(None, (cause.entry.edit for cause in small))):
         own = [cause for cause in small if cause.entry.edit == edit]

@@ -95,7 +95,7 @@ def follow(readings: Iterable[Reading], accepted: Collection[int] = ()) -> Histo
 
 
 def _moves(history: History, reading: Reading, size: float, spanned: list[Step]) -> bool:
-    if spanned:  # only what those steps do not account for is news
+    if spanned:  # only the part that those steps do not account for is a new step
         doubt = math.hypot(reading.margin, *map(_margin, spanned))
         return abs(size) > reading.bound + doubt
     if reading.is_confirmed:

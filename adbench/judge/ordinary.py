@@ -18,7 +18,7 @@ _LARGE = METRICS["plain"].factor
 # A few runs say little about their own spread, so it is pooled with this deviation of a log ratio,
 # which is about that of short loops on identical code on a shared two-core machine.
 _USUAL_DEVIATION, _ITS_FREEDOM = 0.08, 4
-_CLEAR = 1.15  # over three such deviations below the 1.5 that must not be missed
+_CLEAR = 1.15  # more than three such deviations below the 1.5 that must not be missed
 _BUSY_THREAD = METRICS["background"].gap
 _FALSE_ALARMS = 0.001  # for each row that gets as far as the test, which is made after every run
 
@@ -56,7 +56,7 @@ def _loop(metric: Change, logs: Sequence[float], row: Change) -> Change:
     spread = [*kept, *[kept[0], kept[-1]] * (count // 4)]  # winsorised, as for the pairs
     squares = sum((each - statistics.fmean(spread)) ** 2 for each in spread)
     freedom = len(kept) - 1 + _ITS_FREEDOM
-    # A large change depends on each process's luck with its memory and its cores.
+    # The size of a large change varies with each process's memory layout and cores.
     usual = math.hypot(_USUAL_DEVIATION, min(abs(centre), 1) / 10)
     error = math.sqrt((squares + _ITS_FREEDOM * usual**2) / freedom / len(kept))
     margin = float(-stdtrit(freedom, 0.025)) * error
@@ -70,7 +70,8 @@ def _loop(metric: Change, logs: Sequence[float], row: Change) -> Change:
         verdict = "slower" if centre > 0 else "faster"
     elif abs(centre) <= bound and (_is_clear(centre, row) if count == 1 else high < too_slow):
         verdict = "same"
-    # A gain that steady pairs lack may be a disturbed run of the base, and is repeated.
+    # A gain that the paired timing does not show may be a disturbed run of the base, so it is
+    # repeated.
     return replace(
         metric,
         verdict=verdict,
@@ -100,7 +101,8 @@ def _is_clear(centre: float, row: Change) -> bool:
 def _with_loop(row: Change, loop: Change, figure: Figure) -> Change:
     assert row.ratio and loop.ratio and loop.pairs
     if row.verdict == "slower":
-        # It keeps its finer figure, unless the loop can say what that has missed.
+        # The row keeps its more precise paired ratio, unless the loop is far slower for a known
+        # cause.
         hides_more = loop.ratio > _LARGE * row.ratio and figure.code != Reason.CAUSE_UNKNOWN
         is_enough = loop.pairs >= FEWEST_RUNS and (loop.low or 0) > row.ratio
         if not (hides_more and loop.verdict == "slower" and is_enough):
@@ -118,7 +120,7 @@ def _with_loop(row: Change, loop: Change, figure: Figure) -> Change:
         high=loop.high,
         code=Reason.TOO_FEW_PAIRS if loop.provisional else None,
         reason=f"in an ordinary process, {cause}; the paired ratio is {row.ratio:.2f}",
-        is_plain=True,
+        is_ordinary=True,
     )
 
 
@@ -135,7 +137,7 @@ def _without_gain(row: Change, loop: Change) -> Change:
         "the time goes on garbage collection" if goes_on_collecting else "that was not confirmed"
     )
     reason = f"the paired timing shows a gain, but in an ordinary process {cause}"
-    withdrawn = replace(row, verdict="unsure", reason=reason, is_plain=True)
+    withdrawn = replace(row, verdict="unsure", reason=reason, is_ordinary=True)
     return _wanting_more(withdrawn, not goes_on_collecting and loop.pairs < MOST_RUNS // 2)
 
 

@@ -10,36 +10,37 @@ from adbench.judge.verdicts import ALPHA, APART, Estimate
 from adbench.model.results import Pair
 
 FEWEST_PAIRS, PAIRS_FOR_AN_ALARM = 2, 3
-# The share of false alarms that is allowed grows with their number, from that of a lone one. Both
-# lie well below the promised 5%, since a row is tested again after every pair.
-_FALSE_ALONE, _FALSE_AMONG_MANY = 0.005, 0.03
-_MOST_BORROWED = 4  # degrees of freedom that a row takes from the median row
+# A single flagged case needs p < 0.005 divided by the number of cases. With more flagged cases the
+# false discovery rate may rise to 3%. Both lie well below the promised 5%, because a row is tested
+# again after every pair.
+_FALSE_IF_SINGLE, _FALSE_AMONG_MANY = 0.005, 0.03
+_MOST_BORROWED = 4  # degrees of freedom that a row's variance takes from the median row's
 _ALIKE = 3  # a row with more than so many times the median variance borrows that much less
-_PAIRS_TO_WINSORISE = 7  # with fewer, the middle ones too often agree by luck
+_PAIRS_TO_WINSORISE = 7  # with fewer, the middle pairs too often agree by luck
 _FLOOR = 0.002  # no pair of processes is trusted to agree more closely than this
-_SERVER_BIAS = 0.003  # the most that was seen between forks of one server, on identical code
+_SERVER_BIAS = 0.003  # the most that was seen between forks of one fork server, on identical code
 _DRIFT = 0.03  # the least deviation of a pair whose sides run one after the other
-_LAYOUTS = 0.02  # the deviation of a large change between servers
+_LAYOUTS = 0.02  # the deviation of a large change between fork servers
 
 
 class Summary(NamedTuple):
-    """Of one row's pairs. Each gives one log ratio: the median of its turns'."""
+    """Of one row's pairs. Each gives one log ratio: the median over its samples."""
 
     centre: float  # their mean without a fifth at each end, as a whole process can be far off
     variance: float  # of one pair
     freedom: int
-    within: float  # the part of that variance which a typical pair's own turns account for
-    between: float  # the variance of the mean over servers, whose forks share a bias
-    bias: float  # the variance of the bias that so few servers can have in common
+    within: float  # the part of that variance which a typical pair's own samples account for
+    between: float  # the variance of the mean over fork servers, whose forks share a bias
+    bias: float  # the variance of a bias that all the fork servers may share
     span: tuple[float, float] | None  # their range, if the sides' processes are wholly apart
 
 
 def summary(pairs: Sequence[Pair], servers: Sequence[str] = (), in_turn: bool = False) -> Summary:
-    turns = [[math.log(head / base) for base, head in zip(*pair, strict=True)] for pair in pairs]
-    ratios = list(map(statistics.median, turns))
+    samples = [[math.log(head / base) for base, head in zip(*pair, strict=True)] for pair in pairs]
+    ratios = list(map(statistics.median, samples))
     within = statistics.median(
-        (1.4826 * statistics.median(abs(turn - ratio) for turn in own)) ** 2 / len(own)
-        for own, ratio in zip(turns, ratios, strict=True)
+        (1.4826 * statistics.median(abs(sample - ratio) for sample in own)) ** 2 / len(own)
+        for own, ratio in zip(samples, ratios, strict=True)
     )
     cut = len(pairs) // 5
     kept = sorted(ratios)[cut : len(pairs) - cut]
@@ -85,9 +86,11 @@ def estimates(rows: Mapping[str, Summary], family: int) -> dict[str, Estimate]:
     found = {name: Estimate(row.centre) for name, row in rows.items()}
     for name, (error, freedom) in tests.items():
         row, count = rows[name], rows[name].freedom + 1
-        # A real change can depend on the memory layout, of which few servers show few.
+        # A real change can depend on the memory layout, and a few fork servers sample only a few
+        # layouts.
         of_layouts = min(abs(row.centre) / 5, _LAYOUTS) * math.sqrt(row.bias) / _SERVER_BIAS
-        misses = ALPHA * FEWEST_PAIRS / min(count, 4)  # a row that goes on may stop on its luck
+        # Repeated testing can stop on a lucky result, so the interval is widened.
+        misses = ALPHA * FEWEST_PAIRS / min(count, 4)
         margin = float(-stdtrit(freedom, misses / 2)) * math.hypot(
             max(error, math.sqrt(row.between)), of_layouts
         )
@@ -99,10 +102,11 @@ def estimates(rows: Mapping[str, Summary], family: int) -> dict[str, Estimate]:
 
 
 def _level(chances: Sequence[float], family: int) -> float:
-    """Up to which chance a row is called, stepping up as Benjamini and Hochberg (1995) do."""
+    """The p-value below which a row is flagged, found by stepping up as Benjamini and Hochberg
+    (1995) do."""
 
     def allowed(count: int) -> float:
-        return min(count * _FALSE_ALONE, _FALSE_AMONG_MANY) * count / family
+        return min(count * _FALSE_IF_SINGLE, _FALSE_AMONG_MANY) * count / family
 
     return allowed(max((k for k, p in enumerate(sorted(chances), 1) if p <= allowed(k)), default=1))
 

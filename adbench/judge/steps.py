@@ -22,7 +22,7 @@ def levels(values: Sequence[float], threshold: float) -> list[Level]:
     logs = np.log(values)
     jumps = np.abs(np.diff(logs))
     noise = max(1.4826 * float(np.median(jumps)) / math.sqrt(2), 1e-3) if len(jumps) else 1
-    # A running median of three removes lone outliers, and leaves steps where they are.
+    # A running median of three removes single outliers, and leaves steps where they are.
     smooth = np.median(np.lib.stride_tricks.sliding_window_view(np.pad(logs, 1, "reflect"), 3), 1)
     edges, spans = {0, len(logs)}, [(0, len(logs))]
     while spans:

@@ -12,11 +12,12 @@ from adbench.model.thresholds import Thresholds
 
 ASSUMED_DRIFT = 0.25
 """The standard deviation of a log ratio between runs of the same code on a shared machine."""
-_ASSUMED_WITHOUT_SPREAD = 0.65  # likewise, between two lone readings
+_ASSUMED_WITHOUT_SPREAD = 0.65  # likewise, between two single measurements
 FEWEST_STEPS = 3  # between earlier runs, before they are trusted over the assumption
 FEWEST_TO_MOVE_TOGETHER = 4  # rows; of fewer, one edit often changes most
 _FLOOR = 0.005
-_BIAS_OF_PAIRING = 0.03  # of a paired time against a lone one, from huge pages and shared caches
+# Of a paired time against an unpaired one, from huge pages and shared caches.
+_BIAS_OF_PAIRING = 0.03
 _NORMAL = statistics.NormalDist()
 
 

@@ -13,7 +13,7 @@ from adbench.model.reasons import Reason
 from adbench.model.results import Figure, FromTest, PackageChange
 
 ALPHA = 0.05
-APART = 1.5  # no bias of a process comes near this factor
+APART = 1.5  # no bias between processes comes near this factor
 _MOST_STARTS = 5  # for the verdict on tracing or compiling
 POWER = 0.8416  # the normal quantile for a four in five chance of seeing a change
 
@@ -60,7 +60,7 @@ class Change:
     code: Reason | None = None  # why it has no verdict, or only a weak one
     accepted: bool = False  # a commit message says that its change is intended
     answer_in_doubt: bool = False  # the answers differed once, and were not checked again
-    is_plain: bool = False  # its verdict comes from ordinary processes
+    is_ordinary: bool = False  # its verdict comes from ordinary processes
     why: Sequence[Cause] = ()
     affected: str | None = None  # by what, or "" for nothing, if that was worked out
     from_test: FromTest | None = None
@@ -226,7 +226,8 @@ def _judge(
         return replace(row, verdict=moved, is_obvious=bool(estimate.span))
     span = estimate.span if estimate.span_suffices else None
     if span and (span[0] > bound or span[1] < -bound):
-        # A huge but erratic change has a spread that says nothing of how far it is from none.
+        # For a huge but erratic change the variance is misleading, so the range of the pairs is
+        # used.
         low, high = map(_exp, span)
         return replace(row, verdict=moved, low=low, high=high, detectable=max(APART - 1, threshold))
     return replace(row, verdict="same") if is_same else row
@@ -284,7 +285,8 @@ def _of_a_compiler(name: str, previous: Figure, current: Figure, threshold: floa
 
 
 def _new_sites(before: Mapping[str, int], now: Mapping[str, int]) -> list[str]:
-    """Lines move between commits, so a site is old if its file had as many of its kind."""
+    """Line numbers move between commits, so a sync counts as new only if its file now has more
+    syncs of that kind."""
 
     def kind(site: str) -> tuple[str, str]:
         place, _, what = site.partition(" (")

@@ -1,7 +1,7 @@
-"""What the driver can ask of a server and a worker, and what they reply.
+"""What the driver can ask of a fork server and a worker, and what they reply.
 
-Requests and replies are pickled, so they hold only built-in values and the types of this package.
-A request that cannot be met raises `Failure`.
+Requests and replies are pickled, so they hold only built-in values and the types of this package. A
+request that cannot be met raises `Failure`.
 """
 
 from collections.abc import Mapping, Sequence
@@ -9,21 +9,21 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
 from adbench.model.answers import Answer
-from adbench.model.arms import Preload, Setup
 from adbench.model.calls import ChosenCall, Function, Growth, Rehearsal, TestRun
 from adbench.model.cases import Axes, CaseSpec, Discovery
 from adbench.model.compiling import Compiling
 from adbench.model.profiles import Footprint, Loop, Profile, Profiling
 from adbench.model.results import Figure
 from adbench.model.sampling import Length
+from adbench.model.specs import Preload, Setup
 
 Memo = Mapping[str, Any]
 """What earlier workers of the same version found that holds for several cases."""
 
 
 @dataclass(frozen=True)
-class Recipe:
-    """What a server imports before it forks. Arms with equal recipes can share a server."""
+class ServerSpec:
+    """What a fork server imports before it forks. Targets with equal specs can share one."""
 
     python: str
     device: str
@@ -31,17 +31,17 @@ class Recipe:
     origin: str  # the working tree, which is kept off the path
     framework: str = ""
     modules: tuple[str, ...] = ()
-    owner: Setup | None = None  # set for a server that holds one version's code
+    owner: Setup | None = None  # set for a fork server that holds one version's code
     preload: Preload = field(default_factory=Preload)
     fork: bool = True
-    source: str = ""  # set for a server that collects the owner's cases from this source
+    source: str = ""  # set for a fork server that collects the owner's cases from this source
     alone: bool = False  # it serves one case, and has collected no other
     watches: bool = False  # it finds out which libraries its collection imports
     cold: str = ""  # an empty folder for all compile caches
-    parent: "Recipe | None" = None  # the server that this one is a fork of
+    parent: "ServerSpec | None" = None  # the fork server that this one is a fork of
     ordinary: int = 0  # if set, it has so many cores, and none of the conditions of steady timing
     gpu: str = ""  # the only one that it sees
-    generation: int = 0  # tells apart servers that are alike but for their memory layout
+    generation: int = 0  # tells apart fork servers that are alike but for their memory layout
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class Preparation:
     warm: bool = True
     packages: bool = False  # also say which packages the case has loaded
     adjustments: frozenset[str] = frozenset()
-    plain: bool = False  # in an ordinary process: nothing is tuned, and inputs can be renewed
+    ordinary: bool = False  # in an ordinary process: nothing is tuned, and inputs can be renewed
     origins: bool = False  # compiled code must know the lines that it came from
     huge_pages: bool = False  # steadier from process to process, and a few percent faster
     alike: bool = False  # it is set against another version, so both must pick the same kernels
@@ -84,7 +84,7 @@ class Prepared:
 
 @dataclass(frozen=True)
 class Traced:
-    """All that a worker and its servers have run and read of the project."""
+    """All that a worker and its fork servers have run and read of the project."""
 
     files: tuple[str, ...]
     imported: frozenset[str]  # those that were run as modules
@@ -179,7 +179,7 @@ class WorkerApi(Protocol):
         """Runs the probes."""
 
     def footprint(self) -> Footprint:
-        """Asked once, before any plain loop."""
+        """Asked once, before any ordinary loop."""
 
     def loop(self, seconds: float, fresh: bool) -> Loop:
         """Calls the case for about so long, on `fresh` copies of its inputs or on the same."""

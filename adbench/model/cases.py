@@ -58,7 +58,7 @@ class Discovery:
     declared: list[str]  # the names of all cases, in any matrix
     missing: dict[str, str]  # for each framework that cannot be used, a package that it lacks
     packages: dict[str, str]  # the version of everything installed
-    # For each other tool, the modules that a server may import before either version.
+    # For each other tool, the modules that a fork server may import before either version.
     libraries: dict[str, list[str]] = field(default_factory=dict)
     # The modules that could not be loaded, each with the reason and its message.
     unloaded: dict[str, tuple[Reason, str]] = field(default_factory=dict)

@@ -1,4 +1,4 @@
-"""The one way in which a case fails."""
+"""The exceptions by which a case fails or a budget ends."""
 
 from adbench.model.reasons import Reason
 from adbench.model.redaction import redacted
@@ -12,7 +12,7 @@ class Failure(Exception):
     def __init__(self, message: str = "", code: Reason = Reason.CHECK) -> None:
         super().__init__(redacted(message or code.text))
         self.code = code
-        self.worker: object = None  # that it befell, as the driver knows it
+        self.worker: object = None  # in which it happened
 
     @property
     def status(self) -> str:

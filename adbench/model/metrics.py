@@ -6,8 +6,8 @@ Rule = Literal[
     "threshold",  # judged as a time is
     "events",  # an exact count in which each one matters
     "work",  # an exact measure of what a call computes, in which any change matters
-    "look",  # from ordinary processes, so only a large change that repeats is called
-    "compiler",  # from a few starts, so likewise
+    "ordinary",  # from ordinary processes, so only a large change that repeats counts
+    "compiler",  # from a few process starts, so the same holds
     "derived",  # has no verdict of its own
 ]
 
@@ -16,7 +16,7 @@ class Metric(NamedTuple):
     unit: str
     label: str  # for events, the name of one
     rule: Rule = "threshold"
-    gap: float = 0  # the least difference that a look can call, in the metric's unit
+    gap: float = 0  # the least difference that counts as a change, in the metric's unit
     factor: float = 1  # likewise, the least ratio
 
 
@@ -37,10 +37,10 @@ METRICS = {
     "flops": Metric("FLOP", "FLOPs", "work"),
     "traffic": Metric("bytes", "bytes moved", "work"),
     "kernels": Metric("count", "kernels", "work"),
-    "plain": Metric("seconds", "A call in an ordinary process", "look", factor=1.25),
-    "leak": Metric("bytes", "Memory leaked by each call", "look", 64, 1.5),
-    "resident": Metric("bytes", "Memory held after set-up", "look", 2**22),
-    "import": Metric("seconds", "Import time", "look", 0.05, 1.5),
+    "plain": Metric("seconds", "A call in an ordinary process", "ordinary", factor=1.25),
+    "leak": Metric("bytes", "Memory leaked by each call", "ordinary", 64, 1.5),
+    "resident": Metric("bytes", "Memory held after set-up", "ordinary", 2**22),
+    "import": Metric("seconds", "Import time", "ordinary", 0.05, 1.5),
     "collecting": Metric("seconds", "Garbage collection in a call", "derived"),
     "cores": Metric("cores", "Cores kept busy", "derived"),
     "background": Metric("cores", "Cores kept busy by other Python threads", "derived", 0.2),

@@ -60,7 +60,7 @@ class Span(NamedTuple):
 @dataclass(frozen=True)
 class Profiling:
     number: int  # of calls
-    plain: bool = False  # under the conditions of a plain loop
+    ordinary: bool = False  # under the conditions of an ordinary loop
     sampled: bool = False  # Python is sampled, and not traced line by line
     libraries: tuple[str, ...] = ()  # whose lines count as the project's
 
@@ -171,7 +171,7 @@ class Footprint:
 
 
 @dataclass(frozen=True)
-class Look:
+class LoopResult:
     """What one side did in one ordinary process."""
 
     loop: Loop

@@ -7,7 +7,7 @@ from enum import StrEnum
 from adbench.model.answers import Answer
 from adbench.model.api import Traced
 from adbench.model.compiling import Compiling
-from adbench.model.profiles import Breakdown, Explanation, Look, Loop
+from adbench.model.profiles import Breakdown, Explanation, Loop, LoopResult
 from adbench.model.reasons import Reason
 from adbench.model.results import Figure, Pair
 
@@ -55,7 +55,7 @@ class Timing(Record):
 
 @dataclass(frozen=True)
 class OrdinaryRun(Record):
-    looks: tuple[Look, ...] = ()  # the base's and the head's
+    results: tuple[LoopResult, ...] = ()  # the base's and the head's
     failure: str = ""
     is_long: bool = False  # both sides looped for long enough to meet rare costs
     screen: tuple[
@@ -103,7 +103,7 @@ class Profiled(Record):
 class ColdStart(Record):
     """The seconds to a first result, or the figure of the side that failed to give one."""
 
-    pair: Pair | None = None  # for a lone arm, the base has no times
+    pair: Pair | None = None  # in an unpaired run, the base has no times
     base: Figure | None = None
     head: Figure | None = None
 

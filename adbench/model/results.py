@@ -104,7 +104,7 @@ class Run:
 
 
 class Pair(NamedTuple):
-    """Seconds per call in each turn of one pair of workers."""
+    """Seconds per call in each sample of one pair of workers."""
 
     base: tuple[float, ...]
     head: tuple[float, ...]
@@ -148,7 +148,7 @@ class PackageChange(NamedTuple):
 
 @dataclass(frozen=True)
 class Comparison:
-    """Two sides measured together. One shard of a lone run is kept as one with an empty base."""
+    """Two sides measured together. One shard of an unpaired run is kept as one with an empty base."""
 
     id: str
     base: Run
@@ -163,7 +163,8 @@ class Comparison:
     command: str = ""  # with `-k NAME`, measures one row again
     environments: bool = False  # the sides differ in their Python, not (only) in their commit
     notes: tuple[str, ...] = ()
-    # For each of a case's pairs, the server that both workers were forked from, or "" for none.
+    # For each of a case's pairs, the fork server that both workers were forked from, or "" for
+    # none.
     servers: Mapping[str, Sequence[str]] = field(default_factory=dict)
     left_out: int = 0  # cases that the suites have, but that could not run in this environment
     contents: Contents | None = None

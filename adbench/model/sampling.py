@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-# Noise hardly falls with a sample's length, so many short turns tell more than a few long ones.
+# Noise hardly falls with a sample's length, so many short samples tell more than a few long ones.
 SAMPLE_SECONDS = 0.00025
 HARMLESS_FAULTS_A_SECOND = 2000  # a fault takes up to 5 us, so these cost 1%
 

@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from adbench import config
-from adbench.engine.resources import Lane
+from adbench.engine.resources import Slot
 from adbench.engine.schedule import Goal
 from adbench.engine.session import Session
-from adbench.model.arms import Arm, Contrast, Setup
 from adbench.model.results import Comparison, Run, new_id
+from adbench.model.specs import RowSpec, Setup, Target
 from adbench.model.thresholds import Thresholds
 from adbench.notebook.result import Point, Result
 from adbench.notebook.workers import Arguments, Candidate, InProcess
@@ -51,25 +51,25 @@ def bench(
     except ValueError as error:
         raise ValueError(f"the threshold or the budget {error}") from None
     first, *others = named
-    contrasts, points, candidates = [], {}, {}
+    row_specs, points, candidates = [], {}, {}
     for size in chosen:
-        arguments, arms = Arguments(partial(_arguments, setup, size)), {}
+        arguments, targets = Arguments(partial(_arguments, setup, size)), {}
         for name, function in named.items():
             row = name + ("" if size is None else f"/{size}")
             candidates[row], points[row] = Candidate(function, arguments), Point(name, size)
-            arms[name] = Arm(spec("call", row, ""), Setup("", ""))
-        contrasts += [Contrast(arms[name], arms[first]) for name in others] or [
-            Contrast(arms[first])
+            targets[name] = Target(spec("call", row, ""), Setup("", ""))
+        row_specs += [RowSpec(targets[name], targets[first]) for name in others] or [
+            RowSpec(targets[first])
         ]
-    blank = Comparison(new_id(), Run(first if others else ""), Run(), thresholds, len(contrasts))
+    blank = Comparison(new_id(), Run(first if others else ""), Run(), thresholds, len(row_specs))
     with tempfile.TemporaryDirectory(prefix="adbench-") as scratch:
         session = Session(
             InProcess(candidates),
             Path(scratch),
-            deadline=time.monotonic() + (seconds or _SECONDS_A_ROW * len(contrasts)),
-            lease=lambda *wanted: nullcontext([Lane(())]),
+            deadline=time.monotonic() + (seconds or _SECONDS_A_ROW * len(row_specs)),
+            lease=lambda *wanted: nullcontext([Slot(())]),
         )
-        return Result(session.measure(contrasts, Goal(blank=blank), quiet=True), first, points)
+        return Result(session.measure(row_specs, Goal(blank=blank), quiet=True), first, points)
 
 
 def _named(functions: Sequence[Function | Mapping[str, Function]]) -> dict[str, Function]:

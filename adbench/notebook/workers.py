@@ -10,14 +10,14 @@ from functools import cached_property, partial
 from typing import Any, NamedTuple, cast
 
 from adbench.answers import comparison
-from adbench.engine.workers import Shift, Worker
+from adbench.engine.workers import ReuseKey, Worker
 from adbench.model import sampling
 from adbench.model.answers import Answer
-from adbench.model.api import Inspection, Loaded, Memo, Preparation, Prepared, Recipe
-from adbench.model.arms import Setup
+from adbench.model.api import Inspection, Loaded, Memo, Preparation, Prepared, ServerSpec
 from adbench.model.cases import CaseSpec
 from adbench.model.failure import Failure
 from adbench.model.profiles import Footprint, Loop
+from adbench.model.specs import Setup
 from adbench.sources.timed import Timed
 from adbench.worker import calls, ordinary
 from adbench.worker.subject import Subject
@@ -56,7 +56,7 @@ class Candidate(NamedTuple):
             writes |= _state(own) != before
         return tuple(answers), writes
 
-    def timed(self, writes: bool, plain: bool) -> Timed:
+    def timed(self, writes: bool, ordinary: bool) -> Timed:
         """On arguments of its own. If either function `writes` to them, each call has copies."""
         function, made = self.function, self.arguments.make()
         current = [made]
@@ -64,7 +64,7 @@ class Candidate(NamedTuple):
         def renew() -> None:
             current[0] = self.arguments.copied(made)
 
-        if writes or plain:
+        if writes or ordinary:
             return Timed(
                 lambda: function(*current[0]),
                 renew if writes else None,
@@ -79,11 +79,15 @@ class InProcess:
 
     candidates: Mapping[str, Candidate]  # by the name of their case
 
-    def preload(self, recipes: Sequence[Recipe], cores: Sequence[int]) -> None:
-        """There are no servers."""
+    def preload(self, server_specs: Sequence[ServerSpec], cores: Sequence[int]) -> None:
+        """There are no fork servers."""
 
     def start(
-        self, recipe: Recipe, setup: Setup, cores: Sequence[int], shift: Shift | None = None
+        self,
+        server_spec: ServerSpec,
+        setup: Setup,
+        cores: Sequence[int],
+        reuse: ReuseKey | None = None,
     ) -> Worker:
         return cast(Worker, _Function(self.candidates))
 
@@ -107,7 +111,7 @@ class _Function:
         answers, writes = candidate.probe(how.answers) if how.first or how.answers else ((), False)
         self._drift = (comparison.difference(answers[0], answers[1]) or "") if answers else None
         adjustments = how.adjustments | ({_COPY} if writes else set())
-        self._subject = Subject(candidate.timed(_COPY in adjustments, how.plain))
+        self._subject = Subject(candidate.timed(_COPY in adjustments, how.ordinary))
         self._subject.begin()
         found = self._subject.ready(how.warm, gpu=False)
         return replace(found, answers=answers, adjustments=adjustments, can_slice=False)

@@ -7,9 +7,9 @@ from functools import cache
 from pathlib import Path, PurePath
 
 from adbench.model.api import Traced
-from adbench.model.arms import Tree
 from adbench.model.edits import Edit
 from adbench.model.keys import key_of
+from adbench.model.specs import Tree
 from adbench.reach import edits, files
 from adbench.reach.outline import ON_IMPORT, SIGNATURE, Outline
 from adbench.versions.changes import is_inert, is_native

@@ -8,8 +8,8 @@ from pathlib import PurePath
 
 from adbench.console import listed
 from adbench.model.api import Traced
-from adbench.model.arms import Tree, is_test_file
 from adbench.model.edits import Edit
+from adbench.model.specs import Tree, is_test_file
 from adbench.reach import edits, files
 from adbench.reach.outline import ON_IMPORT, SIGNATURE
 from adbench.versions.changes import is_code, is_inert
@@ -55,7 +55,7 @@ def may_run_later(edit: Edit, traced: Traced, head: Tree) -> bool:
 
 
 def notes(base: Tree, head: Tree, changed: Sequence[str], used: Collection[str]) -> list[str]:
-    """Warns where no case loaded what differs. `used` is the files that the cases did load."""
+    """Warns when no case loaded the changed files. `used` is the files that the cases did load."""
     if not (changed and used):
         return []
     unseen = [

@@ -6,8 +6,8 @@ from difflib import SequenceMatcher
 from functools import cache
 from itertools import zip_longest
 
-from adbench.model.arms import Tree
 from adbench.model.edits import Edit
+from adbench.model.specs import Tree
 from adbench.reach import files
 from adbench.reach.outline import SIGNATURE, Outline, Statement
 

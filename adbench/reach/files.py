@@ -5,7 +5,7 @@ import os
 from functools import cache
 from pathlib import Path
 
-from adbench.model.arms import Tree
+from adbench.model.specs import Tree
 from adbench.reach.outline import Outline, outline
 
 

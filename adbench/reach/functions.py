@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from functools import cache
 from pathlib import PurePath
 
-from adbench.model.arms import Tree
 from adbench.model.calls import Function
+from adbench.model.specs import Tree
 from adbench.reach import changed_code, edits, files
 from adbench.reach.cases import listing
 from adbench.reach.outline import ON_IMPORT

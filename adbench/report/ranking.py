@@ -61,7 +61,7 @@ def table(group: Group) -> Table:
         elif change.answer == "differs":
             place = "answer differs"
         ratio = numbers.interval(change.ratio, change.low, change.high)
-        ratio += " in an ordinary process" if change.is_plain else ""
+        ratio += " in an ordinary process" if change.is_ordinary else ""
         others = (figure.metrics.get(key, Figure()) for key in _FIGURES)
         rows.append(
             [
@@ -82,7 +82,7 @@ def _break_even(change: Change, figure: Figure) -> str:
     calls = figure.metrics.get("break_even")
     if calls and change.verdict in ("slower", "same"):
         return "never"
-    if calls and change.verdict == "faster" and not change.is_plain:
+    if calls and change.verdict == "faster" and not change.is_ordinary:
         return numbers.quantity(calls.value, "calls")
     return numbers.MISSING
 

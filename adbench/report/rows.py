@@ -80,7 +80,7 @@ def rank(change: Change) -> tuple[int, float] | None:
 
 
 def moved(change: Change) -> dict[str, Change]:
-    """The metrics that have something to say. The plain loop's is said by the row itself."""
+    """The metrics that have something to say. The row itself reports the ordinary process."""
     return {
         key: metric
         for key, metric in change.metrics.items()
@@ -140,7 +140,7 @@ def _advice(change: Change, paired: bool) -> str:
     """What would settle an unsure row."""
     if not paired:
         return "to settle it, pair the two versions with `adbench compare`"
-    if change.is_plain:
+    if change.is_ordinary:
         return "to settle it, run it again on a quieter machine"
     if change.missed or change.pairs_to_settle <= _MANY_PAIRS:
         return "to settle it, allow more samples with a larger --budget"

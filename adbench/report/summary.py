@@ -92,14 +92,15 @@ def _rises(changes: Sequence[Change]) -> list[str]:
 
 
 def _calls_for_action(metric: Change) -> bool:
-    """A smaller rise is still among the findings, and can fail the gate."""
+    """Whether a rise belongs in the headline. A smaller one is still a finding, and can fail the
+    gate."""
     if metric.verdict != "slower" or metric.name not in METRICS or metric.name in WORK:
         return False
     rise = (metric.current or 0) - (metric.previous or 0)
     is_large = (metric.ratio or math.inf) > _WORTH_A_HEADLINE and (
         metric.unit != "bytes" or rise > 2**20
     )
-    return is_large or METRICS[metric.name].rule in ("events", "look", "compiler")
+    return is_large or METRICS[metric.name].rule in ("events", "ordinary", "compiler")
 
 
 def answers(evidence: Evidence) -> str:

@@ -17,10 +17,10 @@ _LEVELS: Sequence[Callable[[Entry], str]] = (
 
 
 def sentences(change: Change) -> list[str]:
-    """Shares of a change that is only noise would mislead, so they are then left out."""
+    """Shares are given only if the time has changed, since shares of noise would mislead."""
     changed = change.verdict in ("slower", "faster")
     known = [cause for cause in change.why if cause.entry.what != UNEXPLAINED]
-    # What one line saves is not listed beside what others add, so those share the whole.
+    # Lines that moved the other way are not listed, so shares are of those that moved with the row.
     whole = sum(max(cause.share, 0) for cause in change.why) or 1
     if changed:
         known = [c for i, c in enumerate(known) if c.share > (_WORTH_A_LINE * whole if i else 0)]

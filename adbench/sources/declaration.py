@@ -13,7 +13,7 @@ from adbench.model.cases import Axes, CaseSpec
 from adbench.model.devices import Device, is_device
 from adbench.model.passes import CALL, CORE_PASSES, PASSES
 from adbench.sources.timed import spec
-from adbench.workloads import Call, Case, Custom, Workload, plain
+from adbench.workloads import Call, Case, Custom, Workload, serialization
 from adbench.workloads.case import DTYPES
 from adbench.workloads.workload import telling_constants
 
@@ -131,7 +131,7 @@ def _of_workload(
     axes: Axes,
     method: str,
 ) -> Iterator[CaseSpec]:
-    version = plain.version(workload, method)
+    version = serialization.version(workload, method)
     for device, dtype, pass_, backend in product(
         _axis(suite.devices, axes.devices, ("cpu", "cuda")),
         _axis(suite.dtypes, axes.dtypes, ("fp32",)),
@@ -160,7 +160,7 @@ def _of_call(
     call: Call, place: CaseSpec, suite: type[Declaration], axes: Axes, method: str
 ) -> Iterator[CaseSpec]:
     """A call that is not told its device runs on the GPU only if its suite says so."""
-    version = plain.digest([call.name, call.label, call.fresh, call.version], method)
+    version = serialization.digest([call.name, call.label, call.fresh, call.version], method)
     told = wants_device(call.setup) and "device" not in call.parameters
     for device in _axis(suite.devices, axes.devices, ("cpu", "cuda")):
         if told or device != "cuda" or suite.devices:

@@ -1,6 +1,6 @@
 """A pytest-benchmark or CodSpeed suite, under the real pytest and the real plugin.
 
-pytest collects in a server, whose workers each run one test.
+pytest collects in a fork server, whose workers each run one test.
 """
 
 import contextlib
@@ -30,7 +30,7 @@ _OVERRIDES = {
     **{"numprocesses": 0, "dist": "no", "tx": [], "maxfail": 0, "collectonly": False},
     "codspeed": False,
 }
-# A server may have imported a plugin before pytest could rewrite its assertions.
+# A fork server may have imported a plugin before pytest could rewrite its assertions.
 _OPTIONS = ["--capture=no", "--no-header", "-W", "ignore::pytest.PytestAssertRewriteWarning"]
 _WORTH_KEEPING = 0.2  # seconds of setting up fixtures that tests share
 _clock = functools.partial(time.perf_counter)  # which a test cannot freeze

@@ -17,7 +17,8 @@ TYPED_FILES = _SETUP, _STATEMENT = "<--setup>", "<--stmt>"
 
 
 def collect(host: Host, then: Callable[[Collection], NoReturn]) -> NoReturn:
-    """The server makes the imports with which the set-up begins, so that its workers share them."""
+    """The fork server makes the imports with which the set-up begins, so that its workers share
+    them."""
     existing = host.setup.existing
     os.chdir(os.path.join(host.setup.tree.root, existing.folder))
     sys.path.insert(0, os.getcwd())

@@ -8,7 +8,6 @@ from types import ModuleType
 from typing import Any, Protocol
 
 from adbench.model.api import Loaded, Preparation
-from adbench.model.arms import Setup
 from adbench.model.cases import CaseSpec
 from adbench.model.compiling import Compiling
 from adbench.model.devices import CPU
@@ -16,6 +15,7 @@ from adbench.model.failure import Failure
 from adbench.model.passes import CALL
 from adbench.model.profiles import Profile
 from adbench.model.results import Figure
+from adbench.model.specs import Setup
 
 
 @dataclass

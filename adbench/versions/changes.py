@@ -1,4 +1,4 @@
-"""What is uncommitted, and which of that can bear on a figure."""
+"""The uncommitted changes, and which of them can affect a measurement."""
 
 import hashlib
 import os
@@ -120,7 +120,7 @@ class WorkingTree:
         return bool(self.edits)
 
     def bearing(self, names: Iterable[str], used: Collection[str]) -> list[str]:
-        """Those of these changed files that can bear on cases which used those.
+        """The changed files, among `names`, that can affect cases which have `used` those files.
 
         Python files are seen when they load. Others may be read by compiled code or by a build.
         """

@@ -7,8 +7,8 @@ from itertools import accumulate
 from pathlib import Path
 
 from adbench.git import git
-from adbench.model.arms import Tree
-from adbench.model.postponed import fetch
+from adbench.model.lazy_data import fetch
+from adbench.model.specs import Tree
 from adbench.versions.changes import is_code
 
 _COPIED_BYTES = 8 * 2**20  # of untracked data, the smallest files first

@@ -214,7 +214,8 @@ def _in_conflict(now: Installed, parent: Installed, among: Iterable[str]) -> lis
 
 
 def _borrow_programs(parent: str, folder: Path) -> None:
-    """Or a command such as `torchrun` would run under the parent's Python, on its releases."""
+    """Links the parent's programs. Otherwise a command such as `torchrun` would run under the
+    parent's Python, on its releases."""
     for program in Path(parent).parent.iterdir():
         if os.path.lexists(own := folder / program.name) or not program.is_file():
             continue

@@ -17,9 +17,9 @@ from adbench.console import listed, say
 from adbench.errors import UserError
 from adbench.files import explained
 from adbench.git import Commit, GitError, Repo
-from adbench.model.arms import Existing, Setup, Tree
 from adbench.model.keys import key_of
 from adbench.model.results import Run
+from adbench.model.specs import Existing, Setup, Tree
 from adbench.versions import benchmarks, build, cache, checkout, data, packages
 from adbench.versions.benchmarks import Benchmarks
 from adbench.versions.changes import WorkingTree, is_native

@@ -1,4 +1,5 @@
-"""The processes that import a framework and the project: a server, and the workers that it forks.
+"""The processes that import a framework and the project: a fork server, and the workers that it
+forks.
 
 They need only NumPy and a framework, so they run in environments that lack adbench.
 """

@@ -1,4 +1,4 @@
-"""A server's first lines. Run by path, since its Python need not have adbench installed."""
+"""A fork server's first lines. Run by path, since its Python need not have adbench installed."""
 
 import importlib.util
 import os

@@ -7,10 +7,10 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Any, NoReturn
 
-from adbench.model.arms import Tree
 from adbench.model.failure import Failure
 from adbench.model.reasons import Reason
 from adbench.model.redaction import redacted_fields
+from adbench.model.specs import Tree
 
 
 class Conversation:
@@ -25,7 +25,7 @@ class Conversation:
         signal.signal(signal.SIGINT, _end)
 
     def next_request(self) -> str:
-        """Its name. It stays next until it has been answered."""
+        """The name of the next request, which stays the next one until it has been answered."""
         try:
             self._waiting = self._waiting or self._channel.recv()
         except (EOFError, OSError):

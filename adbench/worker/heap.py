@@ -49,11 +49,13 @@ def use_huge_pages() -> None:
     if block := _LIBC.malloc(ctypes.c_size_t(_HUGE_HEAP)):
         start = ctypes.c_void_p(block - block % mmap.PAGESIZE)
         _LIBC.madvise(start, ctypes.c_size_t(_HUGE_HEAP), mmap.MADV_HUGEPAGE)
-        _LIBC.free(ctypes.c_void_p(block))  # the heap keeps it, and the advice with it
+        # The heap keeps the block, which stays marked for huge pages.
+        _LIBC.free(ctypes.c_void_p(block))
 
 
 def shuffle() -> None:
-    """Gives a worker a layout of its own, so that a bias of the usual allocator does not repeat."""
+    """Randomises this worker's heap layout, so that a bias from the layout does not repeat in all
+    workers."""
     _padding.extend(bytes(512 + 256 * size) for size in os.urandom(8))
 
 

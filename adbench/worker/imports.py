@@ -10,16 +10,16 @@ from pathlib import Path
 from typing import Any
 
 import adbench
-from adbench.model.arms import Setup
 from adbench.model.failure import Failure
+from adbench.model.specs import Setup
 
 _MARKERS = ("pyproject.toml", "setup.py", "setup.cfg")
 _FILES_COMPARED = 40  # of a package, to tell whether an installed one is a copy of it
-_HARMLESS: set[str] = set()  # modules that a server has found to be no project's
+_HARMLESS: set[str] = set()  # modules that a fork server has found not to belong to the project
 
 
 def note_harmless(origin: str) -> None:
-    """Spares each worker a look at the thousands of modules that its server has imported."""
+    """So that workers need not check the thousands of modules that their fork server has imported."""
     files = {name: file_of(name) for name in list(sys.modules)}
     _HARMLESS.update(n for n, f in files.items() if "/site-packages/" in f or not inside(f, origin))
 
@@ -83,7 +83,8 @@ class Redirect:
         ]
 
     def prove(self) -> None:
-        """Otherwise both sides could import the same code, and say "same" for ever."""
+        """Checks that all modules came from this version. Otherwise both sides could import the
+        same code, and always read "same"."""
         if not self._tree.root:
             return
         new = {name: file for name in sys.modules.keys() - self._proved if (file := file_of(name))}
@@ -173,7 +174,7 @@ def inside(path: str, folder: str) -> bool:
 
 
 def file_of(module: str) -> str:
-    """Asks no lazy module for an attribute, which could make it import."""
+    """The module's file. It avoids `getattr`, which could make a lazy module import something."""
     file = getattr(sys.modules.get(module), "__dict__", {}).get("__file__")
     return file if isinstance(file, str) and os.path.isabs(file) else ""
 

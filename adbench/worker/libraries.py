@@ -1,4 +1,4 @@
-"""Finds the libraries that both versions can be given already imported, by one server."""
+"""Finds the libraries that both versions can be given already imported, by one fork server."""
 
 import builtins
 import sys
@@ -42,7 +42,7 @@ class Libraries:
     def _variable_set(self, name: str) -> None:
         if not name.startswith(("PYTEST_", "ASV")):
             running = next(_modules_being_run(sys._getframe()), "")
-            if not self._is_library(running):  # which would set it in the server too
+            if not self._is_library(running):  # which would set it in the fork server too
                 self._end = min(self._end, len(self._imports.asked))
 
     def _is_library(self, module: str) -> bool:

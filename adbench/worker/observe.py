@@ -14,8 +14,8 @@ from functools import cache
 from types import CodeType, FrameType, FunctionType
 from typing import Any, NamedTuple
 
-from adbench.model.arms import Setup
-from adbench.model.postponed import fetch
+from adbench.model.lazy_data import fetch
+from adbench.model.specs import Setup
 from adbench.worker.imports import inside
 from adbench.worker.timing import REAL
 
@@ -105,7 +105,7 @@ class Observer:
                 features.update([fetching_stat] if stat in features else [])
 
     def follow(self) -> None:
-        """Begins to see code too, in all threads. A fork carries on from what its server saw."""
+        """Begins to see code too, in all threads. A fork carries on from what its fork server saw."""
         self.watch()
         self.is_following = True
         if hasattr(sys, "monitoring"):

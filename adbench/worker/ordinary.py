@@ -25,7 +25,7 @@ _LEAST_GROWTH_A_SECOND = 2**17  # of a slow call, in which XLA's threads move th
 
 
 def loop(subject: Subject, seconds: float, fresh: bool) -> Loop:
-    """Batches of calls, each about as long as a turn, for about so many seconds."""
+    """Batches of calls, each about as long as a sample, for about so many seconds."""
     span = _BATCH_ON_A_GPU if subject.on_gpu else 2 * SAMPLE_SECONDS
     number, subject.queueing = calls_per_sample(subject.seconds + subject.overhead, span), 0
     batches: list[tuple[float, int]] = []
@@ -35,7 +35,7 @@ def loop(subject: Subject, seconds: float, fresh: bool) -> Loop:
         ends = started + seconds
         while subject.left and not (batches and REAL.perf_counter() >= ends):
             rounds = int(min(number, subject.left))
-            mean = subject.time(rounds, plain=True, fresh=fresh)
+            mean = subject.time(rounds, ordinary=True, fresh=fresh)
             batches.append((mean, rounds * subject.timed.iterations))
     after, calls = resource.getrusage(resource.RUSAGE_SELF), sum(count for _, count in batches)
     return Loop(
@@ -77,7 +77,7 @@ def leak(subject: Subject) -> float | None:
     while before is not None and len(rates) < 3:
         made = int(min(number, subject.left)) * subject.timed.iterations
         if made:
-            subject.time(number, plain=True, fresh=True)
+            subject.time(number, ordinary=True, fresh=True)
         growth = (held() or 0) - before
         if not made or growth < max(_LEAST_GROWTH, _LEAST_GROWTH_A_SECOND * subject.seconds):
             return 0

@@ -29,7 +29,7 @@ from adbench.worker.subject import Subject
 from adbench.worker.timing import REAL
 
 _EVENTS_OF_A_RECORD = 10  # torch's profiler takes about as long as the tracer does for so many
-_MOST_EVENTS = 1000  # of one call, for the tracer to be trusted where it doubles the time
+_MOST_EVENTS = 1000  # in one call. With more, a tracer that doubles the time is not trusted
 _MOST_SPANS = 1500
 _SLOW_SECONDS = 0.1
 
@@ -91,10 +91,10 @@ class Profiler:
 
     def profile(self, how: Profiling) -> Profile:
         follow = self._lines.sampled if how.sampled else self._lines.traced
-        # Beside a slow call the profiler's cost is not worth more calls to find.
-        extra = 0 if self._slow or how.plain or how.sampled else how.number
+        # For a slow call the profiler's overhead is negligible, so no extra calls measure it.
+        extra = 0 if self._slow or how.ordinary or how.sampled else how.number
         with ExitStack() as stack:
-            if not how.plain:
+            if not how.ordinary:
                 stack.enter_context(timing.uncollected())
             bare = self._mean(extra)
             recorded, note = [], ""
@@ -106,7 +106,7 @@ class Profiler:
             unfollowed = self._mean(extra)
             pauses = stack.enter_context(ordinary.collections())
             compiled, threads = self._compiled(), ordinary.background()
-            calls = self._subject.calls(how.number, how.plain, waiting=False)
+            calls = self._subject.calls(how.number, how.ordinary, waiting=False)
             try:
                 followed = [follow(call) for call in calls]
             except Overflow:
@@ -119,7 +119,8 @@ class Profiler:
         seconds = sum(each.end - each.start for each in stretches) / 1e9 or 1e-9
         self._slow |= (bare or seconds / len(runs)) > _SLOW_SECONDS
         events, records = sum(s.events for s in stretches), sum(o.records for o in operators)
-        # The tracer's cost can be allowed for only roughly, so it drowns very many small calls.
+        # The tracer's cost is known only roughly, so with very many small calls the stack is
+        # sampled instead.
         in_operators = sum(o.end - o.start - o.inner for o in operators) / 1e9
         is_drowned = events > _MOST_EVENTS * len(runs) and seconds > 2 * unfollowed * len(runs) > 0
         if is_drowned and in_operators < unfollowed * len(runs) / 3 and not self._layers:
@@ -283,7 +284,8 @@ class _Tally:
         self._totals[work][1] += seconds
 
     def carve(self, calls: float, seconds: float) -> None:
-        """Compiling looks like Python time, on the lines that have the most of it."""
+        """Compiling shows up as Python time, so it is taken from the lines that have the most
+        Python time."""
         python = sorted(
             (work for work in self._totals if work.kind == "python"),
             key=lambda work: -self._totals[work][1],
@@ -296,7 +298,8 @@ class _Tally:
             calls, seconds = 0, seconds - taken
 
     def share(self, work: Work, calls: float, share: float) -> None:
-        """A thread that takes a share of the core has stretched everything else."""
+        """A background thread that takes a share of the core has made all other work longer by that
+        share."""
         if share > 0.02:
             total = sum(seconds for _, seconds in self._totals.values())
             for cost in self._totals.values():

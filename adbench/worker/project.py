@@ -17,11 +17,11 @@ from typing import Any
 import adbench
 from adbench import limits
 from adbench.model.api import Traced
-from adbench.model.arms import Setup, is_test_file
 from adbench.model.devices import Device
 from adbench.model.failure import Failure
 from adbench.model.reasons import Reason
 from adbench.model.redaction import redacted
+from adbench.model.specs import Setup, is_test_file
 from adbench.sources.statements import TYPED_FILES
 from adbench.worker import heap
 from adbench.worker.import_clock import ImportClock
@@ -56,7 +56,7 @@ class Project:
         self.context: dict[str, str] = {}  # of frameworks that were configured on import
         sys.dont_write_bytecode |= bool(self.tree.root) and self.tree.root == self.tree.origin
         self.imports.install()
-        self.source = ""  # whose cases its server has collected
+        self.source = ""  # whose cases its fork server has collected
         self.libraries: Libraries | None = None
         self.import_clock, self.held_before = ImportClock(), heap.in_use()
         if self.tree.root:

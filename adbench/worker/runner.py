@@ -14,13 +14,13 @@ from adbench.checks.agreement import Prover
 from adbench.model import method, sampling
 from adbench.model.answers import Answer
 from adbench.model.api import Checked, Computed, Inspection, Loaded, Memo, Preparation, Prepared
-from adbench.model.arms import Preload
 from adbench.model.calls import ChosenCall, Function, Growth, Rehearsal, TestRun
 from adbench.model.cases import Axes, CaseSpec, Discovery
 from adbench.model.failure import Failure
 from adbench.model.profiles import Footprint, Loop, Profile, Profiling
 from adbench.model.reasons import Reason
 from adbench.model.sampling import Length
+from adbench.model.specs import Preload
 from adbench.sources import declaration, suites
 from adbench.sources.timed import Collection, Elsewhere, Timed
 from adbench.worker import calls, context, cuda, heap, memory, ordinary, probes, settings, timing
@@ -111,7 +111,7 @@ class Runner:
         if how.first:
             project.observer.watch()
             project.observer.in_case = True
-        if how.plain:
+        if how.ordinary:
             heap.shuffle()
         elif project.setup.tune_malloc and case.is_timed and case.is_existing:
             heap.settle()
@@ -129,7 +129,7 @@ class Runner:
         startup = self._startup = Startup(project, FRAMEWORKS[case.framework])
         try:
             if case.source == "call":
-                project.configure_on_import(case.device, how.plain, seeded=True)
+                project.configure_on_import(case.device, how.ordinary, seeded=True)
             suite = getattr(project.suite_module(case.module), case.suite)
             startup.suite_loaded()
             if isinstance(wanted := declaration.case_of(suite, case), Call):
@@ -202,7 +202,7 @@ class Runner:
         )
         threads = {name: count for name, count in pools if count}
         importing = self._project.import_clock.seconds
-        is_shared = self.share_one_core(True)  # other lanes are at work meanwhile
+        is_shared = self.share_one_core(True)  # other job slots are at work meanwhile
         try:
             return Footprint(ordinary.leak(self._subject), resident, importing, threads)
         finally:
@@ -288,12 +288,12 @@ class Runner:
     def _prepare_workload(
         self, wanted: Case, case: CaseSpec, how: Preparation, on_built: Callable[[], None]
     ) -> Prepared:
-        built = Built(self._project, wanted, how.adjustments, how.plain, how.alike, how.answers)
+        built = Built(self._project, wanted, how.adjustments, how.ordinary, how.alike, how.answers)
         code = self._project.tree.digest if built.custom else ""
-        configured = built.runtime.configure(case.device, code, how.plain)
+        configured = built.runtime.configure(case.device, code, how.ordinary)
         answer = built.start(on_built, how.first, self._compilers)
         self._built, threads = built, built.runtime.threads()
-        if not (case.device.is_gpu or how.plain) and threads not in (None, case.device.threads):
+        if not (case.device.is_gpu or how.ordinary) and threads not in (None, case.device.threads):
             raise Failure(
                 f"{case.framework} computes on {threads} threads, "
                 f"in a case labelled {case.device.threads}"
@@ -367,7 +367,8 @@ class Runner:
                 caveats = tuple(filter(None, [calls.never_ran(subject.result)]))
                 found = self._ready(subject, case, how, self._project.context)
                 conversation.reply(replace(found, answers=answers, caveats=caveats + found.caveats))
-            # It is only run again once a sample is wanted, or that would fall in the other's turn.
+            # The benchmark is run again only once a sample is wanted, or that would disturb the
+            # other side's sample.
             while (request := conversation.next_request()) != "finish":
                 if request in _REQUESTS_THAT_CALL and not self._subject.left:
                     break

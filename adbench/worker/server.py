@@ -1,8 +1,8 @@
-"""A process that does as the driver orders: it imports things and forks, or it works.
+"""The main loop of every process that the driver starts, which is a fork server or a worker.
 
-A server imports a framework once and runs nothing in it. Its forks are workers, or servers that
-have one version of the project too. Where forking is not sound, it takes the next order itself.
-Messages travel on private sockets, which no `print` can reach.
+A fork server imports a framework once and runs nothing in it. Its forks are workers, or fork
+servers that have one version of the project too. Where forking is unsafe, the process becomes the
+worker itself. Messages travel on private sockets, which no `print` can reach.
 """
 
 import importlib
@@ -18,7 +18,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
-from adbench.model.api import Recipe
+from adbench.model.api import ServerSpec
 from adbench.model.devices import Device
 from adbench.worker import heap, settings, timing
 from adbench.worker.conversation import Conversation
@@ -48,7 +48,7 @@ def obey(
         if cores:  # before any library sizes its thread pool
             os.sched_setaffinity(0, cores)
         os.environ.update(variables)
-        if not isinstance(order, Recipe):
+        if not isinstance(order, ServerSpec):
             _work(channel, project or Project(order), collection)
         project = _preload(order)
         if project and order.source:
@@ -69,21 +69,21 @@ def obey(
 
 def _serve(
     channel: Connection,
-    recipe: Recipe,
+    server_spec: ServerSpec,
     project: Project | None,
     collection: "Collection | None" = None,
 ) -> NoReturn:
-    os.environ.update(recipe.preload.pools)
+    os.environ.update(server_spec.preload.pools)
     from adbench.backends.framework import imported_runtimes
 
     _import(_OF_A_WORKER)
-    if not (recipe.cold or recipe.watches):
+    if not (server_spec.cold or server_spec.watches):
         with timing.uncollected(), suppress(Exception):  # a worker meets any fault, and reports it
             for runtime in imported_runtimes():
                 runtime.settle_server()
     settings.freeze()
     sys.stderr, seeded = sys.__stderr__, random.getstate()
-    channel.send(forks := recipe.fork and _can_fork())
+    channel.send(forks := server_spec.fork and _can_fork())
     with suppress(EOFError, OSError, KeyboardInterrupt):
         while forks:
             if (ended := channel.recv()) is not None:
@@ -107,28 +107,28 @@ def _serve(
     os._exit(0)
 
 
-def _preload(recipe: Recipe) -> Project | None:
-    project, path = Project(recipe.owner) if recipe.owner else None, sys.path[:]
+def _preload(server_spec: ServerSpec) -> Project | None:
+    project, path = Project(server_spec.owner) if server_spec.owner else None, sys.path[:]
     if project and os.path.isdir(project.tree.data):
         project.observer.watch()
     if not project:
-        sys.path[:] = [e for e in path if not inside(e, recipe.origin) or _is_env(e)]
-    if project and recipe.preload.before:  # it may compile something as it is imported
-        project.configure_on_import(Device(recipe.device), bool(recipe.ordinary))
-    _import(recipe.preload.before)
+        sys.path[:] = [e for e in path if not inside(e, server_spec.origin) or _is_env(e)]
+    if project and server_spec.preload.before:  # it may compile something as it is imported
+        project.configure_on_import(Device(server_spec.device), bool(server_spec.ordinary))
+    _import(server_spec.preload.before)
     # Another tool's benchmarks are collected first where they may set NumPy's variables.
-    own = [] if recipe.source and recipe.ordinary else _OF_A_WORKER
+    own = [] if server_spec.source and server_spec.ordinary else _OF_A_WORKER
     with timing.uncollected():
-        _import([*recipe.modules, *own])
+        _import([*server_spec.modules, *own])
         settings.freeze()
     if project:
-        if not recipe.preload.before:
+        if not server_spec.preload.before:
             project.held_before = heap.in_use()
-        if recipe.preload.after:
+        if server_spec.preload.after:
             importlib.import_module("adbench.backends.seeds").watch()
-        _import([name for name in recipe.preload.after if not project.is_suite(name)])
+        _import([name for name in server_spec.preload.after if not project.is_suite(name)])
     else:
-        note_harmless(recipe.origin)
+        note_harmless(server_spec.origin)
         sys.path[:] = [*path, *(entry for entry in sys.path if entry not in path)]
     return project
 

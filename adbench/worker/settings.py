@@ -9,7 +9,8 @@ _freeze, _frozen_by_the_project = gc.freeze, set[bool]()
 
 
 def freeze() -> None:
-    """Spares a server's pages the collector's walks, and notes if the project does that too."""
+    """Keeps the garbage collector from touching a fork server's pages, which forks share. Also
+    notes if the project calls `gc.freeze` itself."""
 
     def noted() -> None:
         _frozen_by_the_project.add(True)
@@ -27,7 +28,7 @@ def unfreeze() -> None:
 
 def current() -> dict[str, str]:
     """Each name begins like the word by which code sets it."""
-    import numpy as np  # not before a server has its variables
+    import numpy as np  # not before a fork server has its variables
 
     from adbench.backends.framework import imported_runtimes
 

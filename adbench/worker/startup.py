@@ -1,11 +1,11 @@
-"""Finds out, from what a case did as it started, whether its arm needs a server of its own."""
+"""Finds out, from what a case did as it started, whether its target needs a fork server of its own."""
 
 import os
 import re
 import sys
 
 from adbench.backends.framework import FRAMEWORKS, Framework
-from adbench.model.arms import Preload
+from adbench.model.specs import Preload
 from adbench.worker.imports import file_of
 from adbench.worker.project import Project
 
@@ -34,7 +34,8 @@ class Startup:
     def own_order(self) -> Preload:
         """The project's modules as the case imported them, to come before any framework."""
         project, asked = self._project, self._project.imports.asked[: self._end]
-        if sys.path[: len(self._path)] != self._path:  # a server might find others by these names
+        # A fork server might find others by these names.
+        if sys.path[: len(self._path)] != self._path:
             return Preload(self._changed_variables())
         names = [
             n for n in dict.fromkeys(asked) if not (n.startswith("adbench") or project.is_suite(n))
@@ -49,7 +50,7 @@ class Startup:
         self._end = min(self._end, len(self._project.imports.asked))
 
     def needed(self) -> Preload | None:
-        """Set if the project must come before its framework, which the server imported first."""
+        """Set if the project must come before its framework, which the fork server imported first."""
         changed = self._changed_variables()
         ours = (name.partition(".")[0] for name in self._modules(failed=True))
         first = next((name for name in ours if name in self._project.tree.packages), None)
@@ -64,7 +65,7 @@ class Startup:
         return Preload(changed) if changed else None
 
     def useful(self) -> Preload | None:
-        """Set if the case imports much. Without its own edits to the path, a server could find
+        """Set if the case imports much. Without its own edits to the path, a fork server could find
         other modules under the same names."""
         modules = self._modules(failed=False)
         if len(modules) < _MANY_MODULES or sys.path[: len(self._path)] != self._path:

@@ -30,7 +30,7 @@ class Subject:
         self.left: float = 0
         self._launches = True  # the call alone sets its work going
         self.flushes = False  # the GPU's cache is emptied before each call
-        self.queueing = 0.0  # seconds of plain loops on a GPU, up to their waits
+        self.queueing = 0.0  # seconds of ordinary loops on a GPU, up to their waits
         self.take(timed)
 
     @property
@@ -114,7 +114,8 @@ class Subject:
         return kept[0]
 
     def sample(self, number: int, clock: timing.Clock | None = None) -> float:
-        """The other side's turn has emptied the caches, so a short call has a few untimed first."""
+        """The other side has just evicted this one's data from the CPU caches, so a short call is
+        first made a few times untimed."""
         if number > 1 and math.isinf(self.left):
             self.time(1 + number // 8)
         return self.time(number, clock)
@@ -124,16 +125,16 @@ class Subject:
         number: int,
         clock: timing.Clock | None = None,
         *,
-        plain: bool = False,
+        ordinary: bool = False,
         fresh: bool = False,
     ) -> float:
         """Seconds per call over so many rounds, or over those that are left. A `plain` loop leaves
         the collector as it is, and a `fresh` one renews the inputs for each call."""
         if self.timed.unit:
             return self._figure()
-        if plain and self._is_queued:
+        if ordinary and self._is_queued:
             return self._queued(number, fresh)
-        return self._time(self._call(), number, clock, plain, fresh)
+        return self._time(self._call(), number, clock, ordinary, fresh)
 
     def calls(
         self, number: int, fresh: bool = False, waiting: bool = True
@@ -158,11 +159,11 @@ class Subject:
         call: Callable[[], Any],
         number: int,
         clock: timing.Clock | None = None,
-        plain: bool = False,
+        ordinary: bool = False,
         fresh: bool = False,
     ) -> float:
         total, calls, clock = 0.0, 0, clock or self.timed.timer
-        collector = nullcontext if plain or self.timed.collects else timing.uncollected
+        collector = nullcontext if ordinary or self.timed.collects else timing.uncollected
         with closing(self._batches(number, fresh)) as batches:
             for count in batches:
                 brief = REAL.perf_counter if count * self.seconds < _WORTH_A_USAGE else None

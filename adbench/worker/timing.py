@@ -51,8 +51,8 @@ def elapsed(call: Callable[[], Any], number: int, clock: Clock | None = None) ->
 
 
 def own_share(seconds: float, before: Usage | None, after: Usage | None) -> float:
-    """A process that never waited has lost whatever it did not compute to others: to another
-    process on its core, or to the host of its virtual machine."""
+    """If a process never blocked, any wall time beyond its CPU time was taken by another process on
+    its core or by the host of its virtual machine, and is left out."""
     if before and after and before.waits == after.waits:
         return min(seconds, after.computing - before.computing)
     return seconds
@@ -77,7 +77,8 @@ def warm(once: Callable[[], float], gpu: bool, clock: Clock = REAL.perf_counter)
 
 
 def page_faults() -> int:
-    """Counted in small pages' worth of cost. A huge page is one fault, but is slow to clear."""
+    """In units of one small page's fault. A huge page is one fault too, but takes far longer to
+    clear."""
     used = resource.getrusage(resource.RUSAGE_SELF)
     peak = used.ru_maxrss if sys.platform == "linux" else 0
     return used.ru_minflt + peak // _KILOBYTES_CLEARED_IN_A_FAULT
@@ -95,7 +96,8 @@ def uncollected() -> Iterator[None]:
 
 
 def _usage() -> Usage | None:
-    """Only on one core, where computing and waiting add up to the whole."""
+    """None unless the process is pinned to one core, since only then do CPU time and waiting add up
+    to the wall time."""
     pinned = hasattr(os, "sched_getaffinity") and len(os.sched_getaffinity(0)) == 1
     if not (pinned and _counts_finely()):
         return None

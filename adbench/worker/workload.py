@@ -24,7 +24,7 @@ from adbench.worker.compiling import CompileWatch
 from adbench.worker.project import TOO_OLD, Project
 from adbench.worker.timing import REAL
 from adbench.workloads import Case, Custom
-from adbench.workloads.plain import to_plain
+from adbench.workloads.serialization import to_plain
 
 _CONTEXT = {"copy_inputs": ("inputs", "copied"), "finite_loss": ("loss", "of finite outputs")}
 
@@ -211,7 +211,7 @@ class Built:
         return True
 
     def _weights(self, step: Step) -> dict[str, Weight]:
-        """A described model's are seeded by name, and so are the same on both sides."""
+        """A built-in model's are seeded by name, and so are the same on both sides."""
         return step.weights() if self.custom else {}
 
     def _parameters(self, step: Step) -> dict[str, Any]:

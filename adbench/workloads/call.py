@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-from ..model.arms import Tree
 from ..model.redaction import redacted_name
+from ..model.specs import Tree
 
 
 class Call:

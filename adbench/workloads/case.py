@@ -43,6 +43,6 @@ class Case:
 
     @property
     def flops(self) -> int:
-        """A described model's matrix-product work."""
+        """A built-in model's matrix-product work."""
         forward = sum(layer.flops(shape) for _, layer, shape in self.workload.layers)
         return PASSES[self.pass_].products * forward

@@ -37,10 +37,10 @@ class Chain:
             shape = part.output_shape(shape)
 
 
-Described = Layer | Chain
+BuiltInModel = Layer | Chain
 
 
-def walk(model: Described, shape: Shape, path: str = "") -> Iterator[tuple[str, Layer, Shape]]:
+def walk(model: BuiltInModel, shape: Shape, path: str = "") -> Iterator[tuple[str, Layer, Shape]]:
     """Every layer of a model with its path (such as "3.0.") and its input shape."""
     if isinstance(model, Layer):
         yield path, model, shape

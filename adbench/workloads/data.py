@@ -13,7 +13,7 @@ SEED = 0
 
 @lru_cache(maxsize=1)
 def weights(workload: Workload) -> Weights:
-    """A described model's parameters and buffers, named as in a torch state dict."""
+    """A built-in model's parameters and buffers, named as in a torch state dict."""
     return {
         path + name: values
         for index, (path, layer, shape) in enumerate(workload.layers)

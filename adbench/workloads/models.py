@@ -1,8 +1,8 @@
-"""Well-known networks, described from layers."""
+"""Well-known networks, made of built-in layers."""
 
 from itertools import pairwise
 
-from .chain import Chain, Described
+from .chain import BuiltInModel, Chain
 from .layers import (
     GELU,
     Attention,
@@ -24,7 +24,7 @@ def activated(layer: Dense | Conv, activation: ReLU | GELU) -> Chain:
 
 def vgg16() -> Chain:
     """VGG16 with BatchNorm for (3, 32, 32) images and ten classes: 33,646,666 parameters."""
-    layers: list[Described] = []
+    layers: list[BuiltInModel] = []
     channels = 3
     for width, depth in [(64, 2), (128, 2), (256, 3), (512, 3), (512, 3)]:
         for _ in range(depth):
@@ -45,7 +45,7 @@ def lenet() -> Chain:
 
 def mlp(*widths: int) -> Chain:
     """Dense, BatchNorm and ReLU for each hidden width, then a last Dense."""
-    layers: list[Described] = []
+    layers: list[BuiltInModel] = []
     for inputs, outputs in pairwise(widths[:-1]):
         layers += [Dense(inputs, outputs), BatchNorm(outputs), ReLU()]
     return Chain(f"mlp({' => '.join(map(str, widths))})", (*layers, Dense(*widths[-2:])))

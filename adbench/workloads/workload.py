@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from .call import assignment, require_label
-from .chain import Chain, Described, walk
+from .chain import BuiltInModel, Chain, walk
 from .custom import Custom
 from .inputs import Data, Input
 from .layer import Layer, Shape
@@ -21,14 +21,14 @@ class Workload:
     as it stands. `loss_inputs` go to a `Custom` model's loss, and not to the model.
     """
 
-    model: Described | Custom
+    model: BuiltInModel | Custom
     inputs: tuple[Input | Data, ...]
     keywords: tuple[tuple[str, Input | Data | Constant], ...] = ()
     loss_inputs: tuple[Input | Data, ...] = ()
 
     def __init__(
         self,
-        model: Described | Custom,
+        model: BuiltInModel | Custom,
         /,
         *inputs: Shape | Input | Data,
         loss_inputs: Sequence[Shape | Input | Data] = (),
@@ -75,7 +75,7 @@ class Workload:
 
     @property
     def shape(self) -> Shape:
-        """The shape of a described model's one input."""
+        """The shape of a built-in model's one input."""
         return self.arrays[0].shape
 
     @property
@@ -85,16 +85,16 @@ class Workload:
 
     @property
     def layers(self) -> list[tuple[str, Layer, Shape]]:
-        """A described model's layers, with their paths and input shapes."""
+        """A built-in model's layers, with their paths and input shapes."""
         return [] if isinstance(self.model, Custom) else list(walk(self.model, self.shape))
 
-    def with_model(self, model: Described | Custom) -> "Workload":
+    def with_model(self, model: BuiltInModel | Custom) -> "Workload":
         if model is self.model:
             return self
         return Workload(model, *self.inputs, loss_inputs=self.loss_inputs, **dict(self.keywords))
 
     def smallest(self) -> "Workload":
-        """A described model at batch 4, for checks of structure. Custom inputs stay as they are."""
+        """A built-in model at batch 4, for checks of structure. Custom inputs stay as they are."""
         if isinstance(self.model, Custom):
             return self
         return Workload(self.model, (4, *self.shape[1:]))

@@ -1,7 +1,7 @@
 import pytest
 from support import SMALL
 
-from adbench.commands.halving import search
+from adbench.commands.binary_search import search
 
 
 @pytest.mark.parametrize("culprit", range(1, 17))

@@ -8,11 +8,11 @@ import pytest
 from support import SMALL
 
 from adbench import config
-from adbench.engine import resources, turns
+from adbench.engine import alternation, resources
 from adbench.engine.selection import Selection, choose
 from adbench.engine.servers.launcher import ProcessLauncher
 from adbench.git import Repo
-from adbench.model.api import Computed, Preparation, Recipe
+from adbench.model.api import Computed, Preparation, ServerSpec
 from adbench.model.failure import Failure
 from adbench.versions.workspace import in_place
 
@@ -37,18 +37,18 @@ def prepared(layers):
             settings = config.load(layers.plant(statement).root / "asv.conf.json")
             setup = in_place(settings, Repo.of(settings))
             (case,) = choose(setup, Selection([SMALL])).cases
-            launcher, recipe = (
+            launcher, server_spec = (
                 stack.enter_context(ProcessLauncher()),
-                Recipe(setup.python, "cpu", True, ""),
+                ServerSpec(setup.python, "cpu", True, ""),
             )
-            workers = [launcher.start(recipe, setup, resources.allowed()[-1:]) for _ in "ab"]
+            workers = [launcher.start(server_spec, setup, resources.allowed()[-1:]) for _ in "ab"]
             return workers, [worker.prepare(case, Preparation(warm=warm)) for worker in workers]
 
         yield prepare
 
 
 def sliced(workers, whole=(0, 0)):
-    return turns.in_slices(workers, whole, turns.Effort(0.01, time.monotonic))
+    return alternation.in_slices(workers, whole, alternation.Effort(0.01, time.monotonic))
 
 
 def test_the_calls_overlap_and_each_is_charged_only_its_own_slices(prepared, tmp_path):
@@ -105,7 +105,9 @@ def test_new_pages_on_one_side_count_only_if_they_keep_coming(faults, seconds):
     workers = [
         SimpleNamespace(begin_call=list, end_call=lambda own=own: own.pop(0)) for own in left
     ]
-    base, head = turns.in_slices(workers, [1, 1], turns.Effort(0.01, lambda: -len(left[0])))
+    base, head = alternation.in_slices(
+        workers, [1, 1], alternation.Effort(0.01, lambda: -len(left[0]))
+    )
     assert ([*base, *head], left) == (pytest.approx(seconds), [[], []])
 
 

@@ -13,7 +13,7 @@ from adbench import Conv, Custom, Dense, Workload
 from adbench.backends import BACKENDS
 from adbench.engine import devices
 from adbench.model.api import Preparation
-from adbench.model.arms import Setup
+from adbench.model.specs import Setup
 from adbench.workloads import models
 
 ON_A_GPU = [

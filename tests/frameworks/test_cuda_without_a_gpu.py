@@ -18,7 +18,7 @@ from adbench.backends.torch import precision
 from adbench.backends.torch.model import TorchModel
 from adbench.engine import gpus, resources
 from adbench.engine.servers import conditions
-from adbench.model.api import Recipe
+from adbench.model.api import ServerSpec
 from adbench.model.devices import CPU, GPU
 from adbench.model.failure import OutOfTime
 from adbench.worker import timing
@@ -113,7 +113,7 @@ def test_a_projects_precision_stays_readable_and_is_replaced_only_on_a_gpu(switc
 
 def test_a_gpu_worker_neither_preallocates_nor_falls_back(monkeypatch):
     monkeypatch.setenv("JAX_PLATFORMS", "cpu")
-    variables = conditions.of_server(Recipe(sys.executable, "cuda", True, ""))
+    variables = conditions.of_server(ServerSpec(sys.executable, "cuda", True, ""))
     assert (variables["JAX_PLATFORMS"], variables["XLA_PYTHON_CLIENT_PREALLOCATE"]) == (
         "cuda,cpu",
         "false",
@@ -160,8 +160,8 @@ def test_a_gpu_is_locked_by_its_identity_however_it_is_named(two_gpus, monkeypat
     with lease("1"), lease("0"):
         with pytest.raises(OutOfTime), lease("GPU-bb"):
             pass
-        with lease("0", CPU) as lanes:
-            assert len(lanes) == 1
+        with lease("0", CPU) as slots:
+            assert len(slots) == 1
 
 
 def test_exclusive_mode_is_no_obstacle_under_mps(two_gpus, tmp_path):
@@ -175,9 +175,9 @@ def test_each_gpu_gets_a_lane_before_any_gets_another_and_an_exclusive_one_only_
 ):
     monkeypatch.setattr(resources, "allowed", lambda: list(range(8)))
     monkeypatch.setattr(resources, "physical", str)
-    with resources.lease(GPU, 16) as lanes:
-        assert [lane.gpu.gpu.identity for lane in lanes] == ["GPU-aa", *["GPU-bb"] * 3]
-        assert lanes[1].gpu is lanes[2].gpu
+    with resources.lease(GPU, 16) as slots:
+        assert [slot.gpu.gpu.identity for slot in slots] == ["GPU-aa", *["GPU-bb"] * 3]
+        assert slots[1].gpu is slots[2].gpu
 
 
 def test_two_versions_share_their_autotuning_on_a_gpu_but_not_their_graphs(monkeypatch):

@@ -12,7 +12,7 @@ from adbench import Conv, Custom, Dense, Input, Suite, Workload, names
 from adbench.backends import CORE, prepare
 from adbench.model.cases import Axes
 from adbench.sources import declaration
-from adbench.workloads import Case, data, models, plain
+from adbench.workloads import Case, data, models, serialization
 
 
 def listed(*flags):
@@ -72,7 +72,7 @@ def test_several_inputs_and_implementations_are_in_the_name():
 
 def test_a_version_follows_the_definition_and_the_method_alone():
     def version(model, *inputs, method="m"):
-        return plain.version(Workload(model, *inputs), method)
+        return serialization.version(Workload(model, *inputs), method)
 
     conv, shape = Conv((3, 3), 2, 2), (1, 2, 8, 8)
     assert version(conv, shape) == version(Conv((3, 3), 2, 2, padding=0), list(shape))
@@ -96,7 +96,7 @@ def test_a_case_crosses_the_entry_point_whole():
     case = Case(
         Workload(models.transformer_block(8, 2), (2, 3, 8)), "cpu2", "reverse", "jax.jit", "bf16"
     )
-    assert plain.from_plain(plain.to_plain(case)) == case
+    assert serialization.from_plain(serialization.to_plain(case)) == case
 
 
 def test_inputs_are_seeded_and_within_their_bounds():

@@ -33,18 +33,18 @@ def simulated_pair(rng, bias, ratio):
 def simulated_comparison(rng, ratios, threshold, noisy=0, layouts=0.0, erratic=0.0):
     """Rounds under the real schedule. Cases differ in their bias, several times over, and the first
     `noisy` ones by far more. `layouts` is how much a row's ratio depends on the server."""
-    contrasts = [fake.contrast(str(index)) for index in range(len(ratios))]
+    row_specs = [fake.spec(str(index)) for index in range(len(ratios))]
     biases = 0.01 * np.exp(rng.normal(0, 0.25 if noisy else 0.5, len(ratios)))
     biases[:noisy] = erratic or 0.1
     by_server = rng.normal(0, layouts, (len(ratios), 20))
     blank = Comparison("", Run(), Run(), Thresholds(threshold), len(ratios))
-    rows = list(map(Row, contrasts))
+    rows = list(map(Row, row_specs))
     while jobs := schedule.next_jobs(rows, schedule.Goal(blank=blank)):
         for job in jobs:
             row, server = int(job.row.name), 2 * (job.round // 10) + job.round % 2
             pair = simulated_pair(rng, biases[row], ratios[row] * math.exp(by_server[row, server]))
             timing = Timing(job.row.name, Figure(), Figure(), pair, server=str(server))
-            rows[row] = Row(job.row.contrast, (*job.row.records, timing))
+            rows[row] = Row(job.row.spec, (*job.row.records, timing))
     return judge.comparison(assemble(blank, rows))
 
 

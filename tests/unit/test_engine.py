@@ -11,11 +11,11 @@ from adbench.engine import resources, schedule
 from adbench.engine.journal import Journal
 from adbench.engine.rows import Row
 from adbench.model.api import Loaded
-from adbench.model.arms import Arm, Preload
 from adbench.model.failure import Failure
 from adbench.model.reasons import Reason
 from adbench.model.records import OrdinaryRun, Timing
 from adbench.model.results import Figure, Pair
+from adbench.model.specs import Preload, Target
 
 
 @pytest.fixture(autouse=True)
@@ -31,9 +31,9 @@ def many_cores(monkeypatch):
 
 @pytest.fixture
 def measure(tmp_path):
-    def run(launcher, *contrasts, **options):
-        contrasts = [fake.contrast(c) if isinstance(c, str) else c for c in contrasts]
-        found = fake.measured(launcher, contrasts, tmp_path, **options)
+    def run(launcher, *row_specs, **options):
+        row_specs = [fake.spec(c) if isinstance(c, str) else c for c in row_specs]
+        found = fake.measured(launcher, row_specs, tmp_path, **options)
         assert not any(worker.running for worker in launcher.workers)
         return found, {change.name: change for change in judge.comparison(found)}
 
@@ -71,9 +71,9 @@ def test_the_sides_make_equal_calls_unless_that_would_time_one_cold(measure, rat
 
 def test_only_the_pairs_of_two_versions_are_timed_on_huge_pages(measure):
     launcher = fake.Launcher()
-    ranked = replace(fake.contrast("ranked"), base=Arm(fake.case("rival"), fake.HEAD))
+    ranked = replace(fake.spec("ranked"), base=Target(fake.case("rival"), fake.HEAD))
     measure(launcher, "paired", ranked)
-    measure(launcher, fake.contrast("lone", base=None))
+    measure(launcher, fake.spec("lone", base=None))
     found = {(worker.name, worker.how.huge_pages) for worker in launcher.workers}
     assert found == {("paired", True), ("ranked", False), ("rival", False), ("lone", False)}
 
@@ -94,8 +94,8 @@ def test_both_workers_of_a_pair_come_from_one_server_and_a_row_meets_two(measure
 
 def test_two_environments_get_new_servers_for_every_pair(measure):
     launcher = fake.Launcher()
-    found, _ = measure(launcher, fake.contrast("a", replace(fake.BASE, python="other")))
-    timed = [worker for worker in launcher.workers if not worker.how.plain]
+    found, _ = measure(launcher, fake.spec("a", replace(fake.BASE, python="other")))
+    timed = [worker for worker in launcher.workers if not worker.how.ordinary]
     assert (len({worker.server for worker in timed}), found.servers) == (4, {})
 
 
@@ -120,10 +120,10 @@ def test_64_lanes_each_have_a_physical_core_and_no_case_is_in_two(measure):
 @pytest.mark.parametrize(
     ("device", "jobs", "lanes"), [("cpu", 3, 3), ("cpu32", 9, 2), ("cuda", 9, 4)]
 )
-def test_lanes_are_bounded_by_the_flag_the_cores_and_the_gpu(measure, device, jobs, lanes):
+def test_lanes_are_bounded_by_the_flag_the_cores_and_the_gpu(measure, device, jobs, slots):
     launcher = fake.Launcher()
-    measure(launcher, *(fake.contrast(name, device=device) for name in "abcdef"), jobs=jobs)
-    assert len({tuple(worker.cores) for worker in launcher.workers}) == lanes
+    measure(launcher, *(fake.spec(name, device=device) for name in "abcdef"), jobs=jobs)
+    assert len({tuple(worker.cores) for worker in launcher.workers}) == slots
 
 
 @pytest.mark.parametrize(("each", "together"), [(2**28, True), (2**32, False)])
@@ -148,7 +148,7 @@ def test_lanes_are_bounded_by_the_memory_that_cases_really_use(
 
 def test_times_with_no_partner_are_taken_one_at_a_time(measure):
     launcher = fake.Launcher()
-    found, _ = measure(launcher, *(fake.contrast(name, base=None) for name in "abc"), jobs=None)
+    found, _ = measure(launcher, *(fake.spec(name, base=None) for name in "abc"), jobs=None)
     assert ({tuple(worker.cores) for worker in launcher.workers}, found.pairs) == ({(127,)}, {})
     assert [figure.value for figure in found.head.figures.values()] == [1e-3] * 3
 
@@ -184,18 +184,18 @@ def test_open_rows_share_a_budget_by_time_and_not_by_pairs(measure):
 
 def test_one_devices_open_rows_do_not_use_up_the_budget_of_another(measure):
     launcher = fake.Launcher(ratios(a=[0.8, 1.25], b=[2]), budget=16)
-    _, changes = measure(launcher, "a", fake.contrast("b", device="cpu2"))
+    _, changes = measure(launcher, "a", fake.spec("b", device="cpu2"))
     assert launcher.cancelled
     assert [changes[name].verdict for name in "ab"] == ["unsure", "slower"]
 
 
 @pytest.mark.parametrize(("baseline", "another"), [("x", False), ("y", True)])
 def test_a_ranked_row_goes_on_while_its_interval_is_wide(baseline, another):
-    contrast = replace(fake.contrast("x"), base=Arm(fake.case(baseline), fake.BASE))
+    row_spec = replace(fake.spec("x"), base=Target(fake.case(baseline), fake.BASE))
     pairs = [Pair((1,) * 2, (ratio,) * 2) for ratio in (0.009, 0.01, 0.012)]
-    row = Row(contrast, tuple(Timing("x", Figure(), Figure(), pair) for pair in pairs))
+    row = Row(row_spec, tuple(Timing("x", Figure(), Figure(), pair) for pair in pairs))
     labels = [job.label for job in schedule.next_jobs([row], schedule.Goal())]
-    looked = Row(contrast, (*row.records, OrdinaryRun("x", failure="none")))
+    looked = Row(row_spec, (*row.records, OrdinaryRun("x", failure="none")))
     assert labels == ["ordinary process"] * another
     assert [job.label for job in schedule.next_jobs([looked], schedule.Goal())] == [
         "pair 4"
@@ -241,7 +241,7 @@ def test_a_late_failure_of_the_head_fails_its_row(measure):
 def test_a_base_that_cannot_have_a_case_is_told_from_one_that_failed(
     measure, cause, is_new, missed
 ):
-    _, changes = measure(failing("base", [1], cause), fake.contrast("a", is_new=is_new))
+    _, changes = measure(failing("base", [1], cause), fake.spec("a", is_new=is_new))
     assert (changes["a"].verdict, changes["a"].missed, changes["a"].current) == (
         "new",
         missed,
@@ -255,8 +255,8 @@ def test_a_base_that_cannot_run_the_heads_suite_runs_its_own_from_then_on(measur
             raise Failure("ImportError: Added", Reason.LACKING)
         return 1e-3
 
-    plain = fake.contrast("a")
-    own = Arm(plain.base.case, replace(fake.BASE, suites="own"))
+    plain = fake.spec("a")
+    own = Target(plain.base.case, replace(fake.BASE, suites="own"))
     launcher = fake.Launcher(behave)
     found, changes = measure(launcher, replace(plain, base=replace(plain.base, fallback=own)))
     assert [w.setup.suites for w in launcher.of("a", "base")] == ["suites", "own", "own"]
@@ -268,13 +268,13 @@ def test_a_project_that_must_come_first_gets_servers_of_its_own(measure):
 
     def loaded(worker):
         return Loaded(
-            needed=needed if (worker.side, worker.recipe.owner) == ("head", None) else None
+            needed=needed if (worker.side, worker.server_spec.owner) == ("head", None) else None
         )
 
     launcher = fake.Launcher(loaded=loaded)
     found, _ = measure(launcher, "a")
-    assert [w.recipe.preload for w in launcher.of("a", "head")[1:]] == [needed] * 2
-    assert [w.recipe.owner for w in launcher.of("a", "base")[1:]] == [fake.BASE] * 2
+    assert [w.server_spec.preload for w in launcher.of("a", "head")[1:]] == [needed] * 2
+    assert [w.server_spec.owner for w in launcher.of("a", "base")[1:]] == [fake.BASE] * 2
     assert (len({w.server for w in launcher.of("a", "head")[1:]}), found.servers) == (2, {})
 
 
@@ -282,9 +282,11 @@ def test_slow_imports_are_made_in_each_versions_own_fork_of_a_shared_server(meas
     launcher = fake.Launcher(loaded=lambda w: Loaded(useful=Preload(after=(w.side,) * 900)))
     measure(launcher, *(f"m/{index}" for index in range(4)))
     later = launcher.workers[2:]
-    assert all(w.recipe.preload.after[0] == w.side and w.recipe.owner == w.setup for w in later)
+    assert all(
+        w.server_spec.preload.after[0] == w.side and w.server_spec.owner == w.setup for w in later
+    )
     assert len({worker.server for worker in later}) == 2 * 2
-    assert len({worker.recipe.parent for worker in later}) == 2
+    assert len({worker.server_spec.parent for worker in later}) == 2
 
 
 def test_a_huge_and_erratic_change_is_called_and_then_confirmed(measure):
@@ -297,7 +299,9 @@ def test_a_huge_and_erratic_change_is_called_and_then_confirmed(measure):
 def test_cold_starts_follow_the_timing_in_fresh_processes(measure):
     launcher = fake.Launcher()
     found, _ = measure(launcher, "a", cold_starts=2)
-    kinds = [(worker.recipe.fork, bool(worker.recipe.cold)) for worker in launcher.workers]
+    kinds = [
+        (worker.server_spec.fork, bool(worker.server_spec.cold)) for worker in launcher.workers
+    ]
     assert kinds == [(True, False)] * 4 + [(False, True)] * 4
     assert found.cold_pairs == {"a": [Pair((2.0,), (2.0,))] * 2}
 
@@ -320,7 +324,7 @@ def test_a_slow_unsure_row_goes_on_only_as_a_suspect_or_in_a_budget(
         Pair((seconds,) * 2, (seconds * ratio * noise,) * 2) for noise in (0.7, 0.9, 1, 1.1, 1.4)
     ]
     row = Row(
-        fake.contrast("x"),
+        fake.spec("x"),
         tuple(Timing("x", Figure(), Figure(), p, seconds=4 * seconds) for p in pairs),
     )
     assert bool(schedule.next_jobs([row], schedule.Goal(), 0 if budgeted else None)) == another
@@ -340,4 +344,4 @@ def test_a_slow_unsure_row_goes_on_only_as_a_suspect_or_in_a_budget(
 def test_an_answer_differs_only_while_the_base_repeats_its_own(measure, base, head, answer):
     launcher = fake.Launcher()
     launcher.result = lambda worker, call: {"base": base, "head": head}[worker.side](worker, call)
-    assert measure(launcher, fake.contrast("a"))[1]["a"].answer == answer
+    assert measure(launcher, fake.spec("a"))[1]["a"].answer == answer

@@ -30,7 +30,7 @@ def report(base, head, after=MOVED, ratio=None):
         for costs, text in ((base, SOURCE), (head, after))
     ]
     ratio = ratio or sum(ms for _, ms in head.values())
-    found = explain(*sides, (1e-3, 1e-3 * ratio), plain=False)
+    found = explain(*sides, (1e-3, 1e-3 * ratio), ordinary=False)
     measured = comparison_of({"x": ratio}, explanations={"x": found})
     return build(evidence.from_comparisons([measured]))
 
@@ -109,7 +109,7 @@ def test_time_lost_to_another_process_is_no_cause(side):
         ]
 
     head = turns(SAME | {work("sort", 4): (1, 1)}, MOVED, side == 1)
-    found = explain(turns(BASE, SOURCE, side == 0), head, (1e-3, 2e-3), plain=False)
+    found = explain(turns(BASE, SOURCE, side == 0), head, (1e-3, 2e-3), ordinary=False)
     changed = [(entry.what, entry.seconds) for entry in found.entries if entry.change]
     assert changed == [("sort (8, 8)", pytest.approx((0, 1e-3)))]
 

@@ -5,9 +5,9 @@ from dataclasses import replace
 import pytest
 
 from adbench.engine import journal, resuming
-from adbench.model.arms import Tree
 from adbench.model.records import Timing
 from adbench.model.results import Figure, Pair
+from adbench.model.specs import Tree
 from adbench.versions.changes import digest
 
 

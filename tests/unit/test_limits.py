@@ -42,8 +42,8 @@ def test_two_commands_never_take_the_two_threads_of_one_core(monkeypatch):
     monkeypatch.setattr(resources, "physical", lambda core: "0-1\n")
     with resources.lease(CPU), pytest.raises(OutOfTime), resources.lease(CPU, deadline=0):
         pass
-    with resources.lease(Device("cpu2")) as (lane,):
-        assert sorted(lane.timing) == [0, 1]
+    with resources.lease(Device("cpu2")) as (slot,):
+        assert sorted(slot.timing) == [0, 1]
 
 
 @pytest.mark.parametrize("limit", ["-v 400000", "-n 24"])

@@ -9,13 +9,13 @@ import fake
 import pytest
 
 from adbench import judge
-from adbench.engine import cold, resources
+from adbench.engine import break_even, resources
 from adbench.engine.rows import Row
 from adbench.model.api import Loaded
-from adbench.model.arms import Tree
 from adbench.model.failure import Failure
 from adbench.model.profiles import Footprint
 from adbench.model.records import Timing
+from adbench.model.specs import Tree
 from adbench.results.formats import comparison, read
 
 
@@ -31,17 +31,17 @@ def row(tmp_path, monkeypatch):
     def measure(
         timing=1,
         plain=(1,),
-        footprint=lambda head, look: Footprint(0, 0),
+        footprint=lambda head, result: Footprint(0, 0),
         file="lib.py",
         every_call=False,
         busy_thread=0,
         **fields,
     ):
-        def look(worker):
-            return sum(other.how.plain for other in launcher.of("x", worker.side)) - 1
+        def result(worker):
+            return sum(other.how.ordinary for other in launcher.of("x", worker.side)) - 1
 
         def looping(worker):
-            if isinstance(factor := plain[look(worker) % len(plain)], Exception):
+            if isinstance(factor := plain[result(worker) % len(plain)], Exception):
                 raise factor
             return 1e-3 * (factor if worker.side == "head" else 1)
 
@@ -51,25 +51,25 @@ def row(tmp_path, monkeypatch):
         launcher.plain = looping
         launcher.background = lambda worker: busy_thread if worker.side == "head" else 0
         launcher.typical = lambda worker: looping(worker) if every_call else worker.seconds
-        launcher.footprint = lambda worker: footprint(worker.side == "head", look(worker))
-        contrast = fake.contrast("x", replace(fake.BASE, tree=Tree(root="base")), **fields)
-        found = fake.measured(launcher, [contrast], tmp_path, explain="changed")
+        launcher.footprint = lambda worker: footprint(worker.side == "head", result(worker))
+        row_spec = fake.spec("x", replace(fake.BASE, tree=Tree(root="base")), **fields)
+        found = fake.measured(launcher, [row_spec], tmp_path, explain="changed")
         (tmp_path / "stored").write_text(comparison.dumps(found))
         assert judge.comparison(read(tmp_path / "stored")) == judge.comparison(found)
-        looks = sum(w.how.plain and not w.how.origins for w in launcher.of("x", "head"))
-        return judge.comparison(found)[0], looks
+        results = sum(w.how.ordinary and not w.how.origins for w in launcher.of("x", "head"))
+        return judge.comparison(found)[0], results
 
     return measure
 
 
 def test_a_case_that_loads_no_changed_code_gets_none_unless_the_versions_differ_in_code(row):
-    change, looks = row(plain=[9], file="same.py")
-    assert (change.verdict, looks, change.metrics) == ("same", 0, {})
-    assert row(plain=[9], file="same.py", differs=True)[0].verdict == "slower"
+    change, results = row(ordinary=[9], file="same.py")
+    assert (change.verdict, results, change.metrics) == ("same", 0, {})
+    assert row(ordinary=[9], file="same.py", differs=True)[0].verdict == "slower"
 
 
 def test_a_disturbed_run_of_the_base_does_not_clear_a_row(row):
-    assert row(plain=[0.03, *[2] * 7], every_call=True)[0].verdict == "slower"
+    assert row(ordinary=[0.03, *[2] * 7], every_call=True)[0].verdict == "slower"
 
 
 def test_one_lucky_run_does_not_clear_a_head_with_a_new_busy_thread(row):
@@ -89,9 +89,9 @@ def in_a_budget(row, tmp_path):
             return 1e-3 * (own[(worker.count - 1) % len(own)] if worker.side == "head" else 1)
 
         launcher = fake.Launcher(behave, budget, loaded=lambda w: Loaded(("lib.py",)))
-        contrasts = list(map(fake.contrast, factors))
+        row_specs = list(map(fake.spec, factors))
         goal = {"explain": "changed"}
-        found = fake.measured(launcher, contrasts, tmp_path, **goal)
+        found = fake.measured(launcher, row_specs, tmp_path, **goal)
         return launcher, found, {change.name: change for change in judge.comparison(found)}
 
     return measure
@@ -110,8 +110,8 @@ def test_an_open_row_gets_its_look_before_it_uses_up_the_budget(in_a_budget, fac
 def test_in_a_budget_a_suspect_is_decided_before_its_look(in_a_budget):
     launcher, _, changes = in_a_budget(40, x=(1.1, 1.12, 1.14))
     assert (changes["x"].verdict, changes["x"].pairs > 3) == ("slower", True)
-    looks = [worker.how.plain for worker in launcher.of("x", "head")]
-    assert looks.index(True) == changes["x"].pairs
+    results = [worker.how.ordinary for worker in launcher.of("x", "head")]
+    assert results.index(True) == changes["x"].pairs
 
 
 def test_an_open_row_leaves_time_in_the_budget_to_explain_a_changed_one(in_a_budget):
@@ -120,42 +120,46 @@ def test_an_open_row_leaves_time_in_the_budget_to_explain_a_changed_one(in_a_bud
 
 
 def test_one_look_is_enough_where_it_agrees_with_the_timing(row):
-    change, looks = row()
-    assert (change.verdict, change.metrics["plain"].verdict, looks) == ("same", "same", 1)
-    change, looks = row(timing=2, plain=[2.1])
-    assert (change.ratio, change.metrics["plain"].verdict, looks) == (pytest.approx(2), "slower", 1)
+    change, results = row()
+    assert (change.verdict, change.metrics["plain"].verdict, results) == ("same", "same", 1)
+    change, results = row(timing=2, ordinary=[2.1])
+    assert (change.ratio, change.metrics["plain"].verdict, results) == (
+        pytest.approx(2),
+        "slower",
+        1,
+    )
 
 
 @pytest.mark.parametrize("timing", [0.02, 1, 1.2])
 def test_a_hidden_cost_gives_the_row_its_ratio_and_its_reason(row, timing):
-    change, looks = row(timing, plain=[2])
-    assert (change.verdict, change.ratio, looks) == ("slower", pytest.approx(2), 4)
+    change, results = row(timing, ordinary=[2])
+    assert (change.verdict, change.ratio, results) == ("slower", pytest.approx(2), 4)
     assert "work that only some calls do" in change.reason
     assert change.why
 
 
 def test_a_cost_of_every_call_is_confirmed_by_short_loops(row):
-    change, looks = row(plain=[2], every_call=True)
-    assert (change.verdict, change.low > 1, looks) == ("slower", True, 3)
+    change, results = row(ordinary=[2], every_call=True)
+    assert (change.verdict, change.low > 1, results) == ("slower", True, 3)
 
 
 @pytest.mark.parametrize("plain", [0.3, 1])
 def test_an_ordinary_process_never_clears_a_confirmed_slowdown(row, plain):
-    change, _ = row(timing=1.2, plain=[plain], every_call=True)
+    change, _ = row(timing=1.2, ordinary=[plain], every_call=True)
     assert (change.verdict, change.ratio) == ("slower", pytest.approx(1.2))
 
 
 def test_an_ordinary_process_never_makes_a_row_faster(row):
-    assert row(plain=[0.3], every_call=True)[0].verdict == "same"
+    assert row(ordinary=[0.3], every_call=True)[0].verdict == "same"
 
 
 def test_a_gain_that_an_ordinary_process_has_too_stays(row):
-    assert row(timing=0.8, plain=[0.82], every_call=True)[0].verdict == "faster"
+    assert row(timing=0.8, ordinary=[0.82], every_call=True)[0].verdict == "faster"
 
 
 def test_a_changed_number_of_threads_is_named_in_the_row(row):
     change, _ = row(
-        footprint=lambda head, look: Footprint(0, 0, 0, {"numpy": 4, "torch": 4 - 3 * head})
+        footprint=lambda head, result: Footprint(0, 0, 0, {"numpy": 4, "torch": 4 - 3 * head})
     )
     assert change.reason == "the threads of torch went from 4 to 1"
 
@@ -171,8 +175,8 @@ def noisy(row, tmp_path, seed, ratios):
 
     launcher = fake.Launcher()
     launcher.plain = launcher.typical = looping
-    contrasts = [fake.contrast(str(n), differs=True) for n in range(len(ratios))]
-    return judge.comparison(fake.measured(launcher, contrasts, tmp_path))
+    row_specs = [fake.spec(str(n), differs=True) for n in range(len(ratios))]
+    return judge.comparison(fake.measured(launcher, row_specs, tmp_path))
 
 
 @pytest.mark.slow
@@ -193,19 +197,19 @@ def test_noisy_loops_seldom_pass_a_cost_of_three_fifths_and_hold_it_in_their_int
 
 
 def test_one_disturbed_loop_raises_no_alarm(row):
-    assert row(plain=[3, *[1] * 9])[0].verdict == "same"
+    assert row(ordinary=[3, *[1] * 9])[0].verdict == "same"
 
 
 def test_loops_that_mostly_read_slower_are_never_called_same(row):
-    assert row(plain=[3, 3, 1])[0].verdict != "same"
+    assert row(ordinary=[3, 3, 1])[0].verdict != "same"
 
 
 def test_a_gain_that_a_plain_loop_does_not_have_is_not_called_faster(row):
-    assert row(timing=0.1, plain=[1])[0].verdict == "unsure"
+    assert row(timing=0.1, ordinary=[1])[0].verdict == "unsure"
 
 
 def test_a_row_whose_second_look_failed_is_not_vouched_for(row):
-    change, _ = row(plain=[Failure("out of memory")])
+    change, _ = row(ordinary=[Failure("out of memory")])
     assert (change.compared, change.reason) == (
         False,
         "the check in an ordinary process failed: out of memory",
@@ -226,12 +230,14 @@ def test_a_row_whose_second_look_failed_is_not_vouched_for(row):
     ],
 )
 def test_a_footprint_must_change_by_much(row, key, before, now, verdict):
-    change, _ = row(footprint=lambda head, look: now if head else before)
+    change, _ = row(footprint=lambda head, result: now if head else before)
     assert (change.verdict, change.metrics[key].verdict) == ("same", verdict)
 
 
 def test_a_footprint_must_change_every_time(row):
-    change, _ = row(footprint=lambda head, look: Footprint(0, 0, 1 if head and not look else 0.01))
+    change, _ = row(
+        footprint=lambda head, result: Footprint(0, 0, 1 if head and not result else 0.01)
+    )
     assert change.metrics["import"].verdict == "same"
 
 
@@ -244,5 +250,5 @@ def test_a_footprint_must_change_every_time(row):
     ],
 )
 def test_a_far_slower_compile_gets_a_line_unless_a_cache_explains_it(firsts, lines):
-    row = Row(fake.contrast("x"), tuple(Timing("x", first_results=pair) for pair in firsts))
-    assert len(list(cold.hints([row]))) == lines
+    row = Row(fake.spec("x"), tuple(Timing("x", first_results=pair) for pair in firsts))
+    assert len(list(break_even.hints([row]))) == lines

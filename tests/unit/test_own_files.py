@@ -11,9 +11,9 @@ import pytest
 from support import ROOT, adbench, case, changed, comparison_of, run_of, scatter, timed
 
 from adbench import config, files
-from adbench.model.arms import Tree
 from adbench.model.failure import Failure
 from adbench.model.redaction import redacted, redacted_name
+from adbench.model.specs import Tree
 from adbench.packaging_rules import would_be_packaged
 from adbench.results.store import Store
 from adbench.versions import cache, data

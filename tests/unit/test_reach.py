@@ -7,8 +7,8 @@ import pytest
 
 from adbench.explain import edits
 from adbench.model.api import Traced
-from adbench.model.arms import Tree
 from adbench.model.profiles import Line
+from adbench.model.specs import Tree
 from adbench.reach import cache as memory
 from adbench.reach import cases as reach
 

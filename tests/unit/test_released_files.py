@@ -12,7 +12,7 @@ from adbench import judge
 from adbench.engine import journal, resuming
 from adbench.engine.assembly import assemble
 from adbench.engine.rows import folded
-from adbench.model.arms import Tree
+from adbench.model.specs import Tree
 from adbench.model.thresholds import Thresholds
 from adbench.results import formats
 from adbench.results.formats import comparison
@@ -87,9 +87,9 @@ def unworded(figure):
 def test_a_journal_of_version_2_gives_the_comparison_that_it_gave_and_repeats_nothing(tmp_path):
     then = formats.read(next(SECOND.glob("stored/comparisons/*")))
     saved, launcher = journal.Journal(journal.read(SECOND / "interrupted.journal")), fake.Launcher()
-    contrasts = list(map(fake.contrast, then.pairs))
+    row_specs = list(map(fake.spec, then.pairs))
     now = fake.measured(
-        launcher, contrasts, tmp_path, journal=saved, cold_starts=1, explain="changed"
+        launcher, row_specs, tmp_path, journal=saved, cold_starts=1, explain="changed"
     )
     assert launcher.workers == []
     for ours, theirs in [(now.head, then.head), (now.base, then.base)]:
@@ -107,7 +107,7 @@ def test_a_journal_of_version_2_gives_the_comparison_that_it_gave_and_repeats_no
 )
 def test_a_journal_of_version_3_gives_the_comparison_that_it_gave(saved, stored):
     then, records = formats.read(next(LATEST.glob(stored))), list(journal.read(LATEST / saved))
-    now = assemble(then, folded(list(map(fake.contrast, then.pairs)), records).values())
+    now = assemble(then, folded(list(map(fake.spec, then.pairs)), records).values())
     assert len(records) == (LATEST / saved).read_text().count("\n")
     assert (now.answers, now.explanations) == (then.answers, then.explanations)
     assert now.pairs == {name: list(own) for name, own in then.pairs.items()}

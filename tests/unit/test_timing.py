@@ -12,11 +12,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from adbench.engine import resources, turns
-from adbench.engine.cold import break_even
+from adbench.engine import alternation, resources
+from adbench.engine.break_even import break_even
 from adbench.engine.servers import conditions
 from adbench.model import sampling
-from adbench.model.api import Recipe
+from adbench.model.api import ServerSpec
 from adbench.model.devices import CPU, Device
 from adbench.model.failure import OutOfTime
 from adbench.model.results import Figure
@@ -51,7 +51,7 @@ def test_the_collector_is_off_only_during_a_sample():
     seen = []
     subject = Subject(Timed(lambda: seen.append(gc.isenabled())))
     subject.sample(1)
-    subject.time(1, plain=True)
+    subject.time(1, ordinary=True)
     assert (seen, gc.isenabled()) == ([False, True], True)
 
 
@@ -60,7 +60,11 @@ def test_set_up_and_teardown_surround_every_round_and_are_never_timed(plain):
     clock, log = Clock(9, 1, 1, 9, 9, 1, 1, 9), []
     call, before, after = (lambda word=word: (log.append(word), clock.step()) for word in "c<>")
     subject = Subject(Timed(call, before, after, iterations=2, rounds=2))
-    assert (subject.time(5, clock, plain=plain), "".join(log), subject.left) == (1, "<cc><cc>", 0)
+    assert (subject.time(5, clock, ordinary=plain), "".join(log), subject.left) == (
+        1,
+        "<cc><cc>",
+        0,
+    )
 
 
 def test_a_gpu_is_warmed_past_autotuning_and_graph_recording(monkeypatch):
@@ -94,7 +98,7 @@ def test_samples_last_about_a_quarter_of_a_millisecond():
 
 def take_turns(sample, error, clock):
     workers = [SimpleNamespace(sample=lambda number, side=side: sample(side)) for side in (0, 1)]
-    return turns.one_by_one(workers, [1, 1], turns.Effort(error, clock), spin=False)
+    return alternation.one_by_one(workers, [1, 1], alternation.Effort(error, clock), spin=False)
 
 
 def order_of_turns(seconds):
@@ -173,7 +177,7 @@ print(resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before)
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="the settings are glibc's")
 @pytest.mark.parametrize("tuned", [True, False])
 def test_a_large_buffer_is_kept_for_reuse_by_another_thread_only_in_one_arena(tuned):
-    variables = conditions.of_server(Recipe(sys.executable, "cpu", tuned, ""))
+    variables = conditions.of_server(ServerSpec(sys.executable, "cpu", tuned, ""))
     faults = int(subprocess.check_output([sys.executable, "-c", REALLOCATE], env=variables))
     assert (faults < 64) == tuned  # mapped afresh, it takes 128 even with huge pages
 

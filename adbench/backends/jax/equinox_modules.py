@@ -1,4 +1,4 @@
-"""A described model in equinox's own layers, which take one example with its channels first."""
+"""A built-in model in equinox's own layers, which take one example with its channels first."""
 
 from typing import Any
 
@@ -6,14 +6,14 @@ import equinox as eqx
 import jax
 
 from ...workloads import Case, data, layers
-from ...workloads.chain import Described
+from ...workloads.chain import BuiltInModel
 from ...workloads.layer import Layer, Weights
 from ...workloads.layers.norm import EPSILON
 from ..step import Skip
 from .form import Form, run
 
 
-def described(case: Case, model: Described) -> Form:
+def built_in(case: Case, model: BuiltInModel) -> Form:
     weights = data.weights(case.workload)
     modules, layouts = {}, dict[str, tuple[str, None]]()
     for path, layer, _ in case.workload.layers:

@@ -1,4 +1,4 @@
-"""Models that need flax: described ones, and users' linen and NNX modules."""
+"""Models that need flax: built-in ones, and users' linen and NNX modules."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -7,12 +7,12 @@ import jax
 from flax import linen
 
 from ...workloads import Case, data
-from ...workloads.chain import Described
+from ...workloads.chain import BuiltInModel
 from ..step import Options
 from .form import Form, run, training_flags
 
 
-def described(case: Case, model: Described) -> Form:
+def built_in(case: Case, model: BuiltInModel) -> Form:
     weights, training = data.weights(case.workload), case.training
     variables: dict[str, Any] = {"params": {}}
     layouts = {}

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 
 from ...workloads import Case
-from ...workloads.chain import Described
+from ...workloads.chain import BuiltInModel
 from ...workloads.layer import Layer
 
 _TRAINING_FLAGS = {
@@ -33,7 +33,7 @@ class Form:
     state: Any
     is_random: Callable[[], bool] = lambda: False  # known once the model has been called
     graph: Any = None  # of an NNX module
-    # For a described model's parameters: torch's name for each, and the order of its axes here.
+    # For a built-in model's parameters: torch's name for each, and the order of its axes here.
     layouts: Mapping[str, tuple[str, tuple[int, ...] | None]] = field(default_factory=dict)
     context: Mapping[str, str] = field(default_factory=dict)
 
@@ -49,8 +49,8 @@ def training_flags(module: Any, case: Case, args: Sequence[Any]) -> dict[str, bo
     return {name: on == case.training for name, on in _TRAINING_FLAGS.items() if name in names}
 
 
-def run(model: Described, x: Any, find: Callable[[str, Layer], Any], path: str = "") -> Any:
-    """Applies a described model, with `find` giving the callable for the layer at each path."""
+def run(model: BuiltInModel, x: Any, find: Callable[[str, Layer], Any], path: str = "") -> Any:
+    """Applies a built-in model, with `find` giving the callable for the layer at each path."""
     if isinstance(model, Layer):
         return find(path, model)(x)
     y = x

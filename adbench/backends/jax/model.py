@@ -35,9 +35,9 @@ class JaxModel:
         self.case, self.options = case, options
         self.device = jax.devices(case.hardware.kind)[0]
         model = case.workload.model
-        self.described = not isinstance(model, Custom)
+        self.is_built_in = not isinstance(model, Custom)
         self._is_equinox = case.backend == "jax.equinox"
-        self._channels_last = self.described and not self._is_equinox
+        self._channels_last = self.is_built_in and not self._is_equinox
         self._own_loss = model.loss_for("jax") if isinstance(model, Custom) else None
         # Built without 64-bit mode, so that every precision starts from the same weights.
         with enable_x64(False), jax.default_device(self.device):
@@ -163,7 +163,7 @@ class JaxModel:
 
     def _layout(self, path: Any) -> tuple[str, tuple[int, ...] | None, tuple[int, ...]]:
         """A parameter's name, the order of its axes here, and its shape in torch's layout."""
-        if not self.described:
+        if not self.is_built_in:
             return path_name(path), None, self._own[path_name(path)].shape
         name, axes = self.form.layouts[path_name(path)]
         return name, axes, data.weights(self.case.workload)[name].shape
@@ -178,7 +178,7 @@ class JaxModel:
     def _form(self, inputs: Mapping[str, Any], jitted: bool) -> Form:
         model = self.case.workload.model
         if not isinstance(model, Custom):
-            return _forms("equinox" if self._is_equinox else "flax").described(self.case, model)
+            return _forms("equinox" if self._is_equinox else "flax").built_in(self.case, model)
         assert callable(model.jax)
         seeds.reset()
         built = build(model.jax, self.device)

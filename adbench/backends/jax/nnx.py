@@ -18,7 +18,7 @@ def stateful(case: Case, options: Options) -> Step:
         module = _module(model)
     flags = (
         {}
-        if model.described
+        if model.is_built_in
         else training_flags(
             module, case, model.arguments(model.float_inputs | model.other_inputs)[0]
         )
@@ -38,7 +38,7 @@ def stateful(case: Case, options: Options) -> Step:
         if not case.training:
             return model.read_output(result)
         value, (of_parameters, of_inputs) = result
-        named = nnx.to_pure_dict(of_parameters) if model.described else of_parameters
+        named = nnx.to_pure_dict(of_parameters) if model.is_built_in else of_parameters
         return model.read_gradients(value, named, of_inputs)
 
     args = [module, model.float_inputs, model.other_inputs]
@@ -62,7 +62,7 @@ def _module(model: JaxModel) -> Any:
         if model.form.graph is None:
             raise Skip("the model is not an NNX module")
         return nnx.merge(model.form.graph, model.parameters, model.state)
-    described = workload.model
+    built_in = workload.model
     variables = {"params": model.parameters, **model.state}
 
     class Network(nnx.Module):
@@ -74,7 +74,7 @@ def _module(model: JaxModel) -> Any:
                 setattr(self, scope, part)
 
         def __call__(self, x: Any) -> Any:
-            return run(described, x, lambda path, _: getattr(self, scope_name(path)))
+            return run(built_in, x, lambda path, _: getattr(self, scope_name(path)))
 
     try:
         return Network()

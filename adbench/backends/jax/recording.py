@@ -73,7 +73,7 @@ def recording() -> Iterator[list[Operator]]:
         stats = dict(event.stats)
         if "hlo_op" in stats and (known := describe(stats["hlo_module"], stats["hlo_op"])):
             name, shapes, form, stacks = known
-            # A lone operation is compiled once, at whichever line first used it.
+            # A single operation is compiled once, at whichever line first used it.
             shared = hasattr(jax.numpy, function := stats["hlo_module"].removeprefix("jit_"))
             stacks = () if shared or hasattr(jax.lax, function) else stacks
             start, end = origin + int(event.start_ns), origin + int(event.end_ns)

@@ -14,7 +14,7 @@ from ...model.devices import Device
 from ...workloads.case import DTYPES
 from ..framework import Counts, LayerListener, NoGpu, NotCompiled, Operator, Runtime, Unavailable
 from ..step import Step, Value, first_line, leaves
-from . import layers, model, recording, steps  # noqa: F401 (so that a server has imported it)
+from . import layers, model, recording, steps  # noqa: F401 (so that a fork server has imported it)
 from .deferred import Deferred
 from .form import enable_x64
 

@@ -80,7 +80,7 @@ def _step(model: JaxModel, parameters: Any, unravel: Callable[[Any], Any]) -> St
 
     def caveats() -> list[str]:
         with model.mode():
-            count = 0 if model.described else pytrees.constants_in(function.trace(*args).jaxpr)
+            count = 0 if model.is_built_in else pytrees.constants_in(function.trace(*args).jaxpr)
         text = f"{count} {UNREACHED} get no gradient, and work on them alone may be folded away"
         return [text] if count else []
 

@@ -15,7 +15,7 @@ from torch.utils import _pytree as pytree
 from ...model.passes import PASSES
 from ...workloads import Case, Custom, data
 from ...workloads.case import DTYPES
-from ...workloads.chain import Described
+from ...workloads.chain import BuiltInModel
 from ...workloads.layer import Array, Layer, Shape
 from .. import nests, seeds
 from ..step import (
@@ -245,7 +245,7 @@ class _Residual(nn.Sequential):
         return x + super().forward(x)
 
 
-def _module(model: Described, shape: Shape) -> Any:
+def _module(model: BuiltInModel, shape: Shape) -> Any:
     if isinstance(model, Layer):
         return model.torch(torch, shape)
     parts = [_module(part, part_shape) for _, part, part_shape in model.parts(shape, "")]

@@ -27,7 +27,7 @@ from ..framework import (
     Stall,
 )
 from ..step import Prepare, Step, Value, first_line
-from . import model, precision, steps  # noqa: F401 (so that a server has imported them)
+from . import model, precision, steps  # noqa: F401 (so that a fork server has imported them)
 
 _PROBES = ("counts", "recording", "syncs")  # they use private parts of torch, which may have gone
 _UNSEEDED = torch.initial_seed()  # any other is the project's

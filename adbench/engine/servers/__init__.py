@@ -1,1 +1,1 @@
-"""Servers, their forks, and the channels to them."""
+"""Fork servers, their forks, and the channels to them."""

@@ -14,14 +14,14 @@ from typing import Any
 import psutil
 
 from adbench import limits, machine
-from adbench.model.arms import Setup
 from adbench.model.failure import Failure, OutOfTime
 from adbench.model.reasons import Reason
 from adbench.model.redaction import redacted
+from adbench.model.specs import Setup
 from adbench.versions import cache
 
 _KEPT_OUTPUT = 4096  # bytes; the rest of a flood is dropped
-_WATCH_SECONDS = 0.5  # between looks at the memory of a busy process
+_WATCH_SECONDS = 0.5  # between checks of a busy process's memory
 _TEARDOWN_SECONDS = 5
 
 
@@ -45,11 +45,11 @@ class Channel:
         self._selector = selectors.PollSelector()
         for descriptor in (own, output):
             self._selector.register(descriptor, selectors.EVENT_READ)
-        self._asked = self._next_look = time.monotonic()
+        self._asked = self._next_check = time.monotonic()
 
     def send(self, message: Any, descriptors: Sequence[int] = ()) -> None:
         self._asked = time.monotonic()
-        self._next_look = self._asked + _WATCH_SECONDS
+        self._next_check = self._asked + _WATCH_SECONDS
         with suppress(OSError):  # a death is found out on reading
             self.connection.send(message)
             if descriptors:
@@ -59,7 +59,7 @@ class Channel:
     def receive(self) -> Any:
         """Enforces the limits while it waits."""
         while self._status is None:
-            wait = min(self._next_look, self._deadline()) - time.monotonic()
+            wait = min(self._next_check, self._deadline()) - time.monotonic()
             ready = [key.fd for key, _ in self._selector.select(max(wait, 0))]
             if self._output in ready and not self._drain():
                 self._selector.unregister(self._output)
@@ -69,8 +69,8 @@ class Channel:
                 with suppress(EOFError, OSError):
                     return self.connection.recv()
                 break
-            if now >= self._next_look:
-                self._next_look = now + _WATCH_SECONDS
+            if now >= self._next_check:
+                self._next_check = now + _WATCH_SECONDS
                 self._enforce_limits()
         raise self._death()
 

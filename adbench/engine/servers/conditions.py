@@ -5,14 +5,14 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from adbench.engine.resources import CAN_PIN
-from adbench.model.api import Recipe
-from adbench.model.arms import Setup
+from adbench.model.api import ServerSpec
 from adbench.model.devices import Device
+from adbench.model.specs import Setup
 from adbench.versions import cache
 
 
-def of_server(recipe: Recipe, inherited: Mapping[str, str] = os.environ) -> dict[str, str]:
-    device = Device(recipe.device)
+def of_server(server_spec: ServerSpec, inherited: Mapping[str, str] = os.environ) -> dict[str, str]:
+    device = Device(server_spec.device)
     count = str(device.threads)
     defaults = cache.compile_variables(cache.root()) | {
         "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
@@ -27,30 +27,30 @@ def of_server(recipe: Recipe, inherited: Mapping[str, str] = os.environ) -> dict
         "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
         # ninja and other build tools live beside an interpreter that may not be activated.
         "PATH": os.pathsep.join(
-            [os.path.dirname(recipe.python), inherited.get("PATH", os.defpath)]
+            [os.path.dirname(server_spec.python), inherited.get("PATH", os.defpath)]
         ),
     }
-    if recipe.source == "command":  # which runs as it does in the user's own shell
+    if server_spec.source == "command":  # which runs as it does in the user's own shell
         return {**inherited, "PATH": fixed["PATH"]}
     binding = ["OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY"]
     pools = ["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"]
-    if recipe.ordinary:
+    if server_spec.ordinary:
         # Libraries size their pools by the cores that they are given, unless the project says else.
-        defaults["PJRT_NPROC"] = str(recipe.ordinary)  # the only cap that XLA obeys
-    if not recipe.ordinary or (recipe.ordinary == device.threads and not CAN_PIN):
+        defaults["PJRT_NPROC"] = str(server_spec.ordinary)  # the only cap that XLA obeys
+    if not server_spec.ordinary or (server_spec.ordinary == device.threads and not CAN_PIN):
         fixed |= dict.fromkeys([*pools, "PJRT_NPROC"], count)
-    if recipe.gpu:
-        fixed["CUDA_VISIBLE_DEVICES"] = recipe.gpu
-    if recipe.tune_malloc:
+    if server_spec.gpu:
+        fixed["CUDA_VISIBLE_DEVICES"] = server_spec.gpu
+    if server_spec.tune_malloc:
         # Other threads' arenas ignore a worker's tuning, and XLA allocates there: 70% on Conv.
         fixed["MALLOC_ARENA_MAX"] = "1"
-    if recipe.cold:  # Inductor keeps its precompiled headers in the temporary folder
-        fixed |= cache.compile_variables(Path(recipe.cold)) | {"TMPDIR": recipe.cold}
+    if server_spec.cold:  # Inductor keeps its precompiled headers in the temporary folder
+        fixed |= cache.compile_variables(Path(server_spec.cold)) | {"TMPDIR": server_spec.cold}
     else:  # so that an explanation finds the lines of a kernel in the cache
         defaults["INDUCTOR_PROVENANCE"] = "1"
     return defaults | {key: value for key, value in inherited.items() if key not in binding} | fixed
 
 
-def of_worker(recipe: Recipe, setup: Setup) -> dict[str, str]:
-    folder = Path(recipe.cold) if recipe.cold else cache.root()
+def of_worker(server_spec: ServerSpec, setup: Setup) -> dict[str, str]:
+    folder = Path(server_spec.cold) if server_spec.cold else cache.root()
     return cache.extension_variables(folder, setup.tree.digest + setup.python)

@@ -1,4 +1,4 @@
-"""Starts servers, and has them fork workers and other servers."""
+"""Starts fork servers, and has them fork workers and other fork servers."""
 
 import math
 import os
@@ -20,11 +20,11 @@ from adbench.engine.servers import conditions
 from adbench.engine.servers.channel import Channel
 from adbench.engine.servers.process import Process
 from adbench.engine.servers.watchdog import Watchdog
-from adbench.engine.workers import Shift, Worker
-from adbench.model.api import Recipe
-from adbench.model.arms import Preload, Setup
+from adbench.engine.workers import ReuseKey, Worker
+from adbench.model.api import ServerSpec
 from adbench.model.devices import CPU, Device
 from adbench.model.failure import Failure, OutOfTime
+from adbench.model.specs import Preload, Setup
 
 _BOOT = Path(__file__).parents[2] / "worker" / "boot.py"
 _MOST_IDLE_SERVERS = 8  # each holds a framework, some 300 MB
@@ -46,8 +46,8 @@ class ProcessLauncher:
     ) -> None:
         limits.require_room()
         self.deadline, self._inherited = deadline, inherited
-        self._servers: dict[Recipe, _Server] = {}  # the one used last comes last
-        self._kept: list[tuple[Setup, Shift, Channel, str]] = []
+        self._servers: dict[ServerSpec, _Server] = {}  # the one used last comes last
+        self._kept: list[tuple[Setup, ReuseKey, Channel, str]] = []
         self._channels: dict[int, Channel] = {}  # the oldest first
         self._lock, self._watchdog = threading.Lock(), Watchdog()
 
@@ -69,12 +69,15 @@ class ProcessLauncher:
         for _, _, channel, _ in kept:
             channel.close()
 
-    def preload(self, recipes: Sequence[Recipe], cores: Sequence[int]) -> None:
-        def start(recipe: Recipe) -> None:
-            with suppress(Failure), self._ready(recipe, cores):  # its first case reports a fault
+    def preload(self, server_specs: Sequence[ServerSpec], cores: Sequence[int]) -> None:
+        def start(server_spec: ServerSpec) -> None:
+            with (
+                suppress(Failure),
+                self._ready(server_spec, cores),
+            ):  # its first case reports a fault
                 pass
 
-        if new := [recipe for recipe in recipes if recipe not in self._servers]:
+        if new := [server_spec for server_spec in server_specs if server_spec not in self._servers]:
             with ThreadPoolExecutor(len(new)) as pool:
                 try:
                     list(pool.map(start, new))
@@ -83,94 +86,114 @@ class ProcessLauncher:
                     raise
 
     def start(
-        self, recipe: Recipe, setup: Setup, cores: Sequence[int], shift: Shift | None = None
+        self,
+        server_spec: ServerSpec,
+        setup: Setup,
+        cores: Sequence[int],
+        reuse: ReuseKey | None = None,
     ) -> Worker:
         with self._lock:
-            kept = next((k for k in self._kept if k[:2] == (recipe.owner, shift)), None)
+            kept = next((k for k in self._kept if k[:2] == (server_spec.owner, reuse)), None)
             self._kept = [other for other in self._kept if other is not kept]
-        channel, server = kept[2:] if kept else self._offspring(recipe, cores)
+        channel, server = kept[2:] if kept else self._offspring(server_spec, cores)
         if not kept:
-            channel.send((setup, conditions.of_worker(recipe, setup), cores if CAN_PIN else ()))
-        channel.limits, channel.tears_down = setup, bool(recipe.source)
-        worker = Process(channel, server, partial(self._release, recipe, shift, channel, server))
+            channel.send(
+                (setup, conditions.of_worker(server_spec, setup), cores if CAN_PIN else ())
+            )
+        channel.limits, channel.tears_down = setup, bool(server_spec.source)
+        worker = Process(
+            channel, server, partial(self._release, server_spec, reuse, channel, server)
+        )
         worker.move(cores if kept else ())
         return cast(Worker, worker)
 
     def _release(
-        self, recipe: Recipe, shift: Shift | None, channel: Channel, server: str, keep: bool
+        self,
+        server_spec: ServerSpec,
+        reuse: ReuseKey | None,
+        channel: Channel,
+        server: str,
+        keep: bool,
     ) -> None:
-        """A kept process runs more benchmarks in its shift, as their own tool would."""
+        """A process with slow fixtures is kept for the other benchmarks of the same round."""
         stale = [channel]
-        if keep and shift and recipe.owner and not recipe.alone:
+        if keep and reuse and server_spec.owner and not server_spec.alone:
             with self._lock:
-                over = [k for k in self._kept if k[0] == recipe.owner and k[1].precedes(shift)]
+                over = [k for k in self._kept if k[0] == server_spec.owner and k[1].precedes(reuse)]
                 self._kept = [k for k in self._kept if k not in over]
-                self._kept.append((recipe.owner, shift, channel, server))
+                self._kept.append((server_spec.owner, reuse, channel, server))
             stale = [k[2] for k in over]
         for each in stale:
             each.close()
 
-    def _offspring(self, recipe: Recipe, cores: Sequence[int]) -> tuple[Channel, str]:
-        """A process in the state of this server, and the server's name if that is a fork of it."""
-        with self._ready(recipe, cores) as server:
+    def _offspring(self, server_spec: ServerSpec, cores: Sequence[int]) -> tuple[Channel, str]:
+        """A process in the state of this fork server, and the fork server's name if that is a fork
+        of it."""
+        with self._ready(server_spec, cores) as server:
             assert server.channel
             if server.forks:
                 return self._fork(server), server.name
-            self._withdraw(recipe, server)
+            self._withdraw(server_spec, server)
             return server.channel, ""
 
     @contextmanager
-    def _ready(self, recipe: Recipe, cores: Sequence[int]) -> Iterator[_Server]:
-        """The server, once it has imported everything, for this thread alone."""
+    def _ready(self, server_spec: ServerSpec, cores: Sequence[int]) -> Iterator[_Server]:
+        """The fork server, once it has imported everything, for this thread alone."""
         while True:
             with self._lock:
-                server = self._servers.get(recipe) or _Server()
-                others = {other: each for other, each in self._servers.items() if other != recipe}
-                self._servers = others | {recipe: server}
+                server = self._servers.get(server_spec) or _Server()
+                others = {
+                    other: each for other, each in self._servers.items() if other != server_spec
+                }
+                self._servers = others | {server_spec: server}
             if not server.channel:
                 self._retire([item for item in others.items() if not item[1].children])
             with server.lock:
-                if self._servers.get(recipe) is server:  # or it has become a worker meanwhile
+                if self._servers.get(server_spec) is server:  # or it has become a worker meanwhile
                     try:
-                        self._boot(recipe, server, cores)
+                        self._boot(server_spec, server, cores)
                         yield server
                     except Failure:
-                        self._withdraw(recipe, server)
+                        self._withdraw(server_spec, server)
                         raise
                     return
 
-    def _boot(self, recipe: Recipe, server: _Server, cores: Sequence[int]) -> None:
+    def _boot(self, server_spec: ServerSpec, server: _Server, cores: Sequence[int]) -> None:
         if server.channel:
             return
-        parent, own = recipe.parent, recipe.owner or Setup("", "")
-        channel = self._offspring(parent, cores)[0] if parent else self._spawn(recipe)
+        parent, own = server_spec.parent, server_spec.owner or Setup("", "")
+        channel = self._offspring(parent, cores)[0] if parent else self._spawn(server_spec)
         channel.limits = replace(own, timeout=max(own.timeout, _LEAST_IMPORT_SECONDS))
-        variables = conditions.of_worker(recipe, recipe.owner) if recipe.owner else {}
-        channel.send((recipe, variables | dict(recipe.preload.variables), cores if CAN_PIN else ()))
+        variables = (
+            conditions.of_worker(server_spec, server_spec.owner) if server_spec.owner else {}
+        )
+        channel.send(
+            (server_spec, variables | dict(server_spec.preload.variables), cores if CAN_PIN else ())
+        )
         server.forks, server.channel = channel.receive(), channel
 
-    def _retire(self, idle: list[tuple[Recipe, _Server]]) -> None:
-        for recipe, server in idle[:-_MOST_IDLE_SERVERS]:
+    def _retire(self, idle: list[tuple[ServerSpec, _Server]]) -> None:
+        for server_spec, server in idle[:-_MOST_IDLE_SERVERS]:
             if server.channel and server.lock.acquire(blocking=False):
-                if not server.children and self._withdraw(recipe, server):
+                if not server.children and self._withdraw(server_spec, server):
                     server.channel.close()
                 server.lock.release()
 
-    def _withdraw(self, recipe: Recipe, server: _Server) -> bool:
+    def _withdraw(self, server_spec: ServerSpec, server: _Server) -> bool:
         with self._lock:
-            return self._servers.get(recipe) is server and bool(self._servers.pop(recipe))
+            return self._servers.get(server_spec) is server and bool(self._servers.pop(server_spec))
 
-    def _spawn(self, recipe: Recipe) -> Channel:
+    def _spawn(self, server_spec: ServerSpec) -> Channel:
         (ours, theirs), (output, printed) = socket.socketpair(), os.pipe()
         with theirs, open(printed, "wb"):
             process = subprocess.Popen(
-                [recipe.python, str(_BOOT), str(theirs.fileno())],
+                [server_spec.python, str(_BOOT), str(theirs.fileno())],
                 stdin=subprocess.DEVNULL,
                 stdout=printed,
                 stderr=printed,
                 pass_fds=[theirs.fileno()],
-                cwd=recipe.origin or None,
-                env=conditions.of_server(recipe, self._inherited),
+                cwd=server_spec.origin or None,
+                env=conditions.of_server(server_spec, self._inherited),
                 start_new_session=True,  # so that its compilers can be ended with it
             )
         return self._adopt(ours.detach(), output, process.pid, process.wait)
@@ -184,7 +207,7 @@ class ProcessLauncher:
                 server.children.discard(pid)
                 parent.send(pid)
                 return parent.receive()
-            return -signal.SIGKILL  # it went with its server
+            return -signal.SIGKILL  # it went with its fork server
 
         (ours, theirs), (output, printed) = socket.socketpair(), os.pipe()
         with ours, open(output, "rb"):
@@ -208,11 +231,11 @@ class ProcessLauncher:
 
 
 @contextmanager
-def lone_worker(setup: Setup, device: Device = CPU, source: str = "") -> Iterator[Worker]:
+def fresh_worker(setup: Setup, device: Device = CPU, source: str = "") -> Iterator[Worker]:
     """A fresh process, with no framework, for a question that times nothing."""
-    recipe = Recipe(
+    server_spec = ServerSpec(
         setup.python, device.name, False, setup.tree.origin, owner=setup, fork=False, source=source
     )
     preload = Preload(setup.existing.variables if source else ())
     with ProcessLauncher() as launcher:
-        yield launcher.start(replace(recipe, watches=True, preload=preload), setup, ())
+        yield launcher.start(replace(server_spec, watches=True, preload=preload), setup, ())

@@ -1,6 +1,7 @@
-"""The one plan for how a side's workers start: which server each is forked from, for each purpose.
+"""The one plan for how a side's workers start: which fork server each is forked from, for each
+purpose.
 
-A server is a process that has imported what its workers need, and has run nothing.
+A fork server is a process that has imported what its workers need, and has run nothing.
 """
 
 from collections.abc import Iterable, Sequence
@@ -9,16 +10,17 @@ from enum import Enum, auto
 
 from adbench.backends import BACKENDS
 from adbench.backends.framework import FRAMEWORKS
-from adbench.engine.resources import Lane
-from adbench.model.api import Recipe
-from adbench.model.arms import Arm, Preload
+from adbench.engine.resources import Slot
+from adbench.model.api import ServerSpec
 from adbench.model.cases import CaseSpec
+from adbench.model.specs import Preload, Target
 
-ROUNDS_OF_A_GENERATION = 10  # shared between two servers, after which two new ones take over
+ROUNDS_OF_A_GENERATION = 10  # shared between two fork servers, after which two new ones take over
 
 
 class Purpose(Enum):
-    STEADY = auto()  # timing in pairs: one framework server for both sides, with tuned conditions
+    # Timing in pairs: one framework fork server for both sides, with tuned conditions.
+    STEADY = auto()
     ORDINARY = auto()  # the project is imported first, and nothing is tuned
     TRACE = auto()  # as for steady timing, with the observer following the code
     COLD = auto()  # a new process with empty compile caches
@@ -41,33 +43,35 @@ class Plan:
         )
 
     def servers(
-        self, arms: Sequence[Arm], purpose: Purpose, round_: int, lane: Lane
-    ) -> list[Recipe]:
-        """A server's memory layout biases all its forks by some percent. Where the arms share one
-        that cancels, and two only alternate because a real change can depend on the layout. Arms
-        that cannot share one need new servers for every pair."""
-        recipes = [self.recipe(arm, purpose, lane) for arm in arms]
+        self, targets: Sequence[Target], purpose: Purpose, round_: int, slot: Slot
+    ) -> list[ServerSpec]:
+        """A fork server's memory layout biases all its forks by some percent. If both sides share
+        one fork server, that bias cancels. Two such fork servers alternate, because a real change
+        can depend on the layout. Sides that cannot share one get new ones for every pair."""
+        server_specs = [self.server_spec(target, purpose, slot) for target in targets]
         if purpose != Purpose.STEADY:  # a few percent are of no account there
-            return recipes
-        if len({recipe.parent or recipe for recipe in recipes}) > 1:
-            return [_aged(recipe, round_, round_) for recipe in recipes]
+            return server_specs
+        if len({server_spec.parent or server_spec for server_spec in server_specs}) > 1:
+            return [_aged(server_spec, round_, round_) for server_spec in server_specs]
         shared = 2 * (round_ // ROUNDS_OF_A_GENERATION) + round_ % 2
-        # An alarm needs three pairs, so it never rests on the versions' first servers alone.
-        return [_aged(recipe, shared, int(round_ > 1)) for recipe in recipes]
+        # An alarm needs three pairs, so it never rests on the versions' first fork servers alone.
+        return [_aged(server_spec, shared, int(round_ > 1)) for server_spec in server_specs]
 
-    def recipe(self, arm: Arm, purpose: Purpose, lane: Lane, folder: str = "") -> Recipe:
+    def server_spec(
+        self, target: Target, purpose: Purpose, slot: Slot, folder: str = ""
+    ) -> ServerSpec:
         """`folder` is an empty one, for the compile caches of a cold start."""
-        case, setup = arm.case, arm.setup
-        preload = (arm.own_order if purpose == Purpose.ORDINARY else arm.preload) or Preload()
+        case, setup = target.case, target.setup
+        preload = (target.own_order if purpose == Purpose.ORDINARY else target.preload) or Preload()
         variables = setup.existing.variables if case.is_existing else preload.variables
         learnt = self._frameworks.get(case.module, ()) if case.source == "call" else ()
-        shared = Recipe(
+        shared = ServerSpec(
             *(setup.python, case.device.name, setup.tune_malloc, setup.tree.origin),
             framework=case.framework,
             modules=(*self._modules[case.framework], *learnt),
             preload=Preload(variables),
             fork=setup.fork and not case.alone,
-            gpu=lane.gpu.gpu.identity if lane.gpu else "",
+            gpu=slot.gpu.gpu.identity if slot.gpu else "",
         )
         own = replace(shared, owner=setup, preload=preload)
         if case.is_existing:
@@ -75,14 +79,14 @@ class Plan:
             owner = replace(setup, existing=replace(setup.existing, modules=wanted))
             own = replace(shared, owner=owner, source=case.source, alone=case.alone)
             own = replace(own, preload=replace(own.preload, pools=preload.pools))
-            shared = replace(shared, modules=arm.libraries)
+            shared = replace(shared, modules=target.libraries)
         has_own = bool(case.is_existing or preload.before or preload.after or preload.is_first)
 
         if purpose == Purpose.COLD:
             modules, preload = FRAMEWORKS[case.framework].modules, replace(own.preload, after=())
             return replace(own, modules=modules, preload=preload, fork=False, cold=folder)
         if purpose == Purpose.ORDINARY:
-            cores = len(lane.everything or lane.timing[: case.device.threads]) or 1
+            cores = len(slot.everything or slot.timing[: case.device.threads]) or 1
             return replace(own if has_own else shared, tune_malloc=False, ordinary=cores)
         if not has_own:
             return shared
@@ -91,7 +95,9 @@ class Plan:
         return replace(own, parent=shared) if can_share else own
 
 
-def _aged(recipe: Recipe, generation: int, own: int) -> Recipe:
-    if recipe.parent:
-        return replace(recipe, parent=replace(recipe.parent, generation=generation), generation=own)
-    return replace(recipe, generation=generation)
+def _aged(server_spec: ServerSpec, generation: int, own: int) -> ServerSpec:
+    if server_spec.parent:
+        return replace(
+            server_spec, parent=replace(server_spec.parent, generation=generation), generation=own
+        )
+    return replace(server_spec, generation=generation)

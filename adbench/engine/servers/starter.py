@@ -1,4 +1,4 @@
-"""Gets a worker ready for each arm of a contrast, and tries again where that can help."""
+"""Gets a worker ready for each target of a row, and tries again where that can help."""
 
 import random
 from collections.abc import Sequence
@@ -6,13 +6,13 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 
-from adbench.engine.resources import Lane
+from adbench.engine.resources import Slot
 from adbench.engine.servers.plan import Plan, Purpose
-from adbench.engine.workers import Launcher, Shift, Worker
-from adbench.model.api import Loaded, Preparation, Prepared, Recipe
-from adbench.model.arms import Arm, Contrast, Preload
+from adbench.engine.workers import Launcher, ReuseKey, Worker
+from adbench.model.api import Loaded, Preparation, Prepared, ServerSpec
 from adbench.model.failure import Failure
 from adbench.model.reasons import Reason
+from adbench.model.specs import Preload, RowSpec, Target
 from adbench.versions import data
 
 _MOST_ATTEMPTS = 8
@@ -20,10 +20,10 @@ _MOST_ATTEMPTS = 8
 
 @dataclass
 class Started:
-    """One arm's worker, with its case prepared. Without that, both raise the `failure`."""
+    """One target's worker, with its case prepared. Without that, both raise the `failure`."""
 
-    arm: Arm
-    ancestor: Recipe  # of the first server that it descends from
+    target: Target
+    ancestor: ServerSpec  # of the first fork server that it descends from
     ready: tuple[Worker, Prepared] | None = None
     failure: Failure | None = None
     loaded: Loaded = field(default_factory=Loaded)
@@ -43,7 +43,7 @@ class Started:
 
     def finish(self) -> None:
         """Another tool's benchmark has its assertions and its teardown still to come."""
-        if self.arm.case.is_existing:
+        if self.target.case.is_existing:
             self.worker.finish()
 
     def _ready(self) -> tuple[Worker, Prepared]:
@@ -54,86 +54,101 @@ class Started:
 
 
 class Starter:
-    """Remembers what each arm has turned out to need. A resumed run finds that out again."""
+    """Remembers what each target has turned out to need. A resumed run finds that out again."""
 
-    def __init__(self, launcher: Launcher, contrasts: Sequence[Contrast]) -> None:
+    def __init__(self, launcher: Launcher, row_specs: Sequence[RowSpec]) -> None:
         self.launcher = launcher
-        self._arms: dict[str, list[Arm]] = {}
-        self._preloads: dict[object, list[Preload]] = {}  # by model, for each arm
-        self.plan = Plan(arm.case for contrast in contrasts for arm in contrast.arms)
+        self._targets: dict[str, list[Target]] = {}
+        self._preloads: dict[object, list[Preload]] = {}  # by model, for each target
+        self.plan = Plan(target.case for row_spec in row_specs for target in row_spec.targets)
 
-    def arms(self, contrast: Contrast) -> list[Arm]:
-        arms = self._arms.get(contrast.name) or list(contrast.arms)
-        if (preloads := self._preloads.get(contrast.head.case.model)) and not arms[-1].preload:
-            return [replace(arm, preload=p) for arm, p in zip(arms, preloads, strict=False)]
-        return arms
+    def targets(self, row_spec: RowSpec) -> list[Target]:
+        targets = self._targets.get(row_spec.name) or list(row_spec.targets)
+        if (preloads := self._preloads.get(row_spec.head.case.model)) and not targets[-1].preload:
+            return [
+                replace(target, preload=p) for target, p in zip(targets, preloads, strict=False)
+            ]
+        return targets
 
     def start(
         self,
-        contrast: Contrast,
+        row_spec: RowSpec,
         round_: int,
         how: Preparation,
         purpose: Purpose,
-        lane: Lane,
+        slot: Slot,
         stack: ExitStack,
     ) -> list[Started]:
         """The workers are stopped when the stack is closed. A trace has the head's alone."""
-        how = replace(how, alike=how.alike or bool(contrast.base and not contrast.is_ranked))
+        how = replace(how, alike=how.alike or bool(row_spec.base and not row_spec.is_ranked))
         if purpose == Purpose.ORDINARY:
-            if not all(arm.own_order for arm in self.arms(contrast)):  # as after resuming
+            if not all(target.own_order for target in self.targets(row_spec)):  # as after resuming
                 first = Preparation(first=True, warm=False)
-                self.start(contrast, round_, first, Purpose.STEADY, lane, stack)
+                self.start(row_spec, round_, first, Purpose.STEADY, slot, stack)
                 stack.close()
-            return self._attempt(self.arms(contrast), round_, how, purpose, lane, stack)
-        arms, notes = self.arms(contrast), list[str]()
+            return self._attempt(self.targets(row_spec), round_, how, purpose, slot, stack)
+        targets, notes = self.targets(row_spec), list[str]()
         if purpose == Purpose.TRACE:
-            arms = [replace(arms[-1], setup=replace(arms[-1].setup, traces=True))]
-        how = replace(how, first=how.first or contrast.name not in self._arms)
+            targets = [replace(targets[-1], setup=replace(targets[-1].setup, traces=True))]
+        how = replace(how, first=how.first or row_spec.name not in self._targets)
         for _ in range(_MOST_ATTEMPTS):
             stack.close()
-            started = self._attempt(arms, round_, how, purpose, lane, stack)
-            if not (how.first and (arms := _remedy(started, notes))):
+            started = self._attempt(targets, round_, how, purpose, slot, stack)
+            if not (how.first and (targets := _remedy(started, notes))):
                 break
-        case, started[-1].notes = contrast.head.case, notes
+        case, started[-1].notes = row_spec.head.case, notes
         if imported := {name for each in started for name in each.loaded.frameworks}:
             self.plan.add_frameworks(case, imported)
         if purpose == Purpose.STEADY:
-            self._arms[contrast.name] = list(map(_as_learnt, started))
-            if not (imported or started[-1].arm.preload) and any(s.loaded.useful for s in started):
+            self._targets[row_spec.name] = list(map(_as_learnt, started))
+            if not (imported or started[-1].target.preload) and any(
+                s.loaded.useful for s in started
+            ):
                 self._preloads[case.model] = [s.loaded.useful or Preload() for s in started]
         return started
 
     def _attempt(
         self,
-        arms: Sequence[Arm],
+        targets: Sequence[Target],
         round_: int,
         how: Preparation,
         purpose: Purpose,
-        lane: Lane,
+        slot: Slot,
         stack: ExitStack,
     ) -> list[Started]:
-        """The sides are prepared in random order, and at once if the lane has room."""
-        servers = self.plan.servers(arms, purpose, round_, lane)
-        started = [Started(arm, own.parent or own) for arm, own in zip(arms, servers, strict=True)]
-        conditions = arms[0].case.device, servers[0].gpu, how.plain, how.origins, how.only_compiles
-        shift = Shift(conditions, round_)
-        everything = lane.everything if purpose == Purpose.ORDINARY else ()
-        lane = lane._replace(timing=everything or lane.timing)
+        """The sides are prepared in random order, and at once if the job slot has room."""
+        servers = self.plan.servers(targets, purpose, round_, slot)
+        started = [
+            Started(target, own.parent or own) for target, own in zip(targets, servers, strict=True)
+        ]
+        conditions = (
+            targets[0].case.device,
+            servers[0].gpu,
+            how.ordinary,
+            how.origins,
+            how.only_compiles,
+        )
+        reuse = ReuseKey(conditions, round_)
+        everything = slot.everything if purpose == Purpose.ORDINARY else ()
+        slot = slot._replace(timing=everything or slot.timing)
         if everything and servers[0].fork:
             self.launcher.preload(list(dict.fromkeys(servers)), everything)
 
         def own_cores(side: int, cores: Sequence[int]) -> Sequence[int]:
             """In a ranking, the baseline may have fewer threads."""
-            return cores if everything else cores[: arms[side].case.device.threads]
+            return cores if everything else cores[: targets[side].case.device.threads]
 
         def prepare(side: int, cores: Sequence[int]) -> None:
-            found, arm, worker = started[side], arms[side], None
-            cores, timing = own_cores(side, cores), own_cores(side, lane.timing)
-            setup = replace(arm.setup, timeout=arm.case.timeout or arm.setup.timeout)
+            found, target, worker = started[side], targets[side], None
+            cores, timing = own_cores(side, cores), own_cores(side, slot.timing)
+            setup = replace(target.setup, timeout=target.case.timeout or target.setup.timeout)
             try:
-                worker = own = self.launcher.start(servers[side], setup, cores, shift)
+                worker = own = self.launcher.start(servers[side], setup, cores, reuse)
                 stack.callback(lambda: setattr(found, "memory", own.stop()))
-                found.ready = own, own.prepare(arm.case, replace(how, adjustments=arm.adjustments))
+                found.ready = (
+                    own,
+                    own.prepare(target.case, replace(how, adjustments=target.adjustments)),
+                )
                 own.move(timing if cores != timing else ())
             except Failure as failure:
                 found.failure = failure
@@ -141,15 +156,16 @@ class Starter:
                 with suppress(Failure):
                     found.loaded = worker.loaded()
 
-        # Where another lane is starting one of the servers, this one starts the other meanwhile.
-        for side, server in enumerate([] if lane.spare or not servers[0].fork else servers):
-            self.launcher.preload([server], own_cores(side, lane.timing))
-        order = random.Random().sample(range(len(arms)), len(arms))
+        # Where another job slot is starting one of the fork servers, this one starts the other
+        # meanwhile.
+        for side, server in enumerate([] if slot.spare or not servers[0].fork else servers):
+            self.launcher.preload([server], own_cores(side, slot.timing))
+        order = random.Random().sample(range(len(targets)), len(targets))
         with ThreadPoolExecutor(1) as helper:
-            aside = helper.submit(prepare, order.pop(), lane.spare) if lane.spare else None
+            aside = helper.submit(prepare, order.pop(), slot.spare) if slot.spare else None
             try:
                 for side in order:
-                    prepare(side, lane.timing)
+                    prepare(side, slot.timing)
                 if aside:
                     aside.result()
             except BaseException:
@@ -158,40 +174,51 @@ class Starter:
         return started
 
 
-def _as_learnt(side: Started) -> Arm:
-    arm = replace(side.arm, own_order=side.arm.own_order or side.loaded.own_order)
+def _as_learnt(side: Started) -> Target:
+    target = replace(side.target, own_order=side.target.own_order or side.loaded.own_order)
     if not side.ready:
-        return arm
+        return target
     repeats = side.prepared.repeats and not side.prepared.is_one_shot
-    return replace(arm, adjustments=side.prepared.adjustments, repeats=repeats)
+    return replace(target, adjustments=side.prepared.adjustments, repeats=repeats)
 
 
-def _remedy(started: Sequence[Started], notes: list[str]) -> list[Arm]:
-    """Arms with which another attempt would go better, if there are any."""
-    arms = [each.arm for each in started]
+def _remedy(started: Sequence[Started], notes: list[str]) -> list[Target]:
+    """Targets with which another attempt would go better, if there are any."""
+    targets = [each.target for each in started]
     if needs := [each.loaded.needed for each in started if each.loaded.needed]:
         is_first = any(each.is_first for each in needs)
-        # Once only: a project may add to a variable, and so give it another value each time.
-        had = [arm.preload or Preload() for arm in arms]
+        # This is tried only once, since a project that appends to a variable gives it a new value
+        # each time.
+        had = [target.preload or Preload() for target in targets]
         is_new = any(each.before for each in needs) and not any(each.before for each in had)
         if is_new or not any(each.is_first or (each.variables and not is_first) for each in had):
             usual = Preload(is_first=is_first)
-            return [replace(s.arm, preload=s.loaded.needed or usual) for s in started]
+            return [replace(s.target, preload=s.loaded.needed or usual) for s in started]
     for each in started:
-        supplied, path = data.supply(each.arm.setup.tree, str(each.failure or ""))
+        supplied, path = data.supply(each.target.setup.tree, str(each.failure or ""))
         if supplied:
             notes += [f"{path} is not in git, so it comes from the working tree."] if path else []
-            return arms
+            return targets
     base, head = started[0], started[-1]
-    if base.failure and base.failure.code in (Reason.ERROR, Reason.LACKING) and base.arm.fallback:
+    if (
+        base.failure
+        and base.failure.code in (Reason.ERROR, Reason.LACKING)
+        and base.target.fallback
+    ):
         notes.append(
-            f"The base cannot run the head's suite {head.arm.case.module} ({base.failure}), "
+            f"The base cannot run the head's suite {head.target.case.module} ({base.failure}), "
             "so it ran its own."
         )
         return [
-            replace(base.arm.fallback, preload=base.arm.preload, libraries=base.arm.libraries),
-            head.arm,
+            replace(
+                base.target.fallback, preload=base.target.preload, libraries=base.target.libraries
+            ),
+            head.target,
         ]
-    # A copy of the inputs that one side needs is made on both, so that it costs neither.
+    # If one side needs its inputs copied, both sides copy them, so that the cost cancels.
     kinds = {each.prepared.adjustments for each in started if each.ready}
-    return [replace(arm, adjustments=frozenset().union(*kinds)) for arm in arms if len(kinds) > 1]
+    return [
+        replace(target, adjustments=frozenset().union(*kinds))
+        for target in targets
+        if len(kinds) > 1
+    ]

@@ -52,7 +52,7 @@ def judged(
     first, unread = base.calls[0], base.calls[0].passed_over or head.calls[0].passed_over
     notes, gap = list[str](), None
     if first.tolerance and workers:
-        is_proved = row.contrast.is_ranked and not row.case.frameworks  # by `adbench check`
+        is_proved = row.spec.is_ranked and not row.case.frameworks  # by `adbench check`
         gap, equalised = of_workloads(workers, first, head.calls[0], is_proved)
         if gap:
             return replace(found, answer=gap)
@@ -94,7 +94,7 @@ def _recheck(row: Row, first: Sequence[Given], now: Sequence[Given]) -> Recheck:
     if _between(first[1], now[1]):
         return Recheck.HEAD_VARIES
     is_plain_call = not now[0].calls[0].tolerance
-    differs = _drifted(*now) or ((is_plain_call or row.is_in_turn) and _between(*now))
+    differs = _drifted(*now) or ((is_plain_call or row.is_sequential) and _between(*now))
     return Recheck.CONFIRMED if differs else Recheck.REFUTED
 
 

@@ -4,49 +4,49 @@ import random
 import tempfile
 
 from adbench.backends import BACKENDS
+from adbench.engine.job_context import JobContext
 from adbench.engine.rows import Row
 from adbench.engine.servers.plan import Purpose
-from adbench.engine.workplace import Workplace
 from adbench.model.api import Preparation
-from adbench.model.arms import Arm
 from adbench.model.failure import Failure
 from adbench.model.records import ColdStart
 from adbench.model.results import Figure, Pair
+from adbench.model.specs import Target
 
 
 def is_wanted(row: Row, count: int) -> bool:
-    contrast, figure = row.contrast, row.sides[1]
+    row_spec, figure = row.spec, row.sides[1]
     if not (count and figure.usable):
         return False
-    if contrast.is_ranked and not any(BACKENDS[a.case.backend].compiles for a in contrast.arms):
+    if row_spec.is_ranked and not any(BACKENDS[a.case.backend].compiles for a in row_spec.targets):
         return False
-    if contrast.base:
+    if row_spec.base:
         return bool(row.pairs) and len(row.of(ColdStart)) < count
     return "first_result" not in figure.metrics
 
 
-def run(row: Row, place: Workplace) -> ColdStart:
-    """One arm straight after the other, in random order."""
-    arms = place.starter.arms(row.contrast)
+def run(row: Row, place: JobContext) -> ColdStart:
+    """One side straight after the other, in random order."""
+    targets = place.starter.targets(row.spec)
     seconds: dict[int, tuple[float, ...]] = {}
-    for side in random.sample(range(len(arms)), len(arms)):
-        if row.contrast.is_ranked and not (side or BACKENDS[arms[side].case.backend].compiles):
+    for side in random.sample(range(len(targets)), len(targets)):
+        if row.spec.is_ranked and not (side or BACKENDS[targets[side].case.backend].compiles):
             continue  # such a baseline has no compile time to show
         try:
-            seconds[side - len(arms)] = (_first_result(arms[side], place),)
+            seconds[side - len(targets)] = (_first_result(targets[side], place),)
         except Failure as failure:
             failed = Figure(status="failed", reason=str(failure), code=failure.code)
-            base, head = (None, failed) if side == len(arms) - 1 else (failed, None)
+            base, head = (None, failed) if side == len(targets) - 1 else (failed, None)
             return ColdStart(row.name, None, base, head)
     return ColdStart(row.name, Pair(seconds.get(-2, ()), seconds[-1]))
 
 
-def _first_result(arm: Arm, place: Workplace) -> float:
+def _first_result(target: Target, place: JobContext) -> float:
     with tempfile.TemporaryDirectory(dir=place.scratch) as folder, place.device():
-        recipe = place.starter.plan.recipe(arm, Purpose.COLD, place.lane, folder)
-        worker = place.starter.launcher.start(recipe, arm.setup, place.lane.timing)
+        server_spec = place.starter.plan.server_spec(target, Purpose.COLD, place.slot, folder)
+        worker = place.starter.launcher.start(server_spec, target.setup, place.slot.timing)
         try:
-            how = Preparation(warm=False, adjustments=arm.adjustments)
-            return worker.prepare(arm.case, how).first_result
+            how = Preparation(warm=False, adjustments=target.adjustments)
+            return worker.prepare(target.case, how).first_result
         finally:
             worker.stop()

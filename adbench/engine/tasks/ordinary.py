@@ -1,8 +1,8 @@
 """Runs a case as a user's own loop would, for the costs that the conditions of steady timing hide.
 
-A check first screens the case. Both sides loop briefly on all the cores, and then the head loops on
-for rare costs, in one lane unless it is much slower there. What the screen finds is measured again,
-with both sides looping alike.
+The first run is a cheap screening. Both sides loop briefly on all the cores. The head then goes on
+looping, to meet costs that only some calls have, on one core unless it is much slower there. If
+that finds a slowdown, it is measured again with both sides running the same loop.
 """
 
 import math
@@ -11,24 +11,24 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import astuple, replace
 from enum import Enum, auto
 
+from adbench.engine.job_context import JobContext
 from adbench.engine.rows import Row
 from adbench.engine.servers.plan import Purpose
 from adbench.engine.servers.starter import Started
-from adbench.engine.tasks import in_turn
+from adbench.engine.tasks import sequential
 from adbench.engine.workers import Worker
-from adbench.engine.workplace import Workplace
 from adbench.model.api import Preparation
 from adbench.model.failure import Failure
-from adbench.model.profiles import Footprint, Look, Loop
+from adbench.model.profiles import Footprint, Loop, LoopResult
 from adbench.model.reasons import Reason
 from adbench.model.records import OrdinaryRun
 from adbench.model.sampling import REFERENCE, SCREEN, Length
 
 _SHORT, _LONGER = Length(0.06, 1, 0.06), Length(0.2, 2, 0.2)
-_TURNS, _SHORT_TURNS = 8, 4  # the first call after a pause is slow, so turns cannot be many
-_BESIDE_A_SCREEN = 0.01  # seconds of the base in each turn, which show the machine's drift
+_PARTS, _SHORT_PARTS = 8, 4  # of a loop. Few, since the first call after a pause is slow
+_BESIDE_A_SCREEN = 0.01  # seconds of the base in each part, to show the machine's drift
 _ONE_CORE = 0.7, 1.15  # cores kept busy by a case that neither waits nor works in parallel
-_MOST_SLOWED_IN_A_LANE = 2.5  # times its call on all the cores
+_MOST_SLOWED_ON_ONE_CORE = 2.5  # times its call on all the cores
 _PATIENCE = 4  # times a loop's seconds, where a benchmark must be started again and again
 
 
@@ -38,8 +38,8 @@ class Kind(Enum):
     LONG = auto()  # for a cost that only some calls have
 
 
-def run(row: Row, place: Workplace, kind: Kind, weighs: bool = True) -> OrdinaryRun:
-    how = Preparation(plain=True, warm=not any(each.steady for each in row.timings))
+def run(row: Row, place: JobContext, kind: Kind, weighs: bool = True) -> OrdinaryRun:
+    how = Preparation(ordinary=True, warm=not any(each.steady for each in row.timings))
 
     def check(sides: Sequence[Started], kind: Kind) -> OrdinaryRun:
         found = _check(row, [side.worker for side in sides], kind, place, weighs)
@@ -48,10 +48,10 @@ def run(row: Row, place: Workplace, kind: Kind, weighs: bool = True) -> Ordinary
         return found
 
     try:
-        if in_turn.is_needed(row, place):
-            each = in_turn.each(row, place, how, lambda side: check([side], Kind.LONG))
-            return replace(each[0], looks=(*each[0].looks, *each[1].looks))
-        with place.start(row.contrast, how, Purpose.ORDINARY, holds_cores=False) as sides:
+        if sequential.is_needed(row, place):
+            each = sequential.each(row, place, how, lambda side: check([side], Kind.LONG))
+            return replace(each[0], results=(*each[0].results, *each[1].results))
+        with place.start(row.spec, how, Purpose.ORDINARY, holds_cores=False) as sides:
             return check(sides, kind)
     except Failure as failure:
         if weighs and failure.code == Reason.CRASHED:  # asking the allocator may have caused that
@@ -60,70 +60,70 @@ def run(row: Row, place: Workplace, kind: Kind, weighs: bool = True) -> Ordinary
 
 
 def _check(
-    row: Row, workers: Sequence[Worker], kind: Kind, place: Workplace, weighs: bool
+    row: Row, workers: Sequence[Worker], kind: Kind, place: JobContext, weighs: bool
 ) -> OrdinaryRun:
     sides = [_Side(worker, place.clock) for worker in workers]
     length = {Kind.SCREEN: _SHORT, Kind.SHORT: _LONGER, Kind.LONG: REFERENCE}[kind]
-    turns = _TURNS if kind == Kind.LONG else _SHORT_TURNS
+    parts = _PARTS if kind == Kind.LONG else _SHORT_PARTS
     with _all_paused(workers):
         with place.cores(whole=False):
             footprints = [side.footprint() if weighs else Footprint() for side in sides]
         with place.cores(whole=True):
-            for turn in range(1, turns + 1):
-                for side in sides if turn % 2 else sides[::-1]:  # so that a steady drift cancels
-                    side.loop_until(length, turn / turns)
-            looks = tuple(side.look(own) for side, own in zip(sides, footprints, strict=True))
+            for part in range(1, parts + 1):
+                for side in sides if part % 2 else sides[::-1]:  # so that a steady drift cancels
+                    side.loop_until(length, part / parts)
+            results = tuple(side.result(own) for side, own in zip(sides, footprints, strict=True))
         if kind != Kind.SCREEN:
-            return OrdinaryRun(row.name, looks, is_long=kind == Kind.LONG)
+            return OrdinaryRun(row.name, results, is_long=kind == Kind.LONG)
         steady = row.sides[1].value or 0
-        screen = _in_a_lane(sides, place, steady) or _on_all_cores(sides, place)
-        return OrdinaryRun(row.name, looks, screen=screen)
+        screen = _on_own_core(sides, place, steady) or _on_all_cores(sides, place)
+        return OrdinaryRun(row.name, results, screen=screen)
 
 
-def _on_all_cores(sides: Sequence["_Side"], place: Workplace) -> tuple[Loop, Loop]:
+def _on_all_cores(sides: Sequence["_Side"], place: JobContext) -> tuple[Loop, Loop]:
     """The base's loops beside the head's long one, and all of the head's."""
     base, head = sides
     earlier, is_quick = len(base.loops), base.total.wall / base.total.calls < 5 * _BESIDE_A_SCREEN
     with place.cores(whole=True):
-        for turn in range(1, _TURNS + 1):
-            head.loop_until(SCREEN, turn / _TURNS)
-            if is_quick and turn % 2:
+        for part in range(1, _PARTS + 1):
+            head.loop_until(SCREEN, part / _PARTS)
+            if is_quick and part % 2:
                 base.loop(_BESIDE_A_SCREEN)
     return _sum(base.loops[earlier:] or base.loops), head.total
 
 
-def _in_a_lane(
-    sides: Sequence["_Side"], place: Workplace, steady: float
+def _on_own_core(
+    sides: Sequence["_Side"], place: JobContext, steady: float
 ) -> tuple[Loop, Loop] | None:
     """The same on one core, which leaves the others to other cases. None if that is too slow."""
     short = sides[1].total
-    most = _MOST_SLOWED_IN_A_LANE * short.mean
+    most = _MOST_SLOWED_ON_ONE_CORE * short.mean
     may_wait = any(side.total.cores < _ONE_CORE[0] for side in sides)  # for a parallel process
-    if may_wait or steady > most or not (place.has_company and place.lane.everything):
+    if may_wait or steady > most or not (place.has_other_jobs and place.slot.everything):
         return None
     base, head = own = [side.afresh() for side in sides]
     parallel = [side for side in sides if side.total.cores > _ONE_CORE[1]]
     # It has to make as many calls as it would have made on all the cores, however long they take.
     pace = short.wall / short.calls
     calls = math.ceil(SCREEN.left(short.calls, short.wall) / pace)
-    length = Length(SCREEN.seconds - short.wall, calls, _MOST_SLOWED_IN_A_LANE * calls * pace)
+    length = Length(SCREEN.seconds - short.wall, calls, _MOST_SLOWED_ON_ONE_CORE * calls * pace)
     if length.seconds <= 0:
         return None
     with ExitStack() as back:
         for side in own:
-            side.worker.move(place.lane.timing)
-            back.callback(side.worker.move, place.lane.everything)
+            side.worker.move(place.slot.timing)
+            back.callback(side.worker.move, place.slot.everything)
         for side in parallel:
             if not side.share_one_core(True):
                 return None
             back.callback(side.share_one_core, False)
-        for turn in range(1, _TURNS + 1):
+        for part in range(1, _PARTS + 1):
             with place.cores(whole=False):
-                if turn % 2:
+                if part % 2:
                     base.loop(_BESIDE_A_SCREEN)
-                if turn == 1 and base.total.typical_call > 2 * most:
+                if part == 1 and base.total.typical_call > 2 * most:
                     return None  # another library's threads spin
-                head.loop_until(length, turn / _TURNS)
+                head.loop_until(length, part / _PARTS)
         back.pop_all()
     rare = short.seconds - short.typical
     return base.total, replace(head.total, seconds=head.total.seconds + max(rare, 0))
@@ -163,12 +163,12 @@ class _Side:
                 break
             self.loop(left)
 
-    def look(self, footprint: Footprint) -> Look:
+    def result(self, footprint: Footprint) -> LoopResult:
         reused = self.total
-        if reused.calls > _TURNS:
+        if reused.calls > _PARTS:
             with self._running():
-                reused = self.worker.loop(_SHORT.seconds / _TURNS, False)
-        return Look(self.total, reused.typical / reused.calls, footprint)
+                reused = self.worker.loop(_SHORT.seconds / _PARTS, False)
+        return LoopResult(self.total, reused.typical / reused.calls, footprint)
 
     @contextmanager
     def _running(self) -> Iterator[None]:

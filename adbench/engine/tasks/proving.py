@@ -5,19 +5,19 @@ from dataclasses import replace
 
 from adbench import names
 from adbench.answers import comparison
+from adbench.engine.job_context import JobContext
 from adbench.engine.rows import Row
-from adbench.engine.workplace import Workplace
 from adbench.model.api import Preparation
 from adbench.model.cases import CaseSpec
 from adbench.model.failure import Failure
 from adbench.model.records import Proof
 
 
-def run(row: Row, place: Workplace) -> Proof:
-    memo = place.memo(row.contrast.head)
+def run(row: Row, place: JobContext) -> Proof:
+    memo = place.memo(row.spec.head)
     how = Preparation(first=True, warm=False, answers=str(place.scratch) if row.case.first else "")
     try:
-        with place.start(row.contrast, how) as (side,):
+        with place.start(row.spec, how) as (side,):
             checked = side.worker.check(dict(memo))
     except Failure as failure:
         return Proof(row.name, failure.status, remarks=(str(failure),), code=failure.code)

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from adbench.engine import figures, turns
+from adbench.engine import alternation, figures
+from adbench.engine.job_context import JobContext
 from adbench.engine.rows import Row
 from adbench.engine.servers.starter import Started
-from adbench.engine.tasks import answers, in_turn, tracing
+from adbench.engine.tasks import answers, sequential, tracing
 from adbench.engine.workers import alone
-from adbench.engine.workplace import Workplace
 from adbench.files import explained
 from adbench.model import sampling
 from adbench.model.api import Inspection, Preparation, Prepared
@@ -20,22 +20,23 @@ from adbench.model.reasons import Reason
 from adbench.model.records import Recheck, Timing
 from adbench.model.results import Figure, Pair
 
-# Slices cost each side some percent in emptied caches. That cancels between two versions, but not
-# between two backends, which are only sliced where whole calls would drift by more.
+# Sharing the core within a call costs each side some percent in cache misses. That cancels between
+# two versions, but not between two backends, so a ranking does it only for calls in which drift
+# would cost more.
 _SHORTEST_SLICED, _SHORTEST_RANKED_AND_SLICED = 0.008, 0.25
-_PATIENCE_WITH_A_SET_UP = 4  # times the usual seconds, where those go mostly on untimed work
+_PATIENCE_WITH_A_SET_UP = 4  # times the usual limit, if untimed work takes most of it
 _SECONDS_OF_A_NEW_PROCESS = 0.01  # that any first call may lose, to page faults
 
 
-def run(row: Row, place: Workplace, error: float) -> Timing:
-    """A pair takes turns until its ratio has about this `error`."""
+def run(row: Row, place: JobContext, error: float) -> Timing:
+    """A pair is sampled until its ratio has about this standard `error`."""
     folder = place.answers_folder(row.name)
     # A user's models in two frameworks have nothing in common to be compared on.
-    are_apart = row.case.frameworks and len({a.case.framework for a in row.contrast.arms}) > 1
+    are_apart = row.case.frameworks and len({a.case.framework for a in row.spec.targets}) > 1
     are_apart = (
-        are_apart or len({arm.case.dtype for arm in row.contrast.arms}) > 1
+        are_apart or len({target.case.dtype for target in row.spec.targets}) > 1
     )  # they round apart
-    if not row.contrast.base or are_apart or (row.timings and not row.doubts_answer):
+    if not row.spec.base or are_apart or (row.timings and not row.doubts_answer):
         return _pair(row, place, error, "")
     with explained(folder):
         folder.mkdir(parents=True, exist_ok=True)
@@ -45,30 +46,32 @@ def run(row: Row, place: Workplace, error: float) -> Timing:
     return found
 
 
-def _pair(row: Row, place: Workplace, error: float, answers_folder: str) -> Timing:
-    contrast, first = row.contrast, not row.timings
+def _pair(row: Row, place: JobContext, error: float, answers_folder: str) -> Timing:
+    row_spec, first = row.spec, not row.timings
     how = Preparation(
         first,
         answers=answers_folder,
         warm=not any(each.steady for each in row.timings),
-        packages=first and contrast.in_two_environments,
-        # A lone or a ranked time must be what a user would get.
-        huge_pages=bool(contrast.base) and not contrast.is_ranked and row.case.is_timed,
+        packages=first and row_spec.in_two_environments,
+        # Huge pages make calls faster, and an unpaired or ranked time must be what a user gets.
+        huge_pages=bool(row_spec.base) and not row_spec.is_ranked and row.case.is_timed,
     )
-    if in_turn.is_needed(row, place):
-        return _in_turn(row, place, how)
-    with place.start(contrast, how) as sides:
-        found = _timed(row, place, sides, turns.Effort(error, place.clock, watch := place.watch()))
+    if sequential.is_needed(row, place):
+        return _sequentially(row, place, how)
+    with place.start(row_spec, how) as sides:
+        found = _timed(
+            row, place, sides, alternation.Effort(error, place.clock, watch := place.watch())
+        )
     is_full = any(each.code == Reason.GPU_FULL for each in (found.base, found.head) if each)
-    if is_full and place.lane.gpu and contrast.base and not place.has_company:
-        return _in_turn(row, place, how)
+    if is_full and place.slot.gpu and row_spec.base and not place.has_other_jobs:
+        return _sequentially(row, place, how)
     if found.pair and found.base and found.head:
         base, head = (each.with_metrics(watch.metrics()) for each in (found.base, found.head))
         found = replace(found, base=base, head=head)
     return _with_findings(row, replace(found, notes=(*found.notes, *watch.notes(row.name))), sides)
 
 
-def _in_turn(row: Row, place: Workplace, how: Preparation) -> Timing:
+def _sequentially(row: Row, place: JobContext, how: Preparation) -> Timing:
     def timed(side: Started) -> tuple[Started, Figure, answers.Given]:
         given = answers.Given((), None)
         try:
@@ -78,7 +81,7 @@ def _in_turn(row: Row, place: Workplace, how: Preparation) -> Timing:
             figure = figures.absent(row.case, failure)
         return side, figure, given
 
-    (was, now), (base, head), both = zip(*in_turn.each(row, place, how, timed), strict=True)
+    (was, now), (base, head), both = zip(*sequential.each(row, place, how, timed), strict=True)
     found = Timing(row.name, base, head, in_turn=True)
     if count := min(len(base.samples), len(head.samples)):
         found = replace(found, pair=Pair(base.samples[:count], head.samples[:count]))
@@ -88,20 +91,22 @@ def _in_turn(row: Row, place: Workplace, how: Preparation) -> Timing:
 
 
 def _with_findings(row: Row, found: Timing, sides: Sequence[Started]) -> Timing:
-    contrast = row.contrast
+    row_spec = row.spec
     compiled = tuple(filter(None, (side.ready and side.ready[1].compiling for side in sides)))
-    if len(compiled) == len(sides) and any(c.trace for c in compiled) and not contrast.is_ranked:
+    if len(compiled) == len(sides) and any(c.trace for c in compiled) and not row_spec.is_ranked:
         found = replace(found, compiling=compiled)
     if row.timings:
         return found
     caveats = (f"{row.name}: {c}." for s in sides if s.ready for c in s.ready[1].caveats)
     notes = (*sides[-1].notes, *dict.fromkeys(caveats), *found.notes)
     tunes = any(side.ready[1].autotunes for side in sides if side.ready)
-    touched = contrast.in_two_environments or tracing.differ(sides)
+    touched = row_spec.in_two_environments or tracing.differ(sides)
     return replace(found, files=tracing.files(sides), notes=notes, touched=touched, autotunes=tunes)
 
 
-def _timed(row: Row, place: Workplace, sides: Sequence[Started], effort: turns.Effort) -> Timing:
+def _timed(
+    row: Row, place: JobContext, sides: Sequence[Started], effort: alternation.Effort
+) -> Timing:
     """A benchmark's own assertions come after its timing, and still fail its row."""
     base, head = sides[0], sides[-1]
     found = None
@@ -126,8 +131,8 @@ def _timed(row: Row, place: Workplace, sides: Sequence[Started], effort: turns.E
 
 
 def _without_base(row: Row, failure: Failure, found: Timing) -> Timing:
-    """A base that cannot have the case is skipped. One that should have run it has failed."""
-    if failure.code == Reason.LACKING or (failure.code == Reason.ERROR and row.contrast.is_new):
+    """If the base lacks what the case needs, it is skipped. Any other error there is a failure."""
+    if failure.code == Reason.LACKING or (failure.code == Reason.ERROR and row.spec.is_new):
         failure = Failure(str(failure), Reason.SKIPPED)
     head = found.head
     if head and found.pair:
@@ -135,7 +140,9 @@ def _without_base(row: Row, failure: Failure, found: Timing) -> Timing:
     return Timing(row.name, figures.absent(row.case, failure), head)
 
 
-def _paired(row: Row, place: Workplace, sides: Sequence[Started], effort: turns.Effort) -> Timing:
+def _paired(
+    row: Row, place: JobContext, sides: Sequence[Started], effort: alternation.Effort
+) -> Timing:
     workers, prepared = [side.worker for side in sides], [side.prepared for side in sides]
     if prepared[0].identity != prepared[1].identity:
         sides[0].failure = Failure(
@@ -146,18 +153,21 @@ def _paired(row: Row, place: Workplace, sides: Sequence[Started], effort: turns.
     found = Timing(row.name, server=workers[1].server if is_shared else "")
     earlier = place.memos.setdefault("answers", {})
     if all(each.repeats for each in prepared):
-        shortest = _SHORTEST_RANKED_AND_SLICED if row.contrast.is_ranked else _SHORTEST_SLICED
+        shortest = _SHORTEST_RANKED_AND_SLICED if row.spec.is_ranked else _SHORTEST_SLICED
         times, steady = None, False
         if all(each.can_slice and each.seconds >= shortest for each in prepared):
-            # An unwarmed worker knows only its first call, and follows a pair that was sliced.
+            # A worker that skipped its warm-up knows only the time of its first call.
             warmed = not any(each.steady for each in row.timings)
             whole = [each.seconds if warmed else 0 for each in prepared]
-            times = turns.in_slices(workers, whole, effort)
+            times = alternation.in_slices(workers, whole, effort)
             steady = bool(times) and all(each.steady for each in prepared)
-        if any(each.overhead > each.seconds for each in prepared):  # a new pair would cost more
+        # Starting a new pair would cost more than sampling on.
+        if any(each.overhead > each.seconds for each in prepared):
             effort = effort._replace(clock=lambda: place.clock() / _PATIENCE_WITH_A_SET_UP)
         spin = row.case.device.threads > 1
-        times = times or turns.one_by_one(workers, turns.numbers(prepared), effort, spin)
+        times = times or alternation.one_by_one(
+            workers, alternation.numbers(prepared), effort, spin
+        )
         if any(_is_cold(each, own) for each, own in zip(prepared, times, strict=True)):
             times = Pair(*((sampling.rounded(each.seconds),) for each in prepared))
         firsts = tuple(sampling.rounded(each.first_result) for each in prepared)
@@ -169,7 +179,7 @@ def _paired(row: Row, place: Workplace, sides: Sequence[Started], effort: turns.
         return answers.judged(found, row, given, earlier, workers)
     found = answers.judged(found, row, [answers.Given(p.answers, None) for p in prepared], earlier)
     # Figures that a process gives once are paired like times, unless one is zero.
-    base, head = (figures.stated(side.arm, side.prepared) for side in sides)
+    base, head = (figures.stated(side.target, side.prepared) for side in sides)
     if not (base.value and head.value and base.unit == head.unit):
         return Timing(row.name, replace(base, exact=True), replace(head, exact=True))
     return replace(found, base=base, head=head, pair=Pair((base.value,), (head.value,)))
@@ -181,35 +191,35 @@ def _is_cold(prepared: Prepared, later: Sequence[float]) -> bool:
     return prepared.is_one_shot and prepared.seconds > usual
 
 
-def _with_figures(found: Timing, place: Workplace, sides: Sequence[Started]) -> Timing:
+def _with_figures(found: Timing, place: JobContext, sides: Sequence[Started]) -> Timing:
     (base, head), workers = sides, [side.worker for side in sides]
     with alone(head.worker, workers):
         now = _inspect(head, place)
     was, differing = _inspect(base, place), figures.differing(base.prepared, head.prepared)
     settings = figures.settings(base.prepared, head.prepared)
-    numbers, both = turns.numbers([base.prepared, head.prepared]), []
+    numbers, both = alternation.numbers([base.prepared, head.prepared]), []
     for side, inspected, number in zip(sides, (was, now), numbers, strict=True):
-        figure = figures.measured(side.arm, side.prepared, (), number)
+        figure = figures.measured(side.target, side.prepared, (), number)
         context = {key: side.prepared.packages[key] for key in differing} | {**figure.context}
         context |= {key: side.prepared.settings[key] for key in settings}
         both.append(replace(figure, metrics=inspected.metrics, context=context))
     return replace(found, base=both[0], head=both[1], shared=head.prepared.shared, peak=now.peak)
 
 
-def _alone(side: Started, place: Workplace) -> tuple[Figure, answers.Given]:
+def _alone(side: Started, place: JobContext) -> tuple[Figure, answers.Given]:
     worker, prepared = side.worker, side.prepared
     if not prepared.repeats:
-        return figures.stated(side.arm, prepared), answers.Given(prepared.answers, None)
-    (number,) = turns.numbers([prepared])
-    samples = turns.without_partner(worker, prepared, place.clock)
+        return figures.stated(side.target, prepared), answers.Given(prepared.answers, None)
+    (number,) = alternation.numbers([prepared])
+    samples = alternation.unpaired(worker, prepared, place.clock)
     given = answers.Given.by(side)
-    figure, found = figures.measured(side.arm, prepared, samples, number), _inspect(side, place)
-    rates = figures.rates(side.arm.case, figure.value, found.peak) if figure.value else {}
+    figure, found = figures.measured(side.target, prepared, samples, number), _inspect(side, place)
+    rates = figures.rates(side.target.case, figure.value, found.peak) if figure.value else {}
     return figure.with_metrics({**found.metrics, **rates}), given
 
 
-def _inspect(side: Started, place: Workplace) -> Inspection:
-    memo = place.memo(side.arm)
+def _inspect(side: Started, place: JobContext) -> Inspection:
+    memo = place.memo(side.target)
     try:
         found = side.worker.inspect(dict(memo))
     except Failure as failure:  # the case keeps its time

@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
+from adbench.engine.job_context import JobContext
 from adbench.engine.rows import Row
 from adbench.engine.servers.plan import Purpose
 from adbench.engine.servers.starter import Started
-from adbench.engine.workplace import Workplace
 from adbench.model.api import Preparation, Traced
 from adbench.model.edits import Edit
 from adbench.model.failure import Failure
@@ -22,22 +22,22 @@ _MOST_SECONDS, _TOO_SLOW = 20, "tracing slows it too much to follow enough of it
 _A_FEW_CALLS = Length(0.02, 1, 0.02)
 
 
-def of_files(row: Row, place: Workplace) -> Trace:
-    with place.start(row.contrast, _HOW) as (side,):
+def of_files(row: Row, place: JobContext) -> Trace:
+    with place.start(row.spec, _HOW) as (side,):
         failed = side.failure and side.failure.status == "failed"
     doubt = bool(failed or side.loaded.has_children)
     found = Trace(row.name, doubt, uses_gpu=side.loaded.uses_gpu, files=files([side]))
     return replace(found, modules=side.loaded.modules, failure=str(side.failure or ""))
 
 
-def of_functions(row: Row, place: Workplace) -> Trace:
+def of_functions(row: Row, place: JobContext) -> Trace:
     """For as many calls as an ordinary process is given, since only some may run a function."""
     traced = trace(row, place, lambda traced: True)
     return Trace(row.name, not traced, traced)
 
 
-def of_statements(row: Row, place: Workplace, wanted: Sequence[Edit]) -> Coverage:
-    head = row.contrast.head.setup.tree
+def of_statements(row: Row, place: JobContext, wanted: Sequence[Edit]) -> Coverage:
+    head = row.spec.head.setup.tree
 
     def is_worth_more_calls(traced: Traced) -> bool:
         left = (edit for edit in wanted if not changed_code.has_run(edit, traced))
@@ -49,9 +49,9 @@ def of_statements(row: Row, place: Workplace, wanted: Sequence[Edit]) -> Coverag
     return Coverage(row.name, tuple(ran))
 
 
-def trace(row: Row, place: Workplace, goes_on: Callable[[Traced], bool]) -> Traced | None:
+def trace(row: Row, place: JobContext, goes_on: Callable[[Traced], bool]) -> Traced | None:
     """Of the head, or None if its case fails. `goes_on` is asked after the first few calls."""
-    with place.start(row.contrast, _HOW, Purpose.TRACE) as (side,), suppress(Failure):
+    with place.start(row.spec, _HOW, Purpose.TRACE) as (side,), suppress(Failure):
         if side.failure and side.failure.code == Reason.SKIPPED:
             return side.loaded.traced
         is_whole = True
@@ -70,12 +70,12 @@ def trace(row: Row, place: Workplace, goes_on: Callable[[Traced], bool]) -> Trac
 def files(sides: Sequence[Started]) -> dict[str, str]:
     """With the digests that they have in the head."""
     used = sorted({name for side in sides for name in side.loaded.files})
-    return {name: checkout.digest(sides[-1].arm.setup.tree, name) for name in used}
+    return {name: checkout.digest(sides[-1].target.setup.tree, name) for name in used}
 
 
 def differ(sides: Sequence[Started]) -> bool:
     """Whether anything that they load can behave differently on the two sides."""
-    base, head = sides[0].arm.setup, sides[-1].arm.setup
+    base, head = sides[0].target.setup, sides[-1].target.setup
     used = [name for s in sides for name in (head.changed if s.loaded.has_children else ())]
     used += [name for side in sides for name in side.loaded.files]
     return any(checkout.differs(base.tree, head.tree, name) for name in used)

@@ -15,7 +15,6 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from adbench.model.api import Loaded, Preparation, Traced
-from adbench.model.arms import Setup
 from adbench.model.cases import CaseSpec
 from adbench.model.compiling import Compiling
 from adbench.model.failure import Failure
@@ -24,6 +23,7 @@ from adbench.model.profiles import Cost, Profile, Work
 from adbench.model.reasons import Reason
 from adbench.model.redaction import redacted, redacted_name
 from adbench.model.results import Figure
+from adbench.model.specs import Setup
 from adbench.sources.timed import Collection, Host, Serve, Timed, Unshared, spec
 
 _HERE = Path(__file__).parent

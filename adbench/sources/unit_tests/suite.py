@@ -10,12 +10,12 @@ from functools import cache
 from types import FrameType, ModuleType
 from typing import Any, NoReturn, TypeVar
 
-from adbench.model.arms import is_test_file
 from adbench.model.calls import ChosenCall, Function, Growth, Rehearsal, SeenCall, TestRun
 from adbench.model.cases import CaseSpec
 from adbench.model.failure import Failure
 from adbench.model.reasons import Reason
 from adbench.model.redaction import redacted_name
+from adbench.model.specs import is_test_file
 from adbench.sources import pytest_suite
 from adbench.sources.timed import Collection, Host, Serve
 

@@ -189,7 +189,7 @@ def _contents(cell: Any) -> Any:
 
 @contextmanager
 def _whole_heap() -> Iterator[None]:
-    """The collector does not list what a server has frozen."""
+    """The collector does not list what a fork server has frozen."""
     was_frozen = gc.get_freeze_count()
     gc.unfreeze()
     try:
@@ -199,4 +199,4 @@ def _whole_heap() -> Iterator[None]:
             _freeze()
 
 
-_freeze = gc.freeze  # as it is before a server begins to note the project's calls of it
+_freeze = gc.freeze  # as it is before a fork server begins to note the project's calls of it

@@ -1,4 +1,4 @@
-"""The described layers. Importing a layer here registers it."""
+"""The built-in layers. Importing a layer here registers it."""
 
 from .activation import GELU as GELU
 from .activation import ReLU as ReLU

@@ -1,4 +1,4 @@
-"""Sets the head's cases against the base's, and owns up to what has no partner."""
+"""Matches the head's cases with the base's, and lists those that only one side has."""
 
 import os
 from collections.abc import Iterable, Sequence
@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from adbench import names
 from adbench.engine.selection import Chosen, Selection
-from adbench.model.arms import Arm, Contrast, Setup, is_test_file
 from adbench.model.cases import Discovery
 from adbench.model.reasons import Reason
 from adbench.model.results import Figure
+from adbench.model.specs import RowSpec, Setup, Target, is_test_file
 from adbench.reach import files
 from adbench.versions.changes import is_inert
 
@@ -22,10 +22,12 @@ class Sides:
     own: Setup | None  # the base with its own suites and benchmarks, where those differ
     theirs: Discovery | None  # what the base holds
 
-    def contrasts(self, selection: Selection) -> list[Contrast]:
+    def row_specs(self, selection: Selection) -> list[RowSpec]:
         own, theirs, cases = self.own, self.theirs, self.chosen.cases
-        fallbacks = {case.name: Arm(case, own) for case in theirs.cases} if own and theirs else {}
-        fallbacks |= {case.name: Arm(case, own) for case in cases if own and case.is_existing}
+        fallbacks = (
+            {case.name: Target(case, own) for case in theirs.cases} if own and theirs else {}
+        )
+        fallbacks |= {case.name: Target(case, own) for case in cases if own and case.is_existing}
         # A library that only one side imports must count towards that side's import time.
         known = {source: set(own) for source, own in theirs.libraries.items()} if theirs else {}
         shared = {
@@ -35,9 +37,9 @@ class Sides:
         trees = self.was.tree, self.now.tree
         differs = any(files.differs(*trees, n) for n in self.now.changed if not is_inert(n))
         return [
-            Contrast(
-                Arm(case, self.now, libraries=(both := shared.get(case.source, ()))),
-                Arm(case, self.was, libraries=both, fallback=fallbacks.get(case.name)),
+            RowSpec(
+                Target(case, self.now, libraries=(both := shared.get(case.source, ()))),
+                Target(case, self.was, libraries=both, fallback=fallbacks.get(case.name)),
                 is_new=bool(own and theirs) and case.name not in fallbacks,
                 differs=differs,
                 all_cores=not selection.threads

@@ -10,7 +10,7 @@ _ALIKE = 0.5
 _MOST_COMPARISONS = 2500  # within one block of rewritten lines
 
 
-class Moves:
+class LineMap:
     def __init__(self, base: Sources, head: Sources) -> None:
         self._moved: dict[Line, Line] = {}
         self._kept: set[Line] = set()

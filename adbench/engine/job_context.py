@@ -7,66 +7,66 @@ from pathlib import Path
 from typing import Any
 
 from adbench.engine.gpu_watch import Watch
-from adbench.engine.resources import Lane
+from adbench.engine.resources import Slot
 from adbench.engine.servers.plan import Purpose
 from adbench.engine.servers.starter import Started, Starter
 from adbench.model.api import Preparation
-from adbench.model.arms import Arm, Contrast
 from adbench.model.keys import key_of
+from adbench.model.specs import RowSpec, Target
 
 
 @dataclass
-class Workplace:
+class JobContext:
     starter: Starter
-    lane: Lane
+    slot: Slot
     round: int
     scratch: Path
     memos: dict[object, dict[str, Any]]
     clock: Callable[[], float]
-    has_company: bool = False  # other jobs may be holding memory
+    has_other_jobs: bool = False  # other jobs may be holding memory
     sides: list[Started] = field(default_factory=list)
 
     @contextmanager
     def start(
         self,
-        contrast: Contrast,
+        row_spec: RowSpec,
         how: Preparation,
         purpose: Purpose = Purpose.STEADY,
         holds_cores: bool = True,
     ) -> Iterator[list[Started]]:
-        """A worker for each arm. They are stopped when the block ends."""
+        """A worker for each target. They are stopped when the block ends."""
         with ExitStack() as stack:
-            with self._preparing(contrast):
+            with self._preparing(row_spec):
                 self.sides = self.starter.start(
-                    contrast, self.round, how, purpose, self.lane, stack
+                    row_spec, self.round, how, purpose, self.slot, stack
                 )
             with self.device(), self.cores(whole=True) if holds_cores else nullcontext(), stack:
                 yield self.sides
 
-    def _preparing(self, contrast: Contrast) -> AbstractContextManager[None]:
+    def _preparing(self, row_spec: RowSpec) -> AbstractContextManager[None]:
         """Another tool's benchmark may take its only measurement as it is being prepared."""
-        if not self.lane.gpu:
+        if not self.slot.gpu:
             return self.cores(whole=False)
-        arms = self.starter.arms(contrast)
-        may_measure = any(arm.case.is_existing and not arm.repeats for arm in arms)
-        return self.lane.gpu.whole() if may_measure else self.lane.gpu.shared()
+        targets = self.starter.targets(row_spec)
+        may_measure = any(target.case.is_existing and not target.repeats for target in targets)
+        return self.slot.gpu.whole() if may_measure else self.slot.gpu.shared()
 
     def cores(self, whole: bool) -> AbstractContextManager[None]:
-        """Where lanes take turns on all the cores: those alone, or a share beside other lanes."""
-        if not self.lane.cores:
+        """The lock on the cores. With `whole`, this job has all of them and no other job runs."""
+        if not self.slot.cores:
             return nullcontext()
-        return self.lane.cores.whole() if whole else self.lane.cores.shared()
+        return self.slot.cores.whole() if whole else self.slot.cores.shared()
 
     def device(self) -> AbstractContextManager[None]:
-        """Meanwhile no other job touches the lane's GPU."""
-        return self.lane.gpu.whole() if self.lane.gpu else nullcontext()
+        """Meanwhile no other job touches the job slot's GPU."""
+        return self.slot.gpu.whole() if self.slot.gpu else nullcontext()
 
     def answers_folder(self, name: str) -> Path:
         """Where workers store the arrays that one row's calls return."""
         return self.scratch / "answers" / key_of(name)
 
     def watch(self) -> Watch:
-        return Watch(self.lane.gpu.gpu.identity if self.lane.gpu else None)
+        return Watch(self.slot.gpu.gpu.identity if self.slot.gpu else None)
 
-    def memo(self, arm: Arm) -> dict[str, Any]:
-        return self.memos.setdefault((arm.setup.tree.root, arm.setup.python), {})
+    def memo(self, target: Target) -> dict[str, Any]:
+        return self.memos.setdefault((target.setup.tree.root, target.setup.python), {})

@@ -62,7 +62,7 @@ class Setup:
     suites: str  # the folder
     tree: Tree = field(default_factory=Tree)
     existing: Existing = field(default_factory=Existing)
-    changed: tuple[str, ...] = ()  # files in which the other arm's version differs
+    changed: tuple[str, ...] = ()  # files that differ between the two versions
     timeout: float = 600
     memory_gb: float | None = None
     tune_malloc: bool = True
@@ -73,7 +73,8 @@ class Setup:
 
 @dataclass(frozen=True)
 class Preload:
-    """What an arm's own server does before it forks. Such a server holds one version's code."""
+    """What a target's own fork server does before it forks. Such a fork server holds one version's
+    code."""
 
     variables: tuple[tuple[str, str], ...] = ()  # set before the framework is imported
     before: tuple[str, ...] = ()  # modules that are imported before the framework
@@ -85,23 +86,24 @@ class Preload:
 
 
 @dataclass(frozen=True)
-class Arm:
+class Target:
     case: CaseSpec
     setup: Setup
-    preload: Preload | None = None  # without one, a server that has only the framework will do
+    preload: Preload | None = None  # without one, a fork server that has only the framework will do
     own_order: Preload | None = None  # for an ordinary process, once a first worker has shown it
     repeats: bool = False  # a first worker has shown that its first call is not its measurement
     adjustments: frozenset[str] = frozenset()  # options of the step that the model proved to need
     libraries: tuple[str, ...] = ()  # that both versions of an existing benchmark import
-    fallback: "Arm | None" = None  # the same case, as this version's own suites declare it
+    fallback: "Target | None" = None  # the same case, as this version's own suites declare it
 
 
 @dataclass(frozen=True)
-class Contrast:
-    """One row of a report: an arm alone, or a base and a head that are timed in pairs."""
+class RowSpec:
+    """What one row of a report measures: a target alone, or a base and a head that are timed in
+    pairs."""
 
-    head: Arm
-    base: Arm | None = None
+    head: Target
+    base: Target | None = None
     is_new: bool = False  # the base has suites of its own, and this case is not in them
     affected: str | None = None  # by what, or "" for nothing, if that has been worked out
     differs: bool = False  # the versions differ in something other than documents
@@ -122,10 +124,10 @@ class Contrast:
 
     @property
     def in_two_environments(self) -> bool:
-        return len({arm.setup.python for arm in self.arms}) > 1
+        return len({target.setup.python for target in self.targets}) > 1
 
     @property
-    def arms(self) -> tuple[Arm, ...]:
+    def targets(self) -> tuple[Target, ...]:
         return (self.base, self.head) if self.base else (self.head,)
 
 

@@ -6,7 +6,7 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from adbench.model.arms import Tree
+from adbench.model.specs import Tree
 
 
 def fetch(tree: Tree, path: str) -> bool:

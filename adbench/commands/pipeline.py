@@ -3,36 +3,38 @@
 import math
 import shlex
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from adbench import console, judge
-from adbench.commands import affected, attribution, dependencies, noticing
-from adbench.commands.journalling import journalled
-from adbench.commands.matching import Sides
+from adbench.commands import affected, attribution, dependencies
+from adbench.commands.sides import Sides
 from adbench.config import Config
 from adbench.console import counted
-from adbench.engine import figures, unit_tests
+from adbench.engine import devices, figures, resuming, unit_tests
+from adbench.engine import journal as journals
 from adbench.engine.journal import Journal
 from adbench.engine.rows import Row, folded
 from adbench.engine.schedule import Goal
 from adbench.engine.selection import Chosen, Selection, choose, discover
 from adbench.engine.servers.launcher import ProcessLauncher
 from adbench.engine.session import Session
+from adbench.engine.tasks import tracing
 from adbench.errors import UserError
 from adbench.judge import acceptance
 from adbench.judge.paired import PAIRS_FOR_AN_ALARM
-from adbench.model.arms import Contrast, Existing, Setup
 from adbench.model.cases import Discovery
+from adbench.model.devices import GPU
 from adbench.model.failure import Failure, OutOfTime
 from adbench.model.keys import key_of
 from adbench.model.profiles import CUT_OFF, Explaining, Explanation
 from adbench.model.reasons import Reason
-from adbench.model.records import ColdStart, Coverage
+from adbench.model.records import ColdStart, Coverage, Record, Timing, Trace
 from adbench.model.redaction import without_secrets
 from adbench.model.results import ChangedCode, Comparison, FromTest, Run, new_id
+from adbench.model.specs import Existing, RowSpec, Setup, Target
 from adbench.model.thresholds import Thresholds
 from adbench.reach import changed_code, files
 from adbench.results.store import Store
@@ -40,6 +42,8 @@ from adbench.versions import packages
 from adbench.versions.changes import is_inert
 from adbench.versions.pins import Pin, is_dependency_file
 from adbench.versions.workspace import Version, Workspace
+
+INTERRUPTED_LINE = "Interrupted. What was measured is saved: add --resume to carry on."
 
 
 @dataclass(frozen=True)
@@ -130,13 +134,13 @@ def measure(
     pinned = dependencies.on_own_pins(space, session, versions, find_sides, plan.pins)
     base, head = versions = pinned.versions
     sides = pinned.sides
-    chosen, was, now = noticing.with_devices(sides.chosen, sides.now, session), sides.was, sides.now
+    chosen, was, now = with_devices(sides.chosen, sides.now, session), sides.was, sides.now
     sides = replace(sides, chosen=chosen)
     console.say(f"Comparing {head} with {base}: {counted(len(chosen.cases), 'case')}.")
     everything, traced = affected.worked_out(
-        sides.contrasts(plan.selection), chosen.found.packages, session if plan.affected else None
+        sides.row_specs(plan.selection), chosen.found.packages, session if plan.affected else None
     )
-    contrasts = [each for each in everything if not (plan.affected and each.is_unaffected)]
+    row_specs = [each for each in everything if not (plan.affected and each.is_unaffected)]
     elsewhere = sides.theirs if was.existing.sources else None
     if was.python != now.python and not elsewhere:
         elsewhere = _discovered(replace(was, existing=Existing()), plan)
@@ -150,7 +154,7 @@ def measure(
         blank,
         accepted=tuple(each.name for each in everything if each.name in accepted),
         affected={each.name: each.affected for each in everything if each.affected is not None},
-        family=max(1, blank.family - len(everything) + len(contrasts)),
+        family=max(1, blank.family - len(everything) + len(row_specs)),
     )
 
     key = key_of(blank.selection, blank.shard, blank.head.machine, base.python, head.python)
@@ -178,7 +182,7 @@ def measure(
             *measured.notes,
             *pinned.notes,
             *(() if plan.affected else changed_code.notes(was.tree, now.tree, edited, used)),
-            *_notes(folded(contrasts, journal.records).values(), goal),
+            *_notes(folded(row_specs, journal.records).values(), goal),
             *chosen.found.notes,
         ]
         if gone := sides.gone():
@@ -191,7 +195,7 @@ def measure(
             measured,
             id=new_id(),
             head=replace(measured.head, figures={**rows, **measured.head.figures, **lost}),
-            explanations={**_cut_off(measured, plan, contrasts), **measured.explanations},
+            explanations={**_cut_off(measured, plan, row_specs), **measured.explanations},
             notes=tuple(notes),
             changed_code=_changed_code(goal, journal),
             contents=space.working.contents(used, head.dirty),
@@ -205,7 +209,7 @@ def measure(
             store.save_comparison(measured)
         return measured
 
-    return journalled(session, contrasts, goal, store, key, installed, plan.resume, keep)
+    return journalled(session, row_specs, goal, store, key, installed, plan.resume, keep)
 
 
 def _changed_code(goal: Goal, journal: Journal) -> ChangedCode:
@@ -217,10 +221,10 @@ def _changed_code(goal: Goal, journal: Journal) -> ChangedCode:
 
 
 def _cut_off(
-    measured: Comparison, plan: Plan, contrasts: Sequence[Contrast]
+    measured: Comparison, plan: Plan, row_specs: Sequence[RowSpec]
 ) -> dict[str, Explanation]:
     """For each row that is due an explanation, the one that it has if it never got its own."""
-    timed = {each.name for each in contrasts if each.head.case.is_timed and plan.explain != "none"}
+    timed = {each.name for each in row_specs if each.head.case.is_timed and plan.explain != "none"}
     changed = (c.name for c in judge.comparison(measured) if c.verdict in ("slower", "faster"))
     return dict.fromkeys(timed.intersection(changed), Explanation(failure=CUT_OFF))
 
@@ -286,7 +290,7 @@ def _command(base: Version, head: Version, plan: Plan, config: Config) -> str:
 def _notes(rows: Collection[Row], goal: Goal) -> list[str]:
     notes = []
     shared = {row.name.partition("/")[0] for row in rows if any(t.shared for t in row.timings)}
-    if shared and not any(row.contrast.in_two_environments for row in rows):
+    if shared and not any(row.spec.in_two_environments for row in rows):
         notes.append(
             f"Both sides share the definition of {', '.join(sorted(shared))}, which loads "
             "nothing of the project: move it out of the suites, or no change to it can be seen."
@@ -296,3 +300,61 @@ def _notes(rows: Collection[Row], goal: Goal) -> list[str]:
     if goal.cold_starts and (short := sum(bool(r.pairs and not r.of(ColdStart)) for r in rows)):
         notes.append(f"The budget left no time for the cold start of {counted(short, 'case')}.")
     return notes
+
+
+def journalled(
+    session: Session,
+    row_specs: Sequence[RowSpec],
+    goal: Goal,
+    store: Store,
+    key: str,
+    packages: list[dict[str, str]],
+    resume: bool,
+    keep: Callable[[Comparison, Journal], Comparison],
+) -> Comparison:
+    """`packages` are the base's and the head's. The journal stays until `keep` has returned."""
+
+    def resumed(saved: list[Record]) -> list[Record]:
+        trees = [row_spec.head.setup.tree for row_spec in row_specs]
+        kept = resuming.still_valid(saved, key_of(packages), packages, trees[0]) if trees else []
+        if dropped := _pairs(saved) - _pairs(kept):
+            console.say(
+                f"{counted(dropped, 'saved pair')} will be measured again, since the libraries, "
+                "the data or the timing method have changed."
+            )
+        return kept
+
+    if variables := resuming.variables():
+        key = key_of(key, variables)
+    with journals.on_disk(
+        store.journals, key, key_of(packages), resumed if resume else None
+    ) as journal:
+        if resume:
+            saved = _pairs(journal.records)
+            why = (
+                ""
+                if saved
+                else ": none was measured with this code, these flags and these settings"
+            )
+            console.say(f"Resuming after {counted(saved, 'saved pair')}{why}.")
+        measured = keep(session.measure(row_specs, goal, journal), journal)
+    if journal.is_cut_short:
+        console.say("The budget ended with work left: add --resume to carry on.")
+    return measured
+
+
+def _pairs(records: Sequence[Record]) -> int:
+    return sum(isinstance(record, Timing) for record in records)
+
+
+def with_devices(chosen: Chosen, setup: Setup, session: Session) -> Chosen:
+    """Without --device, each existing benchmark is started once to see if it uses the GPU."""
+    cases = [replace(case, device=GPU) for case in chosen.cases if case.is_existing and case.suite]
+    cases = [case for case in cases if case.source != "command"]  # which always has all the cores
+    if setup.existing.device or not (cases and devices.has_driver()):
+        return chosen
+    console.say("Finding out which benchmarks use the GPU. --device would spare that.")
+    records = session.survey((Target(case, setup) for case in cases), tracing.of_files)
+    on_cpu = {r.name for r in records if isinstance(r, Trace) and not r.uses_gpu}
+    moved = {case.name: case for case in cases if case.name not in on_cpu}
+    return replace(chosen, cases=[moved.get(case.name, case) for case in chosen.cases])

@@ -12,7 +12,7 @@ from adbench.config import Config
 from adbench.console import say
 from adbench.errors import UserError
 from adbench.git import Repo, enclosing
-from adbench.model.arms import Existing, is_test_file, is_unit_test_file
+from adbench.model.specs import Existing, is_test_file, is_unit_test_file
 
 THRESHOLD_OF_TESTS = 0.2  # their calls were not chosen for timing, and there are many
 _USES_FIXTURE = rb"def test\w*\([^)]*\bbenchmark\b"

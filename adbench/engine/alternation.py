@@ -15,14 +15,14 @@ from adbench.model.failure import Failure
 from adbench.model.results import Pair
 
 Clock = Callable[[], float]
-_LONG_SAMPLE_SECONDS = 0.05  # beside which refilling the caches costs little
-_LEAST_SECONDS, _MOST_SECONDS = 0.06, 0.5  # of a pair; the first turns after a fork are unsettled
-_FEWEST_TURNS, _MOST_TURNS = 12, 240  # half of the most seconds may stand for the fewest turns
-_MOST_SECONDS_DISTURBED = 3  # on a GPU, before such a turn has to do
-_LEAST_OF_WHOLE = 0.7  # in slices, a call that spins until a deadline reads half of its time
+_LONG_SAMPLE_SECONDS = 0.05  # so long that refilling the CPU caches costs little
+_LEAST_SECONDS, _MOST_SECONDS = 0.06, 0.5  # of a pair. Its first samples are noisy
+_FEWEST_SAMPLES, _MOST_SAMPLES = 12, 240  # slow calls may stop with fewer samples
+_MOST_SECONDS_DISTURBED = 3  # on a GPU, after which disturbed samples are kept
+_LEAST_OF_WHOLE = 0.7  # when the sides share a core, a call that busy-waits reads half of its time
 _TRIES_FOR_A_GROWN_HEAP = 4  # each side's heap can grow in a few steps, a call apart
-# With no other side to keep pace with, fewer and longer samples keep the files small.
-_LONE_SAMPLE_SECONDS = 0.01
+# An unpaired run takes fewer and longer samples, which keeps its files small.
+_UNPAIRED_SAMPLE_SECONDS = 0.01
 _FEWEST_ALONE, _MOST_ALONE, _SECONDS_ALONE = 3, 20, 0.5
 
 
@@ -33,15 +33,16 @@ class Effort(NamedTuple):
 
 
 def numbers(prepared: Sequence[Prepared]) -> list[int]:
-    """The calls in each side's sample. They are equal unless that would time the faster cold."""
+    """The number of calls in each side's sample. They are equal, unless one side is so much faster
+    that its sample would be too short to warm the CPU caches."""
     if len(prepared) == 1:
         whole = prepared[0].seconds + prepared[0].overhead
-        return [sampling.calls_per_sample(whole, _LONE_SAMPLE_SECONDS)]
+        return [sampling.calls_per_sample(whole, _UNPAIRED_SAMPLE_SECONDS)]
     own = [sampling.calls_per_sample(each.seconds + each.overhead) for each in prepared]
     return own if max(own) > 2 * min(own) else [min(own)] * 2
 
 
-def without_partner(worker: Worker, prepared: Prepared, clock: Clock) -> list[float]:
+def unpaired(worker: Worker, prepared: Prepared, clock: Clock) -> list[float]:
     samples = [sampling.rounded(prepared.seconds)] if prepared.steady else []
     (number,), ends = numbers([prepared]), clock() + _SECONDS_ALONE
     while len(samples) < _FEWEST_ALONE or (len(samples) < _MOST_ALONE and clock() < ends):
@@ -76,17 +77,18 @@ def one_by_one(
 
 
 def in_slices(workers: Sequence[Worker], whole: Sequence[float], effort: Effort) -> Pair | None:
-    """Both sides make one call at once, and the kernel hands the core back and forth.
+    """Both sides make one call at the same time, and the kernel switches the core between them.
 
-    A core's speed drifts within one long call. In slices both meet the same drift, and each is
-    charged what it computed. Returns None if that is far less than its time as a `whole`.
+    A core's speed drifts within one long call. This way both sides meet the same drift, and each is
+    charged its CPU time. Returns None if that is far less than its usual time, `whole`.
     """
     times: tuple[list[float], list[float]] = ([], [])
     started, first, tries = effort.clock(), random.Random().randrange(2), _TRIES_FOR_A_GROWN_HEAP
     while not _is_enough(times, effort.clock() - started, effort.error):
         base, head = _at_once(workers, first := 1 - first)
         grew = abs(base.faults - head.faults) > sampling.HARMLESS_FAULTS_A_SECOND * base.seconds
-        if not (grew and (tries := tries - 1) > 0):  # a gap that stays belongs to the code
+        # A lasting difference in page faults comes from the code.
+        if not (grew and (tries := tries - 1) > 0):
             times[0].append(base.seconds)
             times[1].append(head.seconds)
     medians = map(statistics.median, times)
@@ -108,10 +110,10 @@ def _at_once(workers: Sequence[Worker], first: int) -> list[Computed]:
 
 def _is_enough(times: Sequence[list[float]], seconds: float, error: float) -> bool:
     ratios = [math.log(head / base) for base, head in zip(*times, strict=True)]
-    if ratios and (len(ratios) >= _MOST_TURNS or seconds >= _MOST_SECONDS):
+    if ratios and (len(ratios) >= _MOST_SAMPLES or seconds >= _MOST_SECONDS):
         return True
     if seconds < _LEAST_SECONDS or len(ratios) < (
-        2 if seconds >= _MOST_SECONDS / 2 else _FEWEST_TURNS
+        2 if seconds >= _MOST_SECONDS / 2 else _FEWEST_SAMPLES
     ):
         return False
     low, _, high = statistics.quantiles(ratios)
