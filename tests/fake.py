@@ -43,7 +43,10 @@ class Launcher:
     """
 
     def __init__(self, behave=lambda worker: 1e-3, budget=math.inf, loaded=lambda w: Loaded()):
-        self.plain, self.footprint = lambda worker: worker.seconds, lambda worker: Footprint(0, 0)
+        self.ordinary, self.footprint = (
+            lambda worker: worker.seconds,
+            lambda worker: Footprint(0, 0),
+        )
         self.typical = lambda worker: worker.seconds  # of the calls in an ordinary process
         self.background = lambda worker: 0  # the share of a core that other threads use there
         self.noise, self.memory = lambda worker: 1, lambda worker: 2**20
@@ -137,7 +140,7 @@ class Worker:
         return self.launcher.footprint(self)
 
     def loop(self, seconds, fresh):
-        mean = self.launcher.plain(self)
+        mean = self.launcher.ordinary(self)
         count = math.ceil(seconds / mean)
         self.launcher.spend(total := count * mean)
         found = Loop(count, total, count * self.launcher.typical(self), wall=total, computing=total)

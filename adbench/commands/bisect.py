@@ -58,9 +58,8 @@ def bisect(config: Config, good: str, bad: str, plan: Plan) -> int:
             print("The first slow commit is one of these. Only the last one runs:")
             for commit in commits[fast + 1 : slow + 1]:
                 print(f"  {commit.hash} {printable(commit.subject)}")
-        print(
-            f"Against {commits[fast].hash[:8]}, {case.name} is {with_interval(step)}: {step.verdict}."
-        )
+        earlier = commits[fast].hash[:8]
+        print(f"Against {earlier}, {case.name} is {with_interval(step)}: {step.verdict}.")
         for line in filter(None, [step.reason if step.is_ordinary else "", *why.sentences(step)]):
             print(f"    {printable(line)}")
         if step.package:

@@ -54,7 +54,7 @@ def one_by_one(
     workers: Sequence[Worker], counts: Sequence[int], effort: Effort, spin: bool
 ) -> Pair:
     """A short sample runs faster straight after its own side's than after the other's, so short
-    ones alternate strictly. Long ones drift, so each side goes first once in every two turns.
+    ones alternate strictly. Long ones drift, so each side goes first once in every two samples.
 
     Idle thread pools `spin` for a while, so then the other side is paused.
     """

@@ -219,7 +219,7 @@ def _traces(rows: Collection[Row], goal: Goal, busy: Collection[str]) -> list[Jo
 
 
 def _timing(row: Row, goal: Goal) -> Task:
-    """A pair's target error is a quarter of the threshold, but no less than the bias of a process."""
+    """A pair's target error is a quarter of the threshold, but at least the bias of a process."""
     matters = min(goal.blank.thresholds.of(row.name), goal.rule_out or math.inf)
     return partial(timing.run, error=min(max(matters / 4, 0.005), 0.02))
 

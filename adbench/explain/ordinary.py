@@ -86,7 +86,7 @@ def _collecting(runs: Sequence[OrdinaryRun], side: int) -> float:
 
 
 def cause(results: Sequence[Sequence[LoopResult]]) -> str:
-    """`results` holds the base's and the head's, for each pair of workers. Empty if none is found."""
+    """`results` has the base's and the head's for each pair of workers. May find no cause."""
     base, head = (_parts([pair[side] for pair in results]) for side in (0, 1))
     change = head.pop("") - base.pop("")
     sign = 1 if change > 0 else -1

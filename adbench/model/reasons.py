@@ -1,4 +1,4 @@
-"""Why a figure is missing, or a row has no verdict. Code branches on these, never on their wording."""
+"""Why a figure is missing, or a row has no verdict. Code tests these, never their wording."""
 
 from enum import StrEnum
 from typing import Any

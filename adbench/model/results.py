@@ -148,7 +148,7 @@ class PackageChange(NamedTuple):
 
 @dataclass(frozen=True)
 class Comparison:
-    """Two sides measured together. One shard of an unpaired run is kept as one with an empty base."""
+    """Two sides measured together. A shard of an unpaired run is stored with an empty base."""
 
     id: str
     base: Run

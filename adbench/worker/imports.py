@@ -19,7 +19,7 @@ _HARMLESS: set[str] = set()  # modules that a fork server has found not to belon
 
 
 def note_harmless(origin: str) -> None:
-    """So that workers need not check the thousands of modules that their fork server has imported."""
+    """Saves workers from checking the thousands of modules that their fork server imported."""
     files = {name: file_of(name) for name in list(sys.modules)}
     _HARMLESS.update(n for n, f in files.items() if "/site-packages/" in f or not inside(f, origin))
 

@@ -105,7 +105,7 @@ class Observer:
                 features.update([fetching_stat] if stat in features else [])
 
     def follow(self) -> None:
-        """Begins to see code too, in all threads. A fork carries on from what its fork server saw."""
+        """Starts to record executed code too, in all threads. A fork keeps its parent's record."""
         self.watch()
         self.is_following = True
         if hasattr(sys, "monitoring"):

@@ -1,4 +1,4 @@
-"""Finds out, from what a case did as it started, whether its target needs a fork server of its own."""
+"""Decides, from what a case did as it started, whether it needs a fork server of its own."""
 
 import os
 import re
@@ -50,7 +50,7 @@ class Startup:
         self._end = min(self._end, len(self._project.imports.asked))
 
     def needed(self) -> Preload | None:
-        """Set if the project must come before its framework, which the fork server imported first."""
+        """Set if the project must be imported before its framework, unlike in this fork server."""
         changed = self._changed_variables()
         ours = (name.partition(".")[0] for name in self._modules(failed=True))
         first = next((name for name in ours if name in self._project.tree.packages), None)

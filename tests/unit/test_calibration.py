@@ -33,7 +33,7 @@ def simulated_pair(rng, bias, ratio):
 def simulated_comparison(rng, ratios, threshold, noisy=0, layouts=0.0, erratic=0.0):
     """Rounds under the real schedule. Cases differ in their bias, several times over, and the first
     `noisy` ones by far more. `layouts` is how much a row's ratio depends on the server."""
-    row_specs = [fake.spec(str(index)) for index in range(len(ratios))]
+    row_specs = [fake.row_spec(str(index)) for index in range(len(ratios))]
     biases = 0.01 * np.exp(rng.normal(0, 0.25 if noisy else 0.5, len(ratios)))
     biases[:noisy] = erratic or 0.1
     by_server = rng.normal(0, layouts, (len(ratios), 20))

@@ -32,7 +32,7 @@ def many_cores(monkeypatch):
 @pytest.fixture
 def measure(tmp_path):
     def run(launcher, *row_specs, **options):
-        row_specs = [fake.spec(c) if isinstance(c, str) else c for c in row_specs]
+        row_specs = [fake.row_spec(c) if isinstance(c, str) else c for c in row_specs]
         found = fake.measured(launcher, row_specs, tmp_path, **options)
         assert not any(worker.running for worker in launcher.workers)
         return found, {change.name: change for change in judge.comparison(found)}
@@ -71,9 +71,9 @@ def test_the_sides_make_equal_calls_unless_that_would_time_one_cold(measure, rat
 
 def test_only_the_pairs_of_two_versions_are_timed_on_huge_pages(measure):
     launcher = fake.Launcher()
-    ranked = replace(fake.spec("ranked"), base=Target(fake.case("rival"), fake.HEAD))
+    ranked = replace(fake.row_spec("ranked"), base=Target(fake.case("rival"), fake.HEAD))
     measure(launcher, "paired", ranked)
-    measure(launcher, fake.spec("lone", base=None))
+    measure(launcher, fake.row_spec("lone", base=None))
     found = {(worker.name, worker.how.huge_pages) for worker in launcher.workers}
     assert found == {("paired", True), ("ranked", False), ("rival", False), ("lone", False)}
 
@@ -94,7 +94,7 @@ def test_both_workers_of_a_pair_come_from_one_server_and_a_row_meets_two(measure
 
 def test_two_environments_get_new_servers_for_every_pair(measure):
     launcher = fake.Launcher()
-    found, _ = measure(launcher, fake.spec("a", replace(fake.BASE, python="other")))
+    found, _ = measure(launcher, fake.row_spec("a", replace(fake.BASE, python="other")))
     timed = [worker for worker in launcher.workers if not worker.how.ordinary]
     assert (len({worker.server for worker in timed}), found.servers) == (4, {})
 
@@ -122,7 +122,7 @@ def test_64_lanes_each_have_a_physical_core_and_no_case_is_in_two(measure):
 )
 def test_lanes_are_bounded_by_the_flag_the_cores_and_the_gpu(measure, device, jobs, slots):
     launcher = fake.Launcher()
-    measure(launcher, *(fake.spec(name, device=device) for name in "abcdef"), jobs=jobs)
+    measure(launcher, *(fake.row_spec(name, device=device) for name in "abcdef"), jobs=jobs)
     assert len({tuple(worker.cores) for worker in launcher.workers}) == slots
 
 
@@ -148,7 +148,7 @@ def test_lanes_are_bounded_by_the_memory_that_cases_really_use(
 
 def test_times_with_no_partner_are_taken_one_at_a_time(measure):
     launcher = fake.Launcher()
-    found, _ = measure(launcher, *(fake.spec(name, base=None) for name in "abc"), jobs=None)
+    found, _ = measure(launcher, *(fake.row_spec(name, base=None) for name in "abc"), jobs=None)
     assert ({tuple(worker.cores) for worker in launcher.workers}, found.pairs) == ({(127,)}, {})
     assert [figure.value for figure in found.head.figures.values()] == [1e-3] * 3
 
@@ -184,14 +184,14 @@ def test_open_rows_share_a_budget_by_time_and_not_by_pairs(measure):
 
 def test_one_devices_open_rows_do_not_use_up_the_budget_of_another(measure):
     launcher = fake.Launcher(ratios(a=[0.8, 1.25], b=[2]), budget=16)
-    _, changes = measure(launcher, "a", fake.spec("b", device="cpu2"))
+    _, changes = measure(launcher, "a", fake.row_spec("b", device="cpu2"))
     assert launcher.cancelled
     assert [changes[name].verdict for name in "ab"] == ["unsure", "slower"]
 
 
 @pytest.mark.parametrize(("baseline", "another"), [("x", False), ("y", True)])
 def test_a_ranked_row_goes_on_while_its_interval_is_wide(baseline, another):
-    row_spec = replace(fake.spec("x"), base=Target(fake.case(baseline), fake.BASE))
+    row_spec = replace(fake.row_spec("x"), base=Target(fake.case(baseline), fake.BASE))
     pairs = [Pair((1,) * 2, (ratio,) * 2) for ratio in (0.009, 0.01, 0.012)]
     row = Row(row_spec, tuple(Timing("x", Figure(), Figure(), pair) for pair in pairs))
     labels = [job.label for job in schedule.next_jobs([row], schedule.Goal())]
@@ -241,7 +241,7 @@ def test_a_late_failure_of_the_head_fails_its_row(measure):
 def test_a_base_that_cannot_have_a_case_is_told_from_one_that_failed(
     measure, cause, is_new, missed
 ):
-    _, changes = measure(failing("base", [1], cause), fake.spec("a", is_new=is_new))
+    _, changes = measure(failing("base", [1], cause), fake.row_spec("a", is_new=is_new))
     assert (changes["a"].verdict, changes["a"].missed, changes["a"].current) == (
         "new",
         missed,
@@ -255,7 +255,7 @@ def test_a_base_that_cannot_run_the_heads_suite_runs_its_own_from_then_on(measur
             raise Failure("ImportError: Added", Reason.LACKING)
         return 1e-3
 
-    plain = fake.spec("a")
+    plain = fake.row_spec("a")
     own = Target(plain.base.case, replace(fake.BASE, suites="own"))
     launcher = fake.Launcher(behave)
     found, changes = measure(launcher, replace(plain, base=replace(plain.base, fallback=own)))
@@ -324,7 +324,7 @@ def test_a_slow_unsure_row_goes_on_only_as_a_suspect_or_in_a_budget(
         Pair((seconds,) * 2, (seconds * ratio * noise,) * 2) for noise in (0.7, 0.9, 1, 1.1, 1.4)
     ]
     row = Row(
-        fake.spec("x"),
+        fake.row_spec("x"),
         tuple(Timing("x", Figure(), Figure(), p, seconds=4 * seconds) for p in pairs),
     )
     assert bool(schedule.next_jobs([row], schedule.Goal(), 0 if budgeted else None)) == another
@@ -344,4 +344,4 @@ def test_a_slow_unsure_row_goes_on_only_as_a_suspect_or_in_a_budget(
 def test_an_answer_differs_only_while_the_base_repeats_its_own(measure, base, head, answer):
     launcher = fake.Launcher()
     launcher.result = lambda worker, call: {"base": base, "head": head}[worker.side](worker, call)
-    assert measure(launcher, fake.spec("a"))[1]["a"].answer == answer
+    assert measure(launcher, fake.row_spec("a"))[1]["a"].answer == answer

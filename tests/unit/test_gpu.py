@@ -27,7 +27,7 @@ def probed(monkeypatch, kernels, memory=2**20, autotunes=False):
     monkeypatch.setattr(cuda, "is_started", lambda: True)
     monkeypatch.setattr(settings, "autotunes", lambda: autotunes)
     monkeypatch.setattr(probes, "imported_runtimes", lambda: [runtime])
-    return probes.run(probes.Probed(Subject(Timed(list)), None, {}))
+    return probes.run(probes.Probed(Subject(Timed(list)), None, {}, None, None))
 
 
 def stored(base, head, ratio, path):
@@ -80,7 +80,7 @@ def test_three_lucky_choices_of_kernels_raise_no_alarm(tmp_path, monkeypatch):
     monkeypatch.setattr(fake.Worker, "prepare", lambda *a: replace(prepare(*a), autotunes=True))
     unlucky = {"head": (1, 2, 3, 6), "base": (4, 5, 7)}
     launcher = fake.Launcher(lambda w: 2e-3 if w.count in unlucky[w.side] else 1e-3)
-    (change,) = judge.comparison(fake.measured(launcher, [fake.spec("a")], tmp_path))
+    (change,) = judge.comparison(fake.measured(launcher, [fake.row_spec("a")], tmp_path))
     assert change.verdict not in ("slower", "faster")
 
 

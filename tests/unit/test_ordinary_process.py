@@ -30,7 +30,7 @@ def row(tmp_path, monkeypatch):
 
     def measure(
         timing=1,
-        plain=(1,),
+        ordinary=(1,),
         footprint=lambda head, result: Footprint(0, 0),
         file="lib.py",
         every_call=False,
@@ -41,18 +41,18 @@ def row(tmp_path, monkeypatch):
             return sum(other.how.ordinary for other in launcher.of("x", worker.side)) - 1
 
         def looping(worker):
-            if isinstance(factor := plain[result(worker) % len(plain)], Exception):
+            if isinstance(factor := ordinary[result(worker) % len(ordinary)], Exception):
                 raise factor
             return 1e-3 * (factor if worker.side == "head" else 1)
 
         launcher = fake.Launcher(
             lambda w: 1e-3 * (timing if w.side == "head" else 1), loaded=lambda w: Loaded((file,))
         )
-        launcher.plain = looping
+        launcher.ordinary = looping
         launcher.background = lambda worker: busy_thread if worker.side == "head" else 0
         launcher.typical = lambda worker: looping(worker) if every_call else worker.seconds
         launcher.footprint = lambda worker: footprint(worker.side == "head", result(worker))
-        row_spec = fake.spec("x", replace(fake.BASE, tree=Tree(root="base")), **fields)
+        row_spec = fake.row_spec("x", replace(fake.BASE, tree=Tree(root="base")), **fields)
         found = fake.measured(launcher, [row_spec], tmp_path, explain="changed")
         (tmp_path / "stored").write_text(comparison.dumps(found))
         assert judge.comparison(read(tmp_path / "stored")) == judge.comparison(found)
@@ -73,7 +73,7 @@ def test_a_disturbed_run_of_the_base_does_not_clear_a_row(row):
 
 
 def test_one_lucky_run_does_not_clear_a_head_with_a_new_busy_thread(row):
-    lucky = {"plain": [1, *[1.7] * 7], "every_call": True}
+    lucky = {"ordinary": [1, *[1.7] * 7], "every_call": True}
     assert row(**lucky)[0].verdict == "same"
     assert row(**lucky, busy_thread=0.9)[0].verdict == "slower"
     assert row(busy_thread=0.9)[0].verdict == "same"
@@ -89,7 +89,7 @@ def in_a_budget(row, tmp_path):
             return 1e-3 * (own[(worker.count - 1) % len(own)] if worker.side == "head" else 1)
 
         launcher = fake.Launcher(behave, budget, loaded=lambda w: Loaded(("lib.py",)))
-        row_specs = list(map(fake.spec, factors))
+        row_specs = list(map(fake.row_spec, factors))
         goal = {"explain": "changed"}
         found = fake.measured(launcher, row_specs, tmp_path, **goal)
         return launcher, found, {change.name: change for change in judge.comparison(found)}
@@ -143,9 +143,9 @@ def test_a_cost_of_every_call_is_confirmed_by_short_loops(row):
     assert (change.verdict, change.low > 1, results) == ("slower", True, 3)
 
 
-@pytest.mark.parametrize("plain", [0.3, 1])
-def test_an_ordinary_process_never_clears_a_confirmed_slowdown(row, plain):
-    change, _ = row(timing=1.2, ordinary=[plain], every_call=True)
+@pytest.mark.parametrize("ordinary", [0.3, 1])
+def test_an_ordinary_process_never_clears_a_confirmed_slowdown(row, ordinary):
+    change, _ = row(timing=1.2, ordinary=[ordinary], every_call=True)
     assert (change.verdict, change.ratio) == ("slower", pytest.approx(1.2))
 
 
@@ -174,8 +174,8 @@ def noisy(row, tmp_path, seed, ratios):
         return 1e-3 * own * (ratios[int(worker.name)] if worker.side == "head" else 1)
 
     launcher = fake.Launcher()
-    launcher.plain = launcher.typical = looping
-    row_specs = [fake.spec(str(n), differs=True) for n in range(len(ratios))]
+    launcher.ordinary = launcher.typical = looping
+    row_specs = [fake.row_spec(str(n), differs=True) for n in range(len(ratios))]
     return judge.comparison(fake.measured(launcher, row_specs, tmp_path))
 
 
@@ -204,7 +204,7 @@ def test_loops_that_mostly_read_slower_are_never_called_same(row):
     assert row(ordinary=[3, 3, 1])[0].verdict != "same"
 
 
-def test_a_gain_that_a_plain_loop_does_not_have_is_not_called_faster(row):
+def test_a_gain_that_an_ordinary_process_does_not_have_is_not_called_faster(row):
     assert row(timing=0.1, ordinary=[1])[0].verdict == "unsure"
 
 
@@ -250,5 +250,5 @@ def test_a_footprint_must_change_every_time(row):
     ],
 )
 def test_a_far_slower_compile_gets_a_line_unless_a_cache_explains_it(firsts, lines):
-    row = Row(fake.spec("x"), tuple(Timing("x", first_results=pair) for pair in firsts))
+    row = Row(fake.row_spec("x"), tuple(Timing("x", first_results=pair) for pair in firsts))
     assert len(list(break_even.hints([row]))) == lines

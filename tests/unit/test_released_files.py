@@ -87,7 +87,7 @@ def unworded(figure):
 def test_a_journal_of_version_2_gives_the_comparison_that_it_gave_and_repeats_nothing(tmp_path):
     then = formats.read(next(SECOND.glob("stored/comparisons/*")))
     saved, launcher = journal.Journal(journal.read(SECOND / "interrupted.journal")), fake.Launcher()
-    row_specs = list(map(fake.spec, then.pairs))
+    row_specs = list(map(fake.row_spec, then.pairs))
     now = fake.measured(
         launcher, row_specs, tmp_path, journal=saved, cold_starts=1, explain="changed"
     )
@@ -107,7 +107,7 @@ def test_a_journal_of_version_2_gives_the_comparison_that_it_gave_and_repeats_no
 )
 def test_a_journal_of_version_3_gives_the_comparison_that_it_gave(saved, stored):
     then, records = formats.read(next(LATEST.glob(stored))), list(journal.read(LATEST / saved))
-    now = assemble(then, folded(list(map(fake.spec, then.pairs)), records).values())
+    now = assemble(then, folded(list(map(fake.row_spec, then.pairs)), records).values())
     assert len(records) == (LATEST / saved).read_text().count("\n")
     assert (now.answers, now.explanations) == (then.answers, then.explanations)
     assert now.pairs == {name: list(own) for name, own in then.pairs.items()}

@@ -28,7 +28,7 @@ def compare(tmp_path, monkeypatch):
 
         launcher = fake.Launcher(behave, budget)
         launcher.noise = lambda worker: worker.rng.lognormvariate(0, 0.015)
-        found = fake.measured(launcher, list(map(fake.spec, names)), tmp_path, **goal)
+        found = fake.measured(launcher, list(map(fake.row_spec, names)), tmp_path, **goal)
         return {change.name: change for change in judge.comparison(found)}, launcher.clock
 
     return run

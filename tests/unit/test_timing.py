@@ -55,12 +55,12 @@ def test_the_collector_is_off_only_during_a_sample():
     assert (seen, gc.isenabled()) == ([False, True], True)
 
 
-@pytest.mark.parametrize("plain", [False, True])
-def test_set_up_and_teardown_surround_every_round_and_are_never_timed(plain):
+@pytest.mark.parametrize("ordinary", [False, True])
+def test_set_up_and_teardown_surround_every_round_and_are_never_timed(ordinary):
     clock, log = Clock(9, 1, 1, 9, 9, 1, 1, 9), []
     call, before, after = (lambda word=word: (log.append(word), clock.step()) for word in "c<>")
     subject = Subject(Timed(call, before, after, iterations=2, rounds=2))
-    assert (subject.time(5, clock, ordinary=plain), "".join(log), subject.left) == (
+    assert (subject.time(5, clock, ordinary=ordinary), "".join(log), subject.left) == (
         1,
         "<cc><cc>",
         0,
