@@ -103,7 +103,7 @@ def study(options: argparse.Namespace) -> dict[str, float]:
             own.append((with_asv if options.asv else with_pytest)(options, repo, Path(folder)))
     theirs, ran = time.monotonic() - started - ours, own[0].keys() & own[1].keys()
     verdicts, first = Counter(row["verdict"] for row in rows.values()), gaps(rows, own)
-    # Two lanes can slow each other, so a gap is measured again in one lane.
+    # Two jobs can slow each other, so a gap is measured again with one job.
     again = with_adbench(options, repo, "-j1", *(f"-k{name}" for name in first)) if first else {}
     left = gaps(again, own)
     for name, row in rows.items():

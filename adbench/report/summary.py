@@ -19,6 +19,7 @@ _MOST_GAPS, _MOST_STATEMENTS = 5, 10
 _WORTH_A_HEADLINE = 1.25  # the ratio of a figure other than the time
 _ANY_SIZE = 10
 _MOST_CLAUSES = 3
+_NOTHING_COMPARED = "nothing was compared"
 
 
 def headline(changes: Sequence[Change], layout: str = "ratio") -> str:
@@ -37,7 +38,8 @@ def conclusion(evidence: Evidence, ranking: str = "") -> tuple[str, str]:
     """The headline, which is one sentence, and its tone. The lines below it give the rest."""
     outcome, tone = ([ranking], "same") if ranking else _outcome(evidence)
     reservations = [] if ranking else _rises(evidence.changes)
-    if (count := evidence.not_compared - evidence.spared - _failed(evidence)) and evidence.previous:
+    count = evidence.not_compared - evidence.spared - _failed(evidence)
+    if count and evidence.previous and outcome != [_NOTHING_COMPARED]:
         reservations.append(
             f"{counted(count, 'case')} {'was' if count == 1 else 'were'} not compared"
         )
@@ -64,7 +66,7 @@ def conclusion(evidence: Evidence, ranking: str = "") -> tuple[str, str]:
 
 
 def _joined(clauses: Sequence[str]) -> str:
-    return " and ".join(filter(None, [", ".join(clauses[:-1]), clauses[-1]]))
+    return ", and ".join(filter(None, [", ".join(clauses[:-1]), clauses[-1]]))
 
 
 def _failed(evidence: Evidence) -> int:
@@ -179,9 +181,9 @@ def _outcome(evidence: Evidence) -> tuple[list[str], str]:
     if shards := len(evidence.missing_shards):
         bad.append(f"{counted(shards, 'shard')} {'is' if shards == 1 else 'are'} missing")
     if differing:
-        faster = any(change.verdict == "faster" for change in differing)
-        lead = "faster, but the answer differs" if faster else "the answer differs"
-        bad.append(f"{lead} in {counted(len(differing), 'case')}")
+        faster = all(change.verdict == "faster" for change in differing)
+        which = " that got faster" if faster else ""
+        bad.append(f"the answer differs in {counted(len(differing), 'case')}{which}")
     if count["slower"]:
         bad.append(f"{counted(count['slower'], 'case')} got slower")
     if accepted := sum(c.accepted and (c.verdict == "slower" or c in differing) for c in changes):
@@ -201,7 +203,7 @@ def _outcome(evidence: Evidence) -> tuple[list[str], str]:
         return ["nothing was timed, since the change reaches no case"], "faster"
     if not (count["same"] or count["faster"] or count["unsure"]):
         alone = "there are no earlier results to compare with"
-        return ["nothing was compared" if evidence.previous else alone], "new"
+        return [_NOTHING_COMPARED if evidence.previous else alone], "new"
     faster_ones = [f"{counted(count['faster'], 'case')} got faster"] if count["faster"] else []
     if unsure := count["unsure"]:
         doubt = f"{counted(unsure, 'case')} {'is' if unsure == 1 else 'are'} unsure"

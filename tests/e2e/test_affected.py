@@ -63,7 +63,7 @@ def test_each_way_of_reaching_an_edit_is_seen_and_the_rest_is_never_started_agai
     project.edit("lib.py", "def direct", "# A remark.\ndef direct").commit()
     done = project.json("compare", "--pytest", "bench", "--affected", "--gate")
     assert (done.status, set(done.verdicts.values())) == (0, {"skipped"})
-    assert "No change reaches any of the 9 cases" in done.report["conclusion"]
+    assert "the change reaches no case" in done.report["conclusion"]
 
     project.edit("lib.py", "direct(): return 2", "direct(): return sum(range(9000)) and 2").commit()
     flags = ("--pytest", "bench", "-k", "direct", "-k", "idle", "--threshold", "100%")

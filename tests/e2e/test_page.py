@@ -108,7 +108,7 @@ def test_each_interval_is_drawn_in_its_row_on_one_axis(page):
 
 
 def test_an_explanation_opens_to_its_source_line_and_its_traces(page):
-    assert "11 more aten::mm, lib.py:3" in page.inner_text(".why")
+    assert "11 more aten::mm (time spent: lib.py:3)" in page.inner_text(".why")
     page.click(".tree > summary")
     assert page.locator(".source:visible").all_inner_texts() == ["x = a < b"]
     with page.expect_download() as download:

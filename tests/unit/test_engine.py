@@ -1,4 +1,4 @@
-"""The schedule, the lanes and the remedies, on fake workers."""
+"""The schedule, the slots and the remedies, on fake workers."""
 
 import threading
 from dataclasses import replace
@@ -99,7 +99,7 @@ def test_two_environments_get_new_servers_for_every_pair(measure):
     assert (len({worker.server for worker in timed}), found.servers) == (4, {})
 
 
-def test_64_lanes_each_have_a_physical_core_and_no_case_is_in_two(measure):
+def test_64_slots_each_have_a_physical_core_and_no_case_is_in_two(measure):
     together, seen = threading.Barrier(64, timeout=60), []
 
     def behave(worker):
@@ -118,16 +118,16 @@ def test_64_lanes_each_have_a_physical_core_and_no_case_is_in_two(measure):
 
 
 @pytest.mark.parametrize(
-    ("device", "jobs", "lanes"), [("cpu", 3, 3), ("cpu32", 9, 2), ("cuda", 9, 4)]
+    ("device", "jobs", "slots"), [("cpu", 3, 3), ("cpu32", 9, 2), ("cuda", 9, 4)]
 )
-def test_lanes_are_bounded_by_the_flag_the_cores_and_the_gpu(measure, device, jobs, slots):
+def test_slots_are_bounded_by_the_flag_the_cores_and_the_gpu(measure, device, jobs, slots):
     launcher = fake.Launcher()
     measure(launcher, *(fake.row_spec(name, device=device) for name in "abcdef"), jobs=jobs)
     assert len({tuple(worker.cores) for worker in launcher.workers}) == slots
 
 
 @pytest.mark.parametrize(("each", "together"), [(2**28, True), (2**32, False)])
-def test_lanes_are_bounded_by_the_memory_that_cases_really_use(
+def test_slots_are_bounded_by_the_memory_that_cases_really_use(
     measure, monkeypatch, each, together
 ):
     monkeypatch.setattr(machine, "free_memory", lambda: 10 * 2**30)

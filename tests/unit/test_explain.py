@@ -43,21 +43,21 @@ MM, RELU = SAME
 @pytest.mark.parametrize(
     ("changes", "told"),
     [
-        ({MM: (12, 1.2)}, "4 more mm (8, 8), lib.py:3"),
-        ({RELU: (1, 0.7)}, "relu (8, 8), slower, lib.py:4"),
-        ({work("sort", 4): (1, 1)}, "1 more sort (8, 8), lib.py:4"),
-        ({MM: None}, "8 fewer mm (8, 8), lib.py:3"),
+        ({MM: (12, 1.2)}, "4 more mm (8, 8) (time spent: lib.py:3)"),
+        ({RELU: (1, 0.7)}, "relu (8, 8), slower (time spent: lib.py:4)"),
+        ({work("sort", 4): (1, 1)}, "1 more sort (8, 8) (time spent: lib.py:4)"),
+        ({MM: None}, "8 fewer mm (8, 8) (time spent: lib.py:3)"),
         (
             {MM: None, work("mm", 3, shapes="(16, 8)"): (8, 1.6)},
-            "mm (16, 8), another shape, was (8, 8), lib.py:3",
+            "mm (16, 8), another shape, previously (8, 8) (time spent: lib.py:3)",
         ),
         (
             {MM: None, work("mm", 3, form="double"): (8, 1.6)},
-            "mm (8, 8), now on double, was float, lib.py:3",
+            "mm (8, 8), now on double, previously on float (time spent: lib.py:3)",
         ),
         (  # moved to another file, and one more
             {MM: None, work("mm", 9, file="other.py"): (12, 1.2)},
-            "4 more mm (8, 8), other.py:9",
+            "4 more mm (8, 8) (time spent: other.py:9)",
         ),
     ],
 )
@@ -72,18 +72,18 @@ def test_code_that_has_only_moved_has_no_cause():
 
 
 def test_a_change_that_the_profiles_did_not_see_is_blamed_on_nothing():
-    assert report(BASE, SAME, ratio=2).rows[0].why == ["100%: unexplained"]
+    assert report(BASE, SAME, ratio=2).rows[0].why == ["The cause was not found"]
 
 
 def test_a_cheap_new_operator_is_not_blamed_for_a_large_change():
     head = SAME | {work("item", 4): (1, 0.001), MM: (8, 1.8)}
-    assert report(BASE, head).rows[0].why == ["100%: mm (8, 8), slower, lib.py:3"]
+    assert report(BASE, head).rows[0].why == ["100%: mm (8, 8), slower (time spent: lib.py:3)"]
 
 
 def test_a_fused_kernel_is_placed_at_its_edited_line():
     after = (*SOURCE[:2], "    y = y.sin()", SOURCE[2])
     found = report({work("fused a", 2, 3): (1, 1)}, {work("fused b", 2, 3, 4): (1, 3)}, after)
-    assert found.rows[0].why == ["100%: fused b (8, 8), in place of fused a, lib.py:3"]
+    assert found.rows[0].why == ["100%: fused b (8, 8), in place of fused a (time spent: lib.py:3)"]
 
 
 def test_a_profile_that_overstates_the_change_gives_no_share_far_above_the_whole():
@@ -144,7 +144,7 @@ def test_an_edit_that_moves_many_lines_a_little_leaves_nothing_unexplained():
     ]
     measured = comparison_of({"x": 1.6}, explanations={"x": Explanation(tuple(entries))})
     (row,) = build(evidence.from_comparisons([measured])).rows
-    assert row.why == ["100%: a.py:5: smaller changes in 60 lines"]
+    assert row.why == ["100%: small changes spread over 60 lines (edit: a.py:5)"]
 
 
 def test_a_constant_that_an_edited_function_uses_is_part_of_that_edit():

@@ -53,7 +53,8 @@ def report(text, settings=None):
 def test_a_row_without_a_verdict(changes, status):
     result = gated({"x": 1, "y": 1}, **changes)
     assert (result.status, result.report["not_compared"]) == (status, 1)
-    assert "1 case was not compared" in result.report["conclusion"]
+    told = "1 case failed" if status == 3 else "1 case was not compared"
+    assert told in result.report["conclusion"]
     assert [row["compared"] for row in result.rows.values()] == [False, True]
 
 
@@ -76,7 +77,7 @@ def test_a_vague_row_passes_unless_a_slowdown_is_to_be_ruled_out(flags, settings
     report(comparison.dumps(replace(comparison_of({"x": 1}), pairs=pairs)), settings)
     result = adbench("report", "a.comparison", *flags, "--format", "json")
     assert (result.status, "not ruled out in x" in result.err) == (status, status == 4)
-    assert "A slowdown of up to 36% was not ruled out." in result.report["conclusion"]
+    assert result.report["precision"] == "A slowdown of up to 36% was not ruled out."
 
 
 def test_rewording_a_reason_changes_no_status():

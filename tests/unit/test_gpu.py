@@ -68,7 +68,7 @@ def test_each_figure_of_a_gpu_can_fail_the_gate(monkeypatch, tmp_path, key, chan
     assert adbench("report", path, "--gate").status == status
 
 
-@pytest.mark.parametrize(("busy", "word"), [(1.9e-3, "device"), (1e-4, "host")])
+@pytest.mark.parametrize(("busy", "word"), [(1.9e-3, "GPU"), (1e-4, "host")])
 def test_a_changed_row_says_what_limits_it(tmp_path, busy, word):
     metrics = {"device": Figure(busy, error=0.02)}
     path = stored(metrics, metrics, 2, tmp_path / "x.comparison")

@@ -9,12 +9,10 @@ import fake
 import pytest
 
 from adbench import judge
-from adbench.engine import break_even, resources
-from adbench.engine.rows import Row
+from adbench.engine import resources
 from adbench.model.api import Loaded
 from adbench.model.failure import Failure
 from adbench.model.profiles import Footprint
-from adbench.model.records import Timing
 from adbench.model.specs import Tree
 from adbench.results.formats import comparison, read
 
@@ -239,16 +237,3 @@ def test_a_footprint_must_change_every_time(row):
         footprint=lambda head, result: Footprint(0, 0, 1 if head and not result else 0.01)
     )
     assert change.metrics["import"].verdict == "same"
-
-
-@pytest.mark.parametrize(
-    ("firsts", "lines"),
-    [
-        ([(1, 20), (0.2, 0.3), (0.2, 0.3)], 1),  # both compiled
-        ([(0.2, 8), (0.2, 0.2), (0.2, 0.2)], 0),  # only the base was in the cache
-        ([(0.2, 9), (0.2, 4), (0.2, 4)], 1),
-    ],
-)
-def test_a_far_slower_compile_gets_a_line_unless_a_cache_explains_it(firsts, lines):
-    row = Row(fake.row_spec("x"), tuple(Timing("x", first_results=pair) for pair in firsts))
-    assert len(list(break_even.hints([row]))) == lines

@@ -51,7 +51,7 @@ def test_missing_or_weak_evidence_is_no_tie(ratios):
     pairs = {name: [Pair((1,) * 2, (ratio,) * 2) for ratio in ratios]}
     report = build(evidence.from_comparisons([replace(measured, pairs=pairs)]))
     assert report.rankings[0].title.endswith(": undecided")
-    assert report.conclusion.startswith("Of 1 table: 0 tied, 1 undecided.")
+    assert report.conclusion.startswith("Of 1 table: 0 tied, 1 undecided")
 
 
 @pytest.mark.parametrize("form", ["terminal", "markdown", "html"])

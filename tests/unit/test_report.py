@@ -82,7 +82,7 @@ def test_markdown_leads_with_what_changed_worst_first_and_folds_the_rest():
     places = [text.index(word) for word in ("worst/", "bad/", "good/", "<details>", "quiet/")]
     assert places == sorted(places)
     assert f"adbench compare -k '{case('bad')}'" in text
-    assert "could have seen a slowdown of 5" in text
+    assert "A slowdown of up to 0.4% was not ruled out in the other cases." in text
 
 
 def test_a_shared_cause_is_said_once():
@@ -104,7 +104,7 @@ def test_faster_with_another_answer_leads():
         {"slow": 9, "cheat": 0.5}, answers={"cheat": "output differs", "slow": "same"}
     )
     report = report_of(comparison)
-    assert report.conclusion.startswith("Faster, but the answer differs in 1 case.")
+    assert report.conclusion.startswith("The answer differs in 1 case that got faster, and 1 case")
     assert report.sections[0].changed[0].cells[::4] == ["cheat", "faster, answer differs"]
 
 

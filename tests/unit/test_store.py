@@ -90,7 +90,7 @@ def test_previous_is_the_nearest_ancestor_measured_in_earnest_in_the_same_place(
     store.save_run(run_of(hashes[6], {X: timed(3), case("z"): timed(1)}))
     result = project.json("report")
     assert (result.report["previous"]["commit"], result.report["paired"]) == (hashes[1], False)
-    assert "Previous is 5 commits back. Unpaired" in result.report["method"]
+    assert "The previous version is 5 commits back. Unpaired" in result.report["method"]
     assert result.verdicts == {X: "slower", Y: "removed", case("z"): "new"}
     assert (result.status, project.adbench("report", "--gate").status) == (0, 1)
 
@@ -156,7 +156,7 @@ def test_a_missing_shard_is_never_green(project, store, commits):
         store.save_comparison(shard(index))
     result = project.json("report")
     assert (result.status, result.report["missing_shards"]) == (3, ["2/3"])
-    assert result.report["conclusion"].startswith("Incomplete")
+    assert result.report["conclusion"] == "1 shard is missing."
     store.save_comparison(shard(2))
     assert (project.json("report").status, len(project.json("report").rows)) == (0, 3)
 
