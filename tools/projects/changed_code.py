@@ -2,7 +2,7 @@
 
 Run it in a clone of that project, with a Python that can import the project's dependencies:
 
-    python path/to/tools/changed_code.py torchrl --pytest benchmarks/test_ops.py --commits 20
+    python -m tools.projects.changed_code torchrl --pytest benchmarks/test_ops.py --commits 20
 
 Each commit is then run once under coverage.py, with no adbench, and the two must agree on every
 changed statement. pytest-benchmark is timed on the newest commit.
@@ -16,11 +16,10 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
-from common import report_of
-from existing import on_one_core
-from history import own_seconds
-
 from adbench.git import git
+from tools.common import report_of
+from tools.projects.existing import on_one_core
+from tools.projects.history import own_seconds
 
 
 def covered(commit: str, package: str, flags: list[str]) -> dict[str, bool]:

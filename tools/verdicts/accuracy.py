@@ -1,12 +1,12 @@
 """False alarms on identical code, and planted slowdowns caught, by `adbench compare`.
 
-    python tools/accuracy.py same --runs 10
-    python tools/accuracy.py same --runs 3 --busy -- --budget 150s
-    python tools/accuracy.py planted --size 10% --runs 3
-    python tools/accuracy.py planted --size 3% --rows one --runs 5 -- --budget 100s
-    python tools/accuracy.py planted --size 2% --rows alone --threshold 1% -- --budget 60s
-    python tools/accuracy.py record --out pairs --busy -- --budget 150s
-    python tools/accuracy.py same --runs 1 --cases -k torch.compile
+    python -m tools.verdicts.accuracy same --runs 10
+    python -m tools.verdicts.accuracy same --runs 3 --busy -- --budget 150s
+    python -m tools.verdicts.accuracy planted --size 10% --runs 3
+    python -m tools.verdicts.accuracy planted --size 3% --rows one --runs 5 -- --budget 100s
+    python -m tools.verdicts.accuracy planted --size 2% --rows alone --threshold 1% -- --budget 60s
+    python -m tools.verdicts.accuracy record --out pairs --busy -- --budget 150s
+    python -m tools.verdicts.accuracy same --runs 1 --cases -k torch.compile
 
 Flags after `--` go to `compare`; `--cases` does the same, in place of the usual 30 cases.
 `record` keeps the pairs of identical code, at a threshold that no row settles, for replay.py.
@@ -23,10 +23,9 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
-from common import THIRTY, busy_cores, compare, scratch_clone
-from planting import calibrate, plant
-
 from adbench.config import fraction
+from tools.common import THIRTY, busy_cores, compare, scratch_clone
+from tools.verdicts.planting import calibrate, plant
 
 
 def study(repo: Path, label: str, arguments: list[str], runs: int) -> None:

@@ -1,6 +1,6 @@
 """Time and the driver's peak memory, at the usual size and at ten times that.
 
-python tools/scale.py
+python -m tools.speed.scale
 """
 
 import os
@@ -9,10 +9,9 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from common import ADBENCH, commit, scratch_project
-
 from adbench.model.results import Comparison, new_id
 from adbench.results.store import Store
+from tools.common import ADBENCH, commit, scratch_project
 
 SUITE = """
 from adbench import Dense, Suite, Workload

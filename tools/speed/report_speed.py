@@ -1,6 +1,6 @@
 """How long `adbench report` takes on made-up histories, and how large its page is.
 
-python tools/report_speed.py [--python AN_ENVIRONMENT_WITHOUT_TORCH_OR_JAX/bin/python]
+python -m tools.speed.report_speed [--python AN_ENVIRONMENT_WITHOUT_TORCH_OR_JAX/bin/python]
 """
 
 import argparse
@@ -12,12 +12,12 @@ import time
 from pathlib import Path
 
 import numpy as np
-from common import ROOT
 
 from adbench.git import git
 from adbench.model.results import Figure, Run
 from adbench.results import asv_export, details
 from adbench.results.store import Store
+from tools.common import ROOT
 
 BACKENDS = ("torch.eager", "torch.compile", "torch.func", "jax.jit")
 

@@ -1,6 +1,6 @@
 """Plants slowdowns at known lines of three public models, and counts how often `why` names them.
 
-    python tools/causes.py FOLDER [--set tuning|later] [-k WORD]
+    python -m tools.explanations.causes FOLDER [--set tuning|later] [-k WORD]
 
 FOLDER holds gpt.py (model.py of karpathy/nanoGPT), resnet.py (torchvision/models/resnet.py) and
 transformer.py (examples/nlp_seq/models.py of google/flax). Each plant gets a copy of its model, in
@@ -14,10 +14,9 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from common import ADBENCH, commit
-from plants import LATER, TUNING, Plant
-
 from adbench.git import git
+from tools.common import ADBENCH, commit
+from tools.explanations.plants import LATER, TUNING, Plant
 
 BUILDERS = {
     "gpt": "GPT(GPTConfig(block_size=128, vocab_size=256, n_layer=2, n_head=4, n_embd=64))",

@@ -1,7 +1,7 @@
 """One `asv run` of the 88 cases with empty caches, and then `adbench report`.
 
-python tools/asv_run.py documents   # the last commit changes only a document
-python tools/asv_run.py planted     # it adds 10% to the work of torch's Dense(2000 => 2000)
+python -m tools.speed.asv_run documents   # the last commit changes only a document
+python -m tools.speed.asv_run planted     # it adds 10% to the work of torch's Dense(2000 => 2000)
 """
 
 import argparse
@@ -14,7 +14,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from common import commit, report_of, scratch_clone
+from tools.common import commit, report_of, scratch_clone
 
 LAYER = "adbench/workloads/layers/dense.py"
 LINEAR = "        return torch.nn.Linear(self.inputs, self.outputs)\n"

@@ -1,7 +1,7 @@
 """Plants regressions of memory, tracing and compiling in three public models.
 
-    python tools/other_figures.py FOLDER [-k WORD]
-    python tools/other_figures.py FOLDER --harmless 20
+    python -m tools.explanations.other_figures FOLDER [-k WORD]
+    python -m tools.explanations.other_figures FOLDER --harmless 20
 
 FOLDER is as for causes.py. Each commit also has a harmless edit, which the case runs too, so that
 the right edit is not the only one. With --harmless, that edit is all that there is.
@@ -11,9 +11,9 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from causes import INPUTS, SUITE, planted, source
-from common import commit, report_of, scratch_project
-from plants import COMPILED, EAGER, LATER, Plant, flax, gpt, resnet
+from tools.common import commit, report_of, scratch_project
+from tools.explanations.causes import INPUTS, SUITE, planted, source
+from tools.explanations.plants import COMPILED, EAGER, LATER, Plant, flax, gpt, resnet
 
 REDUCE = "__import__('functools').reduce"
 PLANTS: dict[str, tuple[str, Plant]] = {

@@ -1,6 +1,6 @@
 """adbench beside pytest-benchmark, torch.utils.benchmark and a textbook asv suite.
 
-    python tools/peers.py [--runs 3] [--times]
+    python -m tools.speed.peers [--runs 3] [--times]
 
 Each tool compares identical code, and then code with 10% of extra work, on the same 30 cases. The
 peers get adbench's conditions: one pinned core, fixed malloc thresholds and warm compile caches.
@@ -24,16 +24,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import overhead
-from common import ADBENCH, ROOT, THIRTY, commit, compare, scratch_clone
-from planting import calibrate, plant
-
 from adbench.engine.selection import Selection
 from adbench.engine.servers import conditions
 from adbench.git import git
 from adbench.model.api import ServerSpec
+from tools.common import ADBENCH, ROOT, THIRTY, commit, compare, scratch_clone
+from tools.verdicts import overhead
+from tools.verdicts.planting import calibrate, plant
 
-SUITES = ROOT / "tools" / "peer_suites"
+SUITES = ROOT / "tools" / "speed" / "peer_suites"
 Times = dict[str, float]
 Variables = Mapping[str, str]
 

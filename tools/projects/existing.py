@@ -2,8 +2,8 @@
 
 Run it in a clone of that project, with a Python that can import the project's dependencies:
 
-    python path/to/tools/existing.py --pytest benchmarks/test_ops.py --pytest-args="-k small"
-    python path/to/tools/existing.py --asv -k Shortest --log ../suites.jsonl
+    python -m tools.projects.existing --pytest benchmarks/test_ops.py --pytest-args="-k small"
+    python -m tools.projects.existing --asv -k Shortest --log ../suites.jsonl
 
 It sets the two tools' lists of cases and their times side by side. Their own tool gets one core,
 as each of adbench's workers does. A change of 5% in the median counts as a flag for it. With
@@ -22,12 +22,11 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from common import ADBENCH
-
 from adbench import config
 from adbench.git import Repo, git
 from adbench.model.results import Run
 from adbench.results import formats
+from tools.common import ADBENCH
 
 GAP = 1.5
 Times = dict[str, float]

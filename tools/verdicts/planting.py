@@ -4,7 +4,7 @@ import json
 import subprocess
 from pathlib import Path
 
-from common import ADBENCH, commit
+from tools.common import ADBENCH, commit
 
 # Appended to the entry point: each call also sums so many integers. In both commits, so that the
 # two differ in that work alone. A calibration sizes it against the bare call, by a plain loop.

@@ -1,6 +1,6 @@
 """The real schedule and judge on recorded pairs of identical code, with slowdowns multiplied in.
 
-    python tools/replay.py results/comparisons/*.comparison
+    python -m tools.verdicts.replay results/comparisons/*.comparison
 
 Each report draws every row's pairs from those recorded for it, and swaps the sides at random.
 Recordings come from `accuracy.py record`, or from any comparison of identical code. Those of

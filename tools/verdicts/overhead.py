@@ -1,7 +1,7 @@
 """adbench's figures beside a hand-written loop's, taking turns on the same cores.
 
-python tools/overhead.py [--threads 2] [--widths 2 20 200 2000] [--pairs 3]
-python tools/overhead.py --backend jax.jit --as-users
+python -m tools.verdicts.overhead [--threads 2] [--widths 2 20 200 2000] [--pairs 3]
+python -m tools.verdicts.overhead --backend jax.jit --as-users
 """
 
 import argparse
@@ -11,8 +11,6 @@ import statistics
 import subprocess
 import sys
 from contextlib import ExitStack
-
-from common import ROOT
 
 from adbench import config
 from adbench.backends import BACKENDS
@@ -27,6 +25,7 @@ from adbench.model.api import Preparation, ServerSpec
 from adbench.model.cases import CaseSpec
 from adbench.model.specs import Setup
 from adbench.versions.workspace import in_place
+from tools.common import ROOT
 
 TURNS = 30
 
@@ -42,7 +41,7 @@ def one_pair(setup: Setup, group: list[CaseSpec], as_users: bool) -> dict[str, t
         resources.lease(device) as (slot,),
         ProcessLauncher() as launcher,
         subprocess.Popen(
-            [sys.executable, ROOT / "tools" / "by_hand.py"],
+            [sys.executable, ROOT / "tools" / "verdicts" / "by_hand.py"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,

@@ -1,13 +1,13 @@
 """Whether `adbench rank` can be believed.
 
-python tools/ranking.py copies    a model ranked against a copy of itself, in 200 rows
-python tools/ranking.py repeats   five rankings of JAX against torch
+python -m tools.verdicts.ranking copies    a model ranked against a copy of itself, in 200 rows
+python -m tools.verdicts.ranking repeats   five rankings of JAX against torch
 """
 
 import argparse
 from collections import Counter
 
-from common import compare, scratch_clone, scratch_project
+from tools.common import compare, scratch_clone, scratch_project
 
 RUNS = 5
 COPIES = """

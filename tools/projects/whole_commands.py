@@ -1,6 +1,6 @@
 """`compare --command` beside hyperfine, on nanoGPT's own training script.
 
-    python tools/whole_commands.py CLONE [--runs 20]
+    python -m tools.projects.whole_commands CLONE [--runs 20]
 
 CLONE is karpathy/nanoGPT. Both tools compare a harmless edit, and then one that adds a tenth of the
 command's time. hyperfine takes its default ten runs a side, and a change of 5% counts as a flag.
@@ -15,9 +15,9 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from common import commit, compare
 
 from adbench.git import git
+from tools.common import commit, compare
 
 COMMAND = (
     "python train.py --device=cpu --compile=False --dataset=random --n_layer=2 --n_head=2 "

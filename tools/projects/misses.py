@@ -2,8 +2,8 @@
 
 Run it in a clone of a project, with a Python that can import the project's dependencies:
 
-    python path/to/tools/misses.py --source src/attr --pytest bench --edits 100
-    python path/to/tools/misses.py --source src/packaging --asv benchmarks --edits 100
+    python -m tools.projects.misses --source src/attr --pytest bench --edits 100
+    python -m tools.projects.misses --source src/packaging --asv benchmarks --edits 100
 
 The suite is run once after each edit, without adbench. A case that then fails must be listed by
 `adbench list --affected`. Three edits in four are put where coverage.py saw the suite run.
@@ -22,10 +22,9 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
-from breakages import KINDS, sites
-from common import ADBENCH
-
 from adbench.git import git
+from tools.common import ADBENCH
+from tools.projects.breakages import KINDS, sites
 
 # Prints a line for each asv benchmark, as pytest does for a test.
 ASV_ONCE = """

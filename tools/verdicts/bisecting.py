@@ -1,12 +1,12 @@
-"""Has `adbench bisect` find a 15% slowdown planted among 16 commits: python tools/bisecting.py"""
+"""Has `adbench bisect` find a 15% slowdown planted among 16 commits."""
 
 import random
 import subprocess
 import sys
 import time
 
-from accuracy import calibrate, plant
-from common import ADBENCH, commit, scratch_clone
+from tools.common import ADBENCH, commit, scratch_clone
+from tools.verdicts.accuracy import calibrate, plant
 
 CASE = "Dense(200 => 200)/cpu/forward/torch.eager/(128, 200)"
 

@@ -1,6 +1,6 @@
 """Runs what `init --ci` writes for a public library, as a runner would on the first pull request.
 
-    python tools/first_push.py CLONE [CLONE ...]
+    python -m tools.ci.first_push CLONE [CLONE ...]
 
 Each gets a new virtual environment, the action's own commands and the pull-request command, on the
 last commit that changed Python outside tests and documents. `python3.N` must be on the PATH for
@@ -16,9 +16,9 @@ import time
 from pathlib import Path
 
 import yaml
-from common import ADBENCH, commit
 
 from adbench.git import git
+from tools.common import ADBENCH, commit
 
 
 def first_push(clone: Path, temp: Path) -> str:

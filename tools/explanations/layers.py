@@ -1,6 +1,6 @@
 """Holds `adbench profile` to three public models.
 
-    python tools/layers.py FOLDER
+    python -m tools.explanations.layers FOLDER
 
 FOLDER is as for causes.py. The layers' times should add up to the case's. The three costliest eager
 layers are then timed alone, in turns with the whole model, and their shares of it should agree.
@@ -13,8 +13,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from causes import INPUTS, source
-from common import commit, compare, scratch_project
+from tools.common import commit, compare, scratch_project
+from tools.explanations.causes import INPUTS, source
 
 SUITE = """
 from adbench import Custom, Input, Suite, Workload

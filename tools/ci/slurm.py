@@ -1,6 +1,6 @@
 """Runs the manual's Slurm example on a one-node cluster, and requeues one task in mid-run.
 
-    python tools/slurm.py
+    python -m tools.ci.slurm
 
 It needs root and Debian's slurm-wlm. The cluster lives in a temporary folder.
 """
@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from common import ROOT, commit, scratch_project
+from tools.common import ROOT, commit, scratch_project
 
 SUITE = """
 from adbench import Dense, Suite, Workload

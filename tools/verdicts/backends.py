@@ -1,18 +1,17 @@
 """The tables of docs/backends.md: ranks the core matrix, and sets its backends side by side.
 
-python tools/backends.py                           runs `adbench rank --device cpu` first
-python tools/backends.py results/rankings/FILE     from a ranking that is stored
+python -m tools.verdicts.backends                           runs `adbench rank --device cpu` first
+python -m tools.verdicts.backends results/rankings/FILE     from a ranking that is stored
 """
 
 import sys
 from pathlib import Path
 
-from common import ROOT, compare
-
 from adbench.backends import BACKENDS, CORE
 from adbench.model.results import Comparison
 from adbench.report import evidence, ranking
 from adbench.results import formats
+from tools.common import ROOT, compare
 
 
 def show(columns: list[str], rows: list[list[str]]) -> None:

@@ -1,6 +1,6 @@
 """How long one changed case of a small torch model takes to get its verdict, beside `import torch`.
 
-python tools/first_verdict.py [--runs 5]
+python -m tools.speed.first_verdict [--runs 5]
 """
 
 import argparse
@@ -10,7 +10,7 @@ import subprocess
 import sys
 import time
 
-from common import ROOT, commit, compare, scratch_project
+from tools.common import ROOT, commit, compare, scratch_project
 
 SUITE = """
 from adbench import Custom, Suite, Workload

@@ -1,6 +1,6 @@
 """Counts the real commits for which the first entry of `why` names the edit behind the change.
 
-    python tools/named_edits.py FOLDER [-k HASH]
+    python -m tools.explanations.named_edits FOLDER [-k HASH]
 
 FOLDER holds clones of networkx, packaging, kornia, optax, xarray and tensordict, whose dependencies
 this Python must have. Each commit is set against its parent, on a benchmark written for it.
@@ -11,8 +11,8 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from common import compare
-from real_commits import COMMITS, Commit
+from tools.common import compare
+from tools.explanations.real_commits import COMMITS, Commit
 
 BENCHMARK = "def test_it(benchmark):\n    {setup}\n    benchmark(lambda: {call})\n"
 

@@ -1,9 +1,10 @@
 """What `adbench compare` finds in public libraries with nothing written, from their unit tests.
 
-    python tools/no_benchmarks.py tuning FOLDER [-k HASH]       # commits that claim a speed-up
-    python tools/no_benchmarks.py fresh FOLDER [-k HASH]        # more, that were not tuned on
-    python tools/no_benchmarks.py consecutive CLONE --count 25  # the last commits of one library
+    python -m tools.projects.no_benchmarks tuning FOLDER [-k HASH]
+    python -m tools.projects.no_benchmarks fresh FOLDER [-k HASH]
+    python -m tools.projects.no_benchmarks consecutive CLONE --count 25
 
+`tuning` and `fresh` take commits that claim a speed-up, and `consecutive` a library's last commits.
 FOLDER holds the clones that real_commits.py names, whose dependencies this Python must have. Each
 commit starts with an empty cache. The reference is timeit on a call that was written by hand.
 """
@@ -21,13 +22,12 @@ from json import loads
 from pathlib import Path
 from typing import Any
 
-from common import ADBENCH
-from named_edits import is_right
-from real_commits import COMMITS, FRESH, Commit
-
 from adbench.commands import detection
 from adbench.git import Repo, git
 from adbench.model.specs import Existing
+from tools.common import ADBENCH
+from tools.explanations.named_edits import is_right
+from tools.explanations.real_commits import COMMITS, FRESH, Commit
 
 LARGE = 1.3
 LOOP = """

@@ -1,6 +1,6 @@
 """Kills the driver at random moments, and looks for anything lost or left behind.
 
-python tools/kills.py [--times 20]
+python -m tools.ci.kills [--times 20]
 """
 
 import argparse
@@ -14,9 +14,9 @@ import time
 from pathlib import Path
 
 import psutil
-from common import ADBENCH, scratch_clone
 
 from adbench.results.store import Store
+from tools.common import ADBENCH, scratch_clone
 
 CASES = ["-k", "Dense(2 ", "-k", "Dense(20 ", "-k", "Dense(200 ", "--backend"]
 CASES += ["numpy,torch.eager"]

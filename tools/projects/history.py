@@ -2,7 +2,7 @@
 
 Run it in a clone of that project, with a Python that can import the project's dependencies:
 
-    python path/to/tools/history.py --pytest benchmarks/test_ops.py --commits 100
+    python -m tools.projects.history --pytest benchmarks/test_ops.py --commits 100
 
 The commit before the first warms the cache, and is not counted.
 """
@@ -15,10 +15,9 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from common import compare
-from existing import on_one_core
-
 from adbench.git import git
+from tools.common import compare
+from tools.projects.existing import on_one_core
 
 
 def own_seconds(commit: str, flags: list[str]) -> float:

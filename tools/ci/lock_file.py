@@ -1,6 +1,6 @@
 """A lock file moves 20 packages of a local index, of which one, or none, has become slower.
 
-    python tools/lock_file.py [--trials 10]
+    python -m tools.ci.lock_file [--trials 10]
 
 Each trial is seeded. The slow package makes the whole call 1.3 to 2 times slower.
 """
@@ -13,9 +13,8 @@ import tempfile
 import zipfile
 from pathlib import Path
 
-from common import commit, report_of
-
 from adbench.git import git
+from tools.common import commit, report_of
 
 NAMES = [f"part{number:02}" for number in range(20)]
 WORK = "def work():\n    return [sum(range(500)) for _ in range({})][0]\n"

@@ -1,6 +1,6 @@
 """Holds `compare` to an ordinary process: no row 1.5 times slower may read same or faster.
 
-    python tools/silence.py [--seed 0] [-k pytest]
+    python -m tools.verdicts.silence [--seed 0] [-k pytest]
 
 Each kind of slowdown is generated at a random size, and reached through `Custom`, `Call`, pytest
 and asv. The reference is an ordinary process: a new one with all the cores, which warms up and
@@ -18,10 +18,9 @@ import sys
 from collections import Counter
 from pathlib import Path
 
-from common import commit, compare, scratch_project
-from slowdowns import DATA, HEAD, KINDS, OF_WORKLOADS, VARIABLES
-
 from adbench.git import git
+from tools.common import commit, compare, scratch_project
+from tools.verdicts.slowdowns import DATA, HEAD, KINDS, OF_WORKLOADS, VARIABLES
 
 SLOWER = 1.5
 MODEL = """

@@ -1,6 +1,6 @@
 """A simulated year of nights: what its history shows, and what `ci nightly` and `ci publish` cost.
 
-    python tools/year.py [--keep FOLDER]
+    python -m tools.ci.year [--keep FOLDER]
 
 The machine's speed drifts by 20% between nights, and five cases step by 10%. The ratios of pairs
 scatter by 1.5%, with heavy tails. The last night is a real one, of one case.
@@ -17,7 +17,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from common import ADBENCH, ROOT
 
 from adbench import machine
 from adbench.engine import schedule
@@ -31,6 +30,7 @@ from adbench.report.timeline import Timeline
 from adbench.results.store import Store
 from adbench.sources.timed import spec
 from adbench.versions.workspace import Version
+from tools.common import ADBENCH, ROOT
 
 NIGHTS, SHARDS, TURNS = 365, 4, 60
 BACKENDS = ("torch.eager", "torch.compile", "torch.func", "jax.jit")
