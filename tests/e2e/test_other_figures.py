@@ -47,6 +47,13 @@ def test_jax_names_the_argument_that_makes_it_compile_again(project):
     assert count["reason"] == "g was given batch=float64[5] after float64[4]"
 
 
+def test_tiny_eager_programs_do_not_hide_that_a_function_compiles_again(project):
+    source = "import jax, numpy as np\ng = jax.jit(lambda x: x.sum())\ndef f():\n    return [g({}) for n in range(3)]\n"
+    batches = ["jax.numpy.pad(np.ones(4 + n), (0, 4 - n))", "np.ones(4 + n)"]
+    count = changed(project, source, batches, "--no-explain")[1]["compilations"]
+    assert (count["previous"], count["current"]) == (1, 3)
+
+
 def test_the_recompile_limit_fails_the_gate_and_its_guard_is_named(project):
     source = "import torch\ng = torch.compile(lambda x: x.sin(), dynamic={}, backend='eager')\ndef f():\n    return [g(torch.ones(n)) for n in range(2, 14)]\n"
     result, metrics = changed(project, source, [True, False], *FLAGS, "--no-explain")

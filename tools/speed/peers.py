@@ -80,7 +80,7 @@ class Peer(ABC):
         return done.stdout
 
     def measure(self, work: dict[str, int], **more: str) -> tuple[str, Times]:
-        paths = os.pathsep.join([str(SUITES), str(SUITES.parent)])
+        paths = os.pathsep.join([str(SUITES), str(ROOT / "tools" / "verdicts")])
         self._variables = conditions.of_server(ServerSpec(sys.executable, "cpu", True, "")) | more
         self._variables |= {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**31 - 1)}
         self._variables |= {"WORK": json.dumps(work), "HOME": str(self.folder)}

@@ -39,8 +39,8 @@ def watch_compiler(module: ModuleType, log: CompileLog) -> None:
     def compile_or_get_cached(backend: Any, program: Any, *args: Any, **keywords: Any) -> Any:
         if log.reads_programs:
             with log.reading():
-                _read(program, log)
-                _count(_jitted_call(sys._getframe()), last_calls, log)
+                has_loop = any(each.name == "while" for each in _read(program, log))
+                _count(_jitted_call(sys._getframe()), has_loop, last_calls, log)
         with log.timing(log.not_tracing, compiles=True):
             return compile_module(backend, program, *args, **keywords)
 
@@ -51,7 +51,7 @@ def watch_compiler(module: ModuleType, log: CompileLog) -> None:
 HOOKS: dict[str, Callable[[ModuleType, CompileLog], None]] = {"jax._src.compiler": watch_compiler}
 
 
-def _read(program: Any, log: CompileLog) -> None:
+def _read(program: Any, log: CompileLog) -> list[Operation]:
     text = program.operation.get_asm(enable_debug_info=False, large_elements_limit=16)
     if log.wants_origins:
         operations = list(_with_origins(program.operation))
@@ -60,6 +60,7 @@ def _read(program: Any, log: CompileLog) -> None:
     options = sys.modules["jaxlib"].__version__, os.environ.get("XLA_FLAGS", "")
     # The first line has only the function's name.
     log.add_program(text.partition("\n")[2], operations, options)
+    return operations
 
 
 def _with_origins(outer: Any) -> Iterator[Operation]:
@@ -88,12 +89,16 @@ def _jitted_call(frame: FrameType | None) -> dict[str, Any]:
     return dict(frame.f_locals) if frame else {}
 
 
-def _count(call: dict[str, Any], last_calls: dict[object, Any], log: CompileLog) -> None:
-    """In a set-up, the little programs of JAX's own that make the inputs do not count."""
+def _count(
+    call: dict[str, Any], has_loop: bool, last_calls: dict[object, Any], log: CompileLog
+) -> None:
+    """JAX compiles a tiny program for each eager operation. Counting those would hide a change in
+    the user's own, so only an eager loop such as `lax.scan` counts, and not in the set-up."""
     given: Any = call.get("fun")
     function = inspect.unwrap(getattr(given, "func", given))
     is_of_jax = (getattr(function, "__module__", "") or "").startswith("jax.")
-    log.count += not (is_of_jax and log.in_set_up)
+    if not is_of_jax or (has_loop and not log.in_set_up):
+        log.count += 1
     if is_of_jax or not (code := getattr(function, "__code__", None)):
         return
     with suppress(TypeError, ValueError, KeyError):
