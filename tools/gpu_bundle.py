@@ -24,6 +24,7 @@ from adbench.git import git
 FOR_THE_PROOF = ["nvidia-ml-py", "pytest-benchmark", "pytest-xdist"]
 # torch, JAX and pytest bring the first five, and the proof installs nothing, so it needs no uv.
 LEFT_OUT = ("numpy-", "scipy-", "pytest-", "pygments-", "setuptools-", "uv-")
+UNUSED = re.compile(r"/(tests|sample_data|pdfcorefonts|afm)/|\.(pyi|c)$|^fontTools/.*\.so$")
 PLATFORMS = ["manylinux_2_28_x86_64", "manylinux_2_27_x86_64", "manylinux2014_x86_64"]
 MAIN = """
 import os, pathlib, site, subprocess, sys, tempfile, venv, zipfile
@@ -32,7 +33,8 @@ with tempfile.TemporaryDirectory(prefix="adbench-proof-") as name:
     folder = pathlib.Path(name)
     zipfile.ZipFile(sys.argv[0]).extractall(folder)
     clone, wheels, env = folder / "adbench", folder / "unpacked", folder / "env"
-    subprocess.run(["git", "clone", "-q", folder / "history.bundle", clone], check=True)
+    git = ["git", "-c", "advice.detachedHead=false"]
+    subprocess.run([*git, "clone", "-q", folder / "history.bundle", clone], check=True)
     venv.create(env, symlinks=True)
     lines = [f"import site; site.addsitedir({each!r})" for each in site.getsitepackages()]
     (packages,) = env.glob("lib/*/site-packages")
@@ -60,18 +62,15 @@ def main() -> None:
         download += ["--python-version=3.12", *(f"--platform={each}" for each in PLATFORMS)]
         download += [f"--constraint={ROOT / 'constraints.txt'}", f"--dest={folder / 'wheels'}"]
         subprocess.run([*download, *needs, *FOR_THE_PROOF], check=True)
-        with zipfile.ZipFile(
-            target, "w", zipfile.ZIP_LZMA
-        ) as bundle:  # a third smaller than wheels
+        # The wheels are unpacked, since LZMA makes them a third smaller.
+        with zipfile.ZipFile(target, "w", zipfile.ZIP_LZMA) as bundle:
             bundle.writestr("__main__.py", MAIN, zipfile.ZIP_STORED)
             bundle.write(folder / "history.bundle", "history.bundle", zipfile.ZIP_STORED)
             for path in folder.glob("wheels/*"):
                 if not path.name.lower().startswith(LEFT_OUT):
                     with zipfile.ZipFile(path) as wheel:
                         for inner in wheel.namelist():
-                            if not re.search(
-                                r"/(tests|sample_data|pdfcorefonts|afm)/|\.pyi$", inner
-                            ):
+                            if not UNUSED.search(inner):
                                 bundle.writestr(f"unpacked/{inner}", wheel.read(inner))
     print(f"Wrote {target}: {target.stat().st_size / 1e6:.1f} MB")
 

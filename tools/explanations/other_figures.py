@@ -146,7 +146,11 @@ def one_plant(folder: Path, figure: str, plant: Plant) -> tuple[dict[str, Any], 
         path.write_text(text)
         commit(repo, "Plant")
         report, seconds = report_of(repo, ["--threshold=25%"], failing=True)
-    return report["rows"][0]["metrics"].get(figure, {}), line, seconds
+    (row,) = report["rows"]
+    found = row["metrics"].get(figure, {})
+    # A count has no explanation of its own, so another figure that has changed must name the edit.
+    causes = (each.get("why") for each in (found, *row["metrics"].values(), row))
+    return found | {"why": next(filter(None, causes), [])}, line, seconds
 
 
 def harmless(folder: Path, runs: int) -> None:
