@@ -22,8 +22,8 @@ from common import ROOT
 from adbench.git import git
 
 FOR_THE_PROOF = ["nvidia-ml-py", "pytest-benchmark", "pytest-xdist"]
-# torch, JAX and pytest bring the first five, and the proof installs nothing, so it needs no uv.
-LEFT_OUT = ("numpy-", "scipy-", "pytest-", "pygments-", "setuptools-", "uv-")
+# torch, JAX and pytest bring the first four, and the proof installs nothing, so it needs no uv.
+LEFT_OUT = ("numpy-", "pytest-", "pygments-", "setuptools-", "uv-")
 UNUSED = re.compile(r"/(tests|sample_data|pdfcorefonts|afm)/|\.(pyi|c)$|^fontTools/.*\.so$")
 PLATFORMS = ["manylinux_2_28_x86_64", "manylinux_2_27_x86_64", "manylinux2014_x86_64"]
 MAIN = """

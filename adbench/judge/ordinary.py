@@ -8,6 +8,7 @@ import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from adbench.judge import student
 from adbench.judge.verdicts import APART, Change
 from adbench.model.metrics import METRICS
 from adbench.model.reasons import Reason
@@ -48,8 +49,6 @@ def judged(row: Change, previous: Figure, current: Figure) -> Change:
 
 def _loop(metric: Change, logs: Sequence[float], row: Change) -> Change:
     """The verdict on the loops themselves. It is provisional while more runs could change it."""
-    from scipy.special import stdtrit
-
     count, bound = len(logs), math.log(max(_LARGE, 1 + (row.threshold or 0)))
     kept = sorted(logs)[count // 4 : count - count // 4]  # a whole run can be far off
     centre = statistics.fmean(kept) if count > FEWEST_RUNS else statistics.median(logs)
@@ -59,9 +58,9 @@ def _loop(metric: Change, logs: Sequence[float], row: Change) -> Change:
     # The size of a large change varies with each process's memory layout and cores.
     usual = math.hypot(_USUAL_DEVIATION, min(abs(centre), 1) / 10)
     error = math.sqrt((squares + _ITS_FREEDOM * usual**2) / freedom / len(kept))
-    margin = float(-stdtrit(freedom, 0.025)) * error
+    margin = student.critical_value(freedom, 0.025) * error
     low, high = centre - margin, centre + margin
-    is_sure = abs(centre) > float(-stdtrit(freedom, _FALSE_ALARMS)) * error
+    is_sure = abs(centre) > student.critical_value(freedom, _FALSE_ALARMS) * error
     if not is_sure and count > FEWEST_RUNS and min(logs) > max(math.log(APART), bound):
         is_sure, low, high = True, min(logs), max(logs)  # a huge but erratic cost
     verdict, too_slow = "unsure", max(math.log(APART), bound)
@@ -119,7 +118,7 @@ def _with_loop(row: Change, loop: Change, figure: Figure) -> Change:
         low=loop.low,
         high=loop.high,
         code=Reason.TOO_FEW_PAIRS if loop.provisional else None,
-        reason=f"in an ordinary process, {cause}; the paired ratio is {row.ratio:.2f}",
+        reason=f"in an ordinary process, {cause}; the paired ratio is {row.ratio:#.3g}",
         is_ordinary=True,
     )
 

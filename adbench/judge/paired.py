@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from adbench.judge import student
 from adbench.judge.verdicts import ALPHA, APART, Estimate
 from adbench.model.results import Pair
 
@@ -66,8 +67,6 @@ def summary(pairs: Sequence[Pair], servers: Sequence[str] = (), in_turn: bool = 
 
 def estimates(rows: Mapping[str, Summary], family: int) -> dict[str, Estimate]:
     """`family` is the number of rows in all shards together."""
-    from scipy.special import stdtr, stdtrit
-
     tested = {name: row for name, row in rows.items() if row.freedom}
     # A variance from few pairs is usually below the true one, by about this factor.
     unbiased = [row.variance / (1 - 2 / (9 * row.freedom)) ** 3 for row in tested.values()]
@@ -80,7 +79,10 @@ def estimates(rows: Mapping[str, Summary], family: int) -> dict[str, Estimate]:
         variance = max(pooled, typical, row.within) / (row.freedom + 1)
         tests[name] = math.sqrt(variance + row.bias), row.freedom + borrowed
     level = _level(
-        [2 * stdtr(df, -abs(rows[name].centre) / error) for name, (error, df) in tests.items()],
+        [
+            2 * student.tail(df, abs(rows[name].centre) / error)
+            for name, (error, df) in tests.items()
+        ],
         max(family, len(tests), 1),
     )
     found = {name: Estimate(row.centre) for name, row in rows.items()}
@@ -91,10 +93,10 @@ def estimates(rows: Mapping[str, Summary], family: int) -> dict[str, Estimate]:
         of_layouts = min(abs(row.centre) / 5, _LAYOUTS) * math.sqrt(row.bias) / _SERVER_BIAS
         # Repeated testing can stop on a lucky result, so the interval is widened.
         misses = ALPHA * FEWEST_PAIRS / min(count, 4)
-        margin = float(-stdtrit(freedom, misses / 2)) * math.hypot(
+        margin = student.critical_value(freedom, misses / 2) * math.hypot(
             max(error, math.sqrt(row.between)), of_layouts
         )
-        alarm = float(-stdtrit(freedom, level / 2)) * error
+        alarm = student.critical_value(freedom, level / 2) * error
         can_alarm = count >= PAIRS_FOR_AN_ALARM
         estimate = Estimate(row.centre, error, margin, alarm, span=row.span, can_alarm=can_alarm)
         found[name] = replace(estimate, span_suffices=count > PAIRS_FOR_AN_ALARM)

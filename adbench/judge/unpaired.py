@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
 
+from adbench.judge import student
 from adbench.judge.verdicts import ALPHA, Estimate, log_ratio, obstacle
 from adbench.model.results import Figure, Run
 from adbench.model.thresholds import Thresholds
@@ -85,8 +86,6 @@ def _estimate(
     if len(steps) < FEWEST_STEPS:
         error = max(ASSUMED_DRIFT, noise)  # the assumption was measured with such noise in it
         return Estimate(centre, error, *(-_NORMAL.inv_cdf(tail) * error for tail in tails))
-    from scipy.special import stdtrit
-
     # Real changes are among the steps too, so the largest are clipped.
     scale = max(1.4826 * statistics.median(map(abs, steps)), typical, _FLOOR)
     own = math.sqrt(statistics.fmean(min(abs(step), 3 * scale) ** 2 for step in steps))
@@ -94,7 +93,10 @@ def _estimate(
     freedom = 2 * len(steps) / 3  # neighbouring steps share a run
     # A short history is never held to be worse than none, unless it shows more drift.
     margins = (
-        min(-stdtrit(freedom, tail) * error, -_NORMAL.inv_cdf(tail) * max(error, ASSUMED_DRIFT))
+        min(
+            student.critical_value(freedom, tail) * error,
+            -_NORMAL.inv_cdf(tail) * max(error, ASSUMED_DRIFT),
+        )
         for tail in tails
     )
     return Estimate(centre, error, *map(float, margins))

@@ -111,7 +111,7 @@ def _sections(table: Sequence[Row], layout: str) -> list[Section]:
 
 
 def _with_advice(row: Row) -> Row:
-    return replace(row, note="; ".join(filter(None, [row.note, row.advice])))
+    return replace(row, notes=[*row.notes, *filter(None, [row.advice])])
 
 
 def _warnings(evidence: Evidence) -> list[str]:

@@ -47,7 +47,7 @@ class Row:
     change: Change
     cells: Sequence[str]  # under the report's columns, from the name to the verdict
     order: Sequence[float | None]  # what each cell sorts by, where that is not its text
-    note: str
+    notes: Sequence[str]
     paired: bool
     command: str | None  # reproduces a change
     samples: tuple[Sequence[float], Sequence[float]]  # previous, current
@@ -57,6 +57,10 @@ class Row:
     interval: Interval | None = None
     against: str | None = None
     advice: str | None = None  # what would settle it
+
+    @property
+    def note(self) -> str:
+        return "; ".join(self.notes)
 
     @property
     def tone(self) -> str:

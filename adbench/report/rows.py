@@ -47,7 +47,7 @@ def row(change: Change, evidence: Evidence, layout: str, axis: Axis) -> Row:
         change,
         cells=[text for text, _ in cells],
         order=[key for _, key in cells],
-        note=_note(change, name in evidence.against),
+        notes=_notes(change, name in evidence.against),
         advice=advice,
         paired=name in evidence.commands and evidence.previous is not None,
         command=f"{command} -k {shlex.quote(name)}" if command and reproducible else None,
@@ -109,7 +109,7 @@ def _ops(change: Change, before: Figure, now: Figure) -> list[_Cell]:
     return [*cells, (numbers.MISSING if gain is None else f"{gain:+.2%}", gain)]
 
 
-def _note(change: Change, ranked: bool) -> str:
+def _notes(change: Change, ranked: bool) -> list[str]:
     is_obvious = change.code in (Reason.NO_PREVIOUS, Reason.NO_CURRENT)
     parts = [change.reason] if change.reason and not is_obvious else []
     if change.package:
@@ -133,7 +133,7 @@ def _note(change: Change, ranked: bool) -> str:
         parts.append(f"arguments {'grown from those of' if grown else 'from'} {test}")
     if change.affected and change.verdict != "failed":
         parts.append(change.affected)
-    return "; ".join(parts)
+    return parts
 
 
 def _advice(change: Change, paired: bool) -> str:

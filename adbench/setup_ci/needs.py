@@ -25,10 +25,10 @@ _FRAMEWORKS = {"torch", "jax", "flax", "equinox", "optax"}
 _WELL_KNOWN = {
     **{name: name for name in (*_FRAMEWORKS, "pytest", "hypothesis", "pandas", "torchvision")},
     **{"yaml": "pyyaml", "PIL": "pillow", "sklearn": "scikit-learn", "cv2": "opencv-python"},
-    **{"absl": "absl-py", "chex": "chex", "parameterized": "parameterized"},
+    **{"scipy": "scipy", "absl": "absl-py", "chex": "chex", "parameterized": "parameterized"},
     **{"pytest_benchmark": "pytest-benchmark", "pytest_codspeed": "pytest-codspeed"},
 }
-_WITH_ADBENCH = {"adbench", "asv", "asv_runner", "numpy", "scipy", "matplotlib", "packaging"}
+_WITH_ADBENCH = {"adbench", "asv", "asv_runner", "numpy", "matplotlib", "packaging"}
 _PLUGINS = {r"--cov\b": "pytest-cov", r"[ '\"]-n ?(auto|\d)|--numprocesses": "pytest-xdist"}
 _PLUGINS |= {r"--timeout\b": "pytest-timeout", r"--benchmark-": "pytest-benchmark"}
 

@@ -150,7 +150,7 @@ def _work(probed: Probed) -> dict[str, Figure]:
     if len(set(found)) > 1:
         return _skipped(_COUNTS, _VARIES)
     counts, code = found[0], Reason.INCOMPLETE_COUNT if found[0].opaque else None
-    unknown = f"incomplete: the work inside {', '.join(sorted(counts.opaque))} is not known"
+    unknown = f"the counts leave out the work inside {', '.join(sorted(counts.opaque))}"
     note = "; ".join(filter(None, [counts.note, unknown if code else ""]))
     return {
         key: Figure(getattr(counts, key), METRICS[key].unit, exact=True, reason=note, code=code)

@@ -3,8 +3,8 @@
     python -m tools.ci.first_push CLONE [CLONE ...]
 
 Each gets a new virtual environment, the action's own commands and the pull-request command, on the
-last commit that changed Python outside tests and documents. `python3.N` must be on the PATH for
-each version that is chosen, and so must actionlint. Steps that only GitHub can run are left out.
+last commit that changed a function outside tests and documents. `python3.N` must be on the PATH
+for each version that is chosen, and so must actionlint. Steps that only GitHub runs are left out.
 """
 
 import argparse
@@ -24,7 +24,8 @@ from tools.common import ADBENCH, commit
 def first_push(clone: Path, temp: Path) -> str:
     git(clone, "clone", "--quiet", ".", str(repo := temp / "repo"))
     others = [f":(exclude,glob)**/{name}/**" for name in ("tests", "test", "docs", "examples")]
-    head = git(repo, "rev-list", "-n1", "--no-merges", "HEAD", "--", ":(glob)*/**/*.py", *others)
+    last = ["-n1", "--no-merges", "--format=%H", "-G^ {8,}(return|if) "]
+    head = git(repo, "log", *last, "--", ":(glob)*/**/*.py", *others)
     git(repo, "checkout", "--quiet", head)
     subprocess.run([*ADBENCH, "init", "--ci"], cwd=repo, check=True)
     commit(repo, "Add adbench")

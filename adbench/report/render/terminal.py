@@ -13,6 +13,7 @@ from adbench.report.model import Report, Section, Table
 
 _STYLES = {"slower": "bold red", "failed": "bold red", "faster": "bold blue", "unsure": "yellow"}
 _PROSE_WIDTH, _A_SCREEN = 100, 24
+_LONGEST_NOTE = 50  # a longer one goes below its row
 _WIDEST_COLUMN = 120  # one absurd name does not push all other rows aside
 
 
@@ -102,8 +103,10 @@ def _section(report: Report, section: Section) -> Iterator[Text]:
     yield from lines[:2] if rows else ()
     for row, line in zip(rows, lines[2:], strict=True):
         line.stylize(_STYLES.get(row.tone, ""), len(line) - len(row.cells[-1]))
-        yield line.append(f": {printable(row.note)}" if row.note else "", "dim")
+        is_short = len(row.note) <= _LONGEST_NOTE
+        yield line.append(f": {printable(row.note)}" if row.note and is_short else "", "dim")
         yield from (Text(f"    {printable(text)}") for text in row.why)
+        yield from (Text(f"    {printable(text)}", "dim") for text in row.notes if not is_short)
     yield from (Text(printable(line), "dim") for line in section.advice)
     if folded:
         yield Text(f"{same} rows are the same. To list them, pipe the output to a pager.", "dim")
