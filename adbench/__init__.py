@@ -9,25 +9,15 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .asv_bridge.suite import Suite
-    from .notebook import bench
+    from .notebook import bench as bench
     from .workloads import Call, Chain, Conv, Custom, Data, Dense, Input, Workload
 
-__all__ = [
-    "Call",
-    "Chain",
-    "Conv",
-    "Custom",
-    "Data",
-    "Dense",
-    "Input",
-    "Suite",
-    "Workload",
-    "bench",
-]
+# Without `bench`, so that a suite can import * in an environment that lacks adbench's dependencies.
+__all__ = ["Call", "Chain", "Conv", "Custom", "Data", "Dense", "Input", "Suite", "Workload"]
 _HOMES = {"Suite": ".asv_bridge.suite", "bench": ".notebook"}
 
 
 def __getattr__(name: str) -> Any:
-    if name not in __all__:
+    if name not in (*__all__, *_HOMES):
         raise AttributeError(f"module 'adbench' has no attribute {name!r}")
     return getattr(import_module(_HOMES.get(name, ".workloads"), __name__), name)
