@@ -1,8 +1,10 @@
 """The examples in the docs, run as they stand. A block's first line names its file."""
 
+import os
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from support import ROOT
@@ -36,11 +38,41 @@ def test_the_script_runs(tmp_path):
     assert (tmp_path / "squares.png").exists()
 
 
+@pytest.mark.slow
+def test_the_tutorial_prints_what_it_shows(tmp_path):
+    page = (ROOT / "docs" / "tutorial.md").read_text()
+    commands, shown = (
+        "".join(re.findall(rf"(?s)```{kind}\n(.*?)```", page)) for kind in ("sh", "text")
+    )
+    identity = {
+        f"GIT_{who}_{what}": "tests"
+        for who in ("AUTHOR", "COMMITTER")
+        for what in ("NAME", "EMAIL")
+    }
+    path = {"PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])}
+    printed = subprocess.check_output(
+        ["bash", "-ec", commands], cwd=tmp_path, env=os.environ | identity | path, text=True
+    )
+
+    def without_figures(text):
+        return re.sub(
+            r"(?<![:\d])[\d.]+(%| [kMµm]?[Bs]\b)?| +", "", text.replace("Exit status ", "status:")
+        )
+
+    lines = map(without_figures, shown.splitlines())
+    assert [line for line in lines if line not in without_figures(printed)] == []
+
+
+def anchors(page):
+    headings = re.findall(r"(?m)^#+ (.*)", page.read_text())
+    return {re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings}
+
+
 def test_links_between_pages_lead_somewhere():
     links = [
-        (page, link)
-        for page in PAGES
-        for link in re.findall(r"\]\((?!https:)([^)#]+)", page.read_text())
+        (page.parent / file if file else page, anchor)
+        for page in [*PAGES, ROOT / "CHANGELOG.md", ROOT / "tools" / "README.md"]
+        for file, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text())
     ]
     assert links
-    assert [link for page, link in links if not (page.parent / link).exists()] == []
+    assert [(to, at) for to, at in links if not to.exists() or (at and at not in anchors(to))] == []
