@@ -93,7 +93,7 @@ class Worker:
     def prepare(self, case, how):
         self.name, self.how = case.name, how
         self.launcher.of(self.name, self.side).append(self)
-        self.count = len(self.launcher.of(self.name, self.side))  # 1 for this arm's first worker
+        self.count = len(self.launcher.of(self.name, self.side))  # 1 for this target's first worker
         self.seconds = self.launcher.behave(self)
         self.launcher.spend(2 * self.seconds)
         answers = ()

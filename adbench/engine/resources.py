@@ -116,9 +116,9 @@ def lease(
             held = _cores(usable() if all_cores else wanted, locks) if places else []
             sets = [held[i : i + threads] for i in range(0, len(held) - threads + 1, threads)]
             if all_cores and sets and (choice or len(held) == usable()):
-                turns = None if choice else Access()  # a GPU's own lock serves there
+                access = None if choice else Access()  # a GPU's own lock serves there
                 paired = zip(sets, places, strict=False)
-                yield [Slot(own, (), gpu, held, turns) for own, gpu in paired]
+                yield [Slot(own, (), gpu, held, access) for own, gpu in paired]
                 return
             if sets and not all_cores:
                 spares = iter(sets[len(places) :])

@@ -30,7 +30,7 @@ def bench(
     threshold: float | str = 0.05,
     budget: float | str | None = None,
 ) -> Result:
-    """Times each function against the first, in turns, and compares their answers.
+    """Times each function against the first, alternately, and compares their answers.
 
     Args:
         functions: Callables, or one dict of them by name.

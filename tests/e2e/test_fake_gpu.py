@@ -102,14 +102,14 @@ def test_sides_that_cannot_share_the_gpu_take_it_in_turn(compare, name, mode):
     report, rows = compare([name], "--device=cuda", mode=mode)
     assert (rows[name]["verdict"], rows[name]["compared"]) == ("slower", True)
     assert rows[name]["why"] and rows[name]["high"] / rows[name]["low"] > 1.05
-    assert any("took it in turn" in note for note in report["warnings"])
+    assert any("one ran after the other" in note for note in report["warnings"])
 
 
 def test_steady_throttling_drops_no_sample(compare, monkeypatch):
     monkeypatch.setenv("ALWAYS_HOT", "1")
     report, rows = compare(["dropped"], "--device=cuda", "--no-explain")
     assert rows["dropped"]["verdict"] == "slower"
-    assert not [note for note in report["warnings"] if "turns on the GPU" in note]
+    assert not [note for note in report["warnings"] if "disturbed samples" in note]
 
 
 def test_a_process_that_is_kept_for_a_slow_fixture_gives_up_the_gpu_for_the_other_side(compare):

@@ -170,7 +170,7 @@ def test_exclusive_mode_is_no_obstacle_under_mps(two_gpus, tmp_path):
     assert [gpu.is_exclusive for gpu in gpus.visible()] == [False, False]
 
 
-def test_each_gpu_gets_a_lane_before_any_gets_another_and_an_exclusive_one_only_one(
+def test_each_gpu_gets_a_slot_before_any_gets_another_and_an_exclusive_one_only_one(
     two_gpus, monkeypatch
 ):
     monkeypatch.setattr(resources, "allowed", lambda: list(range(8)))

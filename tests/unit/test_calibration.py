@@ -16,16 +16,16 @@ from adbench.model.records import Timing
 from adbench.model.results import Comparison, Figure, Pair, Run
 from adbench.model.thresholds import Thresholds
 
-TURNS = 12
+SAMPLES = 12
 
 
 def simulated_pair(rng, bias, ratio):
     """Drift that both sides share, noise and outliers in samples, and a bias in each process."""
-    drift = np.cumsum(rng.normal(0, 0.01, 2 * TURNS)) + rng.normal(0, 0.2)
-    order = rng.permuted(np.arange(2 * TURNS).reshape(TURNS, 2), axis=1).T
-    noise = rng.normal(0, 0.015, (2, TURNS)) + (rng.random((2, TURNS)) < 0.05) * rng.exponential(
-        1, (2, TURNS)
-    )
+    drift = np.cumsum(rng.normal(0, 0.01, 2 * SAMPLES)) + rng.normal(0, 0.2)
+    order = rng.permuted(np.arange(2 * SAMPLES).reshape(SAMPLES, 2), axis=1).T
+    noise = rng.normal(0, 0.015, (2, SAMPLES)) + (
+        rng.random((2, SAMPLES)) < 0.05
+    ) * rng.exponential(1, (2, SAMPLES))
     offsets = bias * rng.standard_t(5, (2, 1)) / math.sqrt(2) + [[0], [math.log(ratio)]]
     return Pair(*map(tuple, (1e-3 * np.exp(drift[order] + noise + offsets)).tolist()))
 

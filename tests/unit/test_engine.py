@@ -73,9 +73,9 @@ def test_only_the_pairs_of_two_versions_are_timed_on_huge_pages(measure):
     launcher = fake.Launcher()
     ranked = replace(fake.row_spec("ranked"), base=Target(fake.case("rival"), fake.HEAD))
     measure(launcher, "paired", ranked)
-    measure(launcher, fake.row_spec("lone", base=None))
+    measure(launcher, fake.row_spec("unpaired", base=None))
     found = {(worker.name, worker.how.huge_pages) for worker in launcher.workers}
-    assert found == {("paired", True), ("ranked", False), ("rival", False), ("lone", False)}
+    assert found == {("paired", True), ("ranked", False), ("rival", False), ("unpaired", False)}
 
 
 def test_every_case_has_a_pair_before_any_has_another(measure):
@@ -317,7 +317,7 @@ def test_resumed_work_repeats_nothing(measure):
     ("seconds", "ratio", "budgeted", "another"),
     [(0.002, 1, False, True), (5, 1, False, False), (5, 1.3, False, True), (5, 1, True, True)],
 )
-def test_a_slow_unsure_row_goes_on_only_as_a_suspect_or_in_a_budget(
+def test_a_slow_unsure_row_goes_on_only_if_it_seems_changed_or_in_a_budget(
     seconds, ratio, budgeted, another
 ):
     pairs = [

@@ -58,7 +58,7 @@ def test_a_row_without_a_verdict(changes, status):
     assert [row["compared"] for row in result.rows.values()] == [False, True]
 
 
-def test_two_pairs_can_clear_a_row_but_never_pass_a_suspect():
+def test_two_pairs_can_clear_a_row_but_never_pass_one_that_seems_slower():
     assert [gated({"x": ratio, "y": 1, "z": 1}, pairs=2).status for ratio in (1, 2)] == [0, 4]
 
 

@@ -96,7 +96,7 @@ def in_a_budget(row, tmp_path):
 
 
 @pytest.mark.parametrize("factors", [(0.8, 1.25), (0.95, 1.25)])
-def test_an_open_row_gets_its_look_before_it_uses_up_the_budget(in_a_budget, factors):
+def test_an_open_row_gets_its_ordinary_process_before_it_uses_up_the_budget(in_a_budget, factors):
     launcher, _, changes = in_a_budget(15, x=factors)
     assert (launcher.cancelled, changes["x"].verdict, changes["x"].compared) == (
         True,
@@ -105,7 +105,7 @@ def test_an_open_row_gets_its_look_before_it_uses_up_the_budget(in_a_budget, fac
     )
 
 
-def test_in_a_budget_a_suspect_is_decided_before_its_look(in_a_budget):
+def test_in_a_budget_a_row_that_seems_changed_is_decided_before_its_ordinary_process(in_a_budget):
     launcher, _, changes = in_a_budget(40, x=(1.1, 1.12, 1.14))
     assert (changes["x"].verdict, changes["x"].pairs > 3) == ("slower", True)
     results = [worker.how.ordinary for worker in launcher.of("x", "head")]
@@ -117,7 +117,7 @@ def test_an_open_row_leaves_time_in_the_budget_to_explain_a_changed_one(in_a_bud
     assert launcher.cancelled and list(found.explanations) == ["slow"]
 
 
-def test_one_look_is_enough_where_it_agrees_with_the_timing(row):
+def test_one_ordinary_process_is_enough_where_it_agrees_with_the_timing(row):
     change, results = row()
     assert (change.verdict, change.metrics["plain"].verdict, results) == ("same", "same", 1)
     change, results = row(timing=2, ordinary=[2.1])
@@ -206,7 +206,7 @@ def test_a_gain_that_an_ordinary_process_does_not_have_is_not_called_faster(row)
     assert row(timing=0.1, ordinary=[1])[0].verdict == "unsure"
 
 
-def test_a_row_whose_second_look_failed_is_not_vouched_for(row):
+def test_a_row_whose_ordinary_process_failed_is_not_vouched_for(row):
     change, _ = row(ordinary=[Failure("out of memory")])
     assert (change.compared, change.reason) == (
         False,

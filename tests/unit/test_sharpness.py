@@ -46,7 +46,7 @@ def test_three_percent_in_every_row_is_caught_within_a_budget(compare):
     assert Counter(change.verdict for change in changes.values())["slower"] >= 27
 
 
-def test_a_short_budget_goes_to_the_one_suspect(compare):
+def test_a_short_budget_goes_to_the_one_row_that_seems_changed(compare):
     caught = 0
     for name in list(SECONDS)[::3]:
         changes, _ = compare(name, {name: 1.03}, budget=80, threshold=0.02)

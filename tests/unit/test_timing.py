@@ -96,19 +96,19 @@ def test_samples_last_about_a_quarter_of_a_millisecond():
     assert [sampling.calls_per_sample(seconds) for seconds in (1e-5, 1.5e-3, 7)] == [25, 2, 1]
 
 
-def take_turns(sample, error, clock):
+def alternate(sample, error, clock):
     workers = [SimpleNamespace(sample=lambda number, side=side: sample(side)) for side in (0, 1)]
     return alternation.one_by_one(workers, [1, 1], alternation.Effort(error, clock), spin=False)
 
 
-def order_of_turns(seconds):
+def order_of_samples(seconds):
     order, noise = [], random.Random(0)
 
     def sample(side):
         order.append(side)
         return seconds * noise.uniform(1, 2)
 
-    pair = take_turns(sample, 0, lambda: 0)
+    pair = alternate(sample, 0, lambda: 0)
     assert len(pair.base) == len(pair.head) >= 40
     assert all(
         {first, second} == {0, 1} for first, second in zip(order[::2], order[1::2], strict=True)
@@ -117,13 +117,13 @@ def order_of_turns(seconds):
 
 
 def test_with_long_samples_each_side_goes_first_equally_often_in_an_order_that_varies():
-    firsts = order_of_turns(0.1)[::2]
+    firsts = order_of_samples(0.1)[::2]
     assert sum(firsts) == len(firsts) / 2
     assert set(firsts[::2]) == {0, 1}
 
 
 def test_a_short_sample_always_follows_the_other_sides():
-    order = order_of_turns(0.001)[3:]
+    order = order_of_samples(0.001)[3:]
     assert all(before != after for before, after in pairwise(order))
 
 
@@ -136,15 +136,15 @@ def test_time_that_others_took_is_left_out_unless_the_call_itself_waited(waits, 
 def surveyed(sample):
     spent = [0]
     timed = lambda side: spent.append(sample(side)) or spent[-1]  # noqa: E731
-    return take_turns(timed, 0.01, lambda: sum(spent))
+    return alternate(timed, 0.01, lambda: sum(spent))
 
 
 @pytest.mark.parametrize(("seconds", "expected"), [(0.004, 12), (0.05, 4), (7.0, 2)])
-def test_quiet_and_slow_cases_take_few_turns(seconds, expected):
+def test_quiet_and_slow_cases_take_few_samples(seconds, expected):
     assert len(surveyed(lambda side: seconds).base) == expected
 
 
-def test_a_burst_of_noise_in_the_first_few_long_turns_is_outlasted():
+def test_a_burst_of_noise_in_the_first_few_long_samples_is_outlasted():
     heads = iter([0.09, 0.03, 0.09, *[0.05] * 99])
     assert statistics.median(surveyed(lambda side: next(heads) if side else 0.05).head) == 0.05
 

@@ -133,7 +133,9 @@ def test_steps_in_a_history_are_found_and_noise_is_not():
 
 
 @pytest.mark.parametrize(("comparison", "verdict"), [("", "faster"), ("an id", "unsure")])
-def test_the_gap_between_a_paired_and_a_lone_time_is_not_taken_for_a_change(comparison, verdict):
+def test_the_gap_between_a_paired_and_an_unpaired_time_is_not_taken_for_a_change(
+    comparison, verdict
+):
     def steady(value, **fields):
         return Figure(value, samples=(value,) * 5, **fields)
 

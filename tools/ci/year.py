@@ -32,7 +32,7 @@ from adbench.sources.timed import spec
 from adbench.versions.workspace import Version
 from tools.common import ADBENCH, ROOT
 
-NIGHTS, SHARDS, TURNS = 365, 4, 60
+NIGHTS, SHARDS, SAMPLES = 365, 4, 60
 BACKENDS = ("torch.eager", "torch.compile", "torch.func", "jax.jit")
 CASES = [
     f"Dense({n} => {n})/cpu/{pass_}/{backend}/(128, {n})"
@@ -68,7 +68,7 @@ def measured(rng: Any, blank: Comparison, times: dict[str, Any], context: Any) -
     while jobs := schedule.next_jobs(rows.values(), schedule.Goal(blank=blank)):
         for job in jobs:
             name = job.row.name
-            samples = np.exp(rng.normal(0, 0.02, (2, TURNS))) * np.c_[list(times[name])]
+            samples = np.exp(rng.normal(0, 0.02, (2, SAMPLES))) * np.c_[list(times[name])]
             samples[1] *= math.exp(0.011 * rng.standard_t(4))
             benchmark = f"s.S.time_{CASES.index(name) // 8}"
             figure = Figure(version="1", benchmark=benchmark, context=context)

@@ -27,7 +27,7 @@ from adbench.model.specs import Setup
 from adbench.versions.workspace import in_place
 from tools.common import ROOT
 
-TURNS = 30
+SAMPLES = 30
 
 
 def one_pair(setup: Setup, group: list[CaseSpec], as_users: bool) -> dict[str, tuple[float, float]]:
@@ -65,7 +65,7 @@ def one_pair(setup: Setup, group: list[CaseSpec], as_users: bool) -> dict[str, t
                     stack.callback((worker := launcher.start(server_spec, setup, slot.timing)).stop)
                     by_hand(case.name)
                     number = sampling.calls_per_sample(worker.prepare(case, Preparation()).seconds)
-                    turns = [(worker.sample(number), by_hand(number)) for _ in range(TURNS)]
+                    turns = [(worker.sample(number), by_hand(number)) for _ in range(SAMPLES)]
                 ratio = statistics.median(ours / theirs for ours, theirs in turns)
                 found[case.name] = ratio, statistics.median(theirs for _, theirs in turns)
         finally:
