@@ -2,6 +2,7 @@
 
 import math
 import shlex
+import sys
 import time
 from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -271,7 +272,7 @@ def _blank(
 def _command(base: Version, head: Version, plan: Plan, config: Config) -> str:
     words = ["adbench", "compare"]
     words += [version.commit.hash[:8] for version in (base, head) if not version.dirty]
-    if base.given_python != head.given_python:
+    if {base.given_python, head.given_python} != {sys.executable}:
         words += ["--base-python", base.given_python, "--head-python", head.given_python]
     words += [word for pin in base.requested for word in ("--base-with", str(pin))]
     # The present environment may have moved on by the time that the command is run again.

@@ -45,9 +45,9 @@ def test_an_editable_src_layout_library(project, tmp_path):
     ]
     subprocess.run(install, check=True, capture_output=True)
     project.write("src/mylib/__init__.py", SLOW).commit()
-    assert only_model_is_slower(
-        project.json("compare", "--base-python", python, "--head-python", python, "HEAD~1")
-    )
+    result = project.json("compare", "--base-python", python, "--head-python", python, "HEAD~1")
+    assert only_model_is_slower(result)
+    assert any(f"--head-python {python}" in str(row["reproduce"]) for row in result.rows.values())
 
 
 def test_a_package_in_a_subfolder(project):
