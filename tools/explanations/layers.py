@@ -83,9 +83,8 @@ def main() -> None:
                     row["name"].split("/")[0],
                     *list(shares)[:3],
                 ]
-                alone = json.loads(
-                    subprocess.check_output(command, cwd=repo, env=os.environ | STEADY)
-                )
+                printed = subprocess.check_output(command, cwd=repo, env=os.environ | STEADY)
+                alone = json.loads(printed.splitlines()[-1])
                 for name, share in zip(shares, alone, strict=False):
                     print(
                         f"    {name}: {shares[name] / share:.2f} times its share when timed alone"
