@@ -57,7 +57,8 @@ def test_a_file_is_replaced_until_the_user_edits_it(tmp_path):
 
 
 def test_the_reports_of_an_earlier_release_are_replaced_unless_they_were_edited(tmp_path):
-    folder = shutil.copytree(ROOT / "reports/example", tmp_path / "out", copy_function=shutil.copy)
+    released = ROOT / "tests/fixtures/example-579819e"
+    folder = shutil.copytree(released, tmp_path / "out", copy_function=shutil.copy)
     stored = next(ROOT.glob("results/example/**/*.comparison"))
     os.utime(folder / "report.md", (0, (folder / "report.json").stat().st_mtime + 600))
     assert (
