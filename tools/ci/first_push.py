@@ -54,9 +54,10 @@ def first_push(clone: Path, temp: Path) -> str:
             capture_output=True,
             text=True,
         )
-        if done.returncode:
+        summary = Path(own["GITHUB_STEP_SUMMARY"]).read_text()
+        if done.returncode and not (done.returncode == 1 and summary):  # a slowdown may be real
             return f"status {done.returncode} from {script.strip()}: {done.stderr[-800:]}"
-    return Path(own["GITHUB_STEP_SUMMARY"]).read_text().partition("\n")[0]
+    return summary.partition("\n")[0]
 
 
 def main() -> None:
