@@ -22,7 +22,7 @@ def metrics(timings: Sequence[Timing], runs: Sequence[CompilerRun], side: int) -
     own, records = first[side], list[Timing | CompilerRun]([*timings, *runs])
     seen = [each.compiling[side] for each in records if len(each.compiling) == len(first)]
     causes = "; ".join(own.causes)
-    limit = f"{', '.join(own.at_the_limit)}. {causes}" if own.at_the_limit else ""
+    limit = ", ".join(own.at_the_limit)
     return {
         "trace": _seconds([each.trace for each in seen]),
         "compile": _compile(first, runs, side),

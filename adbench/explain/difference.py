@@ -38,7 +38,7 @@ def explain(
     reached: Sequence[Edit] = (),
     settings: Mapping[str, tuple[str, str]] | None = None,
 ) -> Explanation:
-    """`level` is the row's two times. A `plain` loop's rare costs count, so it takes means."""
+    """`level` is the row's two times. An ordinary loop's rare costs count, so it uses means."""
     sources = base[-1].sources, head[-1].sources
     line_map, note = LineMap(*sources), base[-1].note or head[-1].note
 

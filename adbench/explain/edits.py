@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from adbench.model.edits import Edit
-from adbench.model.profiles import Line
+from adbench.model.profiles import Line, Profile
 
 # Scores for how closely an edit is tied to a line. Each call in between subtracts `_A_CALL`.
 _IS_IT, _FEEDS_IT, _RAN_BEFORE_IT, _A_CALL = 100, 75, 50, 10
@@ -47,6 +47,19 @@ def only(edits: Sequence[Edit]) -> Edit | None:
     used = frozenset().union(*(edit.words for edit in edits if edit.part))
     telling = [e for e in edits if not e.is_declaration and (e.part or not e.binds & used)] or edits
     return telling[0] if len({(e.file, e.part or e.hunk) for e in telling}) == 1 else None
+
+
+def outermost(edits: Sequence[Edit], profile: Profile) -> list[Edit]:
+    """Those that have the fewest callers in the head's profile, or are not in it at all. A function
+    is recompiled because of how it is wrapped or called, and seldom because of its own body."""
+
+    def depth(edit: Edit) -> int:
+        own = (Line(edit.file, number) for number in edit.scopes[1] if edit.part)
+        start = next((line for line in own if line in profile.functions), None)
+        return max((level for level, _ in _up(start, profile.callers)), default=-1)
+
+    least = min(map(depth, edits), default=0)
+    return [edit for edit in edits if depth(edit) == least]
 
 
 def of_setting(name: str, edits: Sequence[Edit]) -> Edit | None:

@@ -59,7 +59,8 @@ def conclusion(evidence: Evidence, ranking: str = "") -> tuple[str, str]:
     if reservations and tone in ("slower", "new"):
         text = _joined([*outcome, *reservations[: max(_MOST_CLAUSES - len(outcome), 1)]])
     elif reservations:
-        text += f", but {_joined(reservations[:2])}"
+        main = outcome[:1] if tone == "faster" else outcome  # a gain can wait for the table
+        text = f"{_joined(main)}, but {_joined(reservations[:2])}"
     # A backend's name keeps its small letter.
     text = text if ranking else text[0].upper() + text[1:]
     return f"{text}.", "unsure" if reservations and tone == "faster" else tone
@@ -81,7 +82,7 @@ def _rises(changes: Sequence[Change]) -> list[str]:
         for key, metric in moved(change).items()
         if change.verdict != "slower" and _calls_for_action(metric)
     )
-    clauses: list[str] = []
+    clauses, risen = list[str](), dict[str, list[str]]()
     for key, count in counts.items():
         label, cases = METRICS[key].label, counted(count, "case")
         if key == "recompile_limit":
@@ -89,8 +90,8 @@ def _rises(changes: Sequence[Change]) -> list[str]:
         elif key in COUNTED:
             clauses.append(f"there are more {label}s in {cases}")
         else:
-            clauses.append(f"{label[0].lower()}{label[1:]} rose in {cases}")
-    return clauses
+            risen.setdefault(cases, []).append(label[0].lower() + label[1:])
+    return clauses + [f"{' and '.join(own)} rose in {cases}" for cases, own in risen.items()]
 
 
 def _calls_for_action(metric: Change) -> bool:
@@ -277,7 +278,7 @@ def _findings(change: Change) -> Iterator[tuple[int, str]]:
         assert metric.current is not None and metric.previous is not None
         worse = metric.verdict == "slower"
         if key == "recompile_limit":
-            told = f"torch's recompile limit is reached, and eager code is run, by {metric.reason}"
+            told = f"{metric.reason} reached torch's recompile limit, and so runs eagerly"
             yield (1, told) if worse else (3, "torch's recompile limit is no longer reached")
         elif key == "compilations":
             told = f"Compilations went from {metric.previous:.0f} to {metric.current:.0f}"

@@ -74,6 +74,7 @@ def of_project(
     declared = always.union(*bundles.values())
     wanted, unknown = _imported(repo.root, tracked, sources, declared)
     wanted |= {*assumed, *_for_pytest(root, runner, declared)}
+    wanted.discard(canonicalize_name(project.get("project", {}).get("name", "")))
     is_package = (root / "setup.py").is_file() or bool(project.keys() & {"project", "build-system"})
     usual = Bundle("file", str(PurePath(folder, "requirements.txt")))
     chosen = [usual] if usual in bundles and not always else []

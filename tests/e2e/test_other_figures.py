@@ -54,6 +54,12 @@ def test_tiny_eager_programs_do_not_hide_that_a_function_compiles_again(project)
     assert (count["previous"], count["current"]) == (1, 3)
 
 
+def test_recompiling_is_blamed_on_the_caller_and_not_on_an_edit_in_the_traced_code(project):
+    source = "import jax, time, numpy as np\n@jax.jit\ndef g(x):\n    unused = {0}\n    time.sleep(0.3)\n    return x.sum()\ndef batch(n):\n    return np.ones(4 + {0} * n)\ndef f():\n    return [g(batch(n)) for n in range(4)]\n"
+    _, metrics = changed(project, source, [0, 1], "--threshold", "100%")
+    assert metrics["trace"]["why"][0]["edit"] == "lib.py:8"
+
+
 def test_the_recompile_limit_fails_the_gate_and_its_guard_is_named(project):
     source = "import torch\ng = torch.compile(lambda x: x.sin(), dynamic={}, backend='eager')\ndef f():\n    return [g(torch.ones(n)) for n in range(2, 14)]\n"
     result, metrics = changed(project, source, [True, False], *FLAGS, "--no-explain")

@@ -4,7 +4,7 @@
 
 Each gets a new virtual environment, the action's own commands and the pull-request command, on the
 last commit that changed a function outside tests and documents. `python3.N` must be on the PATH
-for each version that is chosen, and so must actionlint. Steps that only GitHub runs are left out.
+for each version that is chosen, and so must actionlint and any pixi. GitHub's own steps are left out.
 """
 
 import argparse
@@ -38,6 +38,8 @@ def first_push(clone: Path, temp: Path) -> str:
     subprocess.run([python, "-m", "venv", temp / "python"], check=True)
     job = yaml.safe_load((repo / ".github/workflows/adbench-pull-request.yml").read_text())
     steps += job["jobs"]["compare"]["steps"]
+    # What GitHub's own steps would have put on the PATH.
+    provided = [str(Path(found).parent) for found in map(shutil.which, (python, "pixi")) if found]
     own = {name: str(temp / name) for name in ("GITHUB_ENV", "GITHUB_PATH", "GITHUB_STEP_SUMMARY")}
     for path in own.values():
         Path(path).touch()
@@ -45,7 +47,7 @@ def first_push(clone: Path, temp: Path) -> str:
     own |= {"BASE": f"{head}~1", "HEAD": head, "GATE": "yes"}
     for script in (step["run"] for step in steps if "run" in step):
         added = Path(own["GITHUB_PATH"]).read_text().split()
-        path = os.pathsep.join([*added, str(temp / "python/bin"), "/usr/local/bin", os.defpath])
+        path = os.pathsep.join([*added, str(temp / "python/bin"), *provided, os.defpath])
         variables = dict(line.split("=", 1) for line in Path(own["GITHUB_ENV"]).read_text().split())
         done = subprocess.run(
             ["bash", "-eo", "pipefail", "-c", script],

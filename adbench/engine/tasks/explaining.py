@@ -13,6 +13,7 @@ from adbench.engine.servers.starter import Started
 from adbench.engine.tasks import sequential, tracing
 from adbench.engine.workers import Worker, alone
 from adbench.explain import difference, layers
+from adbench.explain.edits import outermost
 from adbench.model.api import Preparation, Prepared
 from adbench.model.edits import Edit
 from adbench.model.failure import Failure
@@ -81,6 +82,9 @@ def of_figure(
     except Failure as failure:
         return FigureExplained(row.name, figure, Explanation(failure=str(failure)))
     reached = _edits(row, place, sorted({*base_files, *head_files}), ordinary=False)
+    if figure != "memory" and (first := row.timings[0].compiling):
+        is_recompiled = first[-1].causes and first[-1].count > first[0].count
+        reached = outermost(reached, now) if is_recompiled else reached
     least = max(level) / 1000  # a side may compile nothing at all
     found = difference.explain(
         [was], [now], (max(level[0], least), max(level[1], least)), False, reached
@@ -104,7 +108,7 @@ def breakdown(row: Row, place: JobContext) -> Profiled:
 
 
 def _edits(row: Row, place: JobContext, loaded: Sequence[str], ordinary: bool) -> list[Edit]:
-    """Those in the loaded files that the case has run. A `plain` loop's cost may be a rare one."""
+    """Those in the loaded files that the case has run. An ordinary loop's cost may be rare."""
     base, head = (target.setup.tree for target in row.spec.targets)
     found = [edit for name in loaded for edit in edits.of_file(base, head, name)]
     known = {place for each in row.of(Coverage) for place in each.ran}
