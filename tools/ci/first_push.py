@@ -4,7 +4,7 @@
 
 Each gets a new virtual environment, the action's own commands and the pull-request command, on the
 last commit that changed a function outside tests and documents. `python3.N` must be on the PATH
-for each version that is chosen, and so must actionlint and any pixi. GitHub's own steps are left out.
+for each version that is chosen, as must actionlint and pixi. GitHub's own steps are left out.
 """
 
 import argparse
