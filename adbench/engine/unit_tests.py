@@ -6,6 +6,7 @@ rehearsed on both sides, which also settles how far its arguments can be grown.
 
 import math
 import os
+import re
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -189,8 +190,7 @@ class _Search:
         words = sorted(set().union(*own.values(), *near.values()))
         with ThreadPoolExecutor(1) as helper:
             is_first, started = not self._batches, time.monotonic()
-            if is_first:  # the base's fork server is needed next
-                helper.submit(self._listed, 0, batch, words)
+            helper.submit(self._listed, 0, batch, words)  # the base's fork server is needed next
             self._batches |= dict.fromkeys(batch, batch)
             tests = self._listed(1, batch, words)
             self._seconds += 0 if is_first else time.monotonic() - started
@@ -212,7 +212,7 @@ class _Search:
             self._run_queues({function: queue(function) for function in wanted}, batch)
 
     def _run_queues(self, queues: dict[Function, list[str]], batch: tuple[str, ...]) -> None:
-        """The functions take turns, so that each gets its likeliest tests."""
+        """Takes one test for each function in rotation, so that each gets its likeliest ones."""
         done: set[str] = set()
         with self._workers(1, batch, _SECONDS_OF_A_TEST) as ask:
             for turn, tests in enumerate(zip(*queues.values(), strict=True)):
@@ -274,6 +274,7 @@ class _Search:
         if any(each.lines for each in left):
             left = [each for each in left if each.lines]
         varied = _varied([each.call.shapes for each in target.seen.values()])
+        grown: set[str] = set()
         while left and failures < _MOST_ATTEMPTS:
             has_reverse = any(case.call and case.call.reverse for case in target.cases)
             seen = max(left, key=lambda each: _worth(each, ran, has_reverse))
@@ -286,7 +287,11 @@ class _Search:
                 growth = Growth(varied, wanted=self._patterns)
                 # A gradient check is usually in float64, so it adds only its reverse pass.
                 if not (kept and seen.is_differentiated and seen.lines <= ran):
-                    target.cases += self._cases(call, growth)
+                    # Calls that differ only in size would grow into much the same call.
+                    is_repeat = _without_sizes(seen) in grown and seen.lines <= ran
+                    cases = self._cases(call, None if is_repeat and not self._patterns else growth)
+                    target.cases += cases
+                    grown |= {_without_sizes(seen)} if cases[1:] else set()
                 kept, ran = kept + 1, ran | seen.lines
                 with suppress(Failure):
                     if seen.is_differentiated:
@@ -399,6 +404,10 @@ def _test_files(setup: Setup) -> list[str]:
 
 def _file(test: str) -> str:
     return test.partition("::")[0]
+
+
+def _without_sizes(seen: SeenCall) -> str:
+    return re.sub(r"=\([\d, ]*\)", lambda shape: re.sub(r"\d+", "", shape[0]), seen.name)
 
 
 def _merit(seen: SeenCall) -> tuple[int, bool]:

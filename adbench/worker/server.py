@@ -20,7 +20,7 @@ from typing import TYPE_CHECKING, NoReturn
 
 from adbench.model.api import ServerSpec
 from adbench.model.devices import Device
-from adbench.worker import heap, settings, timing
+from adbench.worker import forking, heap, settings, timing
 from adbench.worker.conversation import Conversation
 from adbench.worker.imports import inside, note_harmless
 from adbench.worker.libraries import Libraries
@@ -50,6 +50,7 @@ def obey(
         os.environ.update(variables)
         if not isinstance(order, ServerSpec):
             _work(channel, project or Project(order), collection)
+        forking.watch_imports()
         project = _preload(order)
         if project and order.source:
             if order.watches:
@@ -83,7 +84,7 @@ def _serve(
                 runtime.settle_server()
     settings.freeze()
     sys.stderr, seeded = sys.__stderr__, random.getstate()
-    channel.send(forks := server_spec.fork and _can_fork())
+    channel.send(forks := server_spec.fork and forking.can_fork())
     with suppress(EOFError, OSError, KeyboardInterrupt):
         while forks:
             if (ended := channel.recv()) is not None:
@@ -142,16 +143,6 @@ def _import(modules: Iterable[str]) -> None:
     for name in modules:
         with suppress(Exception, SystemExit):  # a worker meets the same fault, and reports it
             importlib.import_module(name)
-
-
-def _can_fork() -> bool:
-    """Threads do not survive a fork, and macOS's own libraries do not either."""
-    if sys.platform != "linux":
-        return False
-    if (trial := os.fork()) == 0:  # OpenBLAS ends its pool before a fork, and starts it on demand
-        os._exit(0)
-    os.waitpid(trial, 0)
-    return len(os.listdir("/proc/self/task")) == 1
 
 
 def _work(channel: Connection, project: Project, collection: "Collection | None") -> NoReturn:

@@ -29,20 +29,27 @@ def servers(project):
     return json.loads(path.read_text())["servers"]
 
 
-@pytest.mark.parametrize("how", ["forked", "by a setting", "beside a thread"])
+THREAD = """
+import threading
+(thread := threading.Thread(target=threading.Event().wait, daemon=True)).start()
+with open(f"/proc/self/task/{{thread.native_id}}/comm", "w") as name:
+    name.write({!r})
+"""
+
+
+@pytest.mark.parametrize("how", ["forked", "by a setting", "a_thread", "jemalloc_bg_thd"])
 def test_a_slowdown_is_caught_either_way(layers, tmp_path, monkeypatch, how):
-    if how == "beside a thread":
-        (tmp_path / "sitecustomize.py").write_text(
-            "import threading; threading.Thread(target=threading.Event().wait, daemon=True).start()"
-        )
+    if "_" in how:
+        (tmp_path / "sitecustomize.py").write_text(THREAD.format(how))
         monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")
     noting(layers, tmp_path / "log").configure({"fork": how != "by a setting"}).commit()
     row = layers.slow_down().json("compare", "HEAD", "-k", SMALL).rows[SMALL]
     workers, parents = processes(tmp_path / "log")
     assert row["verdict"] == "slower"
     assert workers >= 2 * (row["pairs"] + 2)  # the ordinary run and the explanation have theirs
-    # Two servers take turns for the pairs, and the ordinary process has a third.
-    assert (parents, bool(servers(layers))) == ((3, True) if how == "forked" else (1, False))
+    # Two fork servers alternate for the pairs, and the ordinary process has a third.
+    forks = how in ("forked", "jemalloc_bg_thd")
+    assert (parents, bool(servers(layers))) == ((3, True) if forks else (1, False))
 
 
 def test_a_global_setting_stays_in_the_case_that_made_it(project):
