@@ -6,6 +6,7 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache
+from itertools import islice
 from pathlib import PurePath
 
 from adbench.model.calls import Function
@@ -16,6 +17,7 @@ from adbench.reach.outline import ON_IMPORT
 
 _Definition = ast.FunctionDef | ast.AsyncFunctionDef
 _MOST_READERS = 10  # of one changed constant
+_MOST_USERS = 10  # other files that are searched for a function's callers
 
 
 @dataclass
@@ -85,13 +87,23 @@ def words_for(function: Function) -> list[str]:
     return list(dict.fromkeys([parts[0], *([] if is_implicit else parts[-1:])]))
 
 
+@cache
 def callers(tree: Tree, function: Function) -> list[Function]:
-    """The functions of its own file that name it, and those that name them."""
+    """The functions of its own file that name it and those that name them, and the functions of a
+    few other files that name it or its class."""
     known, found = definitions(tree, function.file), [function.name]
     for _ in range(2):
         names = {name.rpartition(".")[2] for name in found}
         found += [n for n, node in known.items() if n not in found and names & _names(node)]
-    return [Function(function.file, name) for name in found[1:]]
+    word = words_for(function)[0]
+    others = (name for name, *_ in listing(tree) if _is_product_code(name))
+    users = (name for name in others if name != function.file and word in _words(tree, name))
+    return [Function(function.file, name) for name in found[1:]] + [
+        Function(file, name)
+        for file in islice(users, _MOST_USERS)
+        for name, node in definitions(tree, file).items()
+        if word in _names(node)
+    ]
 
 
 def likeliest(tree: Tree, tests: Collection[str], function: Function) -> dict[str, float]:

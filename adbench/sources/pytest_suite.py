@@ -31,7 +31,7 @@ _OVERRIDES = {
     "codspeed": False,
 }
 # A fork server may have imported a plugin before pytest could rewrite its assertions.
-_OPTIONS = ["--capture=no", "--no-header", "-W", "ignore::pytest.PytestAssertRewriteWarning"]
+_OPTIONS = ("--capture=no", "--no-header", "-W", "ignore::pytest.PytestAssertRewriteWarning")
 _WORTH_KEEPING = 0.2  # seconds of setting up fixtures that tests share
 _clock = functools.partial(time.perf_counter)  # which a test cannot freeze
 
@@ -62,7 +62,7 @@ def start(
             contextlib.redirect_stderr(complaints := io.StringIO()),
             contextlib.suppress(SystemExit),
         ):
-            arguments = [*targets, *existing.pytest_args, *_OPTIONS]
+            arguments = [*targets, *existing.pytest_args, *suite.options]
             pytest.main(arguments, plugins=[_plugin(pytest, suite, targets, then)])
         # The project's settings may give options to a plugin that is not installed, such as --cov.
         unknown = re.findall(r"unrecognized arguments: (.*)", complaints.getvalue())
@@ -78,6 +78,7 @@ def start(
 
 class Suite:
     overrides = _OVERRIDES
+    options: Sequence[str] = _OPTIONS
 
     def __init__(self, host: Host) -> None:
         self.host, self.broken = host, ""

@@ -247,6 +247,18 @@ def test_options_for_a_plugin_that_is_not_installed_are_left_out(project):
     assert project.json("compare", "--no-explain", *WIDE).verdicts == {"lib.work()": "slower"}
 
 
+def test_a_helper_is_found_through_its_user_and_beside_a_deprecation_that_is_an_error(project):
+    project.write("pytest.ini", "[pytest]\nfilterwarnings = error")
+    project.write("lib.py", "import helper\ndef public():\n    return helper.count()")
+    test = "import lib, warnings\nwarnings.warn('old', DeprecationWarning)\ndef test_it(): lib.public()"
+    project.write("tests/test_z.py", test)
+    for number in range(6):  # which would use up the time for tests
+        project.write(f"tests/test_a{number}.py", "import time\ndef test_it(): time.sleep(6)")
+    for size in (1000, 20000):
+        project.write("helper.py", f"def count():\n    return sum(range({size}))").commit()
+    assert project.json("compare", "--tests", "tests").verdicts == {"helper.count()": "slower"}
+
+
 def test_the_base_runs_its_own_test_where_the_heads_imports_something_new(project):
     for times, names in ((1, "work"), (10, "new, work")):
         project.write("lib.py", WORK.replace("N", str(times)) + "new = 1\n" * (times > 1))

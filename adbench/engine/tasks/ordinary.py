@@ -72,7 +72,10 @@ def _check(
             for part in range(1, parts + 1):
                 for side in sides if part % 2 else sides[::-1]:  # so that a steady drift cancels
                     side.loop_until(length, part / parts)
-            results = tuple(side.result(own) for side, own in zip(sides, footprints, strict=True))
+            renews = not row.case.is_existing  # the others always get the same inputs
+            results = tuple(
+                side.result(own, renews) for side, own in zip(sides, footprints, strict=True)
+            )
         if kind != Kind.SCREEN:
             return OrdinaryRun(row.name, results, is_long=kind == Kind.LONG)
         steady = row.sides[1].value or 0
@@ -163,9 +166,9 @@ class _Side:
                 break
             self.loop(left)
 
-    def result(self, footprint: Footprint) -> LoopResult:
+    def result(self, footprint: Footprint, renews: bool) -> LoopResult:
         reused = self.total
-        if reused.calls > _PARTS:
+        if renews and reused.calls > _PARTS:
             with self._running():
                 reused = self.worker.loop(_SHORT.seconds / _PARTS, False)
         return LoopResult(self.total, reused.typical / reused.calls, footprint)

@@ -42,6 +42,8 @@ class UnitTests(pytest_suite.Suite):
     """NumPy is imported only by a worker, so that the project can set its variables first."""
 
     overrides = pytest_suite.Suite.overrides | {"benchmark_disable": True}
+    # Many projects make warnings errors, so that an older commit fails on today's packages.
+    options = (*pytest_suite.Suite.options, "-W", "ignore::DeprecationWarning")
 
     def __init__(self, host: Host) -> None:
         super().__init__(host)
