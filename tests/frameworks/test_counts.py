@@ -53,7 +53,7 @@ def test_a_loop_on_jax_says_that_it_is_incomplete():
         lambda x: jax.lax.scan(lambda c, r: (jax.numpy.sin(c + r), c), x[0], x)[1],
         backend="jax.jit",
     )
-    assert "incomplete" in found[1].reason
+    assert "leave out the work inside a loop" in found[1].reason
 
 
 def test_work_that_varies_is_not_called_exact():
