@@ -59,12 +59,36 @@ class Frozen:
     inner: object
 
 
+class Logged(dict):
+    """Keeps more state beside its items, as a document with comments does."""
+
+    def __init__(self):
+        self.log = ["made"]
+
+    def __setitem__(self, key, value):
+        self.log.append(key)
+        super().__setitem__(key, value)
+
+    def clear(self):
+        self.log.append("cleared")
+        super().clear()
+
+
+class Growing(list):
+    def clear(self):
+        raise TypeError("nothing is ever removed")
+
+
 @pytest.mark.parametrize(
     ("value", "change", "read"),
     [
         ([1, 2], list.clear, list),
         ({"a": [1]}, lambda d: d["a"].append(2), repr),
         (OrderedDict(a=1, b=2), OrderedDict.popitem, repr),
+        (OrderedDict(a=1, b=2), lambda d: d.move_to_end("a"), repr),
+        (Logged(), lambda d: dict.update(d, a=1), lambda d: (dict(d), list(d.log))),
+        (Growing([1]), lambda items: items.append(2), list),
+        (bytearray(b"ab"), bytearray.pop, bytes),
         ({1}, set.pop, sorted),
         (deque([1]), deque.pop, list),
         (np.zeros(3), lambda x: x.fill(1), list),

@@ -7,7 +7,7 @@ import functools
 import io
 import operator
 import random
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from types import CellType, FunctionType, MemberDescriptorType, MethodType, ModuleType
@@ -21,6 +21,7 @@ _LARGEST_ARRAY = 2**27  # elements
 _ATOMS = {type(None), bool, int, float, complex, str, bytes, range, type(...)}
 # The state of these is not the call's, and is vast or must move on.
 _NOT_FOLLOWED = {"_pytest", "pluggy", "unittest", "hypothesis", "logging", "threading", "jax"}
+_CONTAINERS = (OrderedDict, dict, list, tuple, deque, bytearray, set)
 _CACHED = type(functools.cache(int))
 _UNSET = object()
 
@@ -52,12 +53,9 @@ def _reached(first: Iterable[Any], modules: Sequence[ModuleType], follows_all: b
 
 def _of(value: Any, kinds: list[arrays.Arrays], own: set[str]) -> Iterator[Saved]:
     kind: Any = type(value)
-    if issubclass(kind, dict):
-        yield _of_items(lambda: [*dict.keys(value), *dict.values(value)], _refill_dict(value))
-    elif issubclass(kind, list | deque | bytearray):
-        yield _of_items(lambda: list(value), lambda items: (value.clear(), value.extend(items)))
-    elif issubclass(kind, set):
-        yield _of_items(lambda: list(value), lambda items: (value.clear(), value.update(items)))
+    if container := _container(kind):
+        yield from [_of_container(value, container)] if container is not tuple else ()
+        yield from [_of_attributes(value, slots)] if (slots := _slots(kind)) else ()
     elif kind is CellType:
         yield _of_attributes(value, ["cell_contents"])
     elif kind is _CACHED and value.__module__ in own:
@@ -81,8 +79,8 @@ def _inside(value: Any, own: set[str], follows_all: bool) -> Iterator[Any]:
     kind: Any = type(value)
     if issubclass(kind, dict):
         yield from dict.values(value)
-    elif issubclass(kind, list | tuple | deque | set):
-        yield from value
+    elif container := _container(kind):
+        yield from container.__iter__(value) if container is not bytearray else ()
     elif kind is CellType:
         yield value.cell_contents
     elif kind is MethodType:
@@ -125,13 +123,26 @@ def _of_items(get: Callable[[], list[Any]], put: Callable[[list[Any]], Any]) -> 
     return Saved(has_changed, lambda: put(then))
 
 
-def _refill_dict(value: dict[Any, Any]) -> Callable[[list[Any]], None]:
-    def refill(items: list[Any]) -> None:
-        value.clear()
-        for key, item in zip(items, items[len(items) // 2 :], strict=False):
-            value[key] = item
+@functools.cache
+def _container(kind: type) -> Any:
+    return next((each for each in _CONTAINERS if issubclass(kind, each)), None)
 
-    return refill
+
+def _of_container(value: Any, base: Any) -> Saved:
+    """By the built-in type's methods. A subclass's own may refuse, or change other state too."""
+
+    def get() -> list[Any]:
+        return [*base.__iter__(value), *(base.values(value) if isinstance(value, dict) else ())]
+
+    def put(items: list[Any]) -> None:
+        base.clear(value)
+        if isinstance(value, dict):
+            for key, item in zip(items, items[len(items) // 2 :], strict=False):
+                base.__setitem__(value, key, item)
+        else:
+            (set.update if base is set else base.extend)(value, items)
+
+    return _of_items(get, put)
 
 
 def _of_attributes(value: Any, names: list[str]) -> Saved:
