@@ -220,6 +220,21 @@ def test_torch_calls_are_grown_in_step_differentiated_and_reached_through_the_co
     assert [row["answer"] for row in result.rows.values()] == ["same"]
 
 
+def test_another_way_to_normalise_has_the_same_gradients(project):
+    library = """
+    def unit(x):
+        return x / x.norm() if N == 1 else x * x.square().sum().rsqrt()
+    """
+    tests = """
+    import lib, torch
+    def test_unit():
+        lib.unit(torch.linspace(0.1, 3, 50).requires_grad_())[0].backward()
+    """
+    versions(project, library, {"tests/test_lib.py": tests})
+    result = project.json("compare", "-k", "lib.unit(x=(50,)), reverse", "--no-explain")
+    assert [row["answer"] for row in result.rows.values()] == ["same"]
+
+
 def test_a_function_under_jit_is_timed_through_its_jitted_caller(project):
     library = """
     import jax

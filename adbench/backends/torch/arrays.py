@@ -1,6 +1,7 @@
 """torch's tensors among a call's arguments."""
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from types import FrameType
 from typing import Any
 
@@ -8,6 +9,14 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from ..arrays import Arrays, Saved, outer_frames, repeats
+
+
+@lru_cache(maxsize=256)
+def _weights(shape: torch.Size, dtype: torch.dtype, device: torch.device) -> torch.Tensor:
+    """The gradient of an output. Ones, or the output itself, would leave nothing but rounding
+    errors in the gradients of a softmax or of a unit vector."""
+    seeded = torch.Generator().manual_seed(0)
+    return torch.rand(shape, generator=seeded, device="cpu").to(device, dtype)
 
 
 class _Tensors(Arrays):
@@ -61,8 +70,10 @@ class _Tensors(Arrays):
 
         def both() -> Any:
             outputs = [y for y in tree_leaves(call()) if self.holds(y) and y.requires_grad]
-            # The outputs serve as their own gradients, as for half the sum of their squares.
-            weights = [each.detach() for each in outputs]
+            weights = [
+                _weights(y.shape, y.dtype, y.device) if y.layout == torch.strided else y.detach()
+                for y in outputs
+            ]
             found = torch.autograd.grad(
                 outputs, inputs, weights, allow_unused=True, retain_graph=True
             )
