@@ -10,6 +10,7 @@ commit starts with an empty cache. The reference is timeit on a call that was wr
 """
 
 import argparse
+import math
 import os
 import shutil
 import statistics
@@ -69,6 +70,7 @@ def compared(clone: Path, commit: str) -> tuple[dict[str, Any], int, float]:
 
 
 def by_hand(clone: Path, commit: Commit) -> float:
+    """NaN for a commit that cannot run with the packages that are installed."""
     times = []
     with tempfile.TemporaryDirectory() as folder:
         copy(clone, folder)
@@ -76,7 +78,8 @@ def by_hand(clone: Path, commit: Commit) -> float:
             git(Path(folder), "checkout", "--quiet", revision)
             variables = {"PYTHONPATH": f"{folder}/src:{folder}", "OMP_NUM_THREADS": "1"}
             command = [sys.executable, "-B", "-c", LOOP.format(**commit._asdict())]
-            times.append(float(subprocess.check_output(command, env=os.environ | variables)))
+            done = subprocess.run(command, env=os.environ | variables, stdout=subprocess.PIPE)
+            times.append(math.nan if done.returncode else float(done.stdout))
     return times[1] / times[0]
 
 

@@ -5,7 +5,8 @@
 Each kind of slowdown is generated at a random size, and reached through `Custom`, `Call`, pytest
 and asv. The reference is an ordinary process: a new one with all the cores, which warms up and
 then loops for two seconds or 30 calls, up to ten seconds. Every row gets the median of three
-of them a side, whatever adbench said.
+of them a side, whatever adbench said. It first imports what pytest or asv would have imported,
+since a variable that is set after NumPy's import has no effect under those tools either.
 """
 
 import argparse
@@ -46,6 +47,10 @@ while (so_far := time.perf_counter() - began) < 2 or (calls < 30 and so_far < 10
     calls, spent = calls + 1, spent + time.perf_counter() - started
 print(spent / calls)
 """
+IMPORTED_FIRST = {
+    "pytest": "import importlib.metadata as m\nfor p in m.entry_points(group='pytest11'): p.load()",
+    "asv": "import asv_runner.benchmarks",
+}
 # For each way in: its file, the text of one case, and its flags.
 _SUITE = "from adbench import *\nclass S_LIB(Suite):\n    devices = ['cpu']\n    workloads = [{}]\n"
 WAYS = {
@@ -75,8 +80,8 @@ WAYS = {
 }
 
 
-def reference(folders: list[Path], lib: str, runs: int) -> float:
-    command, ratios = [sys.executable, "-B", "-c", LOOP, lib], []
+def reference(folders: list[Path], way: str, lib: str, runs: int) -> float:
+    command, ratios = [sys.executable, "-B", "-c", IMPORTED_FIRST.get(way, "") + LOOP, lib], []
     for _ in range(runs):
         base, head = (float(subprocess.check_output(command, cwd=each)) for each in folders)
         ratios.append(head / base)
@@ -102,7 +107,7 @@ def study(way: str, draw: random.Random, wanted: list[str], runs: int) -> Counte
             commit(repo, "A version")
         rows, seconds = compare(repo, ["HEAD~1", "HEAD", *flags, "--no-explain"], failing=True)
         git(repo, "worktree", "add", "--quiet", "--detach", base := repo / ".git/base", "HEAD~1")
-        plain = {lib: reference([base, repo], lib, runs) for lib in libs}
+        plain = {lib: reference([base, repo], way, lib, runs) for lib in libs}
         found = Counter[str]()
         for lib in libs:
             (row,) = (row for row in rows if re.search(rf"{lib}\b", row["name"]))
