@@ -67,6 +67,15 @@ def of_statements(base: Tree, head: Tree, name: str) -> list[Edit]:
     return sorted(found, key=lambda edit: edit.line)
 
 
+def is_unused_constant(edit: Edit, head: Tree, loaded: Sequence[str]) -> bool:
+    """Whether it gives a module's variable a literal value that none of these files mentions."""
+    names = {word for word in edit.words if word.isidentifier()}
+    if edit.part or edit.is_declaration or len(edit.binds) != 1 or not names <= edit.binds:
+        return False
+    (name,) = edit.binds
+    return sum(files.contents(head, each).count(name.encode()) for each in loaded) <= 1
+
+
 def _executes(statement: Statement, in_function: bool) -> bool:
     is_annotation = statement.kind is ast.AnnAssign and not getattr(statement.nodes[0], "value", 1)
     return not (statement.kind in (ast.Global, ast.Nonlocal) or (is_annotation and in_function))

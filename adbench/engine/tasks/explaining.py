@@ -111,6 +111,7 @@ def _edits(row: Row, place: JobContext, loaded: Sequence[str], ordinary: bool) -
     """Those in the loaded files that the case has run. An ordinary loop's cost may be rare."""
     base, head = (target.setup.tree for target in row.spec.targets)
     found = [edit for name in loaded for edit in edits.of_file(base, head, name)]
+    found = [edit for edit in found if not edits.is_unused_constant(edit, head, loaded)] or found
     known = {place for each in row.of(Coverage) for place in each.ran}
     if all(edit.spans[1] and edit.start in known for edit in found):
         return found
