@@ -7,7 +7,7 @@ import time
 from types import SimpleNamespace
 
 import pytest
-from support import NUMPY_SUITE, OTHER, SMALL, eager, torch_suite
+from support import NUMPY_SUITE, OTHER, SMALL, torch_suite
 
 from adbench.engine.servers import channel
 from adbench.versions import cache
@@ -201,7 +201,9 @@ def test_syncs_memory_and_answers_are_tracked_across_commits(project):
     result = project.json("compare", "--threshold", "90%")
     findings = "\n".join(result.report["findings"])
     assert re.search(r"2 new host syncs, at mylib.py:5 \(item\(\)\), .* in policy/", findings)
-    assert f"Memory rose from 262 kB to 524 kB, in {eager('hungry')}" in findings
+    assert re.search(
+        r"memory rose from 262 kB to 524 kB, .* edit at mylib.py:8, in hungry/", findings
+    )
     assert [row["answer"] for row in result.rows.values()] == ["same", "same", "differs"]
     assert json.loads((project.root / "reports" / "report.json").read_text())["warnings"] == []
 

@@ -94,7 +94,7 @@ def test_work_that_no_benchmark_waits_for_is_timed_and_a_new_wait_is_seen(compar
     assert rows["synced"]["verdict"] == "slower" and "ahead of the GPU" in rows["synced"]["reason"]
     assert report["current"]["context"]["gpu"] == "Fake GPU"
     assert ["gpu_clock" in rows[name]["metrics"] for name in ("steady", "on_cpu")] == [True, False]
-    assert any("were dropped, as throttling began or ended" in note for note in report["warnings"])
+    assert any("were dropped: throttling began or ended" in note for note in report["warnings"])
 
 
 @pytest.mark.parametrize(("name", "mode"), [("large", "Default"), ("dropped", "Exclusive_Process")])

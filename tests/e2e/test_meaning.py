@@ -172,7 +172,7 @@ def test_pytest_benchmarks(tmp_path):
     assert verdicts == ["new", "removed", "skipped"]
     answers = [named(result, part)["answer"] for part in ("asked", "changed_result", "own_result")]
     assert answers == ["same", "differs", None]
-    assert "changes to bench/helper.py were not compared" in result.report["conclusion"]
+    assert "Not compared: the changes to bench/helper.py" in result.report["gaps"][0]
 
 
 SHARED = """
