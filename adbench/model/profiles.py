@@ -155,6 +155,11 @@ class Loop:
         return self.typical / self.calls
 
     @property
+    def undisturbed(self) -> float:
+        """Its wall time if no call had been held up, as by another process on its core."""
+        return max(self.wall - max(self.seconds - self.typical, 0), self.wall / 4)
+
+    @property
     def cores(self) -> float:
         """That it kept busy, on average."""
         return self.computing / self.wall if self.wall else 0

@@ -221,12 +221,12 @@ class Runner:
         calls, own, wall = self._exercised
         if (left := length.left(calls, own)) > 0:
             before, loop = observer.overhead, ordinary.loop(subject, left, False)
-            own += max(loop.wall - (observer.overhead - before), loop.wall / _MOST_SLOWED)
+            own += max(loop.undisturbed - (observer.overhead - before), loop.wall / _MOST_SLOWED)
             calls, wall = calls + loop.calls, wall + loop.wall
         if wall > _SLOWED_TOO_MUCH * max(own, length.seconds) and subject.left:
             with observer.suspended():  # its overhead is only an upper bound, so the pace is timed
                 brief = ordinary.loop(subject, length.seconds / 50, False)
-            own = max(own, calls * brief.wall / brief.calls)
+            own = max(own, calls * brief.undisturbed / brief.calls)
         self._exercised = calls, own, wall
         return length.left(calls, own) < length.seconds / 20 or calls >= _MOST_CALLS_OBSERVED
 

@@ -80,6 +80,22 @@ def test_each_way_of_reaching_an_edit_is_seen_and_the_rest_is_never_started_agai
     assert (tmp_path / "tally").read_text() == starts
 
 
+def test_a_stall_does_not_use_up_the_trace(tmp_path):
+    tests = """
+    import itertools, time, rare
+    calls = itertools.count()
+    def work():
+        time.sleep(1.5 if (count := next(calls)) == 100 else 0.001)
+        if count == 120: rare.flush()
+    def test_it(benchmark): benchmark(work)
+    """
+    project = Project(tmp_path / "project").write("test_it.py", tests)
+    project.write("rare.py", "def flush(): return 1").commit()
+    project.edit("rare.py", "1", "2").commit()
+    found = project.adbench("list", "--affected", "HEAD~", "HEAD", "--pytest", "test_it.py")
+    assert found.out == "test_it.py::test_it\n"
+
+
 def test_code_that_a_compiler_traces_is_reached(tmp_path):
     project = Project(tmp_path / "project")
     project.write("inner.py", "def of_torch(x): return x + 1\ndef of_jax(x): return x + 1\n")
