@@ -1,5 +1,6 @@
 """Which line of the project is running at each moment of a call."""
 
+import math
 import signal
 import sys
 from collections.abc import Callable, Iterable, Iterator
@@ -13,7 +14,7 @@ from adbench.model.profiles import Frame
 from adbench.worker.timing import REAL
 
 _MOST_MARKS = 100_000
-_SAMPLE_SECONDS = 5e-4
+_SAMPLE_SECONDS, _MOST_SHARE_FOR_SAMPLING = 5e-4, 0.25
 # The functions in which Python waits for another process, by the ends of their files' names.
 _WAITS = ("wait", "_wait", "communicate", "poll", "_recv")
 _OF_PROCESSES = (
@@ -112,15 +113,22 @@ class Lines:
         # The timer goes on from where the last call left it, or a short call would get no sample.
         began = REAL.time_ns()
         found, last = [Stretch(None, began, began, 0, False)], began - self._unsampled
+        not_before = 0.0
 
         def on_alarm(number: int, frame: FrameType | None) -> None:
-            nonlocal last
+            # Walking a deep stack can outlast the timer's period. Alarms are ignored meanwhile and
+            # for a while afterwards, or they would nest without end, or starve the program.
+            nonlocal last, not_before
+            if REAL.time_ns() < not_before:
+                return
+            not_before = math.inf
             start, last = last, REAL.time_ns()
             found.append(Stretch(self.innermost(frame), start, last, 0, False))
             if frame and frame.f_back and any(map(_waits, (frame, frame.f_back))):
                 self.waiting.add(found[-1].frame)
             for inner, outer in pairwise(self._stack(frame)):
                 self._calls[inner.f_code, outer.f_code, outer.f_lineno] = None
+            not_before = last + (REAL.time_ns() - last) / _MOST_SHARE_FOR_SAMPLING
 
         earlier = signal.signal(signal.SIGALRM, on_alarm)
         signal.setitimer(

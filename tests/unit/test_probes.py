@@ -1,5 +1,6 @@
 """What a worker finds out beside the timing, on a fake clock."""
 
+import signal
 import sys
 from types import SimpleNamespace as Fake
 
@@ -28,3 +29,21 @@ def test_turning_the_tracer_on_and_off_is_not_charged_to_the_call(monkeypatch):
         patch.setattr(sys, "settrace", lambda _: spent.append(100_000))
         stretches = list(Lines(lambda file: True).traced(lambda: spent.append(3000)))
     assert sum(each.end - each.start for each in stretches) == 3000
+
+
+def test_a_stack_that_is_slow_to_sample_neither_nests_alarms_nor_starves_the_program(monkeypatch):
+    spent, lines = [], Lines(lambda file: True)
+
+    def walk_slowly(frame):
+        spent.append(1_000_000)
+        signal.raise_signal(signal.SIGALRM)
+
+    monkeypatch.setattr(timing.REAL, "time_ns", lambda: sum(spent))
+    monkeypatch.setattr(signal, "setitimer", lambda *_: None)
+    monkeypatch.setattr(lines, "innermost", walk_slowly)
+    with lines.sampling() as stretches:
+        for _ in range(60):
+            spent.append(500_000)
+            signal.raise_signal(signal.SIGALRM)
+    assert spent.count(1_000_000) == 10  # a quarter of the time
+    assert sum(each.end - each.start for each in stretches) == stretches[-1].end
