@@ -234,7 +234,8 @@ def _another_pair(row: Row, change: judge.Change, goal: Goal, budgeted: bool) ->
         return None
     if change.is_ordinary:  # more steady pairs would not change its verdict
         return None
-    most = _MOST_PAIRS if any(row.servers) else _MOST_UNSHARED_PAIRS
+    is_cheap_to_start = any(row.servers) or row.case.source == "command"
+    most = _MOST_PAIRS if is_cheap_to_start else _MOST_UNSHARED_PAIRS
     bound = 1 + (change.threshold or 0)
     is_open = change.verdict == "unsure" and not 1 / bound <= change.low <= change.high <= bound
     is_alarm = change.verdict in ("slower", "faster") and not change.is_obvious
