@@ -22,6 +22,7 @@ from adbench.worker import calls
 BASE, HEAD = (Setup("python", "suites", Tree(root=side)) for side in ("base", "head"))
 # What real ones cost on one core, in seconds.
 SERVER, FORK, REQUEST = 2.5, 0.1, 3e-4
+FAULT_SECONDS = 2e-6
 
 
 def case(name, device="cpu", **fields):
@@ -49,6 +50,7 @@ class Launcher:
         )
         self.typical = lambda worker: worker.seconds  # of the calls in an ordinary process
         self.background = lambda worker: 0  # the share of a core that other threads use there
+        self.faults = lambda worker: 0  # in each call there
         self.noise, self.memory = lambda worker: 1, lambda worker: 2**20
         self.result = lambda worker, call: 1.5  # of that worker's first, second or later call
         self.behave, self.budget, self.loaded = behave, budget, loaded
@@ -144,6 +146,8 @@ class Worker:
         count = math.ceil(seconds / mean)
         self.launcher.spend(total := count * mean)
         found = Loop(count, total, count * self.launcher.typical(self), wall=total, computing=total)
+        faults = count * self.launcher.faults(self)
+        found = replace(found, faults=faults, kernel=faults * FAULT_SECONDS)
         return replace(found, background=total * self.launcher.background(self))
 
     def share_one_core(self, is_shared):

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from adbench.model.metrics import METRICS, labels
-from adbench.model.profiles import Loop, LoopResult
+from adbench.model.profiles import PAGE_FAULTS, Loop, LoopResult
 from adbench.model.reasons import Reason
 from adbench.model.records import OrdinaryRun
 from adbench.model.results import Figure
@@ -37,6 +37,8 @@ def metrics(runs: Sequence[OrdinaryRun]) -> list[Mapping[str, Figure]]:
         own["plain"] = _figure("plain", [pair[side].loop.mean for pair in timed])
         if done[0].screen:  # which a run of journal version 3 or earlier lacks
             own["collecting"] = _figure("collecting", [_collecting(done, side)])
+            faults = [pair[side].loop.faults / pair[side].loop.calls for pair in timed]
+            own["faults"] = _figure("faults", faults)
             loops = [each.results[side].loop for each in done]
             own["cores"] = _figure("cores", [loop.cores for loop in loops])
             shares = [loop.background / (loop.wall or 1) for loop in loops]
@@ -114,7 +116,7 @@ def _parts(results: Sequence[LoopResult]) -> dict[str, float]:
         "": mean("seconds"),
         "a busy background thread": mean("background"),
         "garbage collection": mean("collecting"),
-        "page faults on memory that each call maps afresh": mapping,
+        PAGE_FAULTS: mapping,
         "how far the host can run ahead of the GPU": mean("queueing"),
         "work that only some calls do": mean("seconds") - mean("typical"),
         "work that is skipped only when the input is the same object": mean("typical") - reused,

@@ -11,10 +11,13 @@ from dataclasses import replace
 from adbench.judge import student
 from adbench.judge.verdicts import APART, Change
 from adbench.model.metrics import METRICS
+from adbench.model.profiles import PAGE_FAULTS
 from adbench.model.reasons import Reason
 from adbench.model.results import Figure
 
 FEWEST_RUNS, MOST_RUNS = 3, 8  # for an alarm, and before a row is left unsure
+# If page faults come by chance, at most one row in a thousand has them on one side in so many runs.
+_FEWEST_RUNS_FOR_FAULTS = 5
 _LARGE = METRICS["plain"].factor
 # A few runs say little about their own spread, so it is pooled with this deviation of a log ratio,
 # which is about that of short loops on identical code on a shared two-core machine.
@@ -43,6 +46,8 @@ def judged(row: Change, previous: Figure, current: Figure) -> Change:
             metrics[key] = _footprint(metrics[key], before[key], now[key])
     pairs = zip(before["plain"].samples, now["plain"].samples, strict=True)
     loop = _loop(metrics["plain"], [math.log(head / base) for base, head in pairs], row)
+    if now["plain"].reason == PAGE_FAULTS and "faults" in now and loop.verdict != row.verdict:
+        loop = _unless_by_chance(loop, before["faults"].samples, now["faults"].samples)
     row = replace(row, metrics=metrics | {"plain": loop})
     return _with_threads(_with_loop(row, loop, now["plain"]), before, now)
 
@@ -83,6 +88,20 @@ def _loop(metric: Change, logs: Sequence[float], row: Change) -> Change:
         reason=None,
         provisional=verdict == "unsure" and count < (MOST_RUNS if centre > -bound else FEWEST_RUNS),
     )
+
+
+def _unless_by_chance(loop: Change, before: Sequence[float], now: Sequence[float]) -> Change:
+    """Whether glibc hands freed memory back after each call depends on where a process's blocks
+    happen to lie, and can change its time by half. So page faults are put down to the code only if
+    every process of one side has more of them than any process of the other."""
+    if loop.verdict not in ("slower", "faster"):
+        return loop
+    more, fewer = (now, before) if loop.verdict == "slower" else (before, now)
+    are_apart = min(more) > max(fewer)
+    if are_apart and len(now) >= _FEWEST_RUNS_FOR_FAULTS:
+        return loop
+    may_settle = are_apart or loop.verdict == "slower"
+    return replace(loop, verdict="unsure", provisional=may_settle and len(now) < MOST_RUNS)
 
 
 def _is_clear(centre: float, row: Change) -> bool:

@@ -42,6 +42,7 @@ METRICS = {
     "resident": Metric("bytes", "Memory held after set-up", "ordinary", 2**22),
     "import": Metric("seconds", "Import time", "ordinary", 0.05, 1.5),
     "collecting": Metric("seconds", "Garbage collection in a call", "derived"),
+    "faults": Metric("count", "Page faults in a call", "derived"),
     "cores": Metric("cores", "Cores kept busy", "derived"),
     "background": Metric("cores", "Cores kept busy by other Python threads", "derived", 0.2),
     "threads": Metric("count", "Threads", "derived"),

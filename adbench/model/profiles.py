@@ -10,6 +10,7 @@ Kind = Literal[
 Explaining = Literal["none", "changed", "all"]  # which rows
 UNEXPLAINED = "unexplained"
 MEMORY = "memory allocated"
+PAGE_FAULTS = "page faults on memory that each call maps afresh"
 LAYER = "<layer>"  # in place of a file, in a frame whose function is the path of a layer
 SEVERAL = "several"  # the change of an entry that stands for several on one line
 CUT_OFF = "the run ended before it could be made"

@@ -18,7 +18,7 @@ _CLEAR_LEAD = 1.05
 _FIGURES = {"memory": "Peak memory", "first_result": "First result"} | {
     key: label
     for key, label in labels("derived").items()
-    if key not in ("collecting", "cores", "threads", "background")
+    if key not in ("collecting", "faults", "cores", "threads", "background")
 }
 Times = dict[Name, float]
 _Pivot = dict[tuple[str, str], dict[str, dict[str, float]]]

@@ -194,6 +194,28 @@ def test_noisy_loops_seldom_pass_a_cost_of_three_fifths_and_hold_it_in_their_int
     assert len(called) >= 54 and sum(c.low < 1.6 < c.high for c in called) >= 0.93 * len(called)
 
 
+def with_page_faults(tmp_path, rows, chances):
+    """Each side's processes have this chance of page faults, which add 70% to every call."""
+    rng, luck, launcher = random.Random(0), {}, fake.Launcher()
+    launcher.faults = lambda w: luck.setdefault(w, 350 * (rng.random() < chances[w.side == "head"]))
+    launcher.ordinary = launcher.typical = lambda w: 1e-3 + launcher.faults(w) * fake.FAULT_SECONDS
+    row_specs = [fake.row_spec(str(n), differs=True) for n in range(rows)]
+    return judge.comparison(fake.measured(launcher, row_specs, tmp_path))
+
+
+def test_page_faults_that_half_of_all_processes_have_raise_no_alarm(row, tmp_path):
+    changes = with_page_faults(tmp_path, 100, (0.5, 0.5))
+    assert not {"slower", "faster"} & {c.metrics["plain"].verdict for c in changes}
+    assert sum(change.verdict == "same" for change in changes) >= 90
+
+
+def test_page_faults_that_only_one_side_has_are_a_change(row, tmp_path):
+    (loss,), (gain,) = (with_page_faults(tmp_path, 1, chances) for chances in ((0, 1), (1, 0)))
+    assert (loss.verdict, loss.ratio) == ("slower", pytest.approx(1.7))
+    assert "page faults" in loss.reason
+    assert (gain.verdict, gain.metrics["plain"].verdict) == ("same", "faster")
+
+
 def test_one_disturbed_loop_raises_no_alarm(row):
     assert row(ordinary=[3, *[1] * 9])[0].verdict == "same"
 
