@@ -50,12 +50,15 @@ def only(edits: Sequence[Edit]) -> Edit | None:
 
 
 def outermost(edits: Sequence[Edit], profile: Profile) -> list[Edit]:
-    """Those that have the fewest callers in the head's profile, or are not in it at all. A function
-    is recompiled because of how it is wrapped or called, and seldom because of its own body."""
+    """Those that have the fewest callers in the head's profile, or lead to none of its costs. A
+    function is recompiled because of how it is wrapped or called, and seldom by its own body."""
+    # The profile also knows functions that were sampled between two traces.
+    costly = {line for work in profile.costs for line in work.lines}
+    on_a_stack = {each for line in costly for _, each in _up(line, profile.callers)}
 
     def depth(edit: Edit) -> int:
         own = (Line(edit.file, number) for number in edit.scopes[1] if edit.part)
-        start = next((line for line in own if line in profile.functions), None)
+        start = next((line for line in own if line in on_a_stack), None)
         return max((level for level, _ in _up(start, profile.callers)), default=-1)
 
     least = min(map(depth, edits), default=0)

@@ -8,7 +8,7 @@ from support import comparison_of
 
 from adbench.engine.assembly import bounded
 from adbench.explain.difference import explain
-from adbench.explain.edits import only
+from adbench.explain.edits import only, outermost
 from adbench.model.edits import Edit
 from adbench.model.profiles import Cost, Entry, Explanation, Line, Profile, Span, Work
 from adbench.report import evidence
@@ -151,3 +151,15 @@ def test_a_constant_that_an_edited_function_uses_is_part_of_that_edit():
     body = Edit("a.py", 9, 9, "f", words=frozenset(["TABLE"]))
     used, other = (Edit("a.py", 2, 2, "", binds=frozenset([name])) for name in ("TABLE", "SIZE"))
     assert (only([used, body]), only([other, body])) == (body, None)
+
+
+@pytest.mark.parametrize("sampled_between_traces", [[], [7]])
+def test_a_helper_that_feeds_traced_code_is_outside_it(sampled_between_traces):
+    traced, helper = (
+        Edit("lib.py", line, line, part, scopes=(scope, scope))
+        for line, part, scope in [(4, "g", range(2, 7)), (8, "batch", range(7, 9))]
+    )
+    callers = {Line("lib.py", n): (Line("lib.py", 10),) for n in [5, *sampled_between_traces]}
+    costs = {work("", 5, kind="python"): Cost(0, 1)}
+    profile = Profile(costs, dict.fromkeys(callers, ""), callers=callers)
+    assert outermost([traced, helper], profile) == [helper]
