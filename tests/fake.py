@@ -103,7 +103,7 @@ class Worker:
             answers = tuple(
                 calls.answer(self.launcher.result(self, n), how.answers) for n in (1, 2)
             )
-        self.answers, one_core = answers, case.device.threads == 1
+        self.answers, one_core = answers, case.device.threads == 1 and case.source != "command"
         return Prepared(
             self.seconds, 2.0, adjustments=how.adjustments, answers=answers, can_slice=one_core
         )
@@ -149,6 +149,9 @@ class Worker:
         faults = count * self.launcher.faults(self)
         found = replace(found, faults=faults, kernel=faults * FAULT_SECONDS)
         return replace(found, background=total * self.launcher.background(self))
+
+    def finish(self):
+        pass
 
     def share_one_core(self, is_shared):
         return True

@@ -234,8 +234,8 @@ def _another_pair(row: Row, change: judge.Change, goal: Goal, budgeted: bool) ->
         return None
     if change.is_ordinary:  # more steady pairs would not change its verdict
         return None
-    is_cheap_to_start = any(row.servers) or row.case.source == "command"
-    most = _MOST_PAIRS if is_cheap_to_start else _MOST_UNSHARED_PAIRS
+    is_command = row.case.source == "command"
+    most = _MOST_PAIRS if any(row.servers) or is_command else _MOST_UNSHARED_PAIRS
     bound = 1 + (change.threshold or 0)
     is_open = change.verdict == "unsure" and not 1 / bound <= change.low <= change.high <= bound
     is_alarm = change.verdict in ("slower", "faster") and not change.is_obvious
@@ -261,6 +261,8 @@ def _another_pair(row: Row, change: judge.Change, goal: Goal, budgeted: bool) ->
     seconds = sum(each.seconds for each in row.timings)
     worth_it = budgeted or leans or gate.is_too_vague(replace(change, pairs=pairs))
     worth_it = worth_it or seconds < _MOST_SECONDS_ON_A_QUIET_ROW
+    # One pair of a command can outlast those seconds, so its interval decides.
+    worth_it = worth_it or (is_command and change.high > 1 + 2 * (change.threshold or 0))
     most = _MOST_PAIRS_IN_A_BUDGET if budgeted else most
     return Urgency.OPEN if worth_it and pairs < most else None
 

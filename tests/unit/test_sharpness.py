@@ -9,6 +9,7 @@ import pytest
 
 from adbench import judge
 from adbench.engine import resources
+from adbench.model.specs import RowSpec, Target
 
 # Calls from 10 us to 30 ms, as in the studies' 30 cases.
 SECONDS = {str(index): 1e-5 * 3000 ** (index / 29) for index in range(30)}
@@ -66,3 +67,22 @@ def test_sampling_goes_on_until_a_slowdown_is_ruled_out(compare):
         return max(change.high for change in changes.values())
 
     assert worst(rule_out=0.015) <= 1.015 < worst()
+
+
+@pytest.mark.parametrize(("slowdown", "least", "most"), [(1.1, 90, 100), (1, 0, 5)])
+def test_a_noisy_command_is_run_until_ten_percent_shows(
+    tmp_path, monkeypatch, slowdown, least, most
+):
+    """A script of four seconds, whose runs differ by 7%, in 100 comparisons."""
+    monkeypatch.setattr(resources, "pin_thread", lambda on: None)
+    case = fake.case("train", source="command")
+    spec = RowSpec(Target(case, fake.HEAD), Target(case, fake.BASE))
+
+    def is_flagged(seed):
+        rngs = {side: random.Random(f"{seed} {side}") for side in ("base", "head")}
+        launcher = fake.Launcher(lambda worker: 4 * (slowdown if worker.side == "head" else 1))
+        launcher.noise = lambda worker: rngs[worker.side].lognormvariate(0, 0.07)
+        (change,) = judge.comparison(fake.measured(launcher, [spec], tmp_path))
+        return change.verdict in ("slower", "faster")
+
+    assert least <= sum(map(is_flagged, range(100))) <= most

@@ -46,6 +46,7 @@ def main() -> None:
     parser.add_argument("clone", type=Path)
     parser.add_argument("--runs", type=int, default=20)
     parser.add_argument("--hyperfine-runs", type=int, default=20)
+    parser.add_argument("--planted-runs", type=int, default=3)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         git(Path.cwd(), "clone", "--quiet", str(options.clone.resolve()), folder)
@@ -66,16 +67,20 @@ def main() -> None:
             theirs = by_hyperfine(repo) if run < options.hyperfine_runs else None
             seconds, peer = row["current"], theirs and f"{theirs[1] / theirs[0]:.3f}"
             print(
-                f"{row['verdict']} {row['ratio']:.3f} in {taken:.0f} s; hyperfine {peer}",
+                f"{row['verdict']} {row['ratio']:.3f}, at most {row['high']:.3f}, "
+                f"in {taken:.0f} s; hyperfine {peer}",
                 flush=True,
             )
         plant = f"    time.sleep({seconds / 10 / 5:.4f})\n"  # in each of the five steps
         script.write_text(text := script.read_text().replace(ANCHOR, ANCHOR + plant))
         commit(repo, "Plant a slowdown")
-        (row,), taken = compare(repo, ["--command", COMMAND])
-        line, (before, after) = text.splitlines(True).index(plant) + 1, by_hyperfine(repo)
-        named = [cause["edit"] for cause in row["why"][:1]]
-        print(f"train.py:{line}: {row['verdict']} {row['ratio']:.3f}, {named}, {taken:.0f} s")
+        line = text.splitlines(True).index(plant) + 1
+        for _ in range(options.planted_runs):
+            (row,), taken = compare(repo, ["--command", COMMAND])
+            named = [cause["edit"] for cause in row["why"][:1]]
+            found = f"{row['verdict']} {row['ratio']:.3f}, {named}, {taken:.0f} s"
+            print(f"train.py:{line}: {found}", flush=True)
+        before, after = by_hyperfine(repo)
         print(f"hyperfine reads {after / before:.3f}")
 
 
