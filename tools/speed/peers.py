@@ -1,6 +1,6 @@
 """adbench beside pytest-benchmark, torch.utils.benchmark and a textbook asv suite.
 
-    python -m tools.speed.peers [--runs 3] [--times]
+    python -m tools.speed.peers [--runs 3] [--times [--repeats 10]]
 
 Each tool compares identical code, and then code with 10% of extra work, on the same 30 cases. The
 peers get adbench's conditions: one pinned core, fixed malloc thresholds and warm compile caches.
@@ -153,8 +153,9 @@ def harmless(repo: Path, base: str) -> dict[str, str]:
     return found
 
 
-def times(runs: int) -> None:
-    """adbench's wall time over pytest-benchmark's for two commits, run by run."""
+def times(runs: int, repeats: int) -> None:
+    """adbench's wall time over pytest-benchmark's for two commits, run by run. In each run, the
+    last of the edits is compared so many times."""
     with scratch_clone() as repo, tempfile.TemporaryDirectory() as folder:
         git(Path(folder), "init", "--quiet")
         base, peer = git(repo, "rev-parse", "HEAD"), PytestBenchmark(Path(folder))
@@ -165,7 +166,8 @@ def times(runs: int) -> None:
             flags = Counter(peer.verdicts(peer.measure(none), peer.measure(none)))
             whole = time.monotonic() - started
             print(f"pytest-benchmark: {whole:.0f} s, {dict(flags)}", flush=True)
-            for label, head in heads.items():
+            *others, last = heads.items()
+            for label, head in [*others, *[last] * repeats]:
                 rows, seconds = compare(repo, [base, head, *THIRTY])
                 verdicts = dict(Counter(row["verdict"] for row in rows))
                 print(
@@ -180,10 +182,11 @@ def main() -> None:
     parser.add_argument("--runs", type=int, default=3, help="asv is slow, so it runs once")
     parser.add_argument("--only", help="one peer, such as pytest-benchmark")
     parser.add_argument("--times", action="store_true", help="wall times after harmless edits")
+    parser.add_argument("--repeats", type=int, default=1, help="of the edit to code, in --times")
     options = parser.parse_args()
     runs = options.runs
     if options.times:
-        times(runs)
+        times(runs, options.repeats)
         return
     peers = {
         "pytest-benchmark": PytestBenchmark,
