@@ -50,6 +50,7 @@ class Launcher:
         )
         self.typical = lambda worker: worker.seconds  # of the calls in an ordinary process
         self.background = lambda worker: 0  # the share of a core that other threads use there
+        self.overdue = lambda worker: 0  # seconds of a first call there, if it has work due
         self.faults = lambda worker: 0  # in each call there
         self.noise, self.memory = lambda worker: 1, lambda worker: 2**20
         self.result = lambda worker, call: 1.5  # of that worker's first, second or later call
@@ -91,6 +92,7 @@ class Worker:
         self.launcher, self.server_spec, self.setup = launcher, server_spec, setup
         self.side, self.name, self.cores, self.running = setup.tree.root, None, list(cores), True
         self.server, self.numbers = str(hash(server_spec)) if server_spec.fork else "", []
+        self.has_looped = False
 
     def prepare(self, case, how):
         self.name, self.how = case.name, how
@@ -142,6 +144,10 @@ class Worker:
         return self.launcher.footprint(self)
 
     def loop(self, seconds, fresh):
+        if (overdue := self.launcher.overdue(self)) and not self.has_looped:
+            self.has_looped = True
+            self.launcher.spend(overdue)
+            return Loop(1, overdue, overdue, wall=overdue)
         mean = self.launcher.ordinary(self)
         count = math.ceil(seconds / mean)
         self.launcher.spend(total := count * mean)

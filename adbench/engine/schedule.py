@@ -15,7 +15,7 @@ from adbench.engine.job_context import JobContext
 from adbench.engine.rows import Row
 from adbench.engine.servers.plan import ROUNDS_OF_A_GENERATION
 from adbench.engine.tasks import cold_start, compiling, explaining, ordinary, timing, tracing
-from adbench.explain.ordinary import needs_long_loops
+from adbench.explain.ordinary import needs_long_loops, short_loops_overstate
 from adbench.judge import gate, paired
 from adbench.judge.ordinary import MOST_RUNS
 from adbench.model.cases import CaseSpec
@@ -165,7 +165,7 @@ def _wanted(
         doubts = [key for key in doubts if key == "plain" or not row.spec.is_ranked]
         explain = goal.explain == "changed" and change.verdict in ("slower", "faster")
         if row.needs_ordinary_run and (not runs or (doubts and len(runs) <= MOST_RUNS)):
-            is_rare = "plain" in doubts and needs_long_loops(runs)
+            is_rare = "plain" in doubts and (needs_long_loops(runs) or short_loops_overstate(runs))
             kind = ordinary.Kind.LONG if is_rare else ordinary.Kind.SHORT
             check = partial(ordinary.run, kind=kind if runs else ordinary.Kind.SCREEN)
             is_decided = change.verdict == "slower"

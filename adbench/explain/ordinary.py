@@ -13,6 +13,7 @@ from adbench.model.sampling import rounded
 
 _UNCOUNTED = "not counted: that takes the allocator of glibc 2.33 or later, for all arrays"
 _SUSPICIOUS, _SOME_RARE_COST = METRICS["plain"].factor, 1.1
+_OVERSTATED = 3  # times the mean of a long loop, which noise alone seldom makes a short one
 _FEWER_CORES = 1.25  # the ratio of the cores that the sides keep busy
 
 
@@ -61,6 +62,14 @@ def needs_long_loops(runs: Sequence[OrdinaryRun]) -> bool:
         return True
     long = _screened(runs)
     return long > _SUSPICIOUS and long > _SOME_RARE_COST * _short(runs)
+
+
+def short_loops_overstate(runs: Sequence[OrdinaryRun]) -> bool:
+    """Whether the head's long loop was far quicker than its short one. Work that is due by the
+    clock falls due while the other side runs, and can then fill a whole short loop."""
+    if not (runs and runs[0].screen):
+        return False
+    return runs[0].results[1].loop.mean > _OVERSTATED * runs[0].screen[1].mean
 
 
 def _short(runs: Sequence[OrdinaryRun]) -> float:

@@ -120,8 +120,9 @@ def _with_loop(row: Change, loop: Change, figure: Figure) -> Change:
     assert row.ratio and loop.ratio and loop.pairs
     if row.verdict == "slower":
         # The row keeps its more precise paired ratio, unless the loop is far slower for a known
-        # cause.
+        # cause, or shows a large change where the pairs show only a small one.
         hides_more = loop.ratio > _LARGE * row.ratio and figure.code != Reason.CAUSE_UNKNOWN
+        hides_more |= row.ratio < APART < loop.ratio / row.ratio
         is_enough = loop.pairs >= FEWEST_RUNS and (loop.low or 0) > row.ratio
         if not (hides_more and loop.verdict == "slower" and is_enough):
             return _wanting_more(row, hides_more and loop.pairs < MOST_RUNS // 2)

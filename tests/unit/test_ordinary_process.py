@@ -33,6 +33,7 @@ def row(tmp_path, monkeypatch):
         file="lib.py",
         every_call=False,
         busy_thread=0,
+        first_call=None,
         **fields,
     ):
         def result(worker):
@@ -46,7 +47,7 @@ def row(tmp_path, monkeypatch):
         launcher = fake.Launcher(
             lambda w: 1e-3 * (timing if w.side == "head" else 1), loaded=lambda w: Loaded((file,))
         )
-        launcher.ordinary = looping
+        launcher.ordinary, launcher.overdue = looping, lambda w: w.side == "head" and first_call
         launcher.background = lambda worker: busy_thread if worker.side == "head" else 0
         launcher.typical = lambda worker: looping(worker) if every_call else worker.seconds
         launcher.footprint = lambda worker: footprint(worker.side == "head", result(worker))
@@ -75,6 +76,17 @@ def test_one_lucky_run_does_not_clear_a_head_with_a_new_busy_thread(row):
     assert row(**lucky)[0].verdict == "same"
     assert row(**lucky, busy_thread=0.9)[0].verdict == "slower"
     assert row(busy_thread=0.9)[0].verdict == "same"
+
+
+def test_work_that_falls_due_during_a_pause_does_not_set_the_ratio(row):
+    change, _ = row(ordinary=[2.5], first_call=0.3)
+    assert (change.verdict, change.ratio) == ("slower", pytest.approx(2.5, rel=0.25))
+
+
+def test_a_small_paired_slowdown_gives_way_to_a_large_one_of_unknown_cause(row, monkeypatch):
+    monkeypatch.setattr("adbench.explain.ordinary.cause", lambda results: "")
+    assert row(timing=1.07, ordinary=[2.2], every_call=True)[0].ratio == pytest.approx(2.2)
+    assert row(timing=3, ordinary=[5], every_call=True)[0].ratio == pytest.approx(3)
 
 
 @pytest.fixture
