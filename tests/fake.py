@@ -51,6 +51,7 @@ class Launcher:
         self.typical = lambda worker: worker.seconds  # of the calls in an ordinary process
         self.background = lambda worker: 0  # the share of a core that other threads use there
         self.overdue = lambda worker: 0  # seconds of a first call there, if it has work due
+        self.cores = lambda worker: 1  # that it keeps busy there
         self.faults = lambda worker: 0  # in each call there
         self.noise, self.memory = lambda worker: 1, lambda worker: 2**20
         self.result = lambda worker, call: 1.5  # of that worker's first, second or later call
@@ -151,7 +152,8 @@ class Worker:
         mean = self.launcher.ordinary(self)
         count = math.ceil(seconds / mean)
         self.launcher.spend(total := count * mean)
-        found = Loop(count, total, count * self.launcher.typical(self), wall=total, computing=total)
+        found = Loop(count, total, count * self.launcher.typical(self), wall=total)
+        found = replace(found, computing=total * self.launcher.cores(self))
         faults = count * self.launcher.faults(self)
         found = replace(found, faults=faults, kernel=faults * FAULT_SECONDS)
         return replace(found, background=total * self.launcher.background(self))

@@ -14,6 +14,7 @@ from adbench.model.sampling import rounded
 _UNCOUNTED = "not counted: that takes the allocator of glibc 2.33 or later, for all arrays"
 _SUSPICIOUS, _SOME_RARE_COST = METRICS["plain"].factor, 1.1
 _OVERSTATED = 3  # times the mean of a long loop, which noise alone seldom makes a short one
+_DISTURBED = 1.4  # times the base's cores in another run, and times its seconds
 _FEWER_CORES = 1.25  # the ratio of the cores that the sides keep busy
 
 
@@ -25,7 +26,8 @@ def metrics(runs: Sequence[OrdinaryRun]) -> list[Mapping[str, Figure]]:
         if runs:
             absent = Figure.skipped(Reason.LOOP_FAILED, runs[-1].failure)
         return [{}, dict.fromkeys(labels("ordinary"), absent)]
-    timed = [each.results for each in [each for each in done if each.is_long] or done]
+    calm = [each for each in done if not _has_lost_a_core(each, done)]
+    timed = [each.results for each in [each for each in calm if each.is_long] or calm]
     if not any(each.is_long for each in done) and needs_long_loops(done):
         (base, head), screen = done[0].results, done[0].screen
         usual = replace(screen[0], seconds=screen[1].mean * screen[0].calls / _screened(done))
@@ -40,7 +42,7 @@ def metrics(runs: Sequence[OrdinaryRun]) -> list[Mapping[str, Figure]]:
             own["collecting"] = _figure("collecting", [_collecting(done, side)])
             faults = [pair[side].loop.faults / pair[side].loop.calls for pair in timed]
             own["faults"] = _figure("faults", faults)
-            loops = [each.results[side].loop for each in done]
+            loops = [each.results[side].loop for each in calm]
             own["cores"] = _figure("cores", [loop.cores for loop in loops])
             shares = [loop.background / (loop.wall or 1) for loop in loops]
             own["background"] = _figure("background", shares)
@@ -51,6 +53,17 @@ def metrics(runs: Sequence[OrdinaryRun]) -> list[Mapping[str, Figure]]:
     code = None if told else Reason.CAUSE_UNKNOWN
     found[1]["plain"] = replace(found[1]["plain"], reason=told, code=code)
     return [*found]
+
+
+def _has_lost_a_core(run: OrdinaryRun, runs: Sequence[OrdinaryRun]) -> bool:
+    """Whether the base itself had far fewer cores than in another run, and was slower for it. The
+    kernel sometimes leaves two spinning threads on one core, and the ratio is then arbitrary."""
+    own = run.results[0].loop
+    others = (each.results[0].loop for each in runs if each.is_long == run.is_long)
+    return any(
+        other.cores > _DISTURBED * max(own.cores, 1) and own.mean > _DISTURBED * other.mean
+        for other in others
+    )
 
 
 def needs_long_loops(runs: Sequence[OrdinaryRun]) -> bool:

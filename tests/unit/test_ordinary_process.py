@@ -89,6 +89,22 @@ def test_a_small_paired_slowdown_gives_way_to_a_large_one_of_unknown_cause(row, 
     assert row(timing=3, ordinary=[5], every_call=True)[0].ratio == pytest.approx(3)
 
 
+@pytest.mark.parametrize(("slowdown", "verdict"), [(1, "same"), (2, "slower")])
+def test_runs_in_which_the_base_lost_a_core_do_not_count(row, tmp_path, slowdown, verdict):
+    """The first three runs are as they were measured on a change that cost nothing."""
+    runs = [(0.035, 0.042, 1.9), (0.083, 0.127, 1), (0.54, 0.91, 1), *[(0.035, 0.035, 1.9)] * 6]
+
+    def run(worker):
+        return runs[sum(other.how.ordinary for other in launcher.of("x", worker.side)) - 1]
+
+    launcher = fake.Launcher(lambda worker: 0.05)
+    launcher.ordinary = lambda w: run(w)[1] * slowdown if w.side == "head" else run(w)[0]
+    launcher.typical, launcher.cores = launcher.ordinary, lambda worker: run(worker)[2]
+    found = fake.measured(launcher, [fake.row_spec("x", differs=True)], tmp_path)
+    (change,) = judge.comparison(found)
+    assert (change.verdict, change.compared) == (verdict, True)
+
+
 @pytest.fixture
 def in_a_budget(row, tmp_path):
     """The head of each case is slower by each of its factors in turn, and all load changed code."""
