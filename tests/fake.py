@@ -106,9 +106,10 @@ class Worker:
             answers = tuple(
                 calls.answer(self.launcher.result(self, n), how.answers) for n in (1, 2)
             )
-        self.answers, one_core = answers, case.device.threads == 1 and case.source != "command"
+        self.answers = answers
+        can_slice = case.device.threads == 1 and case.source != "command"
         return Prepared(
-            self.seconds, 2.0, adjustments=how.adjustments, answers=answers, can_slice=one_core
+            self.seconds, 2.0, adjustments=how.adjustments, answers=answers, can_slice=can_slice
         )
 
     def loaded(self):

@@ -165,8 +165,8 @@ def _wanted(
         doubts = [key for key in doubts if key == "plain" or not row.spec.is_ranked]
         explain = goal.explain == "changed" and change.verdict in ("slower", "faster")
         if row.needs_ordinary_run and (not runs or (doubts and len(runs) <= MOST_RUNS)):
-            is_rare = "plain" in doubts and (needs_long_loops(runs) or short_loops_overstate(runs))
-            kind = ordinary.Kind.LONG if is_rare else ordinary.Kind.SHORT
+            is_long = "plain" in doubts and (needs_long_loops(runs) or short_loops_overstate(runs))
+            kind = ordinary.Kind.LONG if is_long else ordinary.Kind.SHORT
             check = partial(ordinary.run, kind=kind if runs else ordinary.Kind.SCREEN)
             is_decided = change.verdict == "slower"
             urgency = Urgency.FOLLOW_UP if is_decided else Urgency.ORDINARY

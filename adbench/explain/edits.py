@@ -52,7 +52,7 @@ def only(edits: Sequence[Edit]) -> Edit | None:
 def outermost(edits: Sequence[Edit], profile: Profile) -> list[Edit]:
     """Those that have the fewest callers in the head's profile, or lead to none of its costs. A
     function is recompiled because of how it is wrapped or called, and seldom by its own body."""
-    # The profile also knows functions that were sampled between two traces.
+    # `profile.functions` will not do: it also has those that were sampled outside of tracing.
     costly = {line for work in profile.costs for line in work.lines}
     on_a_stack = {each for line in costly for _, each in _up(line, profile.callers)}
 

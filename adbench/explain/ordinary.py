@@ -13,8 +13,8 @@ from adbench.model.sampling import rounded
 
 _UNCOUNTED = "not counted: that takes the allocator of glibc 2.33 or later, for all arrays"
 _SUSPICIOUS, _SOME_RARE_COST = METRICS["plain"].factor, 1.1
-_OVERSTATED = 3  # times the mean of a long loop, which noise alone seldom makes a short one
-_DISTURBED = 1.4  # times the base's cores in another run, and times its seconds
+_OVERSTATED = 3  # a short loop's mean over a long one's, which noise alone seldom reaches
+_DISTURBED = 1.4  # the factor by which a run has fewer cores than another, and slower calls
 _FEWER_CORES = 1.25  # the ratio of the cores that the sides keep busy
 
 
@@ -78,8 +78,8 @@ def needs_long_loops(runs: Sequence[OrdinaryRun]) -> bool:
 
 
 def short_loops_overstate(runs: Sequence[OrdinaryRun]) -> bool:
-    """Whether the head's long loop was far quicker than its short one. Work that is due by the
-    clock falls due while the other side runs, and can then fill a whole short loop."""
+    """Whether the head's long loop was far quicker than its short one. Periodic work, such as a
+    flush every second, falls due while the other side runs, and can then fill a short loop."""
     if not (runs and runs[0].screen):
         return False
     return runs[0].results[1].loop.mean > _OVERSTATED * runs[0].screen[1].mean
