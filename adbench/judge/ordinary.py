@@ -16,8 +16,9 @@ from adbench.model.reasons import Reason
 from adbench.model.results import Figure
 
 FEWEST_RUNS, MOST_RUNS = 3, 8  # for an alarm, and before a row is left unsure
-# If page faults come by chance, at most one row in a thousand has them on one side in so many runs.
-_FEWEST_RUNS_FOR_FAULTS = 5
+# On identical code, a process can be up to half slower than the next, through page faults or where
+# its threads run. At most one row in a thousand has that on one side alone in so many runs.
+_RUNS_BEYOND_CHANCE = 5
 _LARGE = METRICS["plain"].factor
 # A few runs say little about their own spread, so it is pooled with this deviation of a log ratio,
 # which is about that of short loops on identical code on a shared two-core machine.
@@ -70,7 +71,8 @@ def _loop(metric: Change, logs: Sequence[float], row: Change) -> Change:
         is_sure, low, high = True, min(logs), max(logs)  # a huge but erratic cost
     verdict, too_slow = "unsure", max(math.log(APART), bound)
     is_confirmed = row.verdict == ("slower" if centre > 0 else "faster")  # by the steady pairs
-    if abs(centre) > bound and (is_confirmed or (is_sure and count >= FEWEST_RUNS)):
+    fewest = FEWEST_RUNS if min(map(abs, logs)) > math.log(APART) else _RUNS_BEYOND_CHANCE
+    if abs(centre) > bound and (is_confirmed or (is_sure and count >= fewest)):
         verdict = "slower" if centre > 0 else "faster"
     elif abs(centre) <= bound and (_is_clear(centre, row) if count == 1 else high < too_slow):
         verdict = "same"
@@ -98,7 +100,7 @@ def _unless_by_chance(loop: Change, before: Sequence[float], now: Sequence[float
         return loop
     more, fewer = (now, before) if loop.verdict == "slower" else (before, now)
     are_apart = min(more) > max(fewer)
-    if are_apart and len(now) >= _FEWEST_RUNS_FOR_FAULTS:
+    if are_apart and len(now) >= _RUNS_BEYOND_CHANCE:
         return loop
     may_settle = are_apart or loop.verdict == "slower"
     return replace(loop, verdict="unsure", provisional=may_settle and len(now) < MOST_RUNS)

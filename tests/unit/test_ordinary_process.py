@@ -83,6 +83,27 @@ def test_work_that_falls_due_during_a_pause_does_not_set_the_ratio(row):
     assert (change.verdict, change.ratio) == ("slower", pytest.approx(2.5, rel=0.25))
 
 
+@pytest.mark.parametrize(
+    ("stalled", "slowdown", "verdict", "runs"), [("head", 1, "same", 1), ("base", 2, "slower", 3)]
+)
+def test_a_stall_in_one_part_of_the_first_loop_changes_nothing(
+    row, tmp_path, stalled, slowdown, verdict, runs
+):
+    launcher = fake.Launcher()
+    launcher.ordinary = launcher.typical = lambda w: 1e-3 * (slowdown if w.side == "head" else 1)
+    launcher.overdue = lambda w: 0.028 * (w.side == stalled)
+    found = fake.measured(launcher, [fake.row_spec("x", differs=True)], tmp_path)
+    (change,) = judge.comparison(found)
+    assert (change.verdict, change.metrics["plain"].pairs) == (verdict, runs)
+
+
+def test_a_slowdown_that_chance_can_give_takes_five_runs(row):
+    """The first three are as they were measured on a change that cost nothing."""
+    assert row(ordinary=[1.25, 1.32, 1.38, *[1] * 6], every_call=True)[0].verdict == "same"
+    change, runs = row(ordinary=[1.35], every_call=True)
+    assert (change.verdict, runs) == ("slower", 5)
+
+
 def test_a_small_paired_slowdown_gives_way_to_a_large_one_of_unknown_cause(row, monkeypatch):
     monkeypatch.setattr("adbench.explain.ordinary.cause", lambda results: "")
     assert row(timing=1.07, ordinary=[2.2], every_call=True)[0].ratio == pytest.approx(2.2)

@@ -23,6 +23,7 @@ from adbench.versions import cache
 _KEPT_OUTPUT = 4096  # bytes; the rest of a flood is dropped
 _WATCH_SECONDS = 0.5  # between checks of a busy process's memory
 _TEARDOWN_SECONDS = 5
+_MOST_SECONDS_TO_PAUSE = 0.02
 
 
 class Channel:
@@ -80,6 +81,14 @@ class Channel:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(self.pid, number)
 
+    def pause(self) -> None:
+        """Waits until the process has stopped. If another were resumed while its threads still held
+        the cores, the kernel would put two of that one's threads on one core, for about 10 ms."""
+        self.signal(signal.SIGSTOP)
+        patience = time.monotonic() + _MOST_SECONDS_TO_PAUSE
+        while not self._is(psutil.STATUS_STOPPED) and time.monotonic() < patience:
+            time.sleep(0.0001)
+
     def most_memory(self) -> int:
         with suppress(psutil.Error):
             self._most_memory = max(self._most_memory, psutil.Process(self.pid).memory_info().rss)
@@ -128,8 +137,12 @@ class Channel:
             time.sleep(0.002)
 
     def _has_ended(self) -> bool:
+        return self._is(psutil.STATUS_ZOMBIE)
+
+    def _is(self, status: str) -> bool:
+        """True as well for a process that has gone."""
         with suppress(psutil.Error):
-            return psutil.Process(self.pid).status() == psutil.STATUS_ZOMBIE
+            return psutil.Process(self.pid).status() == status
         return True
 
     def _death(self) -> Failure:

@@ -38,7 +38,7 @@ class Process:
         resources.pin(self.pid, to)
 
     def pause(self) -> None:
-        self._channel.signal(signal.SIGSTOP)
+        self._channel.pause()
 
     def resume(self) -> None:
         self._channel.signal(signal.SIGCONT)

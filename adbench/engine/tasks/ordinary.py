@@ -42,17 +42,23 @@ def run(row: Row, place: JobContext, kind: Kind, weighs: bool = True) -> Ordinar
     how = Preparation(ordinary=True, warm=not any(each.steady for each in row.timings))
 
     def check(sides: Sequence[Started], kind: Kind) -> OrdinaryRun:
-        found = _check(row, [side.worker for side in sides], kind, place, weighs)
         for side in sides:
+            side.worker.pause()
+        found = _check(row, [side.worker for side in sides], kind, place, weighs)
+        # Ending a process takes a core for a while, which would disturb another job's loop.
+        ending.enter_context(place.cores(whole=False))
+        for side in sides:
+            side.worker.resume()
             side.finish()
         return found
 
     try:
-        if sequential.is_needed(row, place):
-            each = sequential.each(row, place, how, lambda side: check([side], Kind.LONG))
-            return replace(each[0], results=(*each[0].results, *each[1].results))
-        with place.start(row.spec, how, Purpose.ORDINARY, holds_cores=False) as sides:
-            return check(sides, kind)
+        with ExitStack() as ending:
+            if sequential.is_needed(row, place):
+                each = sequential.each(row, place, how, lambda side: check([side], Kind.LONG))
+                return replace(each[0], results=(*each[0].results, *each[1].results))
+            with place.start(row.spec, how, Purpose.ORDINARY, holds_cores=False) as sides:
+                return check(sides, kind)
     except Failure as failure:
         if weighs and failure.code == Reason.CRASHED:  # asking the allocator may have caused that
             return run(row, place, kind, weighs=False)
@@ -65,22 +71,24 @@ def _check(
     sides = [_Side(worker, place.clock) for worker in workers]
     length = {Kind.SCREEN: _SHORT, Kind.SHORT: _LONGER, Kind.LONG: REFERENCE}[kind]
     parts = _PARTS if kind == Kind.LONG else _SHORT_PARTS
-    with _all_paused(workers):
-        with place.cores(whole=False):
-            footprints = [side.footprint() if weighs else Footprint() for side in sides]
-        with place.cores(whole=True):
-            for part in range(1, parts + 1):
-                for side in sides if part % 2 else sides[::-1]:  # so that a steady drift cancels
-                    side.loop_until(length, part / parts)
-            renews = not row.case.is_existing  # the others always get the same inputs
-            results = tuple(
-                side.result(own, renews) for side, own in zip(sides, footprints, strict=True)
-            )
-        if kind != Kind.SCREEN:
-            return OrdinaryRun(row.name, results, is_long=kind == Kind.LONG)
-        steady = row.sides[1].value or 0
-        screen = _on_own_core(sides, place, steady) or _on_all_cores(sides, place)
-        return OrdinaryRun(row.name, results, screen=screen)
+    with place.cores(whole=False):
+        footprints = [side.footprint() if weighs else Footprint() for side in sides]
+    with place.cores(whole=True):
+        for part in range(1, parts + 1):
+            for side in sides if part % 2 else sides[::-1]:  # so that a steady drift cancels
+                side.loop_until(length, part / parts)
+        renews = not row.case.is_existing  # the others always get the same inputs
+        results = tuple(
+            side.result(own, renews) for side, own in zip(sides, footprints, strict=True)
+        )
+    if kind != Kind.SCREEN:
+        return OrdinaryRun(row.name, results, is_long=kind == Kind.LONG)
+    results = tuple(
+        replace(own, loop=side.without_stalls()) for side, own in zip(sides, results, strict=True)
+    )
+    steady = row.sides[1].value or 0
+    screen = _on_own_core(sides, place, steady) or _on_all_cores(sides, place)
+    return OrdinaryRun(row.name, results, screen=screen)
 
 
 def _on_all_cores(sides: Sequence["_Side"], place: JobContext) -> tuple[Loop, Loop]:
@@ -173,6 +181,13 @@ class _Side:
                 reused = self.worker.loop(_SHORT.seconds / _PARTS, False)
         return LoopResult(self.total, reused.typical / reused.calls, footprint)
 
+    def without_stalls(self) -> Loop:
+        """Its loops at the pace of the median one. Whatever else wakes on a core can stall a thread
+        pool for 10 ms, which is much of a short loop. Rare costs are left to the long one."""
+        middle = sorted(self.loops, key=lambda loop: loop.mean)[(len(self.loops) - 1) // 2]
+        calls = self.total.calls
+        return replace(self.total, seconds=middle.mean * calls, typical=middle.typical_call * calls)
+
     @contextmanager
     def _running(self) -> Iterator[None]:
         self.worker.resume()
@@ -180,17 +195,6 @@ class _Side:
             yield
         finally:
             self.worker.pause()
-
-
-@contextmanager
-def _all_paused(workers: Sequence[Worker]) -> Iterator[None]:
-    for worker in workers:
-        worker.pause()
-    try:
-        yield
-    finally:
-        for worker in workers:
-            worker.resume()
 
 
 def _sum(loops: Sequence[Loop]) -> Loop:
