@@ -4,6 +4,7 @@ import time
 from contextlib import ExitStack
 from types import SimpleNamespace
 
+import psutil
 import pytest
 from support import SMALL
 
@@ -121,3 +122,15 @@ def test_a_slow_call_gets_its_full_time_however_it_spends_it(layers, statement):
     layers.configure({"threshold": "1000%"}).plant(statement).commit()
     row = layers.json("compare", "HEAD", "HEAD", "-k", SMALL).rows[SMALL]
     assert row["current"] * row["previous"] > 0.27**2
+
+
+def test_a_worker_has_stopped_by_the_time_that_pausing_it_returns(prepared, monkeypatch):
+    monkeypatch.setattr("adbench.engine.servers.channel._MOST_SECONDS_TO_PAUSE", 60)
+    (worker, _), _ = prepared("pass")
+    process, states = psutil.Process(worker.pid), set()
+    for _ in range(50):
+        worker.pause()
+        states.add(process.status())
+        worker.resume()
+        worker.sample(1)
+    assert states == {psutil.STATUS_STOPPED}
