@@ -206,9 +206,11 @@ def _outcome(evidence: Evidence) -> tuple[list[str], str]:
         alone = "there are no earlier results to compare with"
         return [_NOTHING_COMPARED if evidence.previous else alone], "new"
     faster_ones = [f"{counted(count['faster'], 'case')} got faster"] if count["faster"] else []
-    if unsure := count["unsure"]:
+    if count["unsure"]:
+        # Those that were not compared have a clause of their own, and must not be counted twice.
+        unsure = sum(change.verdict == "unsure" and change.compared for change in changes)
         doubt = f"{counted(unsure, 'case')} {'is' if unsure == 1 else 'are'} unsure"
-        return ["no slowdown is confirmed", *faster_ones, doubt], "unsure"
+        return ["no slowdown is confirmed", *faster_ones, *([doubt] if unsure else [])], "unsure"
     return ["nothing got slower", *faster_ones], "faster"
 
 

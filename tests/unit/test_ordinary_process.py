@@ -14,6 +14,8 @@ from adbench.model.api import Loaded
 from adbench.model.failure import Failure
 from adbench.model.profiles import Footprint
 from adbench.model.specs import Tree
+from adbench.report import evidence
+from adbench.report.build import build
 from adbench.results.formats import comparison, read
 
 
@@ -308,3 +310,9 @@ def test_a_footprint_must_change_every_time(row):
         footprint=lambda head, result: Footprint(0, 0, 1 if head and not result else 0.01)
     )
     assert change.metrics["import"].verdict == "same"
+
+
+def test_the_headline_counts_an_unsure_row_that_was_not_compared_only_once(row, tmp_path):
+    row(ordinary=[Failure("out of memory")])
+    report = build(evidence.from_comparisons([read(tmp_path / "stored")]), "ratio")
+    assert report.conclusion == "No slowdown is confirmed, but 1 case was not compared."
