@@ -113,13 +113,14 @@ class _Work:
 
     def _preload(self, jobs: Sequence[Job], slots: Sequence[Slot]) -> None:
         """The first fork servers start together, before anything is timed beside them: one for each
-        target, or the two that the targets will share in turn."""
+        target, and the two that the targets will share in turn."""
         self.advance("starting workers", self._share_done())
         servers: dict[ServerSpec, None] = {}
         for job in (job for job in jobs if not (job.label or job.row.case.alone)):
             targets, plan = self._starter.targets(job.row.spec), self._starter.plan
-            own = (s for n in (0, 1) for s in plan.servers(targets, Purpose.STEADY, n, slots[0]))
+            own = [s for n in (0, 1) for s in plan.servers(targets, Purpose.STEADY, n, slots[0])]
             servers |= dict.fromkeys(list(dict.fromkeys(own))[: len(targets)])
+            servers |= dict.fromkeys(s.parent for s in own if s.parent and job.row.spec.base)
         cores = [core for slot in slots for core in (*slot.timing, *slot.spare)]
         self._session.launcher.preload(list(servers), cores)
 
