@@ -181,5 +181,5 @@ class LoopResult:
     """What one side did in one ordinary process."""
 
     loop: Loop
-    reused: float  # the median call, if it is given the same input objects each time
+    reused: float  # seconds a call, if it is given the same input objects each time
     footprint: Footprint

@@ -187,6 +187,21 @@ def test_a_hidden_cost_gives_the_row_its_ratio_and_its_reason(row, timing):
     assert change.why
 
 
+@pytest.mark.parametrize("is_skipped", [False, True])
+def test_the_inputs_identity_is_the_cause_only_if_no_call_on_the_same_input_has_the_cost(
+    row, monkeypatch, is_skipped
+):
+    def loop(worker, seconds, fresh, usual=fake.Worker.loop):
+        found = usual(worker, seconds, fresh)
+        if not fresh:
+            found = replace(found, typical=found.calls * worker.seconds)
+        return replace(found, seconds=found.typical) if is_skipped else found
+
+    monkeypatch.setattr(fake.Worker, "loop", loop)
+    change, _ = row(ordinary=[2], every_call=True)
+    assert (change.verdict, "same object" in change.reason) == ("slower", is_skipped)
+
+
 def test_a_cost_of_every_call_is_confirmed_by_short_loops(row):
     change, results = row(ordinary=[2], every_call=True)
     assert (change.verdict, change.low > 1, results) == ("slower", True, 3)

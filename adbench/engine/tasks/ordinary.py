@@ -175,11 +175,12 @@ class _Side:
             self.loop(left)
 
     def result(self, footprint: Footprint, renews: bool) -> LoopResult:
-        reused = self.total
-        if renews and reused.calls > _PARTS:
+        reused = self.total.typical_call
+        if renews and self.total.calls > _PARTS:
             with self._running():
-                reused = self.worker.loop(_SHORT.seconds / _PARTS, False)
-        return LoopResult(self.total, reused.typical / reused.calls, footprint)
+                # The median of so few calls could leave out a cost that only some of them have.
+                reused = self.worker.loop(_SHORT.seconds / _PARTS, False).mean
+        return LoopResult(self.total, reused, footprint)
 
     def without_stalls(self) -> Loop:
         """Its loops at the pace of the median one. Whatever else wakes on a core can stall a thread
