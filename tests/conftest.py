@@ -1,3 +1,5 @@
+import compileall
+import gc
 import os
 import signal
 
@@ -11,7 +13,16 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 # A shell's background job ignores Ctrl-C, and so would the commands that tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
-from support import Project  # noqa: E402 (after those, since it imports NumPy)
+from support import ROOT, Project  # noqa: E402 (after those, since it imports NumPy)
+
+
+def pytest_sessionstart():
+    # Under PYTHONDONTWRITEBYTECODE, each of the thousands of processes would compile adbench again.
+    compileall.compile_dir(ROOT / "adbench", quiet=2)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection would walk the objects of torch and JAX
 
 
 @pytest.fixture(autouse=True)

@@ -48,6 +48,7 @@ def project(tmp_path):
     return project
 
 
+@pytest.mark.rare_calls
 def test_each_way_of_reaching_an_edit_is_seen_and_the_rest_is_never_started_again(
     project, tmp_path
 ):
@@ -80,6 +81,7 @@ def test_each_way_of_reaching_an_edit_is_seen_and_the_rest_is_never_started_agai
     assert (tmp_path / "tally").read_text() == starts
 
 
+@pytest.mark.rare_calls
 def test_a_stall_does_not_use_up_the_trace(tmp_path):
     tests = """
     import itertools, time, rare

@@ -41,6 +41,7 @@ def compared(project, versions, *flags, benchmark=BENCHMARK):
     return project.json("compare", "--pytest", "bench", *flags)
 
 
+@pytest.mark.rare_calls
 def test_each_changed_statement_is_run_or_named(project):
     versions = [
         {"lib.py": LIBRARY.lstrip().replace(" N", f" {n}"), "tests/test_a.py": f"x = {n}"}

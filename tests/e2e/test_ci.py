@@ -10,6 +10,7 @@ import sys
 from dataclasses import replace
 from importlib.metadata import version
 
+import brief
 import pytest
 import yaml
 from support import OTHER, RELEASED, ROOT, SMALL, Project, comparison_of, run_of, timed
@@ -34,13 +35,15 @@ def script(workflow, job):
 class Runner(Project):
     """A fresh clone, as each job gets."""
 
-    def __init__(self, remote, folder, **variables):
+    def __init__(self, remote, folder, python=sys.executable, **variables):
         subprocess.run(
             ["git", "clone", "--quiet", "--no-local", remote, folder / "work"], check=True
         )
         self.root, self.temp = folder / "work", folder
-        first = variables.get("FIRST_ON_PATH", "")
-        path = os.pathsep.join([first, os.path.dirname(sys.executable), os.environ["PATH"]])
+        (command := folder / "adbench").touch(0o755)
+        start = shlex.join([str(python), "-P", brief.__file__])
+        command.write_text(f'#!/bin/sh\nexec {start} "$@"\n')
+        path = os.pathsep.join([str(folder), os.path.dirname(python), os.environ["PATH"]])
         self._variables = os.environ | variables | {"PATH": path, "RUNNER_TEMP": str(folder)}
         self._variables |= {
             "GITHUB_STEP_SUMMARY": str(folder / "summary"),
@@ -129,8 +132,6 @@ def test_a_fortnight_reports_each_slowdown_once_and_at_its_commit(layers, remote
     subprocess.run([python, "-m", "pip", "install", "--quiet", *pins], check=True)
     ask = [python, "-c", "import numpy; print(numpy.__version__, end='')"]
     other = subprocess.check_output(ask, text=True)
-    (older / "bin" / "adbench").write_text(f'#!/bin/sh\nexec {python} -P -m adbench "$@"\n')
-    (older / "bin" / "adbench").chmod(0o755)
     shards = {3: [1], 5: [], 6: [], 12: [2]}  # one has failed, or there is no runner
     plants = {2: (4, 20_000), 3: (3, 20_000), 5: (2, 20_000), 9: (3, 400_000), 12: (2, 400_000)}
     planted, reported, upgrades = {}, {}, []
@@ -142,7 +143,7 @@ def test_a_fortnight_reports_each_slowdown_once_and_at_its_commit(layers, remote
             planted[layers.plant(f"sum(range({terms}))", width).commit(f"Slow {number}")[:8]] = 1
         layers.commit(f"Day {number}")
         variables = {"ADBENCH_MATRIX": "core" if number % 7 else "full"}
-        variables |= {"FIRST_ON_PATH": str(older / "bin")} if number < 11 else {}
+        variables |= {"python": python} if number < 11 else {}
         publisher, status = night(layers, remote, number, shards.get(number, [1, 2]), **variables)
         assert (status == 3) == (number in shards)
         summary = (publisher.temp / "summary").read_text()

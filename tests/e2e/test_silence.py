@@ -94,6 +94,7 @@ def test_a_seed_that_the_project_sets_on_import_is_not_replaced(project):
     assert list(done.verdicts.values()) == ["same"]
 
 
+@pytest.mark.rare_calls
 def test_a_rare_cost_of_a_parallel_case_is_found_while_the_jobs_share_the_cores(project):
     library = """
     import itertools, time, torch

@@ -1,0 +1,27 @@
+"""Two changes to the driver that keep the end-to-end tests short. As a script, this is `adbench`."""
+
+import os
+
+from adbench import cli
+from adbench.engine import resources
+from adbench.engine.tasks import ordinary, tracing
+from adbench.model.sampling import Length
+
+
+def shorten_the_search_for_rare_costs(set_attribute=setattr):
+    """It takes 1.35 s for every case, however quick its call is."""
+    for module in (ordinary, tracing):
+        set_attribute(module, "SCREEN", Length(0.2, 5, 1))
+
+
+def prefer_a_core_of_its_own(set_attribute=setattr):
+    """Tests do not share adbench's locks, so those that run at once would all pick the same core."""
+    cores = resources._by_preference()
+    first = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw")) % len(cores)
+    set_attribute(resources, "_by_preference", lambda: cores[first:] + cores[:first])
+
+
+if __name__ == "__main__":
+    shorten_the_search_for_rare_costs()
+    prefer_a_core_of_its_own()
+    cli.main()
