@@ -2,6 +2,7 @@
 
 import gc
 from contextlib import suppress
+from functools import wraps
 
 from adbench.worker import cuda
 
@@ -12,6 +13,7 @@ def freeze() -> None:
     """Keeps the garbage collector from touching a fork server's pages, which forks share. Also
     notes if the project calls `gc.freeze` itself."""
 
+    @wraps(_freeze)
     def noted() -> None:
         _frozen_by_the_project.add(True)
         _freeze()

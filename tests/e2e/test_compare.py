@@ -182,7 +182,7 @@ def test_shards_of_a_run_on_several_hosts_merge(layers, monkeypatch):
 @pytest.mark.slow
 def test_syncs_memory_and_answers_are_tracked_across_commits(project):
     library = """
-    import torch
+    import gc, torch; ORDER = torch.arange(4); gc.freeze()
 
     def policy(x):
         return x + 1
@@ -196,11 +196,11 @@ def test_syncs_memory_and_answers_are_tracked_across_commits(project):
     project.write("mylib.py", library).write(
         "suites/mine.py", torch_suite("policy", "hungry", "cheat")
     ).commit()
-    project.edit("mylib.py", "x + 1", "x + 1 + 0 * (x.max().item() + x.min().item())")
+    project.edit("mylib.py", "x + 1", "x[ORDER] + 1 + 0 * (x.max().item() + x.min().item())")
     project.edit("mylib.py", "2**16", "2**17").edit("mylib.py", "x.sin()", "x.cos()")
     result = project.json("compare", "--threshold", "90%")
     findings = "\n".join(result.report["findings"])
-    assert re.search(r"2 new host syncs, at mylib.py:5 \(item\(\)\), .* in policy/", findings)
+    assert re.search(r"3 new host syncs, at .*mylib.py:5 \(item\(\)\), .* in policy/", findings)
     assert re.search(
         r"memory rose from 262 kB to 524 kB, .* edit at mylib.py:8, in hungry/", findings
     )

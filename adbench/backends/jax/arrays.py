@@ -1,6 +1,5 @@
 """JAX's arrays among a call's arguments."""
 
-import gc
 from collections.abc import Sequence
 from types import FrameType
 from typing import Any
@@ -8,6 +7,8 @@ from typing import Any
 import jax
 import numpy as np
 from jax._src import core
+
+from adbench.backends import live_objects
 
 from ..arrays import Arrays, Saved, outer_frames, repeats
 
@@ -41,7 +42,7 @@ class _Arrays(Arrays):
 
     def entry_point(self, wrapper: Any) -> Any:
         """A jitted function runs Python only when its cache misses."""
-        holders = (each for each in gc.get_referrers(wrapper) if callable(each))
+        holders = (each for each in live_objects.referrers(wrapper) if callable(each))
         return next((each for each in holders if type(each).__name__ == "PjitFunction"), wrapper)
 
 

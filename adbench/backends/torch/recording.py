@@ -1,6 +1,5 @@
 """The operators of a call, from torch's profiler, and the lines behind compiled kernels."""
 
-import gc
 import json
 import re
 import sys
@@ -15,6 +14,8 @@ from typing import Any
 
 import torch
 from torch.autograd import DeviceType, profiler
+
+from adbench.backends import live_objects
 
 from ..framework import Frame, Kernel, Operator, Stack
 from .compiling import stack_of
@@ -141,7 +142,7 @@ def generated() -> dict[str, dict[int, Kernel]]:
     """Inductor marks each kernel call with a handle, under which it keeps the kernel's stacks."""
     output = sys.modules.get("torch._inductor.output_code")
     kind = getattr(output, "CompiledFxGraph", None)
-    graphs = [x for x in gc.get_objects() if type(x) is kind] if kind else []
+    graphs = live_objects.instances(kind) if kind else []
     found: dict[str, dict[int, Kernel]] = {}
     for graph in graphs:
         code = getattr(graph.current_callable, "__code__", None)

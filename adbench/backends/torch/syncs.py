@@ -4,7 +4,6 @@ The model is built and run eagerly on `cpu:0`, which stands for the GPU: it work
 compares unequal to it. Each tensor is followed, to know whether it would be on the host.
 """
 
-import gc
 import sys
 import warnings
 from collections.abc import Callable, Iterator
@@ -18,6 +17,8 @@ import numpy as np
 import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
+
+from adbench.backends import live_objects
 
 from ...workloads import Case
 from ..framework import Stall
@@ -41,9 +42,8 @@ def audit(case: Case, prepare: Prepare) -> list[Stall]:
     if case.hardware.is_gpu:
         return _on_gpu(prepare(case))
     follower = _Follower()
-    for item in gc.get_objects():  # constants made on import stay where they are
-        if issubclass(type(item), torch.Tensor):
-            follower.host[item] = True
+    for item in live_objects.instances(torch.Tensor):  # constants made on import stay on the host
+        follower.host[item] = True
     # `autograd.grad` would hand itself to the mode, which then sees nothing of the backward pass.
     with follower, mock.patch.object(torch.autograd, "has_torch_function", lambda tensors: False):
         step = prepare(case, device=str(_GPU))

@@ -5,7 +5,6 @@ hook, where its fixtures, patches and modes such as `torch.no_grad` still hold.
 """
 
 import dis
-import gc
 import inspect
 import sys
 from collections import Counter
@@ -16,7 +15,7 @@ from functools import cache
 from types import CodeType, FrameType, FunctionType
 from typing import Any
 
-from adbench.backends import arrays
+from adbench.backends import arrays, live_objects
 from adbench.model.calls import Function, Shape
 from adbench.sources.unit_tests.arguments import Arguments
 
@@ -38,8 +37,7 @@ class Call:
     def target(self, decorated: bool) -> Callable[..., Any]:
         own = function_of(self.frame)
         if self.compiler:
-            with _whole_heap():
-                return self.compiler.entry_point(own)
+            return self.compiler.entry_point(own)
         outer = _by_name(self.frame) if decorated else None
         return outer if callable(outer) else own
 
@@ -148,8 +146,7 @@ def function_of(frame: FrameType) -> FunctionType:
         named = inspect.unwrap(named, stop=lambda each: getattr(each, "__code__", None) is code)
     if getattr(named, "__code__", None) is code:
         return named
-    with _whole_heap():
-        found = [each for each in gc.get_referrers(code) if type(each) is FunctionType]
+    found = [each for each in live_objects.referrers(code) if type(each) is FunctionType]
 
     def agreement(function: FunctionType) -> int:
         cells = zip(code.co_freevars, function.__closure__ or (), strict=True)
@@ -185,18 +182,3 @@ def _by_name(frame: FrameType) -> Any:
 def _contents(cell: Any) -> Any:
     with suppress(ValueError):  # it is empty
         return cell.cell_contents
-
-
-@contextmanager
-def _whole_heap() -> Iterator[None]:
-    """The collector does not list what a fork server has frozen."""
-    was_frozen = gc.get_freeze_count()
-    gc.unfreeze()
-    try:
-        yield
-    finally:
-        if was_frozen:
-            _freeze()
-
-
-_freeze = gc.freeze  # as it is before a fork server begins to note the project's calls of it
