@@ -20,7 +20,6 @@ from adbench.model.results import Comparison, Figure, Pair, Run, new_id
 
 ROOT = Path(__file__).resolve().parent.parent
 RELEASED = ROOT / "tests" / "fixtures" / "release-0135c4e"
-ADBENCH = [sys.executable, "-P", "-m", "adbench"]
 MACHINE = {"machine": "box", "cpu": "Model A"}
 
 NUMPY_SUITE = """
@@ -125,7 +124,11 @@ class Project:
     def start(self, *arguments):
         pipe = subprocess.PIPE
         return subprocess.Popen(
-            [*ADBENCH, *arguments], cwd=self.root, stdout=pipe, stderr=pipe, text=True
+            [sys.executable, "-P", ROOT / "tests" / "brief.py", *arguments],
+            cwd=self.root,
+            stdout=pipe,
+            stderr=pipe,
+            text=True,
         )
 
     def asv(self, *arguments, python=sys.executable):

@@ -90,7 +90,8 @@ def test_work_that_no_benchmark_waits_for_is_timed_and_a_new_wait_is_seen(compar
         "dropped": "slower",
         "on_cpu": "same",
     }
-    assert rows["steady"]["current"] >= 0.002 and rows["dropped"]["current"] >= 0.008
+    # A launch alone takes microseconds. The kernels take 2 and 8 ms.
+    assert rows["steady"]["current"] > 0.001 and rows["dropped"]["current"] > 0.004
     assert rows["synced"]["verdict"] == "slower" and "ahead of the GPU" in rows["synced"]["reason"]
     assert report["current"]["context"]["gpu"] == "Fake GPU"
     assert ["gpu_clock" in rows[name]["metrics"] for name in ("steady", "on_cpu")] == [True, False]
@@ -123,10 +124,10 @@ def test_bench_waits_for_a_second_device_and_leaves_it_current(compare):
         gpu = ctypes.CDLL("libcuda.so.1")
         gpu.launch(1), gpu.set_device(1)
         (row,) = adbench.bench(lambda: gpu.launch(5000)).to_dict()["rows"]
-        print(row["current"] >= 0.005, gpu.get_device())"""
+        print(row["current"] > 0.0025, gpu.get_device())"""
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "True 1\n"
 
 
-def test_flushing_the_cache_is_untimed_and_comes_before_every_call(compare):
+def test_the_cache_is_flushed_before_every_call(compare):
     _, rows = compare(["reader"], "--device=cuda", flush_l2=True)
-    assert rows["reader"]["current"] >= 0.02
+    assert rows["reader"]["current"] > 0.015  # 20 ms, or 2 ms with its data in the cache

@@ -81,7 +81,7 @@ def test_a_slow_backend_is_timed_with_empty_caches(project):
 import time, torch
 def backend(graph, inputs):
     time.sleep(len(graph.graph.nodes) / 20)
-    return graph
+    return lambda x: (x,)  # so that the steady time stays the same
 x = torch.zeros(3)
 @torch.compile(backend=backend)
 def f():

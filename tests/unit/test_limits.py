@@ -2,9 +2,9 @@
 
 import math
 import subprocess
+import sys
 
 import pytest
-from support import ADBENCH
 
 from adbench import limits
 from adbench.engine import resources
@@ -49,7 +49,17 @@ def test_two_commands_never_take_the_two_threads_of_one_core(monkeypatch):
 @pytest.mark.parametrize("limit", ["-v 400000", "-n 24"])
 def test_a_tight_ulimit_gets_one_line(project, limit):
     project.write("test_a.py", "def test_a(benchmark): benchmark(list)\n").commit()
-    command = [*ADBENCH, "compare", "HEAD", "HEAD", "--pytest", "test_a.py"]
+    command = [
+        sys.executable,
+        "-P",
+        "-m",
+        "adbench",
+        "compare",
+        "HEAD",
+        "HEAD",
+        "--pytest",
+        "test_a.py",
+    ]
     done = subprocess.run(
         ["bash", "-c", f'ulimit {limit}; exec "$@"', "-", *command],
         cwd=project.root,
