@@ -53,6 +53,7 @@ class Launcher:
         self.overdue = lambda worker: 0  # seconds of a first call there, if it has work due
         self.cores = lambda worker: 1  # that it keeps busy there
         self.faults = lambda worker: 0  # in each call there
+        self.compiling = lambda worker: None
         self.noise, self.memory = lambda worker: 1, lambda worker: 2**20
         self.result = lambda worker, call: 1.5  # of that worker's first, second or later call
         self.behave, self.budget, self.loaded = behave, budget, loaded
@@ -108,9 +109,8 @@ class Worker:
             )
         self.answers = answers
         can_slice = case.device.threads == 1 and case.source != "command"
-        return Prepared(
-            self.seconds, 2.0, adjustments=how.adjustments, answers=answers, can_slice=can_slice
-        )
+        found = Prepared(self.seconds, 2.0, adjustments=how.adjustments, answers=answers)
+        return replace(found, can_slice=can_slice, compiling=self.launcher.compiling(self))
 
     def loaded(self):
         return self.launcher.loaded(self)
@@ -167,6 +167,9 @@ class Worker:
 
     def profile(self, how):
         self.launcher.spend(0.02 + how.number * self.seconds)
+        return Profile({Work("operator", "work"): Cost(1, self.seconds)})
+
+    def profile_of(self, figure):
         return Profile({Work("operator", "work"): Cost(1, self.seconds)})
 
     def move(self, to):

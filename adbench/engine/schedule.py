@@ -21,7 +21,7 @@ from adbench.judge.ordinary import MOST_RUNS
 from adbench.model.cases import CaseSpec
 from adbench.model.devices import Device
 from adbench.model.edits import Edit
-from adbench.model.metrics import LARGE_RISES
+from adbench.model.metrics import LARGE_RISES, labels
 from adbench.model.profiles import Explaining
 from adbench.model.records import (
     ColdStart,
@@ -161,8 +161,10 @@ def _wanted(
             yield urgency, Job(row, _timing(row, goal), f"pair {tried + 1}", tried)
     if pairs and row.case.is_timed and change.previous and change.current:
         runs = row.of(OrdinaryRun)
-        doubts = [key for key, metric in change.metrics.items() if metric.provisional]
-        doubts = [key for key in doubts if key == "plain" or not row.spec.is_ranked]
+        measured = ["plain"] if row.spec.is_ranked else labels("ordinary")
+        doubts = [
+            key for key, each in change.metrics.items() if each.provisional and key in measured
+        ]
         explain = goal.explain == "changed" and change.verdict in ("slower", "faster")
         if row.needs_ordinary_run and (not runs or (doubts and len(runs) <= MOST_RUNS)):
             is_long = "plain" in doubts and (needs_long_loops(runs) or short_loops_overstate(runs))

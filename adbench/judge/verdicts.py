@@ -55,7 +55,7 @@ class Change:
     detectable: float | None = None  # the smallest slowdown likely to have been called one
     pairs: int | None = None
     metrics: Mapping[str, "Change"] = field(default_factory=dict)
-    provisional: bool = False  # more ordinary processes should be run to settle it
+    provisional: bool = False  # more processes should be started to settle it
     is_obvious: bool = False  # the sides are wholly apart, and the test agrees
     code: Reason | None = None  # why it has no verdict, or only a weak one
     accepted: bool = False  # a commit message says that its change is intended

@@ -11,6 +11,7 @@ import pytest
 from adbench import judge
 from adbench.engine import resources
 from adbench.model.api import Loaded
+from adbench.model.compiling import Compiling
 from adbench.model.failure import Failure
 from adbench.model.profiles import Footprint
 from adbench.model.specs import Tree
@@ -36,6 +37,7 @@ def row(tmp_path, monkeypatch):
         every_call=False,
         busy_thread=0,
         first_call=None,
+        compiling=lambda head: None,
         **fields,
     ):
         def result(worker):
@@ -53,6 +55,7 @@ def row(tmp_path, monkeypatch):
         launcher.background = lambda worker: busy_thread if worker.side == "head" else 0
         launcher.typical = lambda worker: looping(worker) if every_call else worker.seconds
         launcher.footprint = lambda worker: footprint(worker.side == "head", result(worker))
+        launcher.compiling = lambda worker: compiling(worker.side == "head")
         row_spec = fake.row_spec("x", replace(fake.BASE, tree=Tree(root="base")), **fields)
         found = fake.measured(launcher, [row_spec], tmp_path, explain="changed")
         (tmp_path / "stored").write_text(comparison.dumps(found))
@@ -325,6 +328,14 @@ def test_a_footprint_must_change_every_time(row):
         footprint=lambda head, result: Footprint(0, 0, 1 if head and not result else 0.01)
     )
     assert change.metrics["import"].verdict == "same"
+
+
+@pytest.mark.parametrize("key", ["trace", "compile"])
+def test_an_undecided_figure_of_the_compiler_asks_for_no_more_ordinary_runs(row, key):
+    before = Compiling(trace=1, compile=1, count=1)
+    now = replace(before, programs="another", **{key: 2})
+    change, runs = row(compiling=lambda head: now if head else before)
+    assert (change.metrics[key].verdict, runs) == ("slower", 1)
 
 
 def test_the_headline_counts_an_unsure_row_that_was_not_compared_only_once(row, tmp_path):
