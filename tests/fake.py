@@ -135,10 +135,6 @@ class Worker:
         last = calls.answer(self.launcher.result(self, 1000), self.how.answers)
         return comparison.difference(self.answers[0], last) or ""
 
-    def exercise(self, length):
-        self.launcher.spend(length.seconds)
-        return True
-
     def inspect(self, memo):
         return Inspection()
 

@@ -14,7 +14,6 @@ from adbench.model.cases import Axes, CaseSpec, Discovery
 from adbench.model.compiling import Compiling
 from adbench.model.profiles import Footprint, Loop, Profile, Profiling
 from adbench.model.results import Figure
-from adbench.model.sampling import Length
 from adbench.model.specs import Preload, Setup
 
 Memo = Mapping[str, Any]
@@ -186,10 +185,6 @@ class WorkerApi(Protocol):
 
     def share_one_core(self, is_shared: bool) -> bool:
         """Gets the thread pools ready for a single core, or back again. False if they cannot be."""
-
-    def exercise(self, length: Length) -> bool:
-        """Calls the case for a while. Returns whether it has by now made as many calls as an
-        unobserved loop of this length would."""
 
     def profile(self, how: Profiling) -> Profile: ...
 

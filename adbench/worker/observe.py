@@ -17,7 +17,6 @@ from typing import Any, NamedTuple
 from adbench.model.lazy_data import fetch
 from adbench.model.specs import Setup
 from adbench.worker.imports import inside
-from adbench.worker.timing import REAL
 
 _STARTS = {"subprocess.Popen", "os.system", "os.posix_spawn", "os.spawn", "os.exec", "os.fork"}
 # These start programs that run nothing of the project's: compilers, and questions about the host.
@@ -29,7 +28,6 @@ _COLLECTORS = ("_pytest.", "asv_runner.", "pluggy.", "adbench.")  # they only as
 _WHOLE_COMPILERS = ("torch.jit", "torch._jit_internal", "torch._sources", "numba.", "triton.")
 # torch.compile interprets a function itself, and calls this method at the start of each line.
 _DYNAMO_FILE, _DYNAMO_METHOD = "/torch/_dynamo/symbolic_convert.py", "starts_line"
-_EVENTS_TO_TIME, _MARGIN = 500, 1.5  # for what `sys.settrace` costs on this machine
 _TOOL_ID = 4  # of sys.monitoring. The lower ones are reserved for debuggers and profilers
 
 
@@ -55,7 +53,6 @@ class Observer:
         self._inspected: set[FunctionType] = set()
         self._codes: dict[int, CodeType] = {}  # by identity: equal code may be of another file
         self._changed_names = {os.path.basename(name) for name in setup.changed}
-        self._events, self._seconds_of_an_event = 0, 0.0
         self._tracer: object = None
         self._kind = cache(self._kind_of)
 
@@ -67,11 +64,6 @@ class Observer:
     def was_displaced(self) -> bool:
         """Whether the project has put a tracer of its own in this one's place."""
         return self._tracer is not None and sys.gettrace() is not self._tracer
-
-    @property
-    def overhead(self) -> float:
-        """The most seconds that following the code can have cost so far."""
-        return self._events * self._seconds_of_an_event
 
     def codes(self) -> list[CodeType]:
         """The functions and modules that have run, or that some other code has read."""
@@ -122,16 +114,6 @@ class Observer:
         finally:
             self._busy = before
 
-    @contextmanager
-    def suspended(self) -> Iterator[None]:
-        """`sys.monitoring` is left on, as it costs nothing after a line's first run."""
-        tracer = sys.gettrace()
-        sys.settrace(None)
-        try:
-            yield
-        finally:
-            sys.settrace(tracer)
-
     def _follow_by_monitoring(self, monitoring: Any) -> None:
         def on_start(code: CodeType, offset: int) -> Any:
             kind = self._kind(code.co_filename)
@@ -156,7 +138,6 @@ class Observer:
         kind_of, codes = self._kind, self._codes
 
         def on_call(frame: FrameType, event: str, argument: Any) -> Any:
-            self._events += 1
             if not (kind := kind_of((code := frame.f_code).co_filename)):
                 return None
             if kind != "dynamo":
@@ -166,7 +147,6 @@ class Observer:
             return on_line if kind == "changed" else None
 
         def on_line(frame: FrameType, event: str, argument: Any) -> Any:
-            self._events += 1
             if event == "line":
                 self._see_line(frame.f_code, frame.f_lineno)
             return on_line
@@ -174,10 +154,6 @@ class Observer:
         self._tracer = on_call
         threading.settrace(on_call)
         sys.settrace(on_call)
-        started = REAL.perf_counter()
-        for _ in range(_EVENTS_TO_TIME):
-            (lambda: None)()
-        self._seconds_of_an_event = _MARGIN * (REAL.perf_counter() - started) / _EVENTS_TO_TIME
 
     def _kind_of(self, file: str) -> str:
         if file.endswith(_DYNAMO_FILE):

@@ -19,7 +19,6 @@ from adbench.model.cases import Axes, CaseSpec, Discovery
 from adbench.model.failure import Failure
 from adbench.model.profiles import Footprint, Loop, Profile, Profiling
 from adbench.model.reasons import Reason
-from adbench.model.sampling import Length
 from adbench.model.specs import Preload
 from adbench.sources import declaration, suites
 from adbench.sources.timed import Collection, Elsewhere, Timed
@@ -40,11 +39,9 @@ if TYPE_CHECKING:
 
 _SLOWEST_SECOND_ANSWER = 0.25  # seconds of a call
 _REQUESTS_THAT_CALL = {
-    *("sample", "computed", "inspect", "footprint", "loop", "exercise"),
+    *("sample", "computed", "inspect", "footprint", "loop"),
     *("profile", "profile_of", "find_layers"),
 }
-_SLOWED_TOO_MUCH, _MOST_SLOWED = 3, 50  # times, by the observer
-_MOST_CALLS_OBSERVED = 100_000
 
 
 class Runner:
@@ -67,7 +64,6 @@ class Runner:
         self._profiler: Profiler | None = None
         self._answers_folder = ""
         self._variables_set: set[str] = set()  # by another tool's benchmark, as it runs
-        self._exercised = 0, 0.0, 0.0  # calls, and their seconds if unobserved and as observed
         self._first_answer: Answer | None = None  # of a plain call
 
     def discover(self, matrix: str, axes: Axes) -> Discovery:
@@ -105,7 +101,6 @@ class Runner:
     def prepare(self, case: CaseSpec, how: Preparation) -> Prepared:
         project, self._profiler = self._project, None
         self._answers_folder, self._first_answer = how.answers, None
-        self._exercised = 0, 0.0, 0.0
         if project.tree.broken:
             raise Failure(project.tree.broken)
         if how.first:
@@ -215,20 +210,6 @@ class Runner:
 
     def share_one_core(self, is_shared: bool) -> bool:
         return all(runtime.share_one_core(is_shared) for runtime in imported_runtimes())
-
-    def exercise(self, length: Length) -> bool:
-        observer, subject = self._project.observer, self._subject
-        calls, own, wall = self._exercised
-        if (left := length.left(calls, own)) > 0:
-            before, loop = observer.overhead, ordinary.loop(subject, left, False)
-            own += max(loop.undisturbed - (observer.overhead - before), loop.wall / _MOST_SLOWED)
-            calls, wall = calls + loop.calls, wall + loop.wall
-        if wall > _SLOWED_TOO_MUCH * max(own, length.seconds) and subject.left:
-            with observer.suspended():  # its overhead is only an upper bound, so the pace is timed
-                brief = ordinary.loop(subject, length.seconds / 50, False)
-            own = max(own, calls * brief.undisturbed / brief.calls)
-        self._exercised = calls, own, wall
-        return length.left(calls, own) < length.seconds / 20 or calls >= _MOST_CALLS_OBSERVED
 
     def profile(self, how: Profiling) -> Profile:
         if self._elsewhere:

@@ -98,6 +98,24 @@ def test_a_stall_does_not_use_up_the_trace(tmp_path):
     assert found.out == "test_it.py::test_it\n"
 
 
+@pytest.mark.rare_calls
+def test_a_rare_call_is_reached_although_the_observer_slows_the_loop(tmp_path):
+    """Any tracer makes a call ten times as long here, so the 400th comes after 4 s of them."""
+    tests = """
+    import itertools, sys, time, rare
+    calls = itertools.count()
+    def work():
+        time.sleep(0.01 if sys.gettrace() else 0.001)
+        if next(calls) == 400: rare.flush()
+    def test_it(benchmark): benchmark(work)
+    """
+    project = Project(tmp_path / "project").write("test_it.py", tests)
+    project.write("rare.py", "def flush(): return 1").commit()
+    project.edit("rare.py", "1", "2").commit()
+    found = project.adbench("list", "--affected", "HEAD~", "HEAD", "--pytest", "test_it.py")
+    assert found.out == "test_it.py::test_it\n"
+
+
 def test_code_that_a_compiler_traces_is_reached(tmp_path):
     project = Project(tmp_path / "project")
     project.write("inner.py", "def of_torch(x): return x + 1\ndef of_jax(x): return x + 1\n")

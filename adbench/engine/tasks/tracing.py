@@ -8,18 +8,21 @@ from adbench.engine.job_context import JobContext
 from adbench.engine.rows import Row
 from adbench.engine.servers.plan import Purpose
 from adbench.engine.servers.starter import Started
+from adbench.engine.workers import Worker
 from adbench.model.api import Preparation, Traced
 from adbench.model.edits import Edit
 from adbench.model.failure import Failure
+from adbench.model.profiles import Loop
 from adbench.model.reasons import Reason
-from adbench.model.records import Coverage, Trace
-from adbench.model.sampling import SCREEN, Length
+from adbench.model.records import Coverage, OrdinaryRun, Trace
+from adbench.model.sampling import SCREEN
 from adbench.reach import changed_code
 from adbench.reach import files as checkout
 
 _HOW = Preparation(first=True, warm=False)
 _MOST_SECONDS, _TOO_SLOW = 20, "tracing slows it too much to follow enough of its calls"
-_A_FEW_CALLS = Length(0.02, 1, 0.02)
+_MOST_CALLS = 100_000
+_A_FEW_CALLS, _MORE_CALLS = 0.02, 0.1  # seconds of a loop
 
 
 def of_files(row: Row, place: JobContext) -> Trace:
@@ -51,20 +54,48 @@ def of_statements(row: Row, place: JobContext, wanted: Sequence[Edit]) -> Covera
 
 def trace(row: Row, place: JobContext, goes_on: Callable[[Traced], bool]) -> Traced | None:
     """Of the head, or None if its case fails. `goes_on` is asked after the first few calls."""
+    pace = _pace(row, place)
     with place.start(row.spec, _HOW, Purpose.TRACE) as (side,), suppress(Failure):
         if side.failure and side.failure.code == Reason.SKIPPED:
             return side.loaded.traced
         is_whole = True
         if side.prepared.repeats and not side.prepared.unit:
-            side.worker.exercise(_A_FEW_CALLS)
+            first = side.worker.loop(_A_FEW_CALLS, False)
             if (so_far := side.worker.loaded().traced) and goes_on(so_far):
-                ends = place.clock() + _MOST_SECONDS
-                while not (is_whole := side.worker.exercise(SCREEN)) and place.clock() < ends:
-                    pass
+                is_whole = _go_on(side.worker, first, pace, place.clock)
         side.finish()
         traced = side.worker.loaded().traced
         return traced if is_whole or not traced else replace(traced, doubt=_TOO_SLOW)
     return None
+
+
+def _pace(row: Row, place: JobContext) -> float:
+    """The seconds of one of the head's calls when nothing observes it, or 0 if that is unknown.
+
+    On Python 3.11 the observer can slow a call tenfold. Turning it off in the traced process to
+    time some calls would miss whatever those calls run, so another process is timed.
+    """
+    if loops := [run.results[-1].loop for run in row.of(OrdinaryRun) if run.results]:
+        return min(loop.undisturbed / loop.calls for loop in loops)
+    if row.timings:
+        return row.sides[1].value or 0
+    with place.start(row.spec, _HOW) as sides, suppress(Failure):
+        if (side := sides[-1]).prepared.repeats and not side.prepared.unit:
+            loop = side.worker.loop(_MORE_CALLS, False)
+            side.finish()
+            return loop.undisturbed / loop.calls
+    return 0
+
+
+def _go_on(worker: Worker, first: Loop, pace: float, clock: Callable[[], float]) -> bool:
+    """Makes as many calls as an ordinary process would. False if that takes too long."""
+    calls, wall, ends = first.calls, first.wall, clock() + _MOST_SECONDS
+    while SCREEN.left(calls, wall if calls >= _MOST_CALLS else min(wall, calls * pace)):
+        if clock() > ends:
+            return False
+        loop = worker.loop(_MORE_CALLS, False)
+        calls, wall = calls + loop.calls, wall + loop.wall
+    return True
 
 
 def files(sides: Sequence[Started]) -> dict[str, str]:
