@@ -91,7 +91,7 @@ def test_work_that_no_benchmark_waits_for_is_timed_and_a_new_wait_is_seen(compar
         "on_cpu": "same",
     }
     # A launch alone takes microseconds. The kernels take 2 and 8 ms.
-    assert rows["steady"]["current"] > 0.001 and rows["dropped"]["current"] > 0.004
+    assert rows["steady"]["current"] > 0.0015 and rows["dropped"]["current"] > 0.006
     assert rows["synced"]["verdict"] == "slower" and "ahead of the GPU" in rows["synced"]["reason"]
     assert report["current"]["context"]["gpu"] == "Fake GPU"
     assert ["gpu_clock" in rows[name]["metrics"] for name in ("steady", "on_cpu")] == [True, False]
@@ -124,7 +124,7 @@ def test_bench_waits_for_a_second_device_and_leaves_it_current(compare):
         gpu = ctypes.CDLL("libcuda.so.1")
         gpu.launch(1), gpu.set_device(1)
         (row,) = adbench.bench(lambda: gpu.launch(5000)).to_dict()["rows"]
-        print(row["current"] > 0.0025, gpu.get_device())"""
+        print(row["current"] >= 0.005, gpu.get_device())"""
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "True 1\n"
 
 
