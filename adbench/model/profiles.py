@@ -156,9 +156,9 @@ class Loop:
         return self.typical / self.calls
 
     @property
-    def undisturbed(self) -> float:
-        """Its wall time if no call had been held up, as by another process on its core."""
-        return max(self.wall - max(self.seconds - self.typical, 0), self.wall / 4)
+    def undisturbed_call(self) -> float:
+        """The wall time of a call if none had been held up, as by another process on its core."""
+        return max(self.wall - max(self.seconds - self.typical, 0), self.wall / 4) / self.calls
 
     @property
     def cores(self) -> float:

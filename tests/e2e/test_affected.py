@@ -82,31 +82,19 @@ def test_each_way_of_reaching_an_edit_is_seen_and_the_rest_is_never_started_agai
 
 
 @pytest.mark.rare_calls
-def test_a_stall_does_not_use_up_the_trace(tmp_path):
-    tests = """
-    import itertools, time, rare
-    calls = itertools.count()
-    def work():
-        time.sleep(1.5 if (count := next(calls)) == 100 else 0.001)
-        if count == 120: rare.flush()
-    def test_it(benchmark): benchmark(work)
-    """
-    project = Project(tmp_path / "project").write("test_it.py", tests)
-    project.write("rare.py", "def flush(): return 1").commit()
-    project.edit("rare.py", "1", "2").commit()
-    found = project.adbench("list", "--affected", "HEAD~", "HEAD", "--pytest", "test_it.py")
-    assert found.out == "test_it.py::test_it\n"
-
-
-@pytest.mark.rare_calls
-def test_a_rare_call_is_reached_although_the_observer_slows_the_loop(tmp_path):
-    """Any tracer makes a call ten times as long here, so the 400th comes after 4 s of them."""
-    tests = """
+@pytest.mark.parametrize(
+    ("seconds", "rare_call"),
+    [("1.5 if count == 100 else 0.001", 120), ("0.01 if sys.gettrace() else 0.001", 400)],
+    ids=["a stall", "a tracer that slows every call"],
+)
+def test_lost_time_does_not_use_up_the_trace(tmp_path, seconds, rare_call):
+    tests = f"""
     import itertools, sys, time, rare
     calls = itertools.count()
     def work():
-        time.sleep(0.01 if sys.gettrace() else 0.001)
-        if next(calls) == 400: rare.flush()
+        count = next(calls)
+        time.sleep({seconds})
+        if count == {rare_call}: rare.flush()
     def test_it(benchmark): benchmark(work)
     """
     project = Project(tmp_path / "project").write("test_it.py", tests)

@@ -54,7 +54,7 @@ def of_statements(row: Row, place: JobContext, wanted: Sequence[Edit]) -> Covera
 
 def trace(row: Row, place: JobContext, goes_on: Callable[[Traced], bool]) -> Traced | None:
     """Of the head, or None if its case fails. `goes_on` is asked after the first few calls."""
-    pace = _pace(row, place)
+    call_seconds = _unobserved_call_seconds(row, place)
     with place.start(row.spec, _HOW, Purpose.TRACE) as (side,), suppress(Failure):
         if side.failure and side.failure.code == Reason.SKIPPED:
             return side.loaded.traced
@@ -62,35 +62,39 @@ def trace(row: Row, place: JobContext, goes_on: Callable[[Traced], bool]) -> Tra
         if side.prepared.repeats and not side.prepared.unit:
             first = side.worker.loop(_A_FEW_CALLS, False)
             if (so_far := side.worker.loaded().traced) and goes_on(so_far):
-                is_whole = _go_on(side.worker, first, pace, place.clock)
+                is_whole = _make_enough_calls(side.worker, first, call_seconds, place.clock)
         side.finish()
         traced = side.worker.loaded().traced
         return traced if is_whole or not traced else replace(traced, doubt=_TOO_SLOW)
     return None
 
 
-def _pace(row: Row, place: JobContext) -> float:
+def _unobserved_call_seconds(row: Row, place: JobContext) -> float:
     """The seconds of one of the head's calls when nothing observes it, or 0 if that is unknown.
 
     On Python 3.11 the observer can slow a call tenfold. Turning it off in the traced process to
     time some calls would miss whatever those calls run, so another process is timed.
     """
     if loops := [run.results[-1].loop for run in row.of(OrdinaryRun) if run.results]:
-        return min(loop.undisturbed / loop.calls for loop in loops)
+        return min(loop.undisturbed_call for loop in loops)
     if row.timings:
         return row.sides[1].value or 0
     with place.start(row.spec, _HOW) as sides, suppress(Failure):
         if (side := sides[-1]).prepared.repeats and not side.prepared.unit:
             loop = side.worker.loop(_MORE_CALLS, False)
             side.finish()
-            return loop.undisturbed / loop.calls
+            return loop.undisturbed_call
     return 0
 
 
-def _go_on(worker: Worker, first: Loop, pace: float, clock: Callable[[], float]) -> bool:
-    """Makes as many calls as an ordinary process would. False if that takes too long."""
+def _make_enough_calls(
+    worker: Worker, first: Loop, call_seconds: float, clock: Callable[[], float]
+) -> bool:
+    """As many as an ordinary process would make. False if that takes too long."""
     calls, wall, ends = first.calls, first.wall, clock() + _MOST_SECONDS
-    while SCREEN.left(calls, wall if calls >= _MOST_CALLS else min(wall, calls * pace)):
+    # Each call counts for the time that it would take unobserved. Once there have been very many,
+    # the loop only has to last long enough to meet work that is done by the clock.
+    while SCREEN.left(calls, wall if calls >= _MOST_CALLS else min(wall, calls * call_seconds)):
         if clock() > ends:
             return False
         loop = worker.loop(_MORE_CALLS, False)
