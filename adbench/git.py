@@ -142,26 +142,35 @@ class Repo:
         """Oldest first, with both ends."""
         return [first, *reversed(self.log(f"{first.hash}..{last.hash}"))]
 
-    def messages(self, base: str, head: str, containing: str) -> list[tuple[str, str]]:
-        """The messages after the base, up to the head, that hold this text, oldest first.
-
-        Each comes with the first-parent commit of the head that brought it in.
-        """
+    def messages(self, base: str, head: str, *containing: str) -> list[tuple[str, str]]:
+        """The commits after the base, up to the head, whose messages hold one of these texts. Each
+        comes with its message, and after its parents."""
         found = self._run(
-            *("rev-list", "--reverse", "-i", "-F", f"--grep={containing}", "--format=%B%x00"),
+            *("rev-list", "--topo-order", "--reverse", "-i", "-F", "--format=%B%x00"),
+            *(f"--grep={text}" for text in containing),
             *(f"{base}..{head}", "--"),
         )
         entries = [entry.lstrip("\n").partition("\n") for entry in found.split("\0")[:-1]]
-        line = [commit.hash for commit in self.log(f"{base}..{head}")] if entries else []
+        return [(top.removeprefix("commit "), _readable(text)) for top, _, text in entries]
 
-        def landing(commit: str) -> str:
-            later = self._run("rev-list", "--ancestry-path", f"{commit}..{head}").split()
-            return next(each for each in reversed(line) if each == commit or each in later)
+    def landing(self, commit: str, base: str, head: str) -> str:
+        """The first-parent commit of the head that brought in a commit after the base."""
+        later = {commit, *self._run("rev-list", "--ancestry-path", f"{commit}..{head}").split()}
+        return next(c.hash for c in reversed(self.log(f"{base}..{head}")) if c.hash in later)
 
-        return [(landing(top.removeprefix("commit ")), _readable(text)) for top, _, text in entries]
+    def brought_in(self, commit: str) -> list[str]:
+        """The commit itself, and for a merge all those that its first parent lacks."""
+        parents = self._run("rev-parse", f"{commit}^@").split()
+        return self._run("rev-list", commit, "--not", *parents[:1], "--").split()
+
+    def is_ancestor(self, commit: str, of: str) -> bool:
+        return not self._run("rev-list", "-n1", commit, "--not", of, "--")
 
     def contents(self, commit: Commit, name: str) -> bytes:
         return _output(self.root, ["cat-file", "blob", f"{commit.hash}:{name}"])
+
+    def files(self, commit: Commit) -> list[str]:
+        return self._names("ls-tree", "-r", "-z", "--name-only", commit.hash)
 
     def tracked(self) -> list[str]:
         return self._names("ls-files", "-z")
