@@ -29,7 +29,7 @@ from adbench.model.results import Comparison
 from adbench.model.specs import Setup
 from adbench.report import numbers, why
 from adbench.report.render.markdown import code, text
-from adbench.versions.index import Installer
+from adbench.versions.index import Installer, NotInstallable
 from adbench.versions.pins import Pin
 from adbench.versions.workspace import Version, workspace
 
@@ -62,8 +62,13 @@ def bisect_package(config: Config, package: str, good: str, bad: str, plan: Plan
                 f"no selected case is slower on {name} {bad} than on {good} ({'; '.join(seen)}): "
                 "choose other releases or cases"
             )
-        index = Installer(current.python, space.scratch, space.repo.root / config.repo_subdir)
-        releases, found = [good, *index.releases(name, good, bad), bad], {bad: case}
+        index = Installer(current.python, space.repo.root / config.repo_subdir)
+        oldest = space.dependencies(current).with_source(Pin(name, good))
+        try:
+            releases, found = [good, *index.releases(oldest, bad), bad], {bad: case}
+        except NotInstallable as error:
+            fix = "check your package index"
+            raise UserError(f"the releases of {name} cannot be listed ({error}): {fix}") from None
         say(f"Following {case.name} through {len(releases) - 1} releases of {name}.")
 
         def is_slow(place: int) -> bool | None:

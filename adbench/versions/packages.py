@@ -1,20 +1,22 @@
 """What an environment has installed, and environments with other releases laid over one."""
 
 import json
+import math
 import os
 import re
 import shutil
 import subprocess
+import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, suppress
+from dataclasses import dataclass, field
 from functools import cache, cached_property
 from importlib import metadata
 from pathlib import Path
 from shlex import quote
 
-from filelock import FileLock
+from filelock import FileLock, Timeout
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
@@ -22,13 +24,14 @@ from packaging.utils import canonicalize_name
 from adbench.console import listed, say
 from adbench.files import explained
 from adbench.model.keys import key_of
-from adbench.versions import build, index
+from adbench.versions import build
 from adbench.versions import cache as cache_folder
-from adbench.versions.index import NotInstallable
-from adbench.versions.pins import Pin
+from adbench.versions.declared import USUAL, Pin, Source
+from adbench.versions.index import OUT_OF_TIME, Installer, NotInstallable, Request
 
 _MOST_ROUNDS = 12  # of installing what the last round's packages need
 _JAX_PLUGIN = re.compile(r"jax-cuda\d+-(plugin|pjrt)")
+_CONDA_BUILD = re.compile(r"/(conda-bld|croot|feedstock_root|rattler-build_[^/]*)/")
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,11 @@ class Package:
     def release(self) -> str:
         return self.distribution.version
 
+    @property
+    def place(self) -> str:
+        """The folder in which it is installed."""
+        return str(self.distribution.locate_file(""))
+
     @cached_property
     def modules(self) -> set[str]:
         """The names at the top of its files."""
@@ -50,10 +58,14 @@ class Package:
 
     @property
     def is_released(self) -> bool:
-        """False if it came from a folder or a repository. An index's package of that name may
-        belong to a stranger."""
+        """False if it came from a folder, a file or a repository. An index's package of that name
+        may belong to a stranger."""
         origin = json.loads(self.distribution.read_text("direct_url.json") or "{}")
-        return not origin.keys() & {"dir_info", "vcs_info"}
+        if not origin or (self.distribution.read_text("INSTALLER") or "").strip() == "conda":
+            return True
+        # A conda package records the folder in which it was built.
+        is_editable = origin.get("dir_info", {}).get("editable")
+        return not is_editable and bool(_CONDA_BUILD.search(origin.get("url", "")))
 
     def needs(self, extras: Collection[str] = ()) -> list[Requirement]:
         found = []
@@ -126,63 +138,121 @@ def environment(
     project: Path,
     locked: Mapping[str, Pin] = {},
     loaded: Collection[str] = (),
+    sources: Mapping[str, Source] = {},
+    deadline: float = math.inf,
 ) -> str:
     """The Python of a cached environment that has these releases, and all else from `parent`.
 
-    What the releases need is installed too, in its `locked` release if that will do. A `loaded`
-    package that rejects them is replaced by a release that accepts them. Raises NotInstallable.
+    What the releases need is installed too, in its `locked` release if that will do, and from its
+    own source if it has one. A `loaded` package that rejects them is replaced by a release that
+    accepts them. Raises NotInstallable.
     """
     have = installed(parent)
     if not (wanted := [p for p in pins if not (p.name in have and have[p.name].meets(p))]):
         return parent
-    fixed = {pin.name for pin in pins}
+    fixed, installer = {pin.name for pin in pins}, Installer(parent, project, deadline)
     state = sorted((name, each.release) for name, each in have.items())
     dependents = sorted(n for n in {*loaded} & {*have} if fixed & {r.name for r in have[n].needs()})
-    key = key_of(parent, state, sorted(pins), sorted(locked.values()), dependents)
+    # An index is written without its credentials, so the key stays the same when those change.
+    asked: list[object] = [*pins, *locked.values(), *sources.items(), installer.settings.options]
+    indexes = [(pin.name, installer.settings.indexes_of(pin.source or USUAL)) for pin in wanted]
+    asked += [*indexes, installer.settings.indexes]
+    key = key_of(parent, state, sorted(map(repr, asked)), dependents)
     folder = cache_folder.root() / "builds" / f"packages-{key}"
+    python = str(folder / "env" / "bin" / "python")
     with explained(folder):
         folder.mkdir(parents=True, exist_ok=True)
-        with FileLock(folder / "lock"):
+        with _locked(folder, deadline):
             if not (folder / "done").exists():
                 shutil.rmtree(folder / "env", ignore_errors=True)
                 build.make_environment(parent, folder / "env")
-                installer = index.Installer(parent, folder / "env", project, pins)
-                _fill(installer, have, wanted, fixed, locked, loaded)
+                _Filler(installer, folder / "env", have, fixed, locked, sources).fill(
+                    wanted, loaded
+                )
                 _borrow_programs(parent, folder / "env" / "bin")
+            _check(python, pins)
             (folder / "done").touch()  # also marks it as recently used
-    return str(folder / "env" / "bin" / "python")
+    return python
 
 
-def _fill(
-    installer: index.Installer,
-    have: Installed,
-    pins: Sequence[Pin],
-    fixed: Collection[str],
-    locked: Mapping[str, Pin],
-    loaded: Collection[str],
-) -> None:
+def _locked(folder: Path, deadline: float) -> AbstractContextManager[object]:
+    """Waits for another command that is installing the same."""
+    seconds = max(0, deadline - time.monotonic()) if deadline < math.inf else -1
+    try:
+        return FileLock(folder / "lock").acquire(seconds)
+    except Timeout:
+        raise NotInstallable(OUT_OF_TIME) from None
+
+
+def _check(python: str, pins: Sequence[Pin]) -> None:
+    found = installed(python)
+    for pin in pins:
+        if not (pin.name in found and found[pin.name].meets(pin)):
+            instead = found[pin.name].release if pin.name in found else "no release"
+            raise NotInstallable(
+                f"after installing {pin}, Python finds {instead}: check PYTHONPATH and the index"
+            )
+
+
+@dataclass
+class _Filler:
     """uv cannot see the parent's packages, and would install its own copy of each dependency. So
     it installs none, and those that are lacking follow round by round."""
-    wanted = list(map(str, pins))
-    for _ in range(_MOST_ROUNDS):
-        say(f"Installing {listed(wanted, 30)} in adbench's cache.")
-        installer.install(wanted, have["torch"].release if "torch" in have else "")
-        own = _read([str(build.site_packages(installer.env))])
-        now = {**have, **own}
-        wanted = [
-            str(locked[name])
-            if name in locked and locked[name].release in specifier
-            else name + str(specifier)
-            for name, specifier in _lacking(own, now).items()
-            if name not in fixed
-        ]
-        rejecting = [n for n in _in_conflict(now, have, loaded) if n not in fixed]
-        if rejecting and not wanted:
-            kept = [f"{name}=={own[name].release}" for name in own if name in fixed]
-            wanted = installer.compatible([f"{n}!={have[n].release}" for n in rejecting], kept)
-        if not wanted:
-            return
-    raise NotInstallable(f"no releases of {listed(wanted)} suit all that need them")
+
+    installer: Installer
+    env: Path
+    have: Installed
+    fixed: Collection[str]
+    locked: Mapping[str, Pin]
+    sources: Mapping[str, Source]
+    done: dict[str, Request] = field(default_factory=dict)
+
+    def fill(self, pins: Sequence[Pin], loaded: Collection[str]) -> None:
+        wanted, have, site = list(map(Request.of, pins)), self.have, build.site_packages(self.env)
+        for _ in range(_MOST_ROUNDS):
+            say(f"Installing {listed(list(map(str, wanted)), 30)} in adbench's cache.")
+            self.installer.install(
+                wanted, self.env, have["torch"].release if "torch" in have else ""
+            )
+            self.done |= {each.name: each for each in wanted}
+            for record in site.glob("*.dist-info/direct_url.json"):  # its URL may hold a token
+                record.unlink()
+            own = _read([str(site)])
+            now = {**have, **own}
+            lacking = _lacking(own, now).items()
+            wanted = [self._request(n, text, own) for n, text in lacking if n not in self.fixed]
+            rejecting = [n for n in _in_conflict(now, have, loaded) if n not in self.fixed]
+            if rejecting and not wanted:
+                others = [(n, SpecifierSet(f"!={have[n].release}")) for n in rejecting]
+                requests = [self._request(*each, own) for each in others]
+                kept = [each for name, each in self.done.items() if name in self.fixed]
+                unlocked = [each for each in requests if not each.specifier.startswith("==")]
+                wanted = [each for each in requests if each not in unlocked]
+                wanted += self.installer.compatible(unlocked, kept) if unlocked else []
+            if not wanted:
+                return
+        raise NotInstallable(
+            f"no releases of {listed(list(map(str, wanted)))} suit all that need them"
+        )
+
+    def _request(self, name: str, specifier: SpecifierSet, own: Installed) -> Request:
+        """A package that no file names comes from the same indexes as the one that needs it."""
+        pin = self.locked.get(name)
+        if pin and specifier.contains(pin.release, prereleases=True):
+            return Request.of(pin)
+        needing = [n for n in own if n in self.done and name in _names_needed(own[n])]
+        around = [self.done[n].source for n in needing or self.done]
+        inherited = (each.for_dependencies or each for each in around)
+        source = next((each for each in inherited if each != USUAL), USUAL)
+        if (source := self.sources.get(name, source)).problem:
+            raise NotInstallable(f"{name} is needed, but {source.problem}")
+        return Request(name, str(specifier), source)
+
+
+def _names_needed(package: Package) -> set[str]:
+    """With all its extras."""
+    extras = package.distribution.metadata.get_all("Provides-Extra") or []
+    return {requirement.name for requirement in package.needs(extras)}
 
 
 def _lacking(own: Installed, now: Installed) -> dict[str, SpecifierSet]:

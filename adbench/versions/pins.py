@@ -1,196 +1,202 @@
-"""Reads a project's dependency files, and finds what differs between two versions of them."""
+"""Finds the dependency files of one version of a project, and the source of each package."""
 
+import json
+import os
 import re
 import tomllib
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path, PurePath
-from typing import Any, NamedTuple
-from urllib.parse import urlsplit
-
-from packaging.markers import Marker
-from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
 
 from adbench.errors import UserError
+from adbench.model.redaction import without_secrets
+from adbench.versions import lock_files, project_files, requirements_files
+from adbench.versions.declared import CONFIGURED, NO_INDEX, USUAL, Declared, Pin, Source
+from adbench.versions.requirements_files import Locate
 
-_LOCK = re.compile(r"uv\.lock|poetry\.lock|pylock(\.[^.]+)?\.toml")
+__all__ = [
+    "Dependencies",
+    "Pin",
+    "authority",
+    "is_dependency_file",
+    "is_requirements_file",
+    "is_unread",
+    "read",
+]
+
+_LOCK = re.compile(r"(uv|poetry|pdm|Pipfile)\.lock|pylock(\.[^.]+)?\.toml")
 _REQUIREMENTS = re.compile(r"(.*[/_.-])?(req(uirement)?s?|constraints?|deps|pins)\b.*\.(txt|in)")
 _UNREAD = re.compile(
     r"(conda-)?env(ironment)?([_.-].*)?\.ya?ml|.*conda-.*lock(\.ya?ml)?|pixi\.(toml|lock)"
-    r"|Pipfile(\.lock)?|pdm\.lock|setup\.(py|cfg)"
+    r"|Pipfile|setup\.(py|cfg)"
 )
-_OF_OTHER_CODE = re.compile(r"docs?|examples?|demos?|tutorials?|notebooks?|binder|fixtures")
-
-
-Copies = tuple[Path, Path]
-"""The base's and the head's copy of one file."""
-
-
-class Pin(NamedTuple):
-    name: str
-    release: str
-    indexes: tuple[str, ...] = ()  # that its file names. They may hold credentials
-    links: tuple[str, ...] = ()  # likewise, pages or folders of wheels
-
-    def __str__(self) -> str:
-        return f"{self.name}=={self.release}"
-
-
-@dataclass
-class Declared:
-    """What dependency files ask for, by the packages' normalised names."""
-
-    pins: dict[str, Pin] = field(default_factory=dict)
-    others: set[tuple[str, str]] = field(default_factory=set)  # such as ranges and git URLs
-
-    def add(self, requirement: Requirement, *sources: tuple[str, ...]) -> None:
-        if not _applies(str(requirement.marker or "")):
-            return
-        name = canonicalize_name(requirement.name)
-        exact = [s.version for s in requirement.specifier if s.operator in ("==", "===")]
-        if exact and not exact[0].endswith("*"):
-            self.pins[name] = Pin(name, exact[0], *sources)
-        else:
-            self.others.add((name, requirement.url or str(requirement.specifier)))
-
-
-@dataclass(frozen=True)
-class Changes:
-    base: Mapping[str, Pin]  # all the pins in the files that differ
-    head: Mapping[str, Pin]
-    others: list[str]  # changed dependencies that are not pins, each with its file
-
-    @property
-    def pinned(self) -> list[str]:
-        """The packages that the versions pin differently, or that only one of them pins."""
-        releases = [{n: pin.release for n, pin in side.items()} for side in (self.base, self.head)]
-        return sorted({name for name, _ in releases[0].items() ^ releases[1].items()})
+_OF_OTHER_CODE = re.compile(
+    r"docs?|examples?|samples?|demos?|tutorials?|notebooks?|binder|fixtures?|test[_-]?data"
+    r"|(.*[_.-])?(templates?|scaffold(s|ing)?|skeletons?|cookiecutters?)|.*\{[{%].*"
+    r"|_?vendor(ed)?|third[_-]?party|node_modules|site-packages",
+    re.IGNORECASE,
+)
 
 
 def is_dependency_file(name: str) -> bool:
     path = PurePath(name)
     if any(map(_OF_OTHER_CODE.fullmatch, path.parts[:-1])):
         return False
-    is_toml = path.name == "pyproject.toml" or _LOCK.fullmatch(path.name)
-    return bool(is_toml or is_requirements_file(name) or _UNREAD.fullmatch(path.name))
+    is_toml = path.name == "pyproject.toml" or _is_lock(name)
+    return is_toml or is_requirements_file(name) or is_unread(name)
 
 
 def is_requirements_file(name: str) -> bool:
     return bool(_REQUIREMENTS.fullmatch(name.lower().replace("_", "-")))
 
 
-def changes(files: Mapping[str, Copies]) -> Changes:
-    base, head, others = dict[str, Pin](), dict[str, Pin](), list[tuple[str, str]]()
-    for name in sorted(files, key=_authority):
-        if _UNREAD.fullmatch(PurePath(name).name):
-            others.append(("", name))
-            continue
-        was, now = (read(path, name) for path in files[name])
-        base, head = base | was.pins, head | now.pins
-        others += [(package, name) for package, _ in was.others ^ now.others]
-    found = Changes(base, head, [])
-    unpinned = sorted({each for each in others if each[0] not in found.pinned})
-    return Changes(base, head, [f"{name} in {file}" if name else file for name, file in unpinned])
+def is_unread(name: str) -> bool:
+    """Whether a change to this file can only be named."""
+    return bool(_UNREAD.fullmatch(PurePath(name).name))
 
 
 def read(path: Path, name: str) -> Declared:
-    """A file that does not exist asks for nothing."""
-    found = Declared()
-    try:
-        if path.is_file() and is_requirements_file(name):
-            _read_requirements(path, found)
-        elif path.is_file():
-            document = tomllib.loads(path.read_text("utf-8-sig"))
-            (_read_lock if _LOCK.fullmatch(PurePath(name).name) else _read_project)(document, found)
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
-        cause = str(error).partition("\n")[0]
-        raise UserError(f"{name} cannot be read ({cause}): correct it, or add --no-pins") from None
+    """One file, without those that it includes."""
+    version = Dependencies([name], lambda each: path if each == name else path.parent, path.parent)
+    if (found := version.file(name)).error:
+        raise UserError(f"{name} cannot be read ({found.error}): correct it")
     return found
 
 
-def requirement_lists(project: Mapping[str, Any]) -> Iterator[Iterable[Any]]:
-    """Those of a pyproject.toml, the most binding last."""
-    table, uv = project.get("project", {}), project.get("tool", {}).get("uv", {})
-    yield from project.get("dependency-groups", {}).values()
-    yield from table.get("optional-dependencies", {}).values()
-    yield table.get("dependencies", ())
-    yield from (uv.get(f"{kind}-dependencies", ()) for kind in ("dev", "constraint", "override"))
+class Dependencies:
+    """Those of a version that has the files `names`. The working tree is at `root`, and the project
+    in its `folder`."""
+
+    def __init__(
+        self, names: Collection[str], locate: Locate, root: Path, folder: str = ""
+    ) -> None:
+        self._names, self._locate, self._root, self._folder = names, locate, root, PurePath(folder)
+        self._read: dict[str, Declared] = {}
+
+    @cached_property
+    def names(self) -> set[str]:
+        """Of the files that the project may be installed from."""
+        found = set(filter(self._is_own, self._names))
+        for name in [each for each in found if PurePath(each).name == "pyproject.toml"]:
+            found |= self.file(name).included
+        return found
+
+    @cached_property
+    def included(self) -> set[str]:
+        """With the files that these include, under any name."""
+        listing = (name for name in self.names if not (_is_lock(name) or is_unread(name)))
+        return self.names.union(*(self.file(name).included for name in listing))
+
+    @cached_property
+    def files(self) -> dict[str, Declared]:
+        """The one with the most authority comes first."""
+        names = sorted(sorted(self.names), key=authority, reverse=True)
+        files = {name: self.file(name) for name in names if not is_unread(name)}
+        return {name: _as_included(name, files) for name in files}
+
+    @cached_property
+    def sources(self) -> Mapping[str, Source]:
+        """For each package that a file names. One file may pin it, and another name its index."""
+        found: dict[str, Source] = {}
+        locked = set[str]()
+        around = (file.source for file in self.files.values() if file.installs_project)
+        of_project = next((source for source in around if source != USUAL), USUAL)
+        for name, file in self.files.items():
+            usual = of_project if PurePath(name).name == "pyproject.toml" else USUAL
+            if "constraint" in name:  # which is only ever used beside another file
+                usual = self._general
+            for package, source in file.sources.items():
+                source, known = usual if source == USUAL else source, found.get(package)
+                is_open = known in (USUAL, NO_INDEX) and source != NO_INDEX
+                if known is None or (is_open and package not in locked):
+                    found[package] = source
+            if _is_lock(name):
+                locked |= file.sources.keys()
+        return found
+
+    def with_source(self, pin: Pin) -> Pin:
+        """A pin that names no index gets the one from which the project takes that package."""
+        if pin.source not in (None, USUAL) or pin.file:
+            return pin
+        source = self.sources.get(pin.name, self._general)
+        if source == NO_INDEX:
+            source = self._general
+        # Only a file can give hashes.
+        return pin._replace(source=replace(source, needs_hashes=False))
+
+    def is_main(self, name: str) -> bool:
+        """Whether this file is at the top of the project or of the repository."""
+        return PurePath(name).parent in (self._folder, PurePath())
+
+    def file(self, name: str) -> Declared:
+        if name not in self._read:
+            try:
+                self._read[name] = self._parsed(name)
+            except (ValueError, LookupError, TypeError, AttributeError, OSError) as error:
+                cause = without_secrets(str(error)).partition("\n")[0]
+                self._read[name] = Declared(error=cause or type(error).__name__)
+        return self._read[name]
+
+    @cached_property
+    def _general(self) -> Source:
+        """For a package that no file names."""
+        usual = ("requirements.txt", "pyproject.toml")
+        main = (f for n, f in self.files.items() if self.is_main(n) and PurePath(n).name in usual)
+        return next((file.source for file in main if file.source != USUAL), USUAL)
+
+    def _is_own(self, name: str) -> bool:
+        path = PurePath(name)
+        inside = path.relative_to(self._folder) if self._folder in path.parents else path
+        return is_dependency_file(str(inside))
+
+    def _parsed(self, name: str) -> Declared:
+        path, own = self._locate(name), PurePath(name)
+        folder = self._root / own.parent
+        if not path.is_file():
+            return Declared()
+        if own.name == "Pipfile.lock":
+            return lock_files.declared(lock_files.of_pipenv(json.loads(path.read_bytes()), folder))
+        if own.name == "pyproject.toml":
+            found = project_files.read(_toml(path), folder)
+            found.included = {os.path.normpath(own.parent / each) for each in found.included}
+            return found
+        if own.name == "pdm.lock":
+            project = self._locate(str(own.with_name("pyproject.toml")))
+            indexes = project_files.Indexes(_toml(project) if project.is_file() else {}, folder)
+            return lock_files.declared(lock_files.of_pdm(_toml(path), indexes))
+        if _is_lock(name):
+            readers = {"uv.lock": lock_files.of_uv, "poetry.lock": lock_files.of_poetry}
+            reader = readers.get(own.name, lock_files.of_pylock)
+            return lock_files.declared(reader(_toml(path), folder))
+        return requirements_files.read(name, self._locate, self._root)
 
 
-def _authority(name: str) -> tuple[bool, int, bool, str]:
-    """Where two files pin one package, the later in this order wins."""
+def authority(name: str) -> tuple[bool, int, bool]:
+    """Of two files that name one package, the project is more likely to install the greater."""
     path = PurePath(name)
-    return bool(_LOCK.fullmatch(path.name)), -len(path.parts), path.suffix == ".txt", name
+    return _is_lock(name), -len(path.parts), path.suffix == ".txt"
 
 
-def _read_requirements(path: Path, found: Declared) -> None:
-    from pip_requirements_parser import RequirementsFile
-
-    file = RequirementsFile.from_file(str(path))
-    options = [line.options for line in file.options]
-    indexes = [url for own in options for url in own.get("extra_index_urls", ())]
-    indexes += [own["index_url"] for own in options if "index_url" in own]
-    links = [url for own in options for url in own.get("find_links", ())]
-    for each in file.requirements:
-        if each.req and not each.link:
-            each.req.marker = each.marker
-            found.add(Requirement(str(each.req)), _private(indexes), tuple(links))
-        else:
-            found.others.add((canonicalize_name(each.name or "a URL"), each.dumps()))
-    found.others |= {(f"the line {each.line!r}", "") for each in file.invalid_lines}
-
-
-def _read_project(project: Mapping[str, Any], found: Declared) -> None:
-    tool = project.get("tool", {})
-    sources, poetry = tool.get("uv", {}).get("sources", {}), tool.get("poetry", {})
-    urls = {each.get("name"): each["url"] for each in tool.get("uv", {}).get("index", ())}
-    for text in (each for own in requirement_lists(project) for each in own):
-        if isinstance(text, str):  # and not another group that is included
-            source = sources.get((requirement := Requirement(text)).name)
-            index = urls.get(source.get("index")) if isinstance(source, dict) else None
-            found.add(requirement, _private([index or ""]))
-    found.others |= {(canonicalize_name(name), str(source)) for name, source in sources.items()}
-    for group in [*poetry.get("group", {}).values(), poetry]:
-        for name, given in group.get("dependencies", {}).items():
-            text = given.get("version", "") if isinstance(given, dict) else str(given)
-            # To Poetry, a bare version is an exact one.
-            if name != "python" and (exact := re.fullmatch(r"=*\s*(\d[\w.+!]*)", text)):
-                found.add(Requirement(f"{name}=={exact[1]}"))
-            else:
-                found.others.add((canonicalize_name(name), str(given)))
-    if "pixi" in tool:
-        found.others.add(("pixi's table", str(tool["pixi"])))
+def _as_included(name: str, files: Mapping[str, Declared]) -> Declared:
+    """A file with no main index of its own takes the options of a file that includes it."""
+    own = files[name]
+    around = [f.source for n, f in files.items() if n != name and name in f.included]
+    around = [source for source in around if source not in (own.source, USUAL)]
+    if not around or CONFIGURED not in own.source.indexes:
+        return own
+    source = min(around, key=lambda each: CONFIGURED in each.indexes)
+    return replace(
+        own,
+        entries=[each._replace(pin=each.pin._replace(source=source)) for each in own.entries],
+        sources={n: known if known == NO_INDEX else source for n, known in own.sources.items()},
+        source=source,
+    )
 
 
-def _read_lock(lock: Mapping[str, Any], found: Declared) -> None:
-    """The formats of uv, Poetry and PEP 751 differ only in the names of a few keys."""
-    for package in lock.get("package", lock.get("packages", ())):
-        name, source = canonicalize_name(package["name"]), package.get("source", {})
-        markers = package.get("resolution-markers") or package.get("markers") or ""
-        markers = package.get("marker", markers)
-        markers = list(markers.values()) if isinstance(markers, dict) else markers
-        if not any(map(_applies, [markers] if isinstance(markers, str) else markers)):
-            continue
-        is_local = source.keys() & {"editable", "virtual", "directory"} or "directory" in package
-        index = source.get("registry") or package.get("index", "")
-        index = source["url"] if source.get("type") == "legacy" else index
-        elsewhere = package.get("vcs") or package.get("archive") or (source if not index else "")
-        if is_local or source.get("type") == "directory":  # a part of the project itself
-            continue
-        if elsewhere or "version" not in package:
-            found.others.add((name, str(elsewhere)))
-        else:
-            found.pins[name] = Pin(name, package["version"], _private([index]))
+def _is_lock(name: str) -> bool:
+    return bool(_LOCK.fullmatch(PurePath(name).name))
 
 
-def _applies(marker: str) -> bool:
-    """Which extras and groups are installed is not known, so those conditions count as met."""
-    if not marker or re.search(r"\b(extras?|dependency_groups)\b", marker):
-        return True
-    return Marker(marker).evaluate()
-
-
-def _private(indexes: Iterable[str]) -> tuple[str, ...]:
-    """Without the public default, for which the user may have set up a mirror."""
-    return tuple(url for url in indexes if url and urlsplit(url).hostname != "pypi.org")
+def _toml(path: Path) -> project_files.Table:
+    return tomllib.loads(path.read_text("utf-8-sig"))

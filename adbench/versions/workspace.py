@@ -1,5 +1,6 @@
 """Turns commits, or the working tree, into setups that workers can run."""
 
+import math
 import os
 import pkgutil
 import shutil
@@ -24,7 +25,7 @@ from adbench.versions import benchmarks, build, cache, checkout, data, packages
 from adbench.versions.benchmarks import Benchmarks
 from adbench.versions.changes import WorkingTree, is_native
 from adbench.versions.index import NotInstallable
-from adbench.versions.pins import Pin, is_dependency_file
+from adbench.versions.pins import Dependencies, Pin, is_dependency_file
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,7 @@ class Workspace:
         borrows = existing.sources and not config.builds
         self.lent = self.working.built_in_place if borrows else []
         self._made: dict[tuple[Version, Version | None], Tree] = {}
+        self._dependencies: dict[Version, Dependencies] = {}
 
     def setup(self, version: Version, suites_from: Version | None = None) -> Setup:
         """With another version's suites and benchmarks, or by default the working tree's.
@@ -97,36 +99,55 @@ class Workspace:
         pins: Iterable[Pin],
         locked: Mapping[str, Pin] = {},
         loaded: Collection[str] = (),
+        deadline: float = math.inf,
     ) -> Version:
-        """With these in place of any earlier pins of the same packages. Raises NotInstallable."""
-        if not (merged := tuple({pin.name: pin for pin in [*version.pins, *pins]}.values())):
+        """With these in place of any earlier pins of the same packages. A pin that no file gave
+        comes from the index that this version names for its package. Raises NotInstallable."""
+        if not (merged := {pin.name: pin for pin in [*version.pins, *pins]}):
             return version
+        declared = self.dependencies(version)
+        own = tuple(pin if pin.source else declared.with_source(pin) for pin in merged.values())
         parent, project = version.given_python, self.repo.root / self.config.repo_subdir
-        python = packages.environment(parent, merged, project, locked, loaded)
-        return replace(version, python=python, pins=merged, parent_python=parent)
+        python = packages.environment(
+            parent, own, project, locked, loaded, declared.sources, deadline
+        )
+        return replace(version, python=python, pins=own, parent_python=parent)
 
-    def with_requested(self, version: Version, pins: Sequence[Pin]) -> Version:
+    def with_requested(
+        self, version: Version, pins: Sequence[Pin], deadline: float = math.inf
+    ) -> Version:
         try:
-            return replace(self.with_pins(version, pins), requested=tuple(pins))
+            return replace(self.with_pins(version, pins, deadline=deadline), requested=tuple(pins))
         except NotInstallable as error:
             named, fix = ", ".join(map(str, pins)), "check the release and your package index"
             raise UserError(f"{named} cannot be installed ({error}): {fix}") from None
 
-    def dependency_files(self, base: Version, head: Version) -> dict[str, tuple[Path, Path]]:
-        """Both versions of each that differs. A path leads nowhere if its version lacks it."""
+    def dependencies(self, version: Version) -> Dependencies:
+        if version.code in self._dependencies:
+            return self._dependencies[version.code]
+        if version.dirty:
+            names = {*self.repo.tracked(), *self.working.untracked}
+        else:
+            names = {*self.repo.files(version.commit)}
 
-        def copy(version: Version, name: str) -> Path:
-            if version.dirty:
+        def locate(name: str) -> Path:
+            """An included file that git ignores, such as one with a login, serves all versions."""
+            if version.dirty or name not in names:
                 return self.repo.root / name
-            path = self.scratch / "dependencies" / version.commit.hash / name
-            with suppress(GitError):
-                files.write(path, self.repo.contents(version.commit, name))
+            if not (path := self.scratch / "dependencies" / version.commit.hash / name).exists():
+                with suppress(GitError):
+                    files.write(path, self.repo.contents(version.commit, name))
             return path
 
+        found = Dependencies(names, locate, self.repo.root, self.config.repo_subdir)
+        return self._dependencies.setdefault(version.code, found)
+
+    def dependency_files(self, base: Version, head: Version) -> list[str]:
+        """Those that differ, under any name if another includes them."""
         differing = {*self._differing(base, head)}
         differing |= {*self.working.untracked} if base.dirty != head.dirty else set()
-        names = filter(is_dependency_file, sorted(differing))
-        return {name: (copy(base, name), copy(head, name)) for name in names}
+        included = self.dependencies(head).included if differing else set()
+        return sorted(name for name in differing if name in included or is_dependency_file(name))
 
     def has_benchmarks(self, version: Version) -> bool:
         names = self.benchmarks.files(Path(self._tree(version, version).root))

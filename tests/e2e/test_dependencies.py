@@ -1,50 +1,19 @@
 """Each side on its own releases, from an index of local files."""
 
-import os
 import subprocess
-import sys
-import zipfile
 
 import pytest
+from local_index import WORK, LocalIndex
 from support import Result
 
 from adbench.versions import packages
-from adbench.versions.build import make_environment, site_packages
+from adbench.versions.build import site_packages
 from adbench.versions.pins import Pin
 
-WORK = "def work():\n    return [sum(range(2000)) for _ in range({})][0]\n"
 FLAGS = ("--setup", "import lib", "--stmt", "lib.work()", "--threshold", "100%")
 
 
-class Index:
-    def __init__(self, folder, monkeypatch):
-        self.folder, self.env = folder / "index", folder / "env"
-        self.folder.mkdir()
-        make_environment(sys.executable, self.env)
-        self.python = str(self.env / "bin/python")
-        for name in [name for name in os.environ if name.startswith(("PIP_", "UV_"))]:
-            monkeypatch.delenv(name)
-        monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
-        monkeypatch.setenv("PIP_INDEX_URL", self.folder.as_uri())
-
-    def add(self, name, release, source=WORK.format(1), needs=(), installed=False, module=None):  # noqa: B008
-        (self.folder / name).mkdir(exist_ok=True)
-        stem = f"{name.replace('-', '_')}-{release}"
-        lines = [f"Name: {name}", f"Version: {release}", *(f"Requires-Dist: {n}" for n in needs)]
-        files = {
-            f"{module or name.replace('-', '_')}.py": source,
-            f"{stem}.dist-info/METADATA": "\n".join(["Metadata-Version: 2.1", *lines]),
-            f"{stem}.dist-info/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any",
-        }
-        files[f"{stem}.dist-info/RECORD"] = "".join(f"{name},,\n" for name in files)
-        with zipfile.ZipFile(self.folder / name / f"{stem}-py3-none-any.whl", "w") as wheel:
-            for inner, text in files.items():
-                wheel.writestr(inner, text)
-            if installed:
-                wheel.extractall(site_packages(self.env))
-        links = (f'<a href="{p.name}">{p.name}</a>' for p in (self.folder / name).glob("*.whl"))
-        (self.folder / name / "index.html").write_text("\n".join(links))
-
+class Index(LocalIndex):
     def adbench(self, project, *arguments):
         command = [self.python, "-P", "-m", "adbench", *arguments]
         done = subprocess.run(command, cwd=project.root, capture_output=True, text=True)
@@ -61,7 +30,7 @@ class Index:
 
 @pytest.fixture
 def index(tmp_path, monkeypatch):
-    found = Index(tmp_path, monkeypatch)
+    found = Index.as_default(tmp_path, monkeypatch)
     for name in ("alpha", "beta", "gamma"):
         found.add(name, "1", installed=True)
         found.add(name, "2", WORK.format(30 if name == "beta" else 1))
@@ -134,6 +103,16 @@ def test_a_package_that_the_environment_lacks_is_installed_under_any_name(index,
     bump(project, "py-delta==1", "py-delta==2", imports="delta")
     (row,) = index.compare(project, "--no-explain").rows.values()
     assert (row["verdict"], row["package"]["name"]) == ("slower", "py-delta")
+
+
+@pytest.mark.slow
+def test_a_package_that_only_a_child_process_imports_is_installed(index, project):
+    child = "[sys.executable, '-c', 'import beta']"
+    project.write("lib.py", f"import subprocess, sys\ndef work():\n    subprocess.run({child})\n")
+    for release in "19":
+        project.write("requirements.txt", f"beta=={release}").commit()
+    result = index.compare(project, "--no-explain")
+    assert result.status == 4 and "beta==9 could not be installed" in result.report["conclusion"]
 
 
 @pytest.mark.slow
