@@ -174,7 +174,8 @@ class _Shard:
         loaded = {each.name: dependencies.packages_of(each, self.head.python) for each in traces}
         pins = {n: tuple(Pin(*p) for p in older[n].items() if p[0] in loaded[n]) for n in loaded}
         for own, names in _groups(pins).items():
-            self.pair("environment", names, partial(self.space.with_requested, self.head, own))
+            base = partial(self.space.with_requested, self.head, own, deadline(self.budget))
+            self.pair("environment", names, base)
 
     def find_culprits(self, seconds: float) -> None:
         end, repo = time.monotonic() + seconds, self.space.repo

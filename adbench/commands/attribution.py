@@ -36,6 +36,7 @@ def attributed(
     versions: tuple[Version, Version],
     has_edits: bool,
     compare: Compare | None,
+    deadline: float,
 ) -> Comparison:
     """With its culprits. Without `compare`, a package is named only if nothing else differs."""
     left = {row.name: row for row in judge.comparison(measured) if _figure(row)}
@@ -50,7 +51,7 @@ def attributed(
     if not (has_edits or steps[1:]):
         return replace(measured, culprits=dict.fromkeys(left, changes[0]))
     labels = [*(" with ".join(own) for own in steps), *([_EDIT] if has_edits else [])]
-    path = _Path(space, versions, steps, labels)
+    path = _Path(space, versions, steps, labels, deadline)
     try:
         for _ in range(_MOST_SEARCHES):
             if not (left and compare):
@@ -89,8 +90,10 @@ class _Path:
         ends: tuple[Version, Version],
         steps: Sequence[Sequence[str]],
         labels: Sequence[str],
+        deadline: float,
     ) -> None:
         self._space, self._ends, self._steps, self._labels = space, ends, steps, labels
+        self._deadline = deadline
 
     def version(self, index: int) -> Version:
         base, head = self._ends
@@ -101,7 +104,7 @@ class _Path:
         if unreleased := [name for name in moved if name not in releases]:
             raise UserError(f"{listed(unreleased)} was not installed from an index")
         return self._space.with_pins(
-            base, [known.get(n, Pin(n, releases[n])) for n in moved], known
+            base, [known.get(n, Pin(n, releases[n])) for n in moved], known, deadline=self._deadline
         )
 
     def narrow(self, row: Change, compare: Compare) -> tuple[int, int]:

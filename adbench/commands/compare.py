@@ -42,7 +42,7 @@ def compare(
         base, head = versions(space, *revisions, same_by_default=any([*pythons, *pins]))
         base, head = (
             space.with_requested(
-                replace(each, python=_interpreter(python)) if python else each, own
+                replace(each, python=_interpreter(python)) if python else each, own, plan.deadline
             )
             for each, python, own in zip((base, head), pythons, pins, strict=True)
         )

@@ -205,7 +205,9 @@ def measure(
         if plan.attributes and was.python != now.python:
             has_edits = any(files.differs(was.tree, now.tree, n) for n in edited if not is_inert(n))
             searching = compare_step if plan.pins else None
-            measured = attribution.attributed(measured, space, versions, has_edits, searching)
+            measured = attribution.attributed(
+                measured, space, versions, has_edits, searching, session.deadline
+            )
         if plan.keep:
             store.save_comparison(measured)
         return measured

@@ -20,12 +20,20 @@ from adbench.model.reasons import Reason
 from adbench.model.specs import Existing, Setup
 
 
-class NotInstalled(UserError):
+class CannotLoad(UserError):
+    """The project or its cases cannot be built or imported, which other packages may cure."""
+
+
+class NotInstalled(CannotLoad):
     """Every selected case needs a framework that this environment lacks."""
 
 
 class NoCases(UserError):
     """The suites load, but declare nothing that fits."""
+
+
+class NoCasesLoaded(NoCases, CannotLoad):
+    """Nothing fits, but a module that cannot be imported may hold something that does."""
 
 
 @dataclass(frozen=True)
@@ -137,7 +145,7 @@ def _has_suites(setup: Setup) -> bool:
 def choose(setup: Setup, selection: Selection) -> Chosen:
     existing = " ".join([*setup.existing.pytest, Path(setup.existing.asv_folder).name]).strip()
     if setup.existing.sources and setup.tree.broken:
-        raise UserError(setup.tree.broken)
+        raise CannotLoad(setup.tree.broken)
     if not (setup.existing.sources or _has_suites(setup)):
         folder = Path(setup.suites).name
         raise NoCases(f"there are no suites in {folder}/: run `adbench init` for an example")
@@ -145,13 +153,14 @@ def choose(setup: Setup, selection: Selection) -> Chosen:
         found = discover(setup, selection)
     except Failure as failure:
         what = "benchmarks" if existing else "suites"
-        raise UserError(f"the {what} cannot be loaded: {setup.tree.broken or failure}") from None
+        raise CannotLoad(f"the {what} cannot be loaded: {setup.tree.broken or failure}") from None
     if existing and not any(case.suite for case in found.cases):
         cause = (
             " ".join(found.notes[:1])
             or "Name a path whose tests use the `benchmark` fixture, or that holds asv benchmarks."
         )
-        raise NoCases(f"there are no benchmarks in {existing}. {cause}")
+        error = NoCasesLoaded if found.unloaded else NoCases
+        raise error(f"there are no benchmarks in {existing}. {cause}")
     for note in found.notes:
         say(note)
     return of_found(setup, selection, found)
@@ -174,7 +183,10 @@ def of_found(setup: Setup, selection: Selection, found: Discovery) -> Chosen:
         fix = "add a Suite with workloads" if not found.declared else "try other flags"
         raise NoCases(f"the suites have no such case in the {selection.matrix} matrix: {fix}")
 
-    wanted = set(names.select(selection.patterns, [case.name for case in cases]))
+    try:
+        wanted = set(names.select(selection.patterns, [case.name for case in cases]))
+    except UserError as error:
+        raise CannotLoad(error) if found.unloaded else error from None
     cases = [case for case in cases if case.name in wanted]
     usable, reasons = runnable(setup, cases, found.missing, "cuda" in selection.kinds)
     absent |= {

@@ -19,7 +19,7 @@ from typing import Protocol, TypeVar
 
 from adbench.console import counted, say
 from adbench.engine import resources
-from adbench.engine.selection import Chosen, Selection, of_found
+from adbench.engine.selection import CannotLoad, Chosen, Selection, of_found
 from adbench.engine.workers import Launcher, Worker
 from adbench.errors import UserError
 from adbench.model.api import ServerSpec
@@ -72,7 +72,7 @@ def find(
     tests, which serve where the head's cannot run on it."""
     for side in (now, was):
         if side.tree.broken:
-            raise UserError(side.tree.broken)
+            raise CannotLoad(side.tree.broken)
     changed = functions.changed(was.tree, now.tree, now.changed)
     search = _Search(launcher, (was, now, own or was), changed, selection.patterns)
     if changed:
@@ -113,7 +113,7 @@ class _Search:
         self._look_for(wanted)
         if self._problems and not self._ran[True]:
             problem = next(iter(self._problems.values()))
-            raise UserError(f"no test could be run ({problem}): see that `pytest` works here")
+            raise CannotLoad(f"no test could be run ({problem}): see that `pytest` works here")
         for _ in range(_MOST_CALLERS + 1):
             with ThreadPoolExecutor(min(resources.usable(), 4)) as pool:
                 try:

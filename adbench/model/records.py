@@ -117,6 +117,7 @@ class Trace(Record):
     uses_gpu: bool = False
     modules: frozenset[str] = frozenset()  # of the libraries that it has loaded or looked for
     failure: str = ""
+    has_unseen_children: bool = False  # it has started a process whose imports are not in `modules`
 
 
 @dataclass(frozen=True)
