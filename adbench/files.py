@@ -8,7 +8,7 @@ import hashlib
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
@@ -43,17 +43,14 @@ def write(path: Path, contents: str | bytes) -> None:
                 draft.unlink()
 
 
-def write_own(path: Path, contents: str, is_own: Callable[[Path], bool] = lambda _: False) -> Path:
+def write_own(path: Path, contents: str) -> Path:
     """Writes under this name, or under a similar one if a file of the user's has it.
 
-    A file that the user has edited counts as the user's. `is_own` recognises the files in a folder
-    that has no list of digests yet. Returns the path that was written.
+    A file that the user has edited counts as the user's. Returns the path that was written.
     """
     record = next(filter(_is_digests_file, _names(path.with_name(_DIGESTS_FILE))))
     with explained(path):
         known = record.read_text(errors="replace").splitlines()[1:] if record.exists() else []
-        others = path.parent.iterdir() if path.parent.is_dir() and not known else ()
-        known += [_digest(other.name, other.read_bytes()) for other in others if is_own(other)]
 
         def is_replaceable(name: Path) -> bool:
             is_plain = name.is_file() and not name.is_symlink()

@@ -108,7 +108,7 @@ class Worker:
                 calls.answer(self.launcher.result(self, n), how.answers) for n in (1, 2)
             )
         self.answers = answers
-        can_slice = case.device.threads == 1 and case.source != "command"
+        can_slice = case.device.threads == 1 and not case.traits.is_process
         found = Prepared(self.seconds, 2.0, adjustments=how.adjustments, answers=answers)
         return replace(found, can_slice=can_slice, compiling=self.launcher.compiling(self))
 

@@ -14,6 +14,7 @@ from adbench.model.answers import (
     GRADIENT,
     Answer,
     Exact,
+    Instance,
     Node,
     Stored,
     Tolerance,
@@ -39,6 +40,7 @@ class Rule(NamedTuple):
     outputs_by_norm: bool = False
     gradients_by_norm: bool = False
     same_model: bool = True  # if not, parameters that only one side has are passed over
+    same_classes: bool = True  # if not, the two may come from different frameworks
 
 
 def difference(base: Answer, head: Answer, rule: Rule = Rule()) -> str | None:  # noqa: B008 (frozen)
@@ -76,6 +78,9 @@ class _Walk:
             yield from self._nodes(name, was[name], now[name])
         if self._base.rest is not None and self._head.rest is not None:
             yield from self._nodes("output", self._base.rest, self._head.rest)
+        for name in sorted(self._base.arguments.keys() & self._head.arguments.keys()):
+            left = self._base.arguments[name], self._head.arguments[name]
+            yield from self._nodes(f"after the call, the argument {name}", *left)
         yield from self._gradients()
 
     def gap(self, name: str, was: Stored, now: Stored | None) -> Gap:
@@ -83,14 +88,18 @@ class _Walk:
         if now and (was.dtype, was.checksum) == (now.dtype, now.checksum):
             return Gap()
 
+        stride = math.lcm(was.stride, now.stride if now else 1)
+
         def chunks() -> Iterator[tuple[Any, Any]]:
             zeros = repeat(np.zeros(CHUNK, np.float32))
-            others = elements.read(self._head.file, now) if now else zeros
-            pairs = zip(elements.read(self._base.file, was), others, strict=False)
+            others = elements.read(self._head.file, now, stride) if now else zeros
+            pairs = zip(elements.read(self._base.file, was, stride), others, strict=False)
             return ((base, head[: len(base)]) for base, head in pairs)
 
         least = self._least_gradient if is_of_a_parameter(name) else 0
-        return elements.gap(chunks, self._tolerance(name, was), least)
+        found = elements.gap(chunks, self._tolerance(name, was), least)
+        chunk, within = divmod(found.position, CHUNK)
+        return found._replace(position=chunk * stride * CHUNK + within)
 
     def _gradients(self) -> Iterator[str]:
         partners = weights.partners(self._base, self._head)
@@ -114,7 +123,14 @@ class _Walk:
                 yield f"{partner} was frozen, and now gets a gradient"
 
     def _nodes(self, name: str, was: Node, now: Node) -> Iterator[str]:
-        if isinstance(was, Unread) or isinstance(now, Unread):
+        if isinstance(was, Instance) or isinstance(now, Instance):
+            if self._rule.same_classes and not _are_related(was, now):
+                yield f"{name} was {_of_class(was)} and is {_of_class(now)}"
+            yield from self._nodes(name, _contents(was), _contents(now))
+        elif self._rule.same_classes and {_is_integer(was), _is_integer(now)} == {True, False}:
+            kinds = ["an integer" if _is_integer(each) else "a float" for each in (was, now)]
+            yield f"{name} held {kinds[0]} and holds {kinds[1]}"
+        elif isinstance(was, Unread) or isinstance(now, Unread):
             if None in (was, now):
                 yield f"{name} was {_told(was)} and is {_told(now)}"
         elif isinstance(was, dict) and isinstance(now, dict):
@@ -154,6 +170,28 @@ class _Walk:
         return given.of(name) if given else _TOLERANCES.get(was.precision, _USUAL_TOLERANCE)
 
 
+def _contents(node: Node) -> Node:
+    return node.contents if isinstance(node, Instance) else node
+
+
+def _are_related(was: Node, now: Node) -> bool:
+    """A subclass counts as the same. Where only one side is an object, the contents decide."""
+    if not (isinstance(was, Instance) and isinstance(now, Instance)):
+        return True
+    return was.classes[0] in now.classes or now.classes[0] in was.classes
+
+
+def _of_class(node: Node) -> str:
+    return f"of the class {node.classes[0]}" if isinstance(node, Instance) else _told(node)
+
+
+def _is_integer(node: Node) -> bool | None:
+    """None for anything but numbers, and for an array that has none."""
+    if isinstance(node, Stored):
+        return np.dtype(node.dtype).kind in "biu" if math.prod(node.shape) else None
+    return isinstance(node, int) if isinstance(node, _NUMBERS) else None
+
+
 def _shape(node: Node) -> tuple[int, ...] | None:
     """Of an array, a number or a list of numbers."""
     if isinstance(node, Stored):
@@ -165,7 +203,9 @@ def _shape(node: Node) -> tuple[int, ...] | None:
 
 def _numbers(answer: Answer, node: Node) -> list[Any]:
     if isinstance(node, Stored):
-        return [x for chunk in elements.read(answer.file, node) for x in chunk.tolist()]
+        return [
+            x for chunk in elements.read(answer.file, node, node.stride) for x in chunk.tolist()
+        ]
     return node if isinstance(node, list) else [node]
 
 

@@ -40,10 +40,11 @@ class Gap(NamedTuple):
     now: complex = 0
 
 
-def read(path: str, array: Stored) -> Iterator[Array]:
+def read(path: str, array: Stored, stride: int = 1) -> Iterator[Array]:
+    """One chunk in every `stride`, which must be a multiple of the array's own."""
     dtype, size = np.dtype(array.dtype), math.prod(array.shape)
-    for start in range(0, size, CHUNK):
-        offset = array.offset + start * dtype.itemsize
+    for start in range(0, size, CHUNK * stride):
+        offset = array.offset + start // array.stride * dtype.itemsize
         yield np.fromfile(path, dtype, min(CHUNK, size - start), offset=offset)
 
 

@@ -22,6 +22,7 @@ from adbench.model.answers import (
     Answer,
     Exact,
     Fingerprint,
+    Instance,
     Node,
     Stored,
     Tolerance,
@@ -34,6 +35,7 @@ ToValue = Callable[[Any], Value | None]
 """Gives a framework's array on the host, and None for anything else."""
 
 _DEEPEST, _MOST_PARTS = 50, 500_000
+_MOST_BYTES_OF_AN_ARRAY = 2**28  # that are stored
 _SAMPLED_ELEMENTS, _LONGEST_KEY, _LONGEST_RECORD = 16, 200, 16
 _TOLD_BY_REPR = (
     *(range, enum.Enum, os.PathLike, uuid.UUID, numbers.Rational, decimal.Decimal),
@@ -43,11 +45,15 @@ _TOLD_BY_REPR = (
 _LABELS = ("index", "columns", "dims", "coords", "units", "mask")
 
 
-def of_result(result: Any, folder: str, to_value: ToValue, root: str = "") -> Answer:
+def of_result(
+    result: Any, folder: str, to_value: ToValue, root: str = "", arguments: Mapping[str, Any] = {}
+) -> Answer:
     """`root` is the folder of the version that gave the result, which is no part of its answer."""
     with _new_file(folder) as file:
         reader = _Reader(file, to_value, root)
-        return Answer(file.name, {"output": reader.read(result)}, passed_over=reader.passed_over)
+        found = Answer(file.name, {"output": reader.read(result)}, passed_over=reader.passed_over)
+        left = {name: reader.read(value) for name, value in arguments.items()}
+        return dataclasses.replace(found, arguments=left)
 
 
 def of_values(
@@ -116,7 +122,9 @@ class _Reader:
         if self._parts > _MOST_PARTS or len(above) > _DEEPEST:
             return self._unread("more parts than are read")
         try:
-            return self._container(part, (*above, id(part)))
+            contents = self._container(part, (*above, id(part)))
+            is_number = isinstance(part, np.generic | numbers.Number)
+            return contents if is_number else Instance(_classes(part), contents)
         except OSError:  # of the file that is being written
             raise
         except Exception as error:  # no result is strange enough to fail its case
@@ -185,15 +193,26 @@ class _Reader:
         return Unread(what)
 
 
+def _classes(part: Any) -> tuple[str, ...]:
+    """By name alone, so that a class may move to another module."""
+    return tuple(each.__name__ for each in type(part).__mro__[:-1]) or ("object",)
+
+
 def _stored(file: IO[bytes], array: Array, precision: str, summarised: bool = False) -> Stored:
+    """The checksum always covers every element."""
     offset, checksum, squares = file.tell(), 0, 0.0
+    stride, done = math.ceil(array.nbytes / _MOST_BYTES_OF_AN_ARRAY) or 1, 0
     for chunk in _chunks(array):
-        file.write(data := chunk.view(np.uint8).data)
+        data = chunk.view(np.uint8).data
+        for start in range(done - done % CHUNK, done + chunk.size, CHUNK):
+            if start // CHUNK % stride == 0:
+                file.write(chunk[max(start - done, 0) : start + CHUNK - done].view(np.uint8).data)
+        done += chunk.size
         checksum = zlib.crc32(data, checksum)
         if summarised:
             with np.errstate(all="ignore"):
                 squares += float(abs(np.vdot(chunk, chunk)))
-    found = Stored(tuple(array.shape), array.dtype.str, precision, offset, checksum)
+    found = Stored(tuple(array.shape), array.dtype.str, precision, offset, checksum, stride=stride)
     if not (summarised and array.size):
         return found
     sample = array.flat[np.linspace(0, array.size - 1, _SAMPLED_ELEMENTS).astype(int)].real

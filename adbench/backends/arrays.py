@@ -1,5 +1,6 @@
 """What is done to the arrays among a call's arguments, whichever framework they belong to."""
 
+import math
 import pickle
 import sys
 from collections.abc import Callable, Sequence
@@ -8,6 +9,9 @@ from types import FrameType
 from typing import Any, NamedTuple
 
 import numpy as np
+
+NOT_CONTIGUOUS = "non-contiguous"
+_WIDEST_GAP = 4  # elements between those of a slice, which would otherwise multiply its memory
 
 
 class Saved(NamedTuple):
@@ -20,6 +24,9 @@ class Saved(NamedTuple):
 class Arrays:
     """NumPy's. Each framework has a subclass."""
 
+    is_mutable = True
+    transformed = ""  # how a row's name says that the framework compiles its call
+
     def holds(self, value: Any) -> bool:
         return isinstance(value, np.ndarray)
 
@@ -27,9 +34,32 @@ class Arrays:
         """Whether it stands for values, as a tracer does, and is of no use outside its call."""
         return False
 
-    def tiled(self, array: Any, shape: Sequence[int]) -> Any:
-        """Repeats its values, which keeps indices, probabilities and rotations valid."""
-        return np.tile(array, repeats(array, shape))
+    def placement(self, array: Any) -> list[str]:
+        """Words for its device and its memory layout, where those are not the usual ones."""
+        return [] if array.flags.c_contiguous else [NOT_CONTIGUOUS]
+
+    def grown(self, array: Any, shape: Sequence[int], fill: Callable[[Any], Any]) -> Any:
+        """An array like it, of this shape. `fill` gives its values from the old, both in NumPy."""
+        if array.flags.c_contiguous and type(array) is np.ndarray:
+            return fill(array)
+        steps = [abs(stride) // array.itemsize for stride in array.strides]
+        strides = strides_like(array.shape, steps, shape)
+        buffer = np.empty(
+            1 + sum((n - 1) * s for n, s in zip(shape, strides, strict=True)), array.dtype
+        )
+        made = np.lib.stride_tricks.as_strided(buffer, shape, [s * array.itemsize for s in strides])
+        made[...] = fill(np.asarray(array))
+        return made if type(array) is np.ndarray else made.view(type(array))
+
+    def spare(self, array: Any) -> Callable[[], Any] | None:
+        """What makes it again, if a call could donate it."""
+        return None
+
+    def is_donated(self, array: Any) -> bool:
+        return False
+
+    def wait_for_device(self) -> None:
+        """For the work that has been queued on an accelerator."""
 
     def saved(self, value: Any) -> Saved | None:
         """Of an array or a random generator that a call can change in place."""
@@ -71,8 +101,18 @@ def kinds() -> list[Arrays]:
     return [_NUMPY, *(import_module(f".{name}.arrays", __package__).ARRAYS for name in names)]
 
 
-def repeats(array: Any, shape: Sequence[int]) -> tuple[int, ...]:
-    return tuple(new // (old or 1) or 1 for old, new in zip(array.shape, shape, strict=True))
+def strides_like(old: Sequence[int], strides: Sequence[int], new: Sequence[int]) -> list[int]:
+    """For the new shape, in elements. The axes keep their order in memory, their gaps, and a stride
+    of zero."""
+    found, dense_before, dense_now = [0] * len(old), 1, 1
+    # Axes of one element can have any stride, so among equal strides the last axis is innermost.
+    for axis in sorted(range(len(old)), key=lambda axis: (strides[axis], old[axis] > 1, -axis)):
+        if strides[axis] or old[axis] == 1:
+            gap = min(math.ceil(strides[axis] / dense_before), _WIDEST_GAP) if old[axis] > 1 else 1
+            found[axis] = dense_now * gap
+            dense_before = strides[axis] * old[axis] if old[axis] > 1 else dense_before
+            dense_now = found[axis] * max(new[axis], 1)
+    return found
 
 
 def saved_by(get: Callable[[], Any], put: Callable[[Any], Any]) -> Saved:

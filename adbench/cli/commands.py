@@ -91,7 +91,7 @@ def compare(settings: config.Config, selection: Any, output: Any, **given: Any) 
     HEAD defaults to the working tree. `main...` means the merge base with main.
     """
     from adbench.commands.compare import compare
-    from adbench.commands.pipeline import Plan, deadline
+    from adbench.commands.pipeline import OutOfBudget, Plan, deadline
     from adbench.engine.selection import NotInstalled
 
     plan = Plan(
@@ -111,7 +111,7 @@ def compare(settings: config.Config, selection: Any, output: Any, **given: Any) 
     pins = given["base_with"], given["head_with"]
     try:
         return compare(settings, (given["base"], given["head"]), pythons, pins, plan, output)
-    except NotInstalled as error:
+    except (NotInstalled, OutOfBudget) as error:
         if not output.gate:
             raise
         say(f"adbench: {error}")

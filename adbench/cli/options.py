@@ -236,6 +236,7 @@ def _pin(text: str) -> "Pin":
 
 def _existing(values: dict[str, Any]) -> "Existing":
     """Takes its options out of the values."""
+    from adbench.model.redaction import note_secrets
     from adbench.model.specs import Existing
 
     lists = ("pytest", "tests", "statements", "commands")
@@ -246,6 +247,7 @@ def _existing(values: dict[str, Any]) -> "Existing":
         asv=values.pop("asv", False),
         device=values["kinds"][0] if len(values["kinds"]) == 1 else "",
     )
+    note_secrets(found.typed)
     if found.setup and not found.statements:
         raise click.UsageError("--setup needs --stmt")
     if found.tests and found.sources != ["tests"]:

@@ -37,11 +37,11 @@ def bisect(config: Config, good: str, bad: str, plan: Plan) -> int:
         commits, head = space.repo.between(first, last), Version(last)
         plan = replace(plan, suites=head)
         if plan.selection.existing.tests:
-            chosen = sides_of(space, (Version(first), head), plan).chosen
+            chosen = sides_of(space, running, (Version(first), head), plan).chosen
         else:
             chosen = choose(space.setup(head, suites_for(space, head, plan)), plan.selection)
         finder = Search(space, running, plan, chosen)
-        whole = finder.changes(first, last, [case.name for case in chosen.cases])
+        whole = finder.changes(first, last, [case.name for case in chosen.shown])
         if (case := clearest(whole)) is None:
             seen = "; ".join(
                 f"{c.name}: {c.verdict}, {c.reason or numbers.ratio(c.ratio)}" for c in whole[:3]

@@ -16,13 +16,12 @@ from adbench.engine.tasks import tracing
 from adbench.errors import UserError
 from adbench.model.records import Record, Trace
 from adbench.model.specs import Target
-from adbench.reach.changed_code import is_product
 from adbench.report import evidence
 from adbench.report.sources import Sources
 from adbench.results.archive import Archive
 from adbench.results.store import Store
-from adbench.versions.changes import is_code
 from adbench.versions.pins import Pin, is_dependency_file
+from adbench.versions.tests import is_product
 from adbench.versions.workspace import Version, Workspace, workspace
 
 
@@ -110,8 +109,8 @@ def _base_of_edits(space: Workspace, running: Session, head: Version, chosen: Ch
 def _base_of_any_code(space: Workspace, head: Version) -> Version:
     """The same for unit tests, which have no cases until the base is known."""
     parents = space.repo.log(head.commit.hash, 2)[1:]
-    edits = space.working.edits
-    if not parents or any((is_code(n) and is_product(n)) or is_dependency_file(n) for n in edits):
+    edits, root = space.working.edits, space.setup(head, head).tree.root
+    if not parents or any(is_product(root, name) or is_dependency_file(name) for name in edits):
         return Version(head.commit)
     console.say("No code of the project is uncommitted, so the base is HEAD's parent.")
     return Version(parents[0])

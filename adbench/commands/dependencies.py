@@ -64,6 +64,9 @@ def on_own_pins(
             if not _NEVER_CURED.search(str(error)) and installer.add(changes.pinned):
                 continue
             raise installer.with_failures(error) from None
+        of_tests = sides.chosen.of_tests  # tests too may fail for want of the pinned releases
+        if of_tests and (of_tests.settled or of_tests.blocked) and installer.add(changes.pinned):
+            continue
         cases, used = (
             sides.chosen.cases,
             zip(installer.versions, (sides.was, sides.now), strict=True),
@@ -77,6 +80,17 @@ def on_own_pins(
         if not any(trace.failure for _, trace in seen):
             break
     return installer.outcome(find_sides(installer.versions))
+
+
+def differing(space: Workspace, versions: Versions, may_install: bool) -> set[str]:
+    """The packages of which the two sides have other releases, or will once they are installed."""
+    base, head = versions
+    found = {pin.name for version in versions for pin in version.requested}
+    if base.given_python != head.given_python:
+        was, now = (packages.releases(version.given_python) for version in versions)
+        return found | {name for name in was.keys() & now.keys() if was[name] != now[name]}
+    files = space.dependency_files(*versions) if may_install else ()
+    return found | {*_changes(space, versions, files).pinned}
 
 
 def survey(session: Session, setup: Setup, cases: Collection[CaseSpec]) -> list[Trace]:

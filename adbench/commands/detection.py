@@ -16,6 +16,13 @@ from adbench.model.specs import Existing, is_test_file, is_unit_test_file
 
 THRESHOLD_OF_TESTS = 0.2  # their calls were not chosen for timing, and there are many
 _USES_FIXTURE = rb"def test\w*\([^)]*\bbenchmark\b"
+_PYTEST_SETTINGS = {
+    **dict.fromkeys(["pytest.ini", ".pytest.ini", "pytest.toml", ".pytest.toml"], b""),
+    "pyproject.toml": rb"\[tool\.pytest",
+    "tox.ini": rb"\[pytest\]",
+    "setup.cfg": rb"\[tool:pytest\]",
+}
+_NOT_UNIT_TESTS = re.compile(r"(asv_)?bench(mark)?s?|examples?|docs?")
 _ASV_BENCHMARK = rb"def (time|timeraw|track|mem|peakmem)_"
 
 
@@ -82,11 +89,28 @@ def pytest_benchmarks(repo: Repo) -> list[str]:
 
 
 def unit_tests(repo: Repo) -> list[str]:
-    """The top folders that hold any, other than those of benchmarks, examples and documents."""
-    names = filter(is_unit_test_file, [*repo.tracked(), *repo.untracked()])
-    tops = {PurePath(name).parts[0] for name in names}
-    own = sorted(t for t in tops if not re.fullmatch(r"(asv_)?bench(mark)?s?|examples?|docs?", t))
-    return ["."] if sum(top.endswith(".py") for top in own) > 1 else own
+    """The folders from which the project runs pytest, which then says what the tests are."""
+    names = [PurePath(name) for name in [*repo.tracked(), *repo.untracked()]]
+    configured = {
+        str(path.parent)
+        for path in names
+        if path.name in _PYTEST_SETTINGS and _has(repo.root / path, _PYTEST_SETTINGS[path.name])
+    }
+    tests = [path for path in names if is_unit_test_file(path.name)]
+    if "." in configured or any(not any(map(t.is_relative_to, configured)) for t in tests):
+        return ["."]
+    return _outermost(configured)
+
+
+def unit_test_files(repo: Repo) -> list[Path]:
+    """By their names, for a command that runs nothing."""
+    paths = map(PurePath, [*repo.tracked(), *repo.untracked()])
+    return [
+        repo.root / path
+        for path in paths
+        if is_test_file(path.name) or not {"test", "tests"}.isdisjoint(path.parts[:-1])
+        if path.suffix == ".py" and not _NOT_UNIT_TESTS.fullmatch(path.parts[0])
+    ]
 
 
 def _outermost(places: set[str]) -> list[str]:

@@ -35,7 +35,7 @@ def init(core: bool, ci: bool, update: bool = False, source: str = "") -> int:
         # Settings and an example suite would only displace the defaults of --tests.
         flags = detection.flags(Existing(tests=tuple(tests)))
         folder = _new_settings(repo.root).get("repo_subdir", "")
-        found = needs.of_project(repo, folder, [repo.root / each for each in tests], "tests")
+        found = needs.of_project(repo, folder, detection.unit_test_files(repo), "tests")
         add_workflows(repo.root, flags, repo.root / configuration.FILE_NAMES[0], found, update)
         add_action(repo.root, found, source, update)
         say(

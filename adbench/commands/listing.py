@@ -6,11 +6,12 @@ from adbench.commands import DONE, affected
 from adbench.commands.compare import versions
 from adbench.commands.pipeline import Plan, sides_of, with_devices
 from adbench.config import Config
-from adbench.console import printable
-from adbench.engine.selection import Selection, choose
+from adbench.console import printable, say
+from adbench.engine.selection import Chosen, Selection, choose
 from adbench.engine.session import session
 from adbench.git import Repo
 from adbench.model.cases import CaseSpec
+from adbench.model.reasons import Reason
 from adbench.versions.workspace import in_place, workspace
 
 
@@ -21,20 +22,31 @@ def list_cases(config: Config, selection: Selection) -> int:
 
 def list_calls(config: Config, selection: Selection, base: str | None, head: str | None) -> int:
     """The cases of --tests, which depend on the change."""
-    with workspace(config, selection.existing) as space:
+    with workspace(config, selection.existing) as space, session(space.scratch) as running:
         both = versions(space, base, head, False)
-        _print(sides_of(space, both, Plan(selection, config.thresholds)).chosen.cases)
+        chosen = sides_of(space, running, both, Plan(selection, config.thresholds)).chosen
+    _print(chosen.shown)
+    report_untimed(chosen)
     return DONE
+
+
+def report_untimed(chosen: Chosen) -> None:
+    """For a command whose report does not."""
+    if found := chosen.of_tests:
+        for name, (_, figure) in found.settled.items():
+            say(f"{name}: {figure.reason or Reason.AT_LEAST.text}.")
+        for label, reason in found.reasons.items():
+            say(f"Not timed: {label}: {reason}.")
 
 
 def list_affected(config: Config, selection: Selection, base: str | None, head: str | None) -> int:
     with workspace(config, selection.existing) as space, session(space.scratch) as running:
         sides = sides_of(
-            space, versions(space, base, head, False), Plan(selection, config.thresholds)
+            space, running, versions(space, base, head, False), Plan(selection, config.thresholds)
         )
         sides = replace(sides, chosen=with_devices(sides.chosen, sides.now, running))
         row_specs, _ = affected.worked_out(
-            sides.row_specs(selection), sides.chosen.found.packages, running
+            sides.row_specs(selection, config.thresholds), sides.chosen.found.packages, running
         )
     _print([each.head.case for each in row_specs if not each.is_unaffected])
     return DONE

@@ -20,7 +20,6 @@ from adbench.engine.journal import Journal
 from adbench.engine.rows import Row, folded
 from adbench.engine.schedule import Goal
 from adbench.engine.selection import Chosen, Selection, choose, discover
-from adbench.engine.servers.launcher import ProcessLauncher
 from adbench.engine.session import Session
 from adbench.engine.tasks import tracing
 from adbench.errors import UserError
@@ -34,10 +33,10 @@ from adbench.model.profiles import CUT_OFF, Explaining, Explanation
 from adbench.model.reasons import Reason
 from adbench.model.records import ColdStart, Coverage, Record, Timing, Trace
 from adbench.model.redaction import without_secrets
-from adbench.model.results import ChangedCode, Comparison, FromTest, Run, new_id
+from adbench.model.results import ChangedCode, Comparison, Run, new_id
 from adbench.model.specs import Existing, RowSpec, Setup, Target
 from adbench.model.thresholds import Thresholds
-from adbench.reach import changed_code, files
+from adbench.reach import changed_code, changes, files
 from adbench.results.store import Store
 from adbench.versions import packages
 from adbench.versions.changes import is_inert
@@ -45,6 +44,10 @@ from adbench.versions.pins import Pin, is_dependency_file
 from adbench.versions.workspace import Version, Workspace
 
 INTERRUPTED_LINE = "Interrupted. What was measured is saved: add --resume to carry on."
+
+
+class OutOfBudget(UserError):
+    """It ended before there was anything to time."""
 
 
 @dataclass(frozen=True)
@@ -88,32 +91,59 @@ def suites_for(space: Workspace, head: Version, plan: Plan) -> Version | None:
 
 
 def sides_of(
-    space: Workspace, versions: tuple[Version, Version], plan: Plan, chosen: Chosen | None = None
+    space: Workspace,
+    session: Session,
+    versions: tuple[Version, Version],
+    plan: Plan,
+    chosen: Chosen | None = None,
 ) -> Sides:
     """`chosen` is the head's cases, if they are known already."""
-    (base, head), suites = versions, suites_for(space, versions[1], plan)
-    if suites is None and not (plan.suites or plan.benchmarks_from) and space.has_own_benchmarks:
-        console.say(f"{head} does not hold the benchmarks, so the working tree's are used.")
-    changed = tuple(space.changed(base, head))
-    was, now = (replace(space.setup(v, suites), changed=changed) for v in versions)
-    own = None
-    if (not suites or space.benchmarks_differ(base, suites)) and space.has_benchmarks(base):
-        own = replace(space.setup(base, base), changed=changed)
-    if now.existing.tests and chosen:
+    space.keep_libraries_apart(*versions)
+    if plan.selection.existing.tests and not chosen:
+        return _of_unit_tests(space, session, versions, plan)
+    was, now, own = _setups(space, versions, plan)
+    if chosen and chosen.of_tests:
         return Sides(chosen, was, now, own, chosen.found)
-    if now.existing.tests:
-        with ProcessLauncher(plan.deadline) as launcher:
-            try:
-                chosen, theirs = unit_tests.find(launcher, was, now, own, plan.selection)
-            except OutOfTime:
-                raise UserError("the budget ended while tests were run: raise --budget") from None
-        return Sides(chosen, was, now, own, theirs)
     # Which benchmarks another tool collects can depend on the project's code too.
     listed = own or (was if was.existing.sources else None)
     with ThreadPoolExecutor(1) as helper:
         listing = helper.submit(_discovered, listed, plan) if listed else None
         chosen = chosen or choose(now, plan.selection)
     return Sides(chosen, was, now, own, listing.result() if listing else None)
+
+
+def _setups(
+    space: Workspace, versions: tuple[Version, Version], plan: Plan
+) -> tuple[Setup, Setup, Setup | None]:
+    """The base, the head, and the base with its own benchmarks if those differ."""
+    (base, head), suites = versions, suites_for(space, versions[1], plan)
+    if suites is None and not (plan.suites or plan.benchmarks_from) and space.has_own_benchmarks:
+        console.say(f"{head} does not hold the benchmarks, so the working tree's are used.")
+    was, now = (space.setup(version, suites) for version in versions)
+    changed = changes.with_submodules(was.tree, now.tree, space.changed(base, head))
+    own = None
+    if (not suites or space.benchmarks_differ(base, suites)) and space.has_benchmarks(base):
+        own = replace(space.setup(base, base), changed=changed)
+    return replace(was, changed=changed), replace(now, changed=changed), own
+
+
+def _of_unit_tests(
+    space: Workspace, session: Session, versions: tuple[Version, Version], plan: Plan
+) -> Sides:
+    packages = dependencies.differing(space, versions, plan.pins)
+    while True:
+        setups, holds = _setups(space, versions, plan), space.benchmarks.holds
+        tests = list(filter(holds, space.differing(*versions)))
+        modules = {name: holds(name) for name in space.differing_modules(*versions)}
+        differences = unit_tests.Differences(tests, modules, packages)
+        try:
+            chosen, theirs = unit_tests.find(session, setups, differences, plan.selection)
+        except unit_tests.Misjudged as found:
+            space.reclassify(found.is_test)
+        except OutOfTime:
+            raise OutOfBudget("the budget ended while tests were run: raise --budget") from None
+        else:
+            return Sides(chosen, *setups, theirs)
 
 
 def measure(
@@ -127,19 +157,19 @@ def measure(
     store = Store.of(space.config)
 
     def find_sides(versions: tuple[Version, Version]) -> Sides:
-        nonlocal chosen
-        sides = sides_of(space, versions, plan, chosen)
-        chosen = sides.chosen if sides.now.existing.tests else chosen  # which are slow to find
-        return sides
+        return sides_of(space, session, versions, plan, chosen)
 
     pinned = dependencies.on_own_pins(space, session, versions, find_sides, plan.pins)
     base, head = versions = pinned.versions
     sides = pinned.sides
     chosen, was, now = with_devices(sides.chosen, sides.now, session), sides.was, sides.now
     sides = replace(sides, chosen=chosen)
-    console.say(f"Comparing {head} with {base}: {counted(len(chosen.cases), 'case')}.")
+    console.say(f"Comparing {head} with {base}: {counted(len(chosen.shown), 'case')}.")
+    plan = replace(plan, affected=plan.affected and not chosen.of_tests)  # which are all affected
     everything, traced = affected.worked_out(
-        sides.row_specs(plan.selection), chosen.found.packages, session if plan.affected else None
+        sides.row_specs(plan.selection, plan.thresholds),
+        chosen.found.packages,
+        session if plan.affected else None,
     )
     row_specs = [each for each in everything if not (plan.affected and each.is_unaffected)]
     elsewhere = sides.theirs if was.existing.sources else None
@@ -149,11 +179,15 @@ def measure(
     blank = _blank(versions, (was, now), chosen, plan, space.config)
     blank = replace(blank, failed_pins=pinned.failed, other_dependencies=pinned.not_compared)
     edited = [name for name in now.changed if not is_dependency_file(name)]
-    cases = [*chosen.found.declared, *(case.name for case in chosen.found.cases)]
+    cases = [
+        *chosen.found.declared,
+        *(chosen.of_tests.settled if chosen.of_tests else ()),
+        *(case.name for case in chosen.found.cases),
+    ]
     accepted = acceptance.between(space.repo, base.commit.hash, head.commit.hash, cases)
     blank = replace(
         blank,
-        accepted=tuple(each.name for each in everything if each.name in accepted),
+        accepted=tuple(name for name in dict.fromkeys(cases) if name in accepted),
         affected={each.name: each.affected for each in everything if each.affected is not None},
         family=max(1, blank.family - len(everything) + len(row_specs)),
     )
@@ -168,7 +202,8 @@ def measure(
     rule_out = plan.rule_out or space.config.rule_out
     goal = Goal(blank=blank, rule_out=rule_out, cold_starts=starts, explain=plan.explain)
     goal = replace(goal, times_compiling=bool(plan.cold_pairs) or "compile" in gated)
-    goal = replace(goal, statements=changed_code.statements(was.tree, now.tree, now.changed))
+    if not chosen.of_tests:  # whose search has seen what each row runs
+        goal = replace(goal, statements=changed_code.statements(was.tree, now.tree, now.changed))
 
     def compare_step(one: Version, other: Version, names: Collection[str], why: bool) -> Comparison:
         if time.monotonic() > session.deadline:
@@ -202,6 +237,8 @@ def measure(
             contents=space.working.contents(used, head.dirty),
             unpaired_files=sides.unpaired_files(used),
         )
+        if chosen.of_tests:
+            measured = chosen.of_tests.applied(measured, journal.records)
         if plan.attributes and was.python != now.python:
             has_edits = any(files.differs(was.tree, now.tree, n) for n in edited if not is_inert(n))
             searching = compare_step if plan.pins else None
@@ -264,10 +301,6 @@ def _blank(
         command=_command(base, head, plan, config),
         environments=environments,
         left_out=len(chosen.not_installed),
-        from_tests={
-            c.name: FromTest(c.call.test, bool(c.call.steps)) for c in chosen.cases if c.call
-        },
-        untimed=chosen.untimed,
     )
 
 
@@ -352,8 +385,12 @@ def _pairs(records: Sequence[Record]) -> int:
 
 def with_devices(chosen: Chosen, setup: Setup, session: Session) -> Chosen:
     """Without --device, each existing benchmark is started once to see if it uses the GPU."""
-    cases = [replace(case, device=GPU) for case in chosen.cases if case.is_existing and case.suite]
-    cases = [case for case in cases if case.source != "command"]  # which always has all the cores
+    cases = [
+        replace(case, device=GPU)
+        for case in chosen.cases
+        if case.traits.is_collected and case.suite
+    ]
+    cases = [case for case in cases if not case.traits.is_process]  # which always has all the cores
     if setup.existing.device or not (cases and devices.has_driver()):
         return chosen
     console.say("Finding out which benchmarks use the GPU. --device would spare that.")

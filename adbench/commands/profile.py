@@ -5,6 +5,7 @@ from dataclasses import replace
 from adbench import console
 from adbench.commands import INTERRUPTED
 from adbench.commands.compare import versions
+from adbench.commands.listing import report_untimed
 from adbench.commands.output import Output, present
 from adbench.commands.pipeline import Plan, sides_of, with_devices
 from adbench.config import Config
@@ -28,12 +29,13 @@ def profile(config: Config, plan: Plan, output: Output) -> int:
     ):
         version = Version(space.repo.commit("HEAD"), space.working.is_dirty)
         if plan.selection.existing.tests:  # whose cases are the functions that have just changed
-            sides = sides_of(space, versions(space, None, None, False), plan)
+            sides = sides_of(space, running, versions(space, None, None, False), plan)
             setup, chosen = sides.now, sides.chosen
         else:
             setup = space.setup(version)
             chosen = choose(setup, plan.selection)
-        cases = with_devices(chosen, setup, running).cases
+        cases = with_devices(chosen, setup, running).shown
+        report_untimed(chosen)
         console.say(f"Profiling {console.counted(len(cases), 'case')} of {version}.")
         goal = Goal(blank=Comparison(new_id(), Run(), version.blank_run()), profiles=True)
         try:

@@ -93,7 +93,7 @@ def baseline(
     A model that cannot run on the usual baseline gets the plain backend of its own framework.
     """
     name = names.parse(case.name)
-    if name is None or case.source != "suite":
+    if name is None or not case.traits.is_workload:
         return None
     if selection.dtypes[1:] and (case.device.is_gpu or selection.dtypes[0] != "tf32"):
         shape, dtype = name.shape.removesuffix(f" {case.dtype}"), selection.dtypes[0]

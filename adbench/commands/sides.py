@@ -3,15 +3,19 @@
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from adbench import names
 from adbench.engine.selection import Chosen, Selection
-from adbench.model.cases import Discovery
+from adbench.model.cases import CaseSpec, Discovery
 from adbench.model.reasons import Reason
 from adbench.model.results import Figure
 from adbench.model.specs import RowSpec, Setup, Target, is_test_file
+from adbench.model.thresholds import Thresholds
 from adbench.reach import files
 from adbench.versions.changes import is_inert
+
+_ABOVE_THE_BIAS_OF_A_SERVER = 0.15  # its memory layout moves all its forks by a few percent
 
 
 @dataclass(frozen=True)
@@ -22,12 +26,22 @@ class Sides:
     own: Setup | None  # the base with its own suites and benchmarks, where those differ
     theirs: Discovery | None  # what the base holds
 
-    def row_specs(self, selection: Selection) -> list[RowSpec]:
+    def row_specs(self, selection: Selection, thresholds: Thresholds) -> list[RowSpec]:
         own, theirs, cases = self.own, self.theirs, self.chosen.cases
+        found = self.chosen.of_tests
+
+        def target(case: CaseSpec, setup: Setup, **fields: Any) -> Target:
+            keeps = bool(found) and thresholds.of(case.name) >= _ABOVE_THE_BIAS_OF_A_SERVER
+            return Target(case, setup, keeps_servers=keeps, **fields)
+
         fallbacks = (
             {case.name: Target(case, own) for case in theirs.cases} if own and theirs else {}
         )
-        fallbacks |= {case.name: Target(case, own) for case in cases if own and case.is_existing}
+        fallbacks |= {
+            case.name: target(case, own)
+            for case in cases
+            if own and case.traits.is_collected and not case.is_whole_test
+        }
         # A library that only one side imports must count towards that side's import time.
         known = {source: set(own) for source, own in theirs.libraries.items()} if theirs else {}
         shared = {
@@ -38,9 +52,10 @@ class Sides:
         differs = any(files.differs(*trees, n) for n in self.now.changed if not is_inert(n))
         return [
             RowSpec(
-                Target(case, self.now, libraries=(both := shared.get(case.source, ()))),
-                Target(case, self.was, libraries=both, fallback=fallbacks.get(case.name)),
-                is_new=bool(own and theirs) and case.name not in fallbacks,
+                target(case, self.now, libraries=(both := shared.get(case.source, ()))),
+                target(case, self.was, libraries=both, fallback=fallbacks.get(case.name)),
+                is_new=bool(own and theirs and not found) and case.name not in fallbacks,
+                edits=found.edits.get(case.name) if found else None,
                 differs=differs,
                 all_cores=not selection.threads
                 and (case.device.is_gpu or case.device.threads == 1),
@@ -59,7 +74,7 @@ class Sides:
         gone, found = set(self.gone()), {}
         for case in self.theirs.cases if self.theirs else ():
             selected = any(names.matches(pattern, case.name) for pattern in patterns or [""])
-            if case.name in gone and case.is_existing and case.suite and selected:
+            if case.name in gone and case.traits.is_collected and case.suite and selected:
                 failure = self.chosen.found.unloaded.get(case.module)
                 found[case.name] = Figure.skipped(*failure or (Reason.REMOVED,))
         return found
@@ -67,8 +82,8 @@ class Sides:
     def unpaired_files(self, used: Iterable[str]) -> tuple[str, ...]:
         """Changed files that lie among other tools' benchmarks, so both sides ran the head's."""
         own, now = self.own, self.now
-        existing = [case for case in self.chosen.found.cases if case.is_existing and not case.call]
-        if not (own and existing):
+        existing = [case for case in self.chosen.found.cases if case.traits.is_collected]
+        if not (own and existing) or self.chosen.of_tests:
             return ()
         folder = os.path.relpath(now.existing.asv_folder or now.tree.root, now.tree.root)
         defining = {os.path.join(folder, *case.module.split(".")) + ".py" for case in existing}

@@ -48,7 +48,9 @@ class JobContext:
         if not self.slot.gpu:
             return self.cores(whole=False)
         targets = self.starter.targets(row_spec)
-        may_measure = any(target.case.is_existing and not target.repeats for target in targets)
+        may_measure = any(
+            target.case.traits.is_collected and not target.repeats for target in targets
+        )
         return self.slot.gpu.whole() if may_measure else self.slot.gpu.shared()
 
     def cores(self, whole: bool) -> AbstractContextManager[None]:

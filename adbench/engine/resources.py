@@ -167,8 +167,12 @@ def _by_preference() -> list[int]:
     return sorted(rank, key=rank.__getitem__)
 
 
+def lock_folder() -> str:
+    return os.environ.get("ADBENCH_LOCKS") or tempfile.gettempdir()
+
+
 def _lock(name: str, locks: ExitStack) -> bool:
-    folder = os.environ.get("ADBENCH_LOCKS") or tempfile.gettempdir()
+    folder = lock_folder()
     try:
         os.makedirs(folder, exist_ok=True)
         path = os.path.join(folder, f"adbench-{name}.claim")

@@ -70,7 +70,7 @@ class Row:
         """In a ranking the two sides always run different code, so the answer is yes."""
         row_spec = self.spec
         differs = row_spec.differs or row_spec.is_ranked or any(t.touched for t in self.timings)
-        is_ordinary_already = self.case.source == "command"
+        is_ordinary_already = self.case.traits.is_process
         return differs and self.case.is_timed and bool(self.pairs) and not is_ordinary_already
 
     @cached_property

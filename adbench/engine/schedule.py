@@ -236,7 +236,7 @@ def _another_pair(row: Row, change: judge.Change, goal: Goal, budgeted: bool) ->
         return None
     if change.is_ordinary:  # more steady pairs would not change its verdict
         return None
-    is_command = row.case.source == "command"
+    is_command = row.case.traits.is_process
     most = _MOST_PAIRS if any(row.servers) or is_command else _MOST_UNSHARED_PAIRS
     bound = 1 + (change.threshold or 0)
     is_open = change.verdict == "unsure" and not 1 / bound <= change.low <= change.high <= bound
@@ -285,7 +285,7 @@ def _rank(
         urgency == Urgency.OPEN
         and spent is not None
         and any(row.servers)
-        and not row.case.is_existing
+        and not row.case.traits.is_collected
     ):
         # Open rows get about equal time, so cheap ones are decided first.
         seconds = sum(each.seconds or 1 for each in row.timings)

@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from adbench import names
 from adbench.config import Config
@@ -22,6 +23,10 @@ from adbench.model.specs import Existing, Setup
 
 class CannotLoad(UserError):
     """The project or its cases cannot be built or imported, which other packages may cure."""
+
+
+if TYPE_CHECKING:
+    from adbench.engine.unit_tests.findings import Findings
 
 
 class NotInstalled(CannotLoad):
@@ -93,10 +98,20 @@ class Chosen:
     key: str  # the same for all shards of one selection, on any host
     not_installed: dict[str, str]  # selected cases that cannot run, with the package that they lack
     found: Discovery
-    untimed: dict[str, str] | None = None  # with --tests: changed functions that have no case
+    of_tests: "Findings | None" = None  # with --tests
+
+    @property
+    def shown(self) -> list[CaseSpec]:
+        """One for each row. A call that changes state is timed in a second way too."""
+        return [case for case in self.cases if not (case.call and case.call.keeps_state)]
 
     def only(self, names: Collection[str]) -> "Chosen":
-        return replace(self, cases=[case for case in self.cases if case.name in names])
+        calls = {
+            replace(c.call, keeps_state=True) for c in self.cases if c.name in names and c.call
+        }
+        cases = [case for case in self.cases if case.name in names or case.call in calls]
+        found = self.of_tests and replace(self.of_tests, settled={}, blocked=())
+        return replace(self, cases=cases, of_tests=found)
 
 
 def discover(setup: Setup, selection: Selection) -> Discovery:
@@ -121,13 +136,13 @@ def discover(setup: Setup, selection: Selection) -> Discovery:
 
 def _on_its_device(case: CaseSpec, selection: Selection) -> CaseSpec:
     """A case that is not a suite's has no device in its name, so the flags give it one."""
-    if not case.is_existing:
+    if not case.traits.is_collected:
         return case
     if selection.threads[1:]:
         raise UserError(
             "only a suite's cases are named by their cores, so give --threads one number"
         )
-    is_command = case.source == "command"
+    is_command = case.traits.is_process
     if selection.existing.device == "cuda" and not is_command:
         return replace(case, device=GPU)
     (count,) = selection.threads or [resources.usable() if is_command else 1]
@@ -170,7 +185,7 @@ def of_found(setup: Setup, selection: Selection, found: Discovery) -> Chosen:
     """Those that the flags select, and that can run here."""
     cases = [_on_its_device(case, selection) for case in found.cases]
     kinds = selection.kinds
-    cases = [c for c in cases if not kinds or c.device.kind in kinds or c.source == "command"]
+    cases = [c for c in cases if not kinds or c.device.kind in kinds or c.traits.is_process]
     # What a suite holds is unknown if it cannot be imported, so only -k can leave it unselected.
     absent = {
         module: why.split()[0]

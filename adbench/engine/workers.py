@@ -55,6 +55,9 @@ class Launcher(Protocol):
     ) -> Worker:
         """Safe from any thread."""
 
+    def restart(self) -> None:
+        """Ends all the fork servers, while no worker is in use. New ones start when needed."""
+
     def stop_kept(self) -> None:
         """Ends the processes that were kept for their fixtures, which may hold a GPU's memory."""
 

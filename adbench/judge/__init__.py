@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from adbench.judge import acceptance, ordinary, paired, unpaired
+from adbench.judge import acceptance, ordinary, paired, unit_tests, unpaired
 from adbench.judge.causes import causes
 from adbench.judge.verdicts import Change, Estimate, change
 from adbench.model.reasons import Reason
@@ -47,7 +47,7 @@ def comparison(measured: Comparison) -> list[Change]:
         found = replace(found, from_test=measured.from_tests.get(name))
         found = replace(found, package=measured.culprits.get(name))
         changes.append(replace(found, affected=measured.affected.get(name)))
-    return acceptance.applied(changes, measured.accepted)
+    return acceptance.applied(unit_tests.judged(changes), measured.accepted)
 
 
 def row(

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 
+from adbench.judge import unit_tests
 from adbench.judge.verdicts import Change
 from adbench.model.metrics import LARGE_RISES
 from adbench.model.reasons import Reason
@@ -14,6 +15,7 @@ TOO_VAGUE = 1.5
 """An unsure row that may be this much slower has not been compared."""
 
 DEFAULT_FIGURES = ("time", "answer", "recompile_limit")
+_COPIES_OF_THE_ARGUMENTS = 4
 
 
 class Status(IntEnum):
@@ -80,17 +82,26 @@ def decide(
 def worse(row: Change, rules: Rules) -> list[str]:
     """The gated figures of this row that got worse."""
     found = [key for key, metric in row.metrics.items() if metric.verdict == "slower"]
-    found += ["time"] if row.verdict == "slower" else []
+    found += ["time"] if row.verdict == "slower" and not row.passes else []
     if row.answer == "differs" and not row.from_test:  # there, the tests decide what is right
         found.append("answer")
     if rules.figures is not None:
         return [key for key in rules.figures if key in found]
-    return [key for key in found if key in DEFAULT_FIGURES or _is_a_large_rise(row.metrics[key])]
+    return [key for key in found if key in DEFAULT_FIGURES or _has_risen_far(row, key)]
 
 
-def _is_a_large_rise(metric: Change) -> bool:
+def _has_risen_far(row: Change, key: str) -> bool:
+    """A grown call is small beside a real one, so its memory is held against its arguments."""
+    metric, origin = row.metrics[key], row.from_test
+    if key == "memory" and origin and origin.argument_bytes:
+        gap = _COPIES_OF_THE_ARGUMENTS * origin.argument_bytes
+        return row.verdict != "faster" and _is_a_large_rise(metric, gap)
+    return _is_a_large_rise(metric)
+
+
+def _is_a_large_rise(metric: Change, gap: float = 0) -> bool:
     now, before = metric.current or 0, metric.previous or 0
-    return now >= 1.5 * before and now - before >= LARGE_RISES.get(metric.name, math.inf)
+    return now >= 1.5 * before and now - before >= (gap or LARGE_RISES.get(metric.name, math.inf))
 
 
 def _in_doubt(row: Change) -> list[str]:
@@ -104,7 +115,7 @@ def _in_doubt(row: Change) -> list[str]:
 
 
 def _not_ruled_out(row: Change, gated: Sequence[str], rules: Rules) -> float | None:
-    if row.accepted or not row.compared:
+    if row.accepted or not row.compared or unit_tests.is_too_small_to_matter(row):
         return None
     if rules.rule_out and row.possible_slowdown > rules.rule_out:
         return rules.rule_out
@@ -130,7 +141,8 @@ def _is_unmeasured(key: str, row: Change, figure: Figure) -> bool:
 def _applies(key: str, row: Change, figure: Figure) -> bool:
     """Whether a row that adbench timed should have had a figure that it lacks."""
     context = figure.context
-    if "method" not in context or figure.unit != "seconds":
+    is_whole_test = row.from_test and not row.from_test.is_call
+    if "method" not in context or figure.unit != "seconds" or is_whole_test:
         return False
     is_plain_call = "precision" not in context  # a workload has a figure wherever that applies
     if key in ("graph_breaks", "syncs", "host_tensors"):

@@ -64,6 +64,7 @@ class Change:
     why: Sequence[Cause] = ()
     affected: str | None = None  # by what, or "" for nothing, if that was worked out
     from_test: FromTest | None = None
+    passes: Reason | None = None  # why it passes the gate although it is slower
     package: PackageChange | None = None  # that is responsible for its change
 
     @property
@@ -211,7 +212,8 @@ def _judge(
         if not row.beyond_threshold:
             return replace(row, verdict="same")
         if previous.exact and current.exact:
-            return replace(row, verdict=moved)
+            is_bound = current.code == Reason.AT_LEAST
+            return replace(row, verdict=moved, reason=Reason.AT_LEAST.text if is_bound else None)
         return replace(row, code=Reason.NO_SPREAD, reason=Reason.NO_SPREAD.text)
     is_same = abs(centre) + estimate.margin <= bound
     if estimate.margin == math.inf or not (is_same or estimate.can_alarm):

@@ -40,6 +40,7 @@ class Stored(NamedTuple):
     checksum: int
     rms: float = 0  # of a parameter's gradient only, as is the sample
     sample: tuple[float, ...] = ()
+    stride: int = 1  # of a huge array, the file holds only one chunk in so many
 
 
 class Exact(NamedTuple):
@@ -53,7 +54,16 @@ class Unread(NamedTuple):
     what: str
 
 
-Node = Stored | Exact | Unread | dict[str, Any] | list[Any] | complex | float | int | None
+class Instance(NamedTuple):
+    """A part together with its class."""
+
+    classes: tuple[str, ...]  # by name, its own first and then those that it derives from
+    contents: Any
+
+
+Node = (
+    Stored | Exact | Unread | Instance | dict[str, Any] | list[Any] | complex | float | int | None
+)
 
 
 class Fingerprint(NamedTuple):
@@ -72,3 +82,4 @@ class Answer:
     weights: Mapping[str, Fingerprint] = field(default_factory=dict)  # before the first call
     passed_over: str = ""  # a part of the answer that could not be read
     rest: Node = None  # what a model's output holds beside its arrays
+    arguments: Mapping[str, Node] = field(default_factory=dict)  # as the call has left them

@@ -9,11 +9,12 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
 from adbench.model.answers import Answer
-from adbench.model.calls import ChosenCall, Function, Growth, Rehearsal, TestRun
+from adbench.model.calls import ChosenCall, Function, Growth, Listing, Rehearsal, TestRun
 from adbench.model.cases import Axes, CaseSpec, Discovery
 from adbench.model.compiling import Compiling
 from adbench.model.profiles import Footprint, Loop, Profile, Profiling
 from adbench.model.results import Figure
+from adbench.model.sources import SOURCES, Traits
 from adbench.model.specs import Preload, Setup
 
 Memo = Mapping[str, Any]
@@ -41,6 +42,30 @@ class ServerSpec:
     ordinary: int = 0  # if set, it has so many cores, and none of the conditions of steady timing
     gpu: str = ""  # the only one that it sees
     generation: int = 0  # tells apart fork servers that are alike but for their memory layout
+
+    @property
+    def traits(self) -> Traits:
+        return SOURCES[self.source or "suite"]
+
+
+class Confined(NamedTuple):
+    """The folders in which a confined process may write."""
+
+    cache: str  # which holds the copies of the project too
+    temporary: str
+
+
+CONFINED_TO = "ADBENCH_CONFINED_TO"
+"""The variable that holds a `Confined` as JSON. It also marks the processes that a test starts."""
+
+
+@dataclass(frozen=True)
+class UnconfinedRun:
+    """In place of a fork server: one run of pytest on the owner's modules, after which it ends."""
+
+    owner: Setup
+    tests: tuple[str, ...]
+    seconds: float
 
 
 @dataclass(frozen=True)
@@ -142,13 +167,16 @@ class WorkerApi(Protocol):
     def gpu(self, framework: str) -> str:
         """The GPU's name."""
 
-    def list_tests(self, words: Sequence[str]) -> dict[str, frozenset[str]]:
-        """The unit tests that were collected, each with those of the words that its code has."""
+    def list_test_files(self) -> list[str]:
+        """Those of the selected folders that pytest would collect. None is imported."""
 
-    def run_test(
-        self, test: str, functions: frozenset[Function], lines: frozenset[tuple[str, int]]
-    ) -> TestRun:
-        """Runs a unit test to its end, watching for these functions and changed lines."""
+    def list_tests(self, words: Sequence[str]) -> Listing: ...
+
+    def run_test(self, test: str, functions: frozenset[Function]) -> TestRun:
+        """Runs a unit test to its end, and keeps its calls of these functions."""
+
+    def rehearse_test(self, test: str) -> float:
+        """Runs it twice, as it will be when it is timed. Returns the second time's seconds."""
 
     def rehearse(self, call: ChosenCall, growth: Growth | None) -> Rehearsal: ...
 

@@ -1,14 +1,19 @@
-"""The calls that unit tests make to changed functions, as the driver and the workers know them."""
+"""What unit tests do with changed code, as the driver and the workers know it."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from enum import IntEnum
 from typing import NamedTuple
+
+from adbench.model.reasons import Reason
 
 Shape = tuple[int, ...]
 Axis = tuple[int, int]
-"""The place of an array among a call's arguments, and one of its axes."""
+"""The place of an array among what a call can grow, and one of its axes."""
 Doubling = tuple[Axis, ...]
 """Axes that are doubled together."""
+Line = tuple[str, int]
+"""A file, from the top of the repository, and a line of it."""
 
 
 class Function(NamedTuple):
@@ -18,6 +23,14 @@ class Function(NamedTuple):
     def __str__(self) -> str:
         module = self.file.removesuffix(".py").removesuffix("/__init__").removeprefix("src/")
         return f"{module.replace('/', '.')}.{self.name.replace('<locals>.', '')}"
+
+
+class Variation(IntEnum):
+    """Which values of grown arguments are new ones. The others are repeated."""
+
+    NONE = 0
+    FLOATS = 1
+    ALL = 2  # integers and text too
 
 
 @dataclass(frozen=True)
@@ -32,24 +45,40 @@ class ChosenCall:
     reverse: bool = False
     doublings: tuple[Doubling, ...] = ()  # which take turns, for so many steps
     steps: int = 0
+    variation: Variation = Variation.NONE
+    keeps_state: bool = False  # each call starts from the state that the last one left
 
 
 @dataclass(frozen=True)
 class SeenCall:
     call: ChosenCall
     name: str
-    lines: frozenset[tuple[str, int]]  # the changed ones that it ran
+    lines: frozenset[Line]  # the changed ones that it ran
     is_differentiated: bool = False
+
+
+class Listing(NamedTuple):
+    """What pytest has collected from some files."""
+
+    tests: Mapping[str, frozenset[str]]  # each with those of the wanted words that its code has
+    files: frozenset[str]  # that hold a test other than a doctest
 
 
 @dataclass(frozen=True)
 class TestRun:
-    """What one test did with the functions that were watched."""
+    """What one test was seen to do."""
 
-    calls: tuple[SeenCall, ...] = ()
-    called: frozenset[Function] = frozenset()  # also where no call is of use
+    seconds: float = 0  # of its body, slowed by being observed
+    ran: frozenset[Function] = frozenset()  # of the project and its tests
+    lines: frozenset[Line] = frozenset()  # of the changed files
+    opened: frozenset[str] = frozenset()  # the project's files
+    loaded: frozenset[str] = frozenset()  # likewise, by the test or before it
+    modules: frozenset[str] = frozenset()  # of the libraries that its process has loaded
+    calls: tuple[SeenCall, ...] = ()  # of the functions that were watched
+    counts: Mapping[Function, int] = field(default_factory=dict)  # of calls of those
     callers: Mapping[Function, Function] = field(default_factory=dict)  # in the project
     reason: str = ""  # why the test did not pass
+    code: Reason | None = None
 
 
 @dataclass(frozen=True)
@@ -68,5 +97,10 @@ class Rehearsal:
     name: str
     shapes: tuple[Shape, ...]  # of what is timed, which may be a compiled caller
     is_direct: bool  # it is the function itself
+    growable: tuple[Shape, ...] = ()  # also inside the objects that it is given
+    changes_state: bool = False
+    can_keep_state: bool = True  # it can be repeated without that being put back
     grown: ChosenCall | None = None
     grown_name: str = ""
+    grown_bytes: int = 0  # of its arguments
+    why_not_grown: str = ""

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from adbench.model.calls import ChosenCall
 from adbench.model.devices import Device
 from adbench.model.reasons import Reason
+from adbench.model.sources import SOURCES, Traits
 
 
 @dataclass(frozen=True)
@@ -29,17 +30,22 @@ class CaseSpec:
     identity: str = ""  # a digest of parameters that its name does not show
     timeout: float = 0  # its own, in place of the setting
     call: ChosenCall | None = None  # that a unit test makes
+    collected_with: tuple[str, ...] = ()  # the test files of the fork server that it was found in
 
     @property
     def model(self) -> tuple[str, str, str]:
         """The same for all cases that one factory builds."""
-        name = "" if self.is_existing else self.name.partition("/")[0]
+        name = "" if self.traits.is_collected else self.name.partition("/")[0]
         return self.module, name, self.framework
 
     @property
-    def is_existing(self) -> bool:
-        """True for a case that is not from one of adbench's own suites."""
-        return self.source not in ("suite", "call")
+    def traits(self) -> Traits:
+        return SOURCES[self.source]
+
+    @property
+    def is_whole_test(self) -> bool:
+        """It has a time and nothing else: no answer, and no figures of memory or compiling."""
+        return self.traits.is_confined and not self.call
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,10 @@
 from adbench.model.reasons import Reason
 from adbench.model.redaction import redacted
 
-_SKIPS = (Reason.SKIPPED, Reason.UNAFFECTED, Reason.NOT_REACHED, Reason.NOT_INSTALLED)
+_SKIPS = {
+    *(Reason.SKIPPED, Reason.UNAFFECTED, Reason.NOT_REACHED),
+    *(Reason.NOT_INSTALLED, Reason.REFUSED, Reason.UNREPEATABLE),
+}
 
 
 class Failure(Exception):

@@ -15,6 +15,8 @@ class Reason(StrEnum):
     NOT_SELECTED = "not_selected"
     NO_PREVIOUS = "no_previous"
     NO_CURRENT = "no_current"
+    REFUSED = "refused"  # repeating this unit test, or a call from it, could harm the user
+    UNREPEATABLE = "unrepeatable"  # a unit test passes only the first time in a process
     # The case did not run, although it should have.
     NOT_REACHED = "not_reached"
     NOT_INSTALLED = "not_installed"
@@ -25,6 +27,7 @@ class Reason(StrEnum):
     CHECK = "check"  # adbench found that the figure would not be what its name says
     CRASHED = "crashed"  # the worker died, or broke a limit
     KILLED = "killed"
+    TIMED_OUT = "timed_out"
     GPU_FULL = "gpu_full"
     # Both sides have a figure, but the two give no verdict.
     WORKLOAD_CHANGED = "workload_changed"
@@ -39,6 +42,9 @@ class Reason(StrEnum):
     INCOMPLETE_COUNT = "incomplete_count"
     CAUSE_UNKNOWN = "cause_unknown"
     DERIVED = "derived"
+    TOO_SMALL = "too_small"  # a row from a unit test is slower, and passes the gate
+    TRADE_OFF = "trade_off"  # likewise
+    AT_LEAST = "at_least"  # the test was stopped at the time limit, which stands for its time
 
     @property
     def text(self) -> str:
@@ -54,6 +60,7 @@ class Reason(StrEnum):
 _INTENDED = {
     *(Reason.SKIPPED, Reason.LACKING, Reason.REMOVED, Reason.UNAFFECTED),
     *(Reason.NOT_SELECTED, Reason.NO_PREVIOUS, Reason.NO_CURRENT),
+    *(Reason.REFUSED, Reason.UNREPEATABLE),
 }
 _WORDING = {
     Reason.REMOVED: "only the base has this benchmark",
@@ -73,6 +80,9 @@ _WORDING = {
     Reason.LOOP_FAILED: "the check in an ordinary process failed",
     Reason.SIMILAR_PROGRAMS: "the programs differ too little for compiling to be timed: add --cold",
     Reason.CAUSE_UNKNOWN: "the cause was not found",
+    Reason.AT_LEAST: "the test reached the time limit on the head, so the ratio is at least this",
+    Reason.TOO_SMALL: "too small to matter",
+    Reason.TRADE_OFF: "a trade-off",
     Reason.DERIVED: "it has no verdict of its own",
 }
 # Version 1 of comparisons and details, and journals up to version 3, hold only these sentences.

@@ -5,7 +5,7 @@ import dataclasses
 import os
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from typing import Any
 from urllib.parse import quote, quote_plus
@@ -28,6 +28,20 @@ _KNOWN_FORMS = re.compile(
 _IN_QUERY = re.compile(
     r"([?&][\w-]*(?:token|key|secret|password|sig(?:nature)?)=)[^\s&'\"$]+", re.I
 )
+# In code and flags, most of the words above are usual names, as in `key=len` or `--max-tokens`.
+_SECRET_PARAMETER = re.compile(
+    r"passw|passphrase|secret|credential|(^|[-_])pwd$|^token$"
+    r"|(api|access|private)[-_]?key|(api|access|auth|hf|hub)[-_]?token",
+    re.IGNORECASE,
+)
+_QUOTED = r"""'(?P<single>[^']*)'|"(?P<double>[^"]*)\""""
+_ASSIGNMENTS = (
+    # In a shell: `NAME=value`, `--name=value` and `--name value`.
+    rf"(?<![\w.$-])(?:(?P<name>[A-Z_][A-Z\d_]*)=|--(?P<flag>[\w-]+)[= ])(?:{_QUOTED}|"
+    r"(?P<bare>[^\s'\";&|()$-][^\s'\";&|()]*))",
+    # In Python: `name="value"`, `{"name": "value"}` and `environ["NAME"] = "value"`.
+    rf"""(?P<name>\w+)['"]?\]?\s*[=:]\s*(?:{_QUOTED})""",
+)
 _SYSTEM_FOLDERS = re.compile(r"/(usr|bin|sbin|lib|lib64|etc|dev|proc|sys|run)(/|$)|/tmp/?$|/$")
 _OF_THE_SHELL = ("PWD", "OLDPWD", "_")
 # The fields of a worker's replies that hold free text. The others hold names that must stay exact.
@@ -44,6 +58,25 @@ _TEXT_FIELDS = {
 _VISITED_FIELDS = {*_TEXT_FIELDS, "metrics", "inspection", "compiling"}
 
 _AT_START = tuple(os.environ.items())  # a project may read a variable and then remove it
+_typed: dict[tuple[str, str], None] = {}  # secrets that are in no variable, each with its name
+
+
+def note_secrets(texts: Iterable[str]) -> None:
+    """From here on, the secrets that these commands or statements assign are masked too."""
+    for found in (
+        each for text in texts for own in _ASSIGNMENTS for each in re.finditer(own, text)
+    ):
+        parts = found.groupdict()
+        name = parts["name"] or parts["flag"]
+        value = parts["single"] or parts["double"] or parts.get("bare") or ""
+        is_a_count = value.isdigit() and not names_a_secret(name)  # as MAX_TOKENS is
+        is_variable = name.isupper() and _SECRET_NAME.search(name) and not is_a_count
+        if value and "$" not in value[:1] and (is_variable or names_a_secret(name)):
+            _typed[name.upper().replace("-", "_"), value] = None
+
+
+def names_a_secret(parameter: str) -> bool:
+    return bool(_SECRET_PARAMETER.search(parameter))
 
 
 def redacted(text: str, tree: Tree | None = None) -> str:
@@ -56,13 +89,14 @@ def redacted(text: str, tree: Tree | None = None) -> str:
 
 def without_secrets(text: str) -> str:
     """For what the user typed, whose paths must stay usable."""
-    return _masker(_variables(), None).mask_secrets(text)
+    return _masker(_variables(), None).mask_secrets(_without_typed(text))
 
 
 def redacted_name(name: str, tree: Tree) -> str:
     """A case's name must be the same on every machine, so only a sure secret is masked in it."""
     variables = tuple(item for item in _variables() if _SECRET_NAME.search(item[0]))
-    return _masker(variables, Tree(root=tree.root, data=tree.data), True).mask(name)
+    masker = _masker(variables, Tree(root=tree.root, data=tree.data), True)
+    return masker.mask(_without_typed(name))
 
 
 def redacted_fields(value: Any, tree: Tree) -> Any:
@@ -88,7 +122,16 @@ def redacted_fields(value: Any, tree: Tree) -> Any:
 
 
 def _variables() -> tuple[tuple[str, str], ...]:
-    return (*_AT_START, *os.environ.items())
+    return (*_AT_START, *os.environ.items(), *_typed)
+
+
+def _without_typed(text: str) -> str:
+    """Where a secret is assigned, it is masked however short it is."""
+    for name, value in _typed:
+        label = re.escape(name).replace("_", "[-_]")
+        assigned = rf"""({label}['"\]\s]*[=: ][\s'"]*){re.escape(value)}(?!\w)"""
+        text = re.sub(assigned, rf"\1${name}", text, flags=re.IGNORECASE)
+    return text
 
 
 class _Masker:
@@ -96,15 +139,16 @@ class _Masker:
         self, variables: tuple[tuple[str, str], ...], tree: Tree | None, for_names: bool = False
     ) -> None:
         self._secrets: dict[str, str] = {}
-        folders: dict[str, str] = {}
+        folders, words = dict[str, str](), dict[str, str]()
         for name, value in variables:
             if os.path.isabs(value) and os.path.exists(value):
                 if not (name in _OF_THE_SHELL or for_names):
                     folders[value] = f"${name}"
             elif _SECRET_NAME.search(name) or _SECRET_VALUE.fullmatch(value):
-                # Where the secret is a plain word, as "testing" is, a name may hold it by chance.
-                if not (for_names and value.isalpha() and value.islower()):
-                    self._secrets |= dict.fromkeys(_spellings(value), f"${name}")
+                is_word = for_names and value.isalpha() and value.islower()
+                (words if is_word else self._secrets).update(
+                    dict.fromkeys(_spellings(value), f"${name}")
+                )
             elif login := _IN_URL.search(value):
                 self._secrets |= dict.fromkeys(_spellings(login[0].split(":")[-1]), f"${name}")
         if not for_names:
@@ -118,7 +162,10 @@ class _Masker:
             if os.path.isabs(path) and not (label[0] == "$" and _SYSTEM_FOLDERS.match(path))
             if path.rstrip("/")
         }
-        self._any_secret = re.compile(_any_of(self._secrets))
+        # A plain word, such as "testing", may by chance be part of a path or of a function's name.
+        alone = rf"(?<![\w./])(?:{_any_of(words)})(?![\w./(])"
+        self._any_secret = re.compile(f"{_any_of(self._secrets)}|{alone}")
+        self._secrets |= words
         self._any_folder = re.compile(rf"(?<![\w.~-])({_any_of(self._folders)})(?![\w-]|\.\w)")
 
     def mask_secrets(self, text: str) -> str:

@@ -2,9 +2,9 @@
 
 import os
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from adbench.model.profiles import Explanation
 from adbench.model.reasons import Reason
@@ -133,11 +133,32 @@ class ChangedCode:
     not_run: tuple[str, ...] = ()
 
 
-class FromTest(NamedTuple):
-    """Where the arguments of a row's call came from."""
+class OtherWay(NamedTuple):
+    """Of a call that changes state: the result of the way of timing that its row does not show."""
+
+    previous: float
+    current: float
+    verdict: str
+
+
+@dataclass(frozen=True)
+class FromTest:
+    """The unit test that a row times whole, or from which its call has its arguments."""
 
     test: str
     grown: bool
+    function: str = ""  # of a call
+    calls: Mapping[str, int] = field(default_factory=dict)  # of changed functions, by a whole test
+    grown_as: str = ""  # the row of the same call with larger arguments
+    why_not_grown: str = ""
+    argument_bytes: int = 0  # of a grown call
+    stores: bool = False  # on the head, the call changes some state
+    keeps_state: bool = False  # the row is of calls that each find the state that the last one left
+    other_way: OtherWay | None = None
+
+    @property
+    def is_call(self) -> bool:
+        return bool(self.function)
 
 
 class PackageChange(NamedTuple):
@@ -178,9 +199,33 @@ class Comparison:
     accepted: tuple[str, ...] = ()  # cases that a commit between the sides accepts a change in
     doubted_answers: tuple[str, ...] = ()  # that differed once, and were not checked again
     from_tests: Mapping[str, FromTest] = field(default_factory=dict)
-    # With --tests: each changed function for which no call was timed, with the reason.
-    untimed: Mapping[str, str] | None = None
+    untimed: Mapping[str, str] | None = None  # with --tests: the changes with no row, and why
+    blocked: tuple[str, ...] = ()  # those of them that keep the gate from passing
     culprits: Mapping[str, PackageChange] = field(default_factory=dict)  # of changed rows
     # Changed pins of loaded packages that could not be installed, each with the cause.
     failed_pins: Mapping[str, str] = field(default_factory=dict)
     other_dependencies: tuple[str, ...] = ()  # a sentence for each kind that was not compared
+
+    def without(self, names: Collection[str]) -> "Comparison":
+        return self._with_names(lambda name: "" if name in names else name)
+
+    def renamed(self, old: str, new: str) -> "Comparison":
+        return self._with_names(lambda name: new if name == old else name)
+
+    def _with_names(self, rename: Callable[[str], str]) -> "Comparison":
+        """A row that is given the empty name is left out."""
+
+        def renamed(rows: Any) -> Any:
+            if isinstance(rows, Mapping):
+                return {rename(name): own for name, own in rows.items() if rename(name)}
+            return tuple(filter(None, map(rename, rows)))
+
+        base, head = (replace(run, figures=renamed(run.figures)) for run in (self.base, self.head))
+        by_row = {key: renamed(getattr(self, key)) for key in _BY_ROW}
+        return replace(self, base=base, head=head, **by_row)
+
+
+_BY_ROW = (
+    *("pairs", "cold_pairs", "answers", "servers", "explanations", "against", "affected"),
+    *("in_turn", "accepted", "doubted_answers", "from_tests", "culprits"),
+)

@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass, field
 
 from adbench.model.cases import CaseSpec
+from adbench.model.edits import Edit
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,11 @@ class Existing:
         given = {"pytest": self.pytest, "asv": self.asv, "tests": self.tests}
         given |= {"stmt": self.statements, "command": self.commands}
         return [source for source, own in given.items() if own]
+
+    @property
+    def typed(self) -> tuple[str, ...]:
+        """The code and the commands that the user has typed."""
+        return *self.statements, *self.setup, *self.commands, " ".join(self.pytest_args)
 
     @property
     def variables(self) -> tuple[tuple[str, str], ...]:
@@ -95,6 +101,7 @@ class Target:
     adjustments: frozenset[str] = frozenset()  # options of the step that the model proved to need
     libraries: tuple[str, ...] = ()  # that both versions of an existing benchmark import
     fallback: "Target | None" = None  # the same case, as this version's own suites declare it
+    keeps_servers: bool = False  # the threshold is far above the bias of one fork server
 
 
 @dataclass(frozen=True)
@@ -108,6 +115,7 @@ class RowSpec:
     affected: str | None = None  # by what, or "" for nothing, if that has been worked out
     differs: bool = False  # the versions differ in something other than documents
     all_cores: bool = False  # an ordinary process may use them all, as no --threads was given
+    edits: frozenset[Edit] | None = None  # that it runs, if the search for its test has seen that
 
     @property
     def is_unaffected(self) -> bool:

@@ -94,6 +94,8 @@ class InProcess:
     def stop_kept(self) -> None:
         """There are no processes."""
 
+    restart = stop_kept
+
     def cancel(self) -> None:
         """Nothing runs in another thread."""
 

@@ -2,24 +2,21 @@
 
 import ast
 import os
-import re
 from collections.abc import Collection, Iterable, Sequence
-from pathlib import PurePath
 
 from adbench.console import listed
 from adbench.model.api import Traced
 from adbench.model.edits import Edit
-from adbench.model.specs import Tree, is_test_file
+from adbench.model.specs import Tree
 from adbench.reach import edits, files
 from adbench.reach.outline import ON_IMPORT, SIGNATURE
-from adbench.versions.changes import is_code, is_inert
-
-_NOT_THE_PRODUCT = re.compile(r"tests?|(asv_)?bench(mark)?s?|docs?")
+from adbench.versions.changes import is_code
+from adbench.versions.tests import is_product
 
 
 def statements(base: Tree, head: Tree, changed: Iterable[str]) -> list[Edit]:
     """One edit for each changed Python statement of the head, in order."""
-    python = (name for name in sorted(changed) if name.endswith(".py") and is_product(name))
+    python = (n for n in sorted(changed) if n.endswith(".py") and is_product(head.root, n))
     found = (edit for name in python for edit in edits.of_statements(base, head, name))
     kept = [edit for edit in found if edit.spans[1] and edit.executes]
     # Of two statements on one line, the inner one runs less often.
@@ -61,7 +58,8 @@ def notes(base: Tree, head: Tree, changed: Sequence[str], used: Collection[str])
     unseen = [
         name
         for name in changed
-        if is_code(name) and is_product(name) and os.path.exists(os.path.join(head.root, name))
+        if is_code(name) and is_product(head.root, name)
+        if os.path.exists(os.path.join(head.root, name))
         # What went into a build cannot be traced to what came out of it.
         if name.endswith(".py") or not head.build
         if not any(name == file or name.endswith(f"/{file}") for file in used)
@@ -93,10 +91,3 @@ def _as_reported(name: str, traced: Traced) -> str:
     """A build installs src/pkg/a.py as pkg/a.py."""
     installed = (own for own in traced.installed if name.endswith(f"/{own}"))
     return name if name in traced.ran else max(installed, key=len, default=name)
-
-
-def is_product(name: str) -> bool:
-    """False for tests, benchmarks, documents and packaging, which no case is expected to run."""
-    path = PurePath(name)
-    is_test = is_test_file(name) or any(map(_NOT_THE_PRODUCT.fullmatch, path.parts[:-1]))
-    return not (is_test or is_inert(name) or path.suffix == ".toml" or path.name == "setup.py")

@@ -1,69 +1,37 @@
-"""The functions that a change touches, and the test files that are likeliest to call them."""
+"""The functions of a version, what they mention, and the test files likeliest to call them."""
 
 import ast
 import copy
 import re
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterator
 from functools import cache
 from itertools import islice
 from pathlib import PurePath
 
 from adbench.model.calls import Function
 from adbench.model.specs import Tree
-from adbench.reach import changed_code, edits, files
+from adbench.reach import files
 from adbench.reach.cases import listing
 from adbench.reach.outline import ON_IMPORT
+from adbench.versions.tests import is_product
 
-_Definition = ast.FunctionDef | ast.AsyncFunctionDef
-_MOST_READERS = 10  # of one changed constant
+Definition = ast.FunctionDef | ast.AsyncFunctionDef
 _MOST_USERS = 10  # other files that are searched for a function's callers
+_LONGEST_NAME = 200  # a longer string is prose, and not the name of a file or of an attribute
 
 
-@dataclass
-class Changed:
-    lines: set[tuple[str, int]] = field(default_factory=set)  # of the head, that a call should run
-    is_new: bool = False
-    decorated: bool = False  # its decorators have changed
-
-
-def changed(base: Tree, head: Tree, names: Sequence[str]) -> dict[Function, Changed]:
-    """An edit belongs to the innermost function around it. One outside any function belongs to
-    those that read what it assigns."""
-    found: dict[Function, Changed] = {}
-    for file in filter(_is_product_code, names):
-        before, now = definitions(base, file), definitions(head, file)
-        for edit in edits.of_statements(base, head, file):
-            if edit.spans[1]:
-                owner = _around(now, edit.spans[1].start)
-            else:
-                owner = _around(before, edit.spans[0].start)
-            if owner in now and _differs(before.get(owner), now[owner]):
-                own = found.setdefault(Function(file, owner), Changed())
-                body = now[owner].body[0].lineno
-                own.lines |= {(file, line) for line in edit.spans[1] if line >= body}
-                own.is_new = owner not in before
-                own.decorated = not own.is_new and _decorators(before[owner]) != _decorators(
-                    now[owner]
-                )
-            elif not owner and not edit.part:
-                was, bound = _bindings(base, file), _bindings(head, file)
-                # A new name is read only by code that has changed too.
-                rebound = [
-                    name for name in edit.binds if name in was and was[name] != bound.get(name)
-                ]
-                for reader in _readers(head, file, rebound):
-                    found.setdefault(reader, Changed())
-    return found
+def parsed(tree: Tree, file: str) -> ast.Module | None:
+    outline = files.parsed(tree, file)
+    return outline.module if outline else None
 
 
 @cache
-def definitions(tree: Tree, file: str) -> dict[str, _Definition]:
-    """By `__qualname__`. Of several under one name, such as overloads, the last."""
+def definitions(tree: Tree, file: str) -> dict[str, Definition]:
+    """By `__qualname__`. Several under one name, such as overloads, count as one."""
 
-    def walk(node: ast.AST, prefix: str) -> Iterator[tuple[str, _Definition]]:
+    def walk(node: ast.AST, prefix: str) -> Iterator[tuple[str, Definition]]:
         for child in ast.iter_child_nodes(node):
-            if isinstance(child, _Definition):
+            if isinstance(child, Definition):
                 yield prefix + child.name, child
                 yield from walk(child, f"{prefix}{child.name}.<locals>.")
             elif isinstance(child, ast.ClassDef):
@@ -71,13 +39,100 @@ def definitions(tree: Tree, file: str) -> dict[str, _Definition]:
             elif not isinstance(child, ast.expr):
                 yield from walk(child, prefix)
 
-    outline, found = files.parsed(tree, file), dict[str, _Definition]()
-    for name, node in walk(outline.module, "") if outline else ():
+    module, found = parsed(tree, file), dict[str, Definition]()
+    for name, node in walk(module, "") if module else ():
         if name in found:  # a property and its setter, or alternatives under an `if`
-            node = copy.copy(node)
-            node.body, node.lineno = [*found[name].body, *node.body], found[name].lineno
+            merged = copy.copy(node)
+            merged.body, merged.lineno = [*found[name].body, *node.body], found[name].lineno
+            vars(merged)["spans"] = [*_spans(found[name]), *_spans(node)]
+            node = merged
         found[name] = node
     return found
+
+
+def around(known: dict[str, Definition], line: int) -> str:
+    """The innermost of these functions that holds the line, or ""."""
+    holding = ((s.start, name) for name, node in known.items() for s in _spans(node) if line in s)
+    return max(holding, default=(0, ""))[1]
+
+
+def classes_around(tree: Tree, file: str, line: int) -> list[str]:
+    """The outermost first."""
+    return [node.name for node in _classes(tree, file) if line in _spans(node)[0]]
+
+
+def differs(was: Definition | None, now: Definition) -> bool:
+    """In more than its annotations."""
+
+    def told(node: Definition) -> list[object]:
+        names = [each.arg for each in ast.walk(node.args) if isinstance(each, ast.arg)]
+        parts = [*node.args.defaults, *node.args.kw_defaults, *node.decorator_list]
+        body = node.body[bool(ast.get_docstring(node)) :]
+        return [type(node), names, *(each and ast.dump(each) for each in [*parts, *body])]
+
+    return was is None or told(was) != told(now)
+
+
+@cache
+def bindings(tree: Tree, file: str) -> dict[str, list[str]]:
+    """What each name is set to as the file is imported."""
+    outline, found = files.parsed(tree, file), dict[str, list[str]]()
+    for statement in outline.parts[ON_IMPORT] if outline else ():
+        node = next(iter(statement.nodes), None)
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            for alias in node.names:
+                source = f"{getattr(node, 'module', '')} {alias.name}"
+                found.setdefault(alias.asname or alias.name, []).append(source)
+        elif not issubclass(statement.kind, Definition):
+            for name in statement.binds:
+                found.setdefault(name, []).append(statement.text)
+    return found
+
+
+def imported_from_outside(tree: Tree, file: str) -> set[str]:
+    """The names that the file takes from other packages than the project's."""
+    found, module = set[str](), parsed(tree, file)
+    for node in ast.walk(module) if module else ():
+        if isinstance(node, ast.Import | ast.ImportFrom) and not getattr(node, "level", 0):
+            for alias in node.names:
+                source = getattr(node, "module", None) or alias.name
+                if source.partition(".")[0] not in tree.packages:
+                    found.add(alias.asname or alias.name.partition(".")[0])
+    return found
+
+
+@cache
+def mentions(node: Definition) -> set[str]:
+    defaults = filter(None, [*node.args.defaults, *node.args.kw_defaults])
+    body = node.body[bool(ast.get_docstring(node)) :]
+    return set[str]().union(*map(words_in, [*body, *defaults]))
+
+
+def words_in(node: ast.AST) -> set[str]:
+    """Its names and attributes, what it imports, and the parts of strings that could be paths."""
+    found = set[str]()
+    for each in ast.walk(node):
+        for key in ("id", "attr", "module", "name", "value"):
+            text = getattr(each, key, None)
+            if isinstance(text, str) and len(text) < _LONGEST_NAME and " " not in text:
+                found.update(re.findall(r"\w+", text))
+    return found
+
+
+def module_name(file: str) -> str:
+    path = PurePath(file)
+    return (path.parent if path.stem == "__init__" else path).stem
+
+
+def modules_naming(tree: Tree, words: set[str]) -> Iterator[str]:
+    """The library's modules that hold all these words."""
+    return (n for n in _python(tree) if words <= text_of(tree, n) and is_product(tree.root, n))
+
+
+@cache
+def text_of(tree: Tree, file: str) -> set[str]:
+    """All its words."""
+    return set(re.findall(r"\w+", files.contents(tree, file).decode(errors="replace")))
 
 
 def words_for(function: Function) -> list[str]:
@@ -90,105 +145,55 @@ def words_for(function: Function) -> list[str]:
 @cache
 def callers(tree: Tree, function: Function) -> list[Function]:
     """The functions of its own file that name it and those that name them, and the functions of a
-    few other files that name it or its class."""
+    few other files that name it or its class. One that it is registered with counts too."""
     known, found = definitions(tree, function.file), [function.name]
+    for decorator in known[function.name].decorator_list if function.name in known else ():
+        found += sorted(words_in(decorator) & known.keys() - {*found})
     for _ in range(2):
         names = {name.rpartition(".")[2] for name in found}
-        found += [n for n, node in known.items() if n not in found and names & _names(node)]
+        found += [n for n, node in known.items() if n not in found and names & mentions(node)]
     word = words_for(function)[0]
-    others = (name for name, *_ in listing(tree) if _is_product_code(name))
-    users = (name for name in others if name != function.file and word in _words(tree, name))
+    others = (name for name in modules_naming(tree, {word}) if name != function.file)
     return [Function(function.file, name) for name in found[1:]] + [
         Function(file, name)
-        for file in islice(users, _MOST_USERS)
+        for file in islice(others, _MOST_USERS)
         for name, node in definitions(tree, file).items()
-        if word in _names(node)
+        if word in mentions(node)
     ]
 
 
-def likeliest(tree: Tree, tests: Collection[str], function: Function) -> dict[str, float]:
-    """The test files that give any sign of calling the function, with how strong that is."""
-    own, path = words_for(function), PurePath(function.file)
-    others = {word for each in callers(tree, function) for word in words_for(each)[:1]}
-    module = (path.parent if path.stem == "__init__" else path).stem.strip("_")
-    folders, scores = set(path.parts[1:-1]), {}
-    for file in tests:
-        words, test = _words(tree, file), PurePath(file)
-        stem = re.sub(r"^test_|_tests?$", "", test.stem)
-        score = 4 * (own[0] in words) + 2 * words.issuperset(own) + 2 * bool(others & words)
-        score += 4 * (stem == module) + (module in stem or stem in module)
+def likeliest(
+    tree: Tree, tests: Collection[str], file: str, own: Collection[str], near: Collection[str]
+) -> dict[str, float]:
+    """The test files that give any sign of using something in this file, with how strong that is.
+
+    `own` are the words that name it, and `near` those that name what uses it.
+    """
+    module, folders, scores = module_name(file).strip("_"), set(PurePath(file).parts[1:-1]), {}
+    for name in tests:
+        words, test = text_of(tree, name), PurePath(name)
+        stem = re.sub(r"^test_|_tests?$", "", test.stem).strip("_")
+        score = 4 * (not words.isdisjoint(own)) + 2 * (bool(own) and words.issuperset(own))
+        score += 2 * (not words.isdisjoint(near))
+        if module:
+            score += 4 * (stem == module) + (module in stem or stem in module)
         if score:
-            scores[file] = score + len(folders.intersection(test.parts)) / 2
+            scores[name] = score + len(folders.intersection(test.parts)) / 2
     return scores
 
 
-def _is_product_code(name: str) -> bool:
-    return name.endswith(".py") and changed_code.is_product(name)
-
-
-def _around(known: dict[str, _Definition], line: int) -> str:
-    def start(node: _Definition) -> int:
-        return min(each.lineno for each in [node, *node.decorator_list])
-
-    around = [n for n, node in known.items() if start(node) <= line <= (node.end_lineno or 0)]
-    return max(around, key=lambda name: start(known[name]), default="")
-
-
-def _differs(was: _Definition | None, now: _Definition) -> bool:
-    """In more than its annotations."""
-
-    def told(node: _Definition) -> list[object]:
-        names = [each.arg for each in ast.walk(node.args) if isinstance(each, ast.arg)]
-        parts = [*node.args.defaults, *node.args.kw_defaults, *node.decorator_list]
-        body = node.body[bool(ast.get_docstring(node)) :]
-        return [names, *(each and ast.dump(each) for each in [*parts, *body])]
-
-    return was is None or told(was) != told(now)
-
-
-def _decorators(node: _Definition) -> list[str]:
-    return list(map(ast.dump, node.decorator_list))
+def _spans(node: Definition | ast.ClassDef) -> list[range]:
+    """With its decorators."""
+    start = min(each.lineno for each in [node, *node.decorator_list])
+    return vars(node).get("spans") or [range(start, (node.end_lineno or 0) + 1)]
 
 
 @cache
-def _bindings(tree: Tree, file: str) -> dict[str, list[str]]:
-    """What each name is set to as the file is imported."""
-    outline, found = files.parsed(tree, file), dict[str, list[str]]()
-    for statement in outline.parts[ON_IMPORT] if outline else ():
-        node = next(iter(statement.nodes), None)
-        if isinstance(node, ast.Import | ast.ImportFrom):
-            for alias in node.names:
-                source = f"{getattr(node, 'module', '')} {alias.name}"
-                found.setdefault(alias.asname or alias.name, []).append(source)
-        elif not issubclass(statement.kind, _Definition):
-            for name in statement.binds:
-                found.setdefault(name, []).append(statement.text)
-    return found
-
-
-def _readers(tree: Tree, file: str, names: Collection[str]) -> list[Function]:
-    """In the file itself, and in those that name both the constant and its module."""
-    path, found = PurePath(file), []
-    module = (path.parent if path.stem == "__init__" else path).stem
-    others = [name for name, *_ in listing(tree) if _is_product_code(name) and name != file]
-    for name in sorted(set(names) - {"__all__"}):
-        holders = [file, *(each for each in others if {name, module} <= _words(tree, each))]
-        readers = [
-            Function(holder, function)
-            for holder in holders
-            for function, node in definitions(tree, holder).items()
-            if name in _names(node)
-        ]
-        found += readers[:_MOST_READERS]
-    return found
+def _classes(tree: Tree, file: str) -> list[ast.ClassDef]:
+    module = parsed(tree, file)
+    return [node for node in (ast.walk(module) if module else ()) if isinstance(node, ast.ClassDef)]
 
 
 @cache
-def _names(node: _Definition) -> set[str]:
-    inner = (each for part in [*node.body, *node.args.defaults] for each in ast.walk(part))
-    return {getattr(each, "id", "") or getattr(each, "attr", "") for each in inner}
-
-
-@cache
-def _words(tree: Tree, file: str) -> set[str]:
-    return set(re.findall(r"\w+", files.contents(tree, file).decode(errors="replace")))
+def _python(tree: Tree) -> list[str]:
+    return [name for name, *_ in listing(tree) if name.endswith(".py")]

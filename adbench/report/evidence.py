@@ -48,6 +48,7 @@ class Evidence:
         absent = [*self.current.not_installed]
         if self.left_out > len(absent):  # version 1 of a comparison only counts them
             absent.append("the cases whose framework is not installed")
+        absent += self.measured.blocked if self.measured else ()
         return [*absent, *self.failed_pins, *(f"the present {name}" for name in self.outdated)]
 
     @property

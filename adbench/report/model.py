@@ -169,7 +169,7 @@ class Report:
     answers: str  # whether they match, and of how many cases
     changed_code: ChangedCode | None
     coverage: str  # the same, as a sentence
-    untimed: Mapping[str, str] | None  # with --tests: changed functions with no row, and why
+    untimed: Mapping[str, str] | None  # with --tests: changes with no row, and why
     gaps: Sequence[str]  # what was not compared, and why
     method: str
     findings: Sequence[str]  # changed answers first, then syncs, graph breaks and memory

@@ -128,9 +128,8 @@ def _notes(change: Change, ranked: bool) -> list[str]:
         parts += [told, *dict.fromkeys(filter(None, incomplete))]
     if change.limit and change.verdict in ("slower", "faster"):
         parts.append(f"limited by the {'GPU' if change.limit == 'device' else 'host'}")
-    if change.from_test and rank(change):
-        test, grown = change.from_test
-        parts.append(f"arguments {'grown from those of' if grown else 'from'} {test}")
+    if (origin := change.from_test) and origin.is_call and rank(change):
+        parts.append(f"arguments {'grown from those of' if origin.grown else 'from'} {origin.test}")
     if change.affected and change.verdict != "failed":
         parts.append(change.affected)
     return parts

@@ -10,6 +10,7 @@ from adbench import names
 from adbench.console import counted, listed
 from adbench.judge import Change, unpaired
 from adbench.model.metrics import METRICS
+from adbench.model.reasons import Reason
 from adbench.report import numbers, why
 from adbench.report.evidence import Evidence
 from adbench.report.rows import COUNTED, WORK, moved
@@ -52,8 +53,9 @@ def conclusion(evidence: Evidence, ranking: str = "") -> tuple[str, str]:
     if measured and measured.unpaired_files:
         reservations.append(f"changes to {listed(measured.unpaired_files, 1)} were not compared")
     if evidence.untimed and evidence.changes:
+        count = len(evidence.untimed)
         reservations.append(
-            f"{counted(len(evidence.untimed), 'changed function')} could not be timed"
+            f"{counted(count, 'change')} {'was' if count == 1 else 'were'} not timed"
         )
     text = _joined(outcome)
     if reservations and tone in ("slower", "new"):
@@ -107,7 +109,12 @@ def _calls_for_action(metric: Change) -> bool:
 
 
 def answers(evidence: Evidence) -> str:
-    paired = [c for c in evidence.changes if c.compared and c.name in evidence.commands]
+    paired = [
+        change
+        for change in evidence.changes
+        if change.compared and change.name in evidence.commands
+        if not change.from_test or change.from_test.is_call  # a whole test returns nothing
+    ]
     count = Counter(change.answer for change in paired)
     if not (count["same"] or count["differs"]):
         return "Answers were not compared." if paired else ""
@@ -186,7 +193,7 @@ def _outcome(evidence: Evidence) -> tuple[list[str], str]:
         which = " that got faster" if faster else ""
         bad.append(f"the answer differs in {counted(len(differing), 'case')}{which}")
     if count["slower"]:
-        bad.append(f"{counted(count['slower'], 'case')} got slower")
+        bad.append(f"{counted(count['slower'], 'case')} got slower{_passing(changes)}")
     if accepted := sum(c.accepted and (c.verdict == "slower" or c in differing) for c in changes):
         bad.append(f"a commit message accepts the change in {counted(accepted, 'case')}")
     if count["failed"]:
@@ -198,8 +205,9 @@ def _outcome(evidence: Evidence) -> tuple[list[str], str]:
         return bad, "slower"
     if evidence.untimed is not None and not changes:
         if evidence.untimed:
-            return ["nothing was timed, since no test gave a call of the changed code"], "unsure"
-        return ["nothing was timed, since no function that a test could run has changed"], "faster"
+            untimed = counted(len(evidence.untimed), "change")
+            return [f"nothing was timed, since no usable test was found for {untimed}"], "unsure"
+        return ["nothing was timed, since nothing that a test could use has changed"], "faster"
     if changes and evidence.spared == len(changes):
         return ["nothing was timed, since the change reaches no case"], "faster"
     if not (count["same"] or count["faster"] or count["unsure"]):
@@ -211,7 +219,18 @@ def _outcome(evidence: Evidence) -> tuple[list[str], str]:
         unsure = sum(change.verdict == "unsure" and change.compared for change in changes)
         doubt = f"{counted(unsure, 'case')} {'is' if unsure == 1 else 'are'} unsure"
         return ["no slowdown is confirmed", *faster_ones, *([doubt] if unsure else [])], "unsure"
-    return ["nothing got slower", *faster_ones], "faster"
+    return [
+        "no timed case got slower" if evidence.untimed else "nothing got slower",
+        *faster_ones,
+    ], "faster"
+
+
+def _passing(changes: Sequence[Change]) -> str:
+    """Of the slower rows, those that pass the gate."""
+    kinds = Counter(change.passes for change in changes if change.passes)
+    told = [f"{count} {kind.text}" for kind, count in kinds.items() if kind == Reason.TOO_SMALL]
+    told += [counted(kinds[Reason.TRADE_OFF], "trade-off")] if Reason.TRADE_OFF in kinds else []
+    return f" ({' and '.join(told)})" if told else ""
 
 
 def precision(evidence: Evidence) -> str:

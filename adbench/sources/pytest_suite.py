@@ -40,7 +40,9 @@ def collect(host: Host, then: Callable[[Collection], NoReturn]) -> NoReturn:
     """Calls `then` from inside pytest, where its tests can be run."""
     suite = Suite(host)
     if not any(map(find_spec, pytest_fixture.PLUGINS)):
-        suite.broken = "pytest-benchmark is not installed: run `pip install pytest-benchmark`"
+        suite.broken = Failure(
+            "pytest-benchmark is not installed: run `pip install pytest-benchmark`", Reason.ERROR
+        )
         then(suite)
     start(suite, host.setup.existing.pytest, then)
 
@@ -48,22 +50,33 @@ def collect(host: Host, then: Callable[[Collection], NoReturn]) -> NoReturn:
 def start(
     suite: "Suite", targets: Sequence[str], then: Callable[[Collection], NoReturn]
 ) -> NoReturn:
+    run_pytest(suite, targets, then)
+    then(suite)
+
+
+def run_pytest(suite: "Suite", targets: Sequence[str], loop: Callable[["Suite"], None]) -> None:
+    """`loop` takes the place of pytest's own, which runs the tests. If pytest does not get that
+    far, the suite is left `broken`."""
     host, existing = suite.host, suite.host.setup.existing
     if not find_spec("pytest"):
-        suite.broken = "pytest is not installed: run `pip install pytest`"
-        then(suite)
+        suite.broken = Failure(
+            "pytest is not installed: run `pip install pytest`", Reason.NOT_INSTALLED
+        )
+        return
     import pytest
 
     os.chdir(Path(host.setup.tree.root, existing.folder))
-    if host.setup.tree.data:  # workers end without cleaning up, so their files go with the checkout
+    if host.setup.tree.data and not host.confinement:
+        # Workers end without cleaning up, so their files go with the checkout.
         os.environ["PYTEST_DEBUG_TEMPROOT"] = os.path.dirname(host.setup.tree.data)
+    plugin = _plugin(pytest, suite, targets, loop)
     for _ in range(2):
         with (
             contextlib.redirect_stderr(complaints := io.StringIO()),
             contextlib.suppress(SystemExit),
         ):
             arguments = [*targets, *existing.pytest_args, *suite.options]
-            pytest.main(arguments, plugins=[_plugin(pytest, suite, targets, then)])
+            pytest.main(arguments, plugins=[*suite.plugins(pytest), plugin])
         # The project's settings may give options to a plugin that is not installed, such as --cov.
         unknown = re.findall(r"unrecognized arguments: (.*)", complaints.getvalue())
         suite.unknown_options = set("".join(unknown).split()) - {*existing.pytest_args}
@@ -72,8 +85,8 @@ def start(
     lines = [line.removeprefix("E ").strip() for line in complaints.getvalue().splitlines()]
     telling = [line for line in lines if "error" in line.lower() and "usage:" not in line]
     reason = suite.broken or ["it gave no reason", *filter(None, lines), *telling][-1]
-    suite.broken = f"pytest did not start ({redacted(reason, host.setup.tree)[:300]})"
-    then(suite)
+    cause = suite.explained(Failure(redacted(str(reason), host.setup.tree)[:300], Reason.ERROR))
+    suite.broken = Failure(f"pytest did not start ({cause})", cause.code)
 
 
 class Suite:
@@ -81,24 +94,37 @@ class Suite:
     options: Sequence[str] = _OPTIONS
 
     def __init__(self, host: Host) -> None:
-        self.host, self.broken = host, ""
+        self.host = host
+        self.broken: Failure | None = None
         self.items: dict[str, Any] = {}
         self.errors: dict[str, Failure] = {}  # by the file that could not be collected
         self.unknown_options: set[str] = set()
         self.outcome: Failure | None = None  # of the test that is running
         self.sharing = 0.0  # seconds that this process has spent on fixtures that tests share
+        self.protocol: Callable[[Any], None] | None = None  # in place of pytest's, for one item
 
-    def keep(self, items: Sequence[Any]) -> None:
+    def plugins(self, pytest: Any) -> list[object]:
+        """Beside the one that every suite has."""
+        return []
+
+    def explained(self, failure: Failure) -> Failure:
+        """A failure of a test or a collection, with what may have caused it."""
+        return failure
+
+    def keep(self, session: Any) -> None:
         """Is given all that pytest has collected."""
         self.items = {
-            redacted_name(item.nodeid, self.host.setup.tree): item
-            for item in items
+            redacted_name(self.name_of(item), self.host.setup.tree): item
+            for item in session.items
             if pytest_items.uses_fixture(item) or pytest_items.is_marked(item)
         }
 
+    def name_of(self, node: Any) -> str:
+        return node.nodeid
+
     def cases(self) -> list[CaseSpec]:
         if self.broken:
-            raise Failure(self.broken)
+            raise self.broken
         tests = [
             spec(
                 *("pytest", name, name.partition("::")[0], name),
@@ -147,7 +173,7 @@ class Suite:
     def _item(self, case: CaseSpec) -> Any:
         """The test with these parameters, wherever they stand in this version's list."""
         if self.broken:
-            raise Failure(self.broken, Reason.ERROR)
+            raise self.broken
         test = case.name.partition("[")[0]
         siblings = [item for name, item in self.items.items() if name.startswith(f"{test}[")]
         alike = [i for i in siblings if case.identity and pytest_items.identity(i) == case.identity]
@@ -177,7 +203,7 @@ def _timed_whole(item: Any, serve: Serve) -> Iterator[None]:
 
 
 def _plugin(
-    pytest: Any, suite: Suite, targets: Sequence[str], then: Callable[[Collection], NoReturn]
+    pytest: Any, suite: Suite, targets: Sequence[str], loop: Callable[[Suite], None]
 ) -> object:
     wanted = {file.rpartition("/")[2] for file in suite.host.setup.existing.modules}
 
@@ -204,7 +230,7 @@ def _plugin(
             return (yield)
 
         def pytest_internalerror(self, excinfo: Any) -> None:
-            suite.broken = str(suite.host.failure(excinfo.value))
+            suite.broken = suite.host.failure(excinfo.value)
 
         @pytest.hookimpl(optionalhook=True, tryfirst=True)
         def pytest_timeout_set_timer(self) -> bool:
@@ -225,7 +251,8 @@ def _plugin(
         def pytest_exception_interact(self, node: Any, call: Any, report: Any) -> None:
             if report.when == "collect":
                 error = call.excinfo.value
-                suite.errors[report.nodeid] = suite.host.failure(error.__cause__ or error)
+                failure = suite.host.failure(error.__cause__ or error)
+                suite.errors[suite.name_of(node)] = suite.explained(failure)
 
         def pytest_collectreport(self, report: Any) -> None:
             if report.skipped:
@@ -245,9 +272,16 @@ def _plugin(
             return report
 
         @pytest.hookimpl(tryfirst=True)
-        def pytest_runtestloop(self, session: Any) -> NoReturn:
-            suite.keep(session.items)
-            then(suite)
+        def pytest_runtest_protocol(self, item: Any) -> bool | None:
+            if suite.protocol:
+                suite.protocol(item)
+            return bool(suite.protocol) or None
+
+        @pytest.hookimpl(tryfirst=True)
+        def pytest_runtestloop(self, session: Any) -> bool:
+            suite.keep(session)
+            loop(suite)
+            return True
 
     return Plugin()
 

@@ -10,8 +10,7 @@ from textwrap import dedent
 from typing import Any, NoReturn
 
 from adbench.model.cases import CaseSpec
-from adbench.model.redaction import redacted_name
-from adbench.sources.timed import Collection, Host, Serve, Timed, Unshared, spec
+from adbench.sources.timed import Collection, Host, Serve, Timed, Unshared, distinct_names, spec
 
 TYPED_FILES = _SETUP, _STATEMENT = "<--setup>", "<--stmt>"
 
@@ -38,7 +37,7 @@ class _Statements(Unshared):
         )
 
     def cases(self) -> list[CaseSpec]:
-        names = (redacted_name(text, self._tree) for text in self._texts)
+        names = distinct_names(self._texts, self._tree)
         return [spec("stmt", name, "", name, index=index) for index, name in enumerate(names)]
 
     def run(self, case: CaseSpec, serve: Serve) -> None:

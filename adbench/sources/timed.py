@@ -1,7 +1,7 @@
 """What a source of plain calls hands to the worker, and what it needs of one."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from types import ModuleType
@@ -14,8 +14,9 @@ from adbench.model.devices import CPU
 from adbench.model.failure import Failure
 from adbench.model.passes import CALL
 from adbench.model.profiles import Profile
+from adbench.model.redaction import redacted_name
 from adbench.model.results import Figure
-from adbench.model.specs import Setup
+from adbench.model.specs import Setup, Tree
 
 
 @dataclass
@@ -40,6 +41,8 @@ class Timed:
     launch: Callable[[], Any] | None = None  # set if `call` waits for its device, as this does not
     identity: str = ""  # of parameters that its name does not show
     elsewhere: "Elsewhere | None" = None  # set if the call's work is done by other processes
+    # The arrays and lists that the last call was given, whose state is part of its answer.
+    arguments: Callable[[], Mapping[str, Any]] | None = None
 
 
 class Elsewhere(Protocol):
@@ -61,10 +64,34 @@ Serve = Callable[[Timed], tuple[Any, float]]
 """Lets the driver time a call. Returns the call's last result, and its seconds."""
 
 
+class Confinement(Protocol):
+    """See `worker/confinement`."""
+
+    def refusal(self) -> Failure | None: ...
+
+    def begin_calls(self, copy: str) -> None: ...
+
+    def end_calls(self) -> None: ...
+
+
+class Observed(Protocol):
+    """See `worker/observe.py`."""
+
+    on_line: Callable[[str, int], None]
+
+    def see_lines_again(self) -> None: ...
+
+
 class Host(Protocol):
     """The version of the project that a source is collected in."""
 
     setup: Setup
+
+    @property
+    def confinement(self) -> Confinement | None: ...
+
+    def objection(self) -> Failure | None:
+        """Why the confined calls that have just been made must not be repeated."""
 
     def package_module(self, folder: str, name: str) -> ModuleType: ...
 
@@ -104,6 +131,15 @@ class Unshared:
 
     def tear_down(self) -> None:
         pass
+
+
+def distinct_names(texts: Sequence[str], tree: Tree) -> list[str]:
+    """For statements or commands, of which two may differ only in a secret."""
+    masked = [redacted_name(text, tree) for text in texts]
+    return [
+        f"{name} ({count + 1})" if (count := masked[:index].count(name)) else name
+        for index, name in enumerate(masked)
+    ]
 
 
 def spec(source: str, name: str, module: str, suite: str = "", **fields: Any) -> CaseSpec:

@@ -45,8 +45,10 @@ class Benchmarks:
     """Folders that are named for benchmarks or tests count whole. Elsewhere tests may lie among the
     project's own code, which must stay each version's, so only the tests themselves count."""
 
-    def __init__(self, origin: Path, setup: Setup) -> None:
-        self._origin, existing = origin, setup.existing
+    def __init__(self, repo: Repo, setup: Setup) -> None:
+        self._repo, self._origin, existing = repo, repo.root, setup.existing
+        origin, self._has_unit_tests = repo.root, bool(existing.tests)
+        self.is_test: dict[str, bool] = {}  # for the files whose contents have been looked at
         own = [setup.suites, existing.asv_folder] if existing.asv or not existing.sources else []
         self._whole = [Path(f).relative_to(origin) for f in own if origin in Path(f).parents]
         self._tests = [
@@ -67,20 +69,32 @@ class Benchmarks:
         self.places = [*self._whole, *self._tests]
 
     def holds(self, name: str) -> bool:
+        if name in self.is_test:
+            return self.is_test[name]
         path = Path(name)
-        if any(path.is_relative_to(folder) for folder in self._whole) or path in self._tests:
+        if self.is_in_a_folder(name) or path in self._tests:
             return True
         above = path.name == "conftest.py" and any(
             t.is_relative_to(path.parent) for t in self._tests
         )
         return above or (is_test_file(name) and any(path.is_relative_to(t) for t in self._tests))
 
+    def is_in_a_folder(self, name: str) -> bool:
+        """Whether it lies in one of the folders that count whole."""
+        path = Path(name)
+        is_selected = self._has_unit_tests and any(map(path.is_relative_to, self._tests))
+        is_among_tests = is_selected and not {"test", "tests"}.isdisjoint(path.parts[:-1])
+        return is_among_tests or any(map(path.is_relative_to, self._whole))
+
     def files(self, root: Path) -> list[str]:
         conftests = [folder / "conftest.py" for path in self._tests for folder in path.parents]
         places = [root / place for place in [*self.places, *conftests] if (root / place).exists()]
-        return sorted(
-            {n for place in places for n in data.files_under(root, place) if self.holds(n)}
-        )
+        found = set[str]()
+        if self._origin in places:  # which also holds environments, and all else that git ignores
+            places.remove(root)
+            found = {*self._repo.tracked(), *self._repo.untracked()}
+        found.update(name for place in places for name in data.files_under(root, place))
+        return sorted(n for n in found if self.holds(n) and os.path.lexists(root / n))
 
     def lay(self, source: Path | None, root: Path, store: Path) -> None:
         """Puts a checkout's benchmarks, or for None the working tree's, in place of another's."""

@@ -23,6 +23,11 @@ _COMPILERS = {
     "TORCHINDUCTOR_CACHE_DIR": "inductor",
     "JAX_COMPILATION_CACHE_DIR": "jax",
 }
+# These are left where the user has them, except in a confined process, which cannot write there.
+_OTHER_COMPILERS = (
+    *("TRITON_CACHE_DIR", "NUMBA_CACHE_DIR", "CUPY_CACHE_DIR", "CUDA_CACHE_PATH"),
+    *("PYTORCH_KERNEL_CACHE_PATH", "WARP_CACHE_PATH", "KEOPS_CACHE_FOLDER", "CCACHE_DIR"),
+)
 _ITEM_NAMES = {"builds": r"(extensions-|packages-)?[0-9a-f]{16}", "scratch": r"command-\w{8}"}
 
 
@@ -34,6 +39,11 @@ def root() -> Path:
 
 def compile_variables(folder: Path) -> dict[str, str]:
     return {variable: str(folder / name) for variable, name in _COMPILERS.items()}
+
+
+def confined_variables(folder: Path) -> dict[str, str]:
+    others = {variable: str(folder / "compilers" / variable) for variable in _OTHER_COMPILERS}
+    return compile_variables(folder) | others
 
 
 def extension_variables(folder: Path, side: str) -> dict[str, str]:
@@ -127,7 +137,7 @@ def _trim(limit: float) -> None:
 
 def _items() -> Iterator[tuple[float, int, Path]]:
     """Each build, and each compiler's whole cache, since its files refer to each other."""
-    whole = [root() / name for name in [*_COMPILERS.values(), "reach"]]
+    whole = [root() / name for name in [*_COMPILERS.values(), "compilers", "bytecode", "reach"]]
     for item in [*filter(_is_plain_folder, whole), *_own("builds"), *_own("scratch")]:
         stats = []
         for folder, _, files in os.walk(item):

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from itertools import count
 from pathlib import Path
 
 from filelock import FileLock
@@ -21,7 +22,7 @@ from adbench.git import Commit, GitError, Repo
 from adbench.model.keys import key_of
 from adbench.model.results import Run
 from adbench.model.specs import Existing, Setup, Tree
-from adbench.versions import benchmarks, build, cache, checkout, data, packages
+from adbench.versions import benchmarks, build, cache, checkout, data, packages, tests
 from adbench.versions.benchmarks import Benchmarks
 from adbench.versions.changes import WorkingTree, is_native
 from adbench.versions.index import NotInstallable
@@ -64,10 +65,11 @@ class Workspace:
         self.config, self.repo, self.scratch = config, repo, scratch
         self.working = WorkingTree(config, repo)
         self._in_place = in_place(config, repo, existing)
-        self.benchmarks = Benchmarks(repo.root, self._in_place)
+        self.benchmarks = Benchmarks(repo, self._in_place)
         borrows = existing.sources and not config.builds
         self.lent = self.working.built_in_place if borrows else []
         self._made: dict[tuple[Version, Version | None], Tree] = {}
+        self._numbers = count()  # of the copies
         self._dependencies: dict[Version, Dependencies] = {}
 
     def setup(self, version: Version, suites_from: Version | None = None) -> Setup:
@@ -144,7 +146,7 @@ class Workspace:
 
     def dependency_files(self, base: Version, head: Version) -> list[str]:
         """Those that differ, under any name if another includes them."""
-        differing = {*self._differing(base, head)}
+        differing = {*self.differing(base, head)}
         differing |= {*self.working.untracked} if base.dirty != head.dirty else set()
         included = self.dependencies(head).included if differing else set()
         return sorted(name for name in differing if name in included or is_dependency_file(name))
@@ -159,13 +161,43 @@ class Workspace:
         return any(name.endswith(".py") for name in self.benchmarks.files(self.repo.root))
 
     def benchmarks_differ(self, first: Version, second: Version) -> bool:
-        return any(map(self.benchmarks.holds, self._differing(first, second)))
+        return any(map(self.benchmarks.holds, self.differing(first, second)))
+
+    def keep_libraries_apart(self, base: Version, head: Version) -> None:
+        """Before any benchmarks are laid over a version: a library module that only looks like a
+        test has to stay each version's own."""
+        existing = self._in_place.existing
+        for name in self.differing(base, head) if existing.pytest or existing.tests else ():
+            is_known = name in self.benchmarks.is_test
+            if name.endswith(".py") and self.benchmarks.holds(name) and not is_known:
+                root = self._tree(head, head).root
+                if not Path(root, name).exists():
+                    root = self._tree(base, base).root
+                if self.benchmarks.is_in_a_folder(name):
+                    is_library = tests.is_imported_by_library(root, name)
+                else:
+                    is_library = tests.is_product(root, name)
+                self.benchmarks.is_test |= {name: False} if is_library else {}
+
+    def reclassify(self, is_test: Mapping[str, bool]) -> None:
+        """The copies over which tests were laid are made again."""
+        self.benchmarks.is_test |= is_test
+        self._made = {key: tree for key, tree in self._made.items() if key[0] == key[1]}
+
+    def differing_modules(self, base: Version, head: Version) -> list[str]:
+        """Outside the folders of tests, where only pytest can say which of them are tests."""
+        return [
+            name
+            for name in self.differing(base, head)
+            if name.endswith(".py") and os.path.basename(name) != "conftest.py"
+            if not (self.benchmarks.is_in_a_folder(name) or name in self.benchmarks.is_test)
+        ]
 
     def changed(self, base: Version, head: Version) -> list[str]:
         """The files in which two versions differ, apart from the benchmarks, which they share."""
-        return [name for name in self._differing(base, head) if not self.benchmarks.holds(name)]
+        return [name for name in self.differing(base, head) if not self.benchmarks.holds(name)]
 
-    def _differing(self, first: Version, second: Version) -> list[str]:
+    def differing(self, first: Version, second: Version) -> list[str]:
         names = {*self.repo.differing(first.commit, second.commit)}
         if first.dirty != second.dirty:
             names |= {*self.working.edits, *filter(self.benchmarks.holds, self.working.untracked)}
@@ -187,7 +219,7 @@ class Workspace:
         return self._made[key]
 
     def _check_out(self, version: Version) -> Tree:
-        root, store = self.scratch / f"{len(self._made):03}", self.scratch / "data"
+        root, store = self.scratch / f"{next(self._numbers):03}", self.scratch / "data"
         digest = version.commit.hash
         if version.dirty:
             digest = key_of(digest, self.working.edits)
@@ -206,7 +238,7 @@ class Workspace:
         if not self.lent:
             return tree
         present = Version(self.repo.commit("HEAD"), dirty=True)
-        differing = self._differing(version, present) if any(map(is_native, self.lent)) else []
+        differing = self.differing(version, present) if any(map(is_native, self.lent)) else []
         if native := list(filter(self.working.may_be_compiled, differing)):
             fix = 'give asv.conf.json a "build_command"'
             return replace(

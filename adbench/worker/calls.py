@@ -2,7 +2,7 @@
 
 import inspect
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from adbench.answers import reading
@@ -44,13 +44,13 @@ def timed(call: Call, device: Device) -> Timed:
     return Timed(lambda: current[0](), before=lambda: current.__setitem__(0, build()))
 
 
-def answer(result: Any, folder: str, root: str = "") -> Answer:
+def answer(result: Any, folder: str, root: str = "", arguments: Mapping[str, Any] = {}) -> Answer:
     runtimes = imported_runtimes()
 
     def to_value(part: Any) -> step.Value | None:
         return next(filter(None, (runtime.value(part) for runtime in runtimes)), None)
 
-    return reading.of_result(result, folder, to_value, root)
+    return reading.of_result(result, folder, to_value, root, arguments)
 
 
 def settle(subject: Subject, log: CompileLog) -> list[str]:

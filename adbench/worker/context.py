@@ -15,7 +15,7 @@ from adbench.worker import cuda
 
 def of_case(case: CaseSpec) -> dict[str, str]:
     own = FRAMEWORKS[case.framework]
-    frameworks = FRAMEWORKS.values() if case.source != "suite" else [own]
+    frameworks = FRAMEWORKS.values() if not case.traits.is_workload else [own]
     libraries = [*(name for framework in frameworks for name in framework.libraries), "numpy"]
     context = {"python": platform.python_version()}
     context |= {n: str(sys.modules[n].__version__) for n in libraries if sys.modules.get(n)}

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 
 from adbench.model.failure import Failure
 from adbench.model.reasons import Reason
-from adbench.model.redaction import redacted_fields
+from adbench.model.redaction import redacted, redacted_fields
 from adbench.model.specs import Tree
 
 
@@ -19,8 +19,11 @@ class Conversation:
     It ends in a KeyboardInterrupt, by which a benchmark in progress is torn down.
     """
 
-    def __init__(self, channel: Connection, tree: Tree) -> None:
-        self._channel, self._tree = channel, tree
+    def __init__(
+        self, channel: Connection, tree: Tree, objection: Callable[[], Failure | None]
+    ) -> None:
+        """An `objection` to the calls that a request has made takes the place of its reply."""
+        self._channel, self._tree, self._objection = channel, tree, objection
         self._waiting: tuple[str, tuple[Any, ...]] | None = None
         signal.signal(signal.SIGINT, _end)
 
@@ -48,6 +51,8 @@ class Conversation:
 
     def reply(self, result: Any, failure: tuple[str, Reason] | None = None) -> None:
         """All text that leaves a worker passes through here, and is masked on its way."""
+        if objection := self._objection():
+            result, failure = None, (redacted(str(objection), self._tree), objection.code)
         self._waiting, result = None, redacted_fields(result, self._tree)
         with suppress(OSError):  # the driver's end is found out on reading
             self._channel.send((result, failure))

@@ -6,10 +6,13 @@ import pickle
 import sys
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 from adbench.model.failure import Failure
+from adbench.model.redaction import redacted
 from adbench.worker import line_profile
 from adbench.worker.compiling import CompileWatch
+from adbench.worker.confinement.guard import WRITING
 from adbench.worker.lines import Lines
 from adbench.worker.project import Project
 
@@ -22,6 +25,7 @@ def start(folder: str) -> None:
     os.chdir(here)
     sys.path[:] = path
     os.environ.update(variables)
+    _keep_out_of_working_tree(project, folder)
     project.observer.watch()
     lines, stack = Lines(lambda file: bool(project.source_file(file))), ExitStack()
     stretches = stack.enter_context(lines.sampling()) if profiles else []
@@ -50,3 +54,32 @@ def start(folder: str) -> None:
             draft.rename(draft.with_suffix(".report"))
 
     atexit.register(report)
+
+
+def _keep_out_of_working_tree(project: Project, folder: str) -> None:
+    """A script may hold the repository's path itself. The first run then stops before it has run or
+    changed anything there, and no other run follows."""
+
+    def check(path: Any, action: str) -> None:
+        if isinstance(path, int) or not project.imports.is_foreign(real := os.fsdecode(path)):
+            return
+        text = (
+            f"the command {action} {redacted(os.path.realpath(real), project.tree)}, in the "
+            "working tree and not in the version's copy: have its scripts use relative paths"
+        )
+        Path(folder, "stopped").write_text(text, "utf-8", "replace")
+        os._exit(1)
+
+    def hook(event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "open" and arguments[2] & WRITING:
+            check(arguments[0], "writes to")
+        elif event in ("os.remove", "os.rename", "os.truncate", "shutil.rmtree"):
+            for path in arguments[: 1 + (event == "os.rename")]:
+                check(path, "changes")
+        elif event == "os.chdir":
+            check(arguments[0], "runs in")
+        elif event == "exec" and os.path.isabs(file := getattr(arguments[0], "co_filename", "")):
+            check(file, "runs")
+
+    check(os.getcwd(), "runs in")
+    sys.addaudithook(hook)

@@ -16,11 +16,10 @@ from typing import Any, NamedTuple
 
 from adbench.model.lazy_data import fetch
 from adbench.model.specs import Setup
+from adbench.worker.confinement.guard import TOOL_STARTERS
 from adbench.worker.imports import inside
 
 _STARTS = {"subprocess.Popen", "os.system", "os.posix_spawn", "os.spawn", "os.exec", "os.fork"}
-# These start programs that run nothing of the project's: compilers, and questions about the host.
-_STARTS_TOOLS = ("/torch/_inductor/", "/triton/", "/platform.py", "/ctypes/util.py", "/cpuinfo/")
 # These start processes without an audit event.
 _STARTERS = ("multiprocessing.popen_spawn_posix", "multiprocessing.popen_forkserver")
 _COLLECTORS = ("_pytest.", "asv_runner.", "pluggy.", "adbench.")  # they only ask where code stands
@@ -44,6 +43,7 @@ class Observer:
         self.paths: set[str] = set()
         self.in_case = False
         self.on_variable: Callable[[str], None] = lambda name: None  # that is being set
+        self.on_line: Callable[[str, int], None] = lambda path, number: None  # of a changed file
         self._tree, self._owns = setup.tree, owns
         self._busy = self._is_watching = self._has_started = False
         self.is_following = False
@@ -99,11 +99,24 @@ class Observer:
     def follow(self) -> None:
         """Starts to record executed code too, in all threads. A fork keeps its parent's record."""
         self.watch()
+        if self.is_following:
+            return
         self.is_following = True
         if hasattr(sys, "monitoring"):
             self._follow_by_monitoring(sys.monitoring)
         else:
             self._follow_by_tracing()
+
+    def forget(self) -> None:
+        """From here on, it holds only what runs or is opened again."""
+        for seen in (self._codes, self._inspected, self.lines, self.compiled, self.paths):
+            seen.clear()
+        self.see_lines_again()
+
+    def see_lines_again(self) -> None:
+        """From Python 3.12 on, a line is otherwise reported only the first time that it runs."""
+        if hasattr(sys, "monitoring"):
+            sys.monitoring.restart_events()
 
     @contextmanager
     def unwatched(self) -> Iterator[None]:
@@ -163,6 +176,7 @@ class Observer:
         return "changed" if os.path.basename(file) in self._changed_names else "own"
 
     def _see_line(self, code: CodeType, number: int) -> None:
+        self.on_line(code.co_filename, number)
         self.lines.add(
             SeenLine(code.co_filename, number, bool(code.co_flags & inspect.CO_NEWLOCALS))
         )
@@ -202,7 +216,7 @@ class Observer:
             file = frame.f_code.co_filename
             if inside(file, self._tree.root) or inside(file, self._tree.build):
                 return True
-            if frame.f_code.co_name == "<module>" or any(tool in file for tool in _STARTS_TOOLS):
+            if frame.f_code.co_name == "<module>" or any(tool in file for tool in TOOL_STARTERS):
                 return self.in_case and frame.f_globals.get("__name__") == "__main__"
             frame = frame.f_back
         return self.in_case

@@ -20,10 +20,10 @@ from adbench.model.api import Traced
 from adbench.model.devices import Device
 from adbench.model.failure import Failure
 from adbench.model.reasons import Reason
-from adbench.model.redaction import redacted
+from adbench.model.redaction import note_secrets, redacted
 from adbench.model.specs import Setup, is_test_file
 from adbench.sources.statements import TYPED_FILES
-from adbench.worker import heap
+from adbench.worker import confinement, heap
 from adbench.worker.import_clock import ImportClock
 from adbench.worker.imports import Redirect, file_of, inside, own_modules
 from adbench.worker.libraries import Libraries
@@ -47,6 +47,8 @@ _GPU_FULL = re.compile(
 class Project:
     def __init__(self, setup: Setup) -> None:
         self.setup, self.tree = setup, setup.tree
+        self.confinement = confinement.current()
+        note_secrets(setup.existing.typed)
         self.imports = Redirect(setup)
         self.observer = Observer(setup, self.imports.owns)
         if os.path.isdir(self.tree.root):
@@ -75,9 +77,14 @@ class Project:
             self.context |= runtime.configure(device, self.tree.digest, ordinary)
             if seeded:
                 runtime.seed()
+            if self.confinement and name == "torch":  # as which `torch.save` opens its file
+                self.confinement.check_writes_of(sys.modules["torch._C"], "PyTorchFileWriter")
 
         for name in ("torch", "jax"):
             self.imports.when_imported(name, partial(configure, name))
+
+    def objection(self) -> Failure | None:
+        return self.confinement.objection() if self.confinement else None
 
     def suite_module(self, name: str) -> ModuleType:
         return self.package_module(self.setup.suites, name)

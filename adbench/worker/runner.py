@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cache
 from typing import TYPE_CHECKING, Any, cast
 
 from adbench.answers import comparison
@@ -14,7 +15,7 @@ from adbench.checks.agreement import Prover
 from adbench.model import method, sampling
 from adbench.model.answers import Answer
 from adbench.model.api import Checked, Computed, Inspection, Loaded, Memo, Preparation, Prepared
-from adbench.model.calls import ChosenCall, Function, Growth, Rehearsal, TestRun
+from adbench.model.calls import ChosenCall, Function, Growth, Listing, Rehearsal, TestRun
 from adbench.model.cases import Axes, CaseSpec, Discovery
 from adbench.model.failure import Failure
 from adbench.model.profiles import Footprint, Loop, Profile, Profiling
@@ -62,9 +63,10 @@ class Runner:
         self._built: Built | None = None
         self._elsewhere: Elsewhere | None = None
         self._profiler: Profiler | None = None
-        self._answers_folder = ""
+        self._answers_folder, self._is_whole_test = "", False
         self._variables_set: set[str] = set()  # by another tool's benchmark, as it runs
         self._first_answer: Answer | None = None  # of a plain call
+        self._loaded: set[str] = set()  # the project's files, before the present unit test
 
     def discover(self, matrix: str, axes: Axes) -> Discovery:
         project, problems, libraries, missing = self._project, dict[str, Failure](), {}, {}
@@ -85,22 +87,42 @@ class Runner:
     def gpu(self, framework: str) -> str:
         return FRAMEWORKS[framework].runtime.gpu_name()
 
-    def list_tests(self, words: Sequence[str]) -> dict[str, frozenset[str]]:
+    def list_test_files(self) -> list[str]:
+        return self._unit_tests().list_files()
+
+    def list_tests(self, words: Sequence[str]) -> Listing:
         return self._unit_tests().list_tests(words)
 
-    def run_test(
-        self, test: str, functions: frozenset[Function], lines: frozenset[tuple[str, int]]
-    ) -> TestRun:
-        self._project.observer.watch()  # which copies in the data that a test opens
-        return self._unit_tests().run_test(test, functions, lines)
+    def run_test(self, test: str, functions: frozenset[Function]) -> TestRun:
+        project, observer = self._project, self._project.observer
+        observer.follow()
+        self._loaded.update(project.files())
+        observer.forget()
+        found = self._unit_tests().run_test(test, functions, observer)
+        locate, whole = cache(project.source_file), [each.__code__ for each in observer.compiled]
+        lines = [each[:2] for each in list(observer.lines)]
+        lines += [(code.co_filename, n) for code in whole for *_, n in code.co_lines() if n]
+        ran = (Function(locate(code.co_filename), code.co_qualname) for code in observer.codes())
+        opened = frozenset(filter(None, map(locate, list(observer.paths))))
+        return replace(
+            found,
+            ran=frozenset(each for each in ran if each.file and each.name != "<module>"),
+            lines=frozenset((locate(path), number) for path, number in lines),
+            opened=opened,
+            loaded=frozenset(self._loaded | opened),
+            modules=frozenset(name for name in list(sys.modules) if "." not in name),
+        )
+
+    def rehearse_test(self, test: str) -> float:
+        return self._unit_tests().rehearse_test(test)
 
     def rehearse(self, call: ChosenCall, growth: Growth | None) -> Rehearsal:
-        self._project.observer.watch()
         return self._unit_tests().rehearse(call, growth)
 
     def prepare(self, case: CaseSpec, how: Preparation) -> Prepared:
         project, self._profiler = self._project, None
         self._answers_folder, self._first_answer = how.answers, None
+        self._is_whole_test = case.is_whole_test
         if project.tree.broken:
             raise Failure(project.tree.broken)
         if how.first:
@@ -108,7 +130,7 @@ class Runner:
             project.observer.in_case = True
         if how.ordinary:
             heap.shuffle()
-        elif project.setup.tune_malloc and case.is_timed and case.is_existing:
+        elif project.setup.tune_malloc and case.is_timed and case.traits.is_collected:
             heap.settle()
         elif project.setup.tune_malloc and case.is_timed:
             heap.hold_steady()
@@ -117,13 +139,13 @@ class Runner:
         if how.origins:
             keep_origins()
         self._compilers.begin(how)
-        if case.is_existing:
+        if case.traits.is_collected:
             project.observer.on_variable = self._variables_set.add
             return self._run_existing(case, how)
         seeds.watch()
         startup = self._startup = Startup(project, FRAMEWORKS[case.framework])
         try:
-            if case.source == "call":
+            if not case.traits.is_workload:
                 project.configure_on_import(case.device, how.ordinary, seeded=True)
             suite = getattr(project.suite_module(case.module), case.suite)
             startup.suite_loaded()
@@ -172,7 +194,9 @@ class Runner:
     def verify(self) -> str | None:
         drift = self._built.verify() if self._built else None
         if first := self._first_answer:
-            drift = comparison.difference(first, self._answer(self._subject.once_more())) or ""
+            last = self._answer(self._subject.once_more(), self._subject.timed)
+            drift = comparison.difference(first, last) or ""
+            os.unlink(last.file)
         self._project.prove_origin()
         return drift
 
@@ -183,7 +207,7 @@ class Runner:
     def inspect(self, memo: Memo) -> Inspection:
         if self._elsewhere:
             return Inspection({"memory": self._elsewhere.memory()})
-        if self._subject.timed.unit:
+        if self._subject.timed.unit or self._is_whole_test:
             return Inspection()
         metrics = probes.run(self._probed(known := dict(memo)))
         peak = probes.peak_rate(self._built, known) if self._built else None
@@ -319,16 +343,17 @@ class Runner:
         timed = subject.timed
         if not self._answers_folder or timed.unit:
             return ()
-        first = self._first_answer = self._answer(subject.result)
+        first = self._first_answer = self._answer(subject.result, timed)
         if timed.only_sample or math.isfinite(timed.rounds):  # its own tool counts the calls
             return (first,)
         if subject.seconds > _SLOWEST_SECOND_ANSWER and not self._guard.has_compiled():
             return (first,)
-        return first, self._answer(subject.once_more())
+        return first, self._answer(subject.once_more(), timed)
 
-    def _answer(self, result: Any) -> Answer:
+    def _answer(self, result: Any, timed: Timed) -> Answer:
+        given = timed.arguments() if timed.arguments else {}
         with self._project.observer.unwatched():
-            return calls.answer(result, self._answers_folder, self._project.tree.root)
+            return calls.answer(result, self._answers_folder, self._project.tree.root, given)
 
     def _run_existing(self, case: CaseSpec, how: Preparation) -> Any:
         """The benchmark answers `prepare` from inside itself, and returning answers `finish`."""
@@ -372,10 +397,9 @@ class Runner:
         self, subject: Subject, case: CaseSpec, how: Preparation, own: dict[str, str]
     ) -> Prepared:
         subject.flushes = self._project.setup.flush_l2 and cuda.is_started()
-        remarks = (
-            calls.settle(subject, self._compilers.log) if how.first and not self._built else []
-        )
-        compiling = self._compilers.summary(with_later_calls=not self._built)
+        is_plain_call = not (self._built or case.is_whole_test)
+        remarks = calls.settle(subject, self._compilers.log) if how.first and is_plain_call else []
+        compiling = None if case.is_whole_test else self._compilers.summary(is_plain_call)
         compiling_found = self._elsewhere.compiling(how) if self._elsewhere else compiling
         self._compilers.log.reads_programs = False
         self._subject, found = subject, subject.ready(how.warm, case.device.is_gpu)

@@ -5,6 +5,7 @@ servers that have one version of the project too. Where forking is unsafe, the p
 worker itself. Messages travel on private sockets, which no `print` can reach.
 """
 
+import atexit
 import importlib
 import os
 import random
@@ -16,11 +17,11 @@ from contextlib import suppress
 from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING, NoReturn, cast
 
-from adbench.model.api import ServerSpec
+from adbench.model.api import ServerSpec, UnconfinedRun
 from adbench.model.devices import Device
-from adbench.worker import forking, heap, settings, timing
+from adbench.worker import confinement, forking, heap, settings, timing
 from adbench.worker.conversation import Conversation
 from adbench.worker.imports import inside, note_harmless
 from adbench.worker.libraries import Libraries
@@ -28,14 +29,8 @@ from adbench.worker.project import Project
 
 if TYPE_CHECKING:
     from adbench.sources.timed import Collection
+    from adbench.sources.unit_tests.suite import UnitTests
 
-_SOURCES = {
-    "pytest": "pytest_suite",
-    "asv": "asv_benchmarks",
-    "tests": "unit_tests",
-    "stmt": "statements",
-    "command": "commands",
-}
 _OF_A_WORKER = ["adbench.worker.runner", "adbench.asv_bridge.suite"]
 
 
@@ -48,8 +43,15 @@ def obey(
         if cores:  # before any library sizes its thread pool
             os.sched_setaffinity(0, cores)
         os.environ.update(variables)
+        if isinstance(order, UnconfinedRun):
+            _run_unconfined(order)
         if not isinstance(order, ServerSpec):
             _work(channel, project or Project(order), collection)
+        if order.traits.is_confined:
+            confinement.start()
+        if collection and order.owner:  # its parent has started pytest, and has collected nothing
+            cast("UnitTests", collection).load(order.owner.existing.modules)
+            _serve(channel, order, project, collection)
         forking.watch_imports()
         project = _preload(order)
         if project and order.source:
@@ -57,15 +59,31 @@ def obey(
                 project.libraries = Libraries(
                     project.imports, project.observer, project.tree.packages
                 )
-            project.source, is_seeded = order.source, order.source in ("tests", "stmt")
+            project.source, is_seeded = order.source, order.traits.is_seeded
             project.configure_on_import(Device(order.device), bool(order.ordinary), is_seeded)
-            source = importlib.import_module(f"adbench.sources.{_SOURCES[order.source]}")
+            source = importlib.import_module(f"adbench.sources.{order.traits.collector}")
             source.collect(project, partial(_serve, channel, order, project))
         _serve(channel, order, project)
     except Exception:
         traceback.print_exc()
     finally:
-        os._exit(1)  # frameworks take seconds to shut down
+        _exit(1)
+
+
+def _exit(status: int) -> NoReturn:
+    if confined := confinement.current():
+        confined.end_processes()
+    os._exit(status)  # frameworks take seconds to shut down
+
+
+def _run_unconfined(order: UnconfinedRun) -> NoReturn:
+    from adbench.sources.unit_tests import unconfined
+
+    project = Project(order.owner)
+    project.observer.watch()  # which copies in the data that a test opens
+    unconfined.run(project, order.tests, order.seconds)
+    atexit._run_exitfuncs()
+    _exit(0)
 
 
 def _serve(
@@ -100,17 +118,19 @@ def _serve(
                 os.dup2(output, 1)
                 os.dup2(output, 2)
                 random.setstate(seeded)  # a fork reseeds it, whatever seed the project has set
+                if confined := confinement.current():
+                    confined.after_fork()
                 forks = False
             os.close(output)
             if child:
                 os.close(own)
         obey(channel, project, collection)
-    os._exit(0)
+    _exit(0)
 
 
 def _preload(server_spec: ServerSpec) -> Project | None:
     project, path = Project(server_spec.owner) if server_spec.owner else None, sys.path[:]
-    if project and os.path.isdir(project.tree.data):
+    if project and (os.path.isdir(project.tree.data) or server_spec.traits.is_confined):
         project.observer.watch()
     if not project:
         sys.path[:] = [e for e in path if not inside(e, server_spec.origin) or _is_env(e)]
@@ -150,11 +170,11 @@ def _work(channel: Connection, project: Project, collection: "Collection | None"
 
     with suppress(OSError):  # if memory runs out, the kernel should pick this process
         Path("/proc/self/oom_score_adj").write_text("1000")
-    conversation = Conversation(channel, project.tree)
+    conversation = Conversation(channel, project.tree, project.objection)
     runner = Runner(project, collection, conversation)
     with suppress(KeyboardInterrupt):
         while True:
             conversation.answer(runner, project.failure)
     if collection:
         collection.tear_down()
-    os._exit(0)
+    _exit(0)

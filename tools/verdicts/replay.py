@@ -41,7 +41,7 @@ def report(
     while jobs := schedule.next_jobs(
         rows.values(), schedule.Goal(blank=blank), spent / budget if budget else None
     ):
-        for row, _, _, round_ in jobs:
+        for row, round_ in ((job.row, job.round) for job in jobs):
             left[row.name] = left[row.name] or rng.sample(own := recorded[row.name], len(own))
             base, head = rng.sample(left[row.name].pop(), 2)
             pair = Pair(base, tuple(x * planted.get(row.name, 1) for x in head))

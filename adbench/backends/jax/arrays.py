@@ -1,6 +1,6 @@
 """JAX's arrays among a call's arguments."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import FrameType
 from typing import Any
 
@@ -10,21 +10,38 @@ from jax._src import core
 
 from adbench.backends import live_objects
 
-from ..arrays import Arrays, Saved, outer_frames, repeats
+from ..arrays import Arrays, Saved, outer_frames
 
 
 class _Arrays(Arrays):
+    is_mutable, transformed = False, "traced by JAX"
+
     def holds(self, value: Any) -> bool:
         return isinstance(value, jax.Array)
 
     def is_abstract(self, array: Any) -> bool:
         return isinstance(array, core.Tracer)
 
-    def tiled(self, array: Any, shape: Sequence[int]) -> Any:
+    def placement(self, array: Any) -> list[str]:
+        if self.is_abstract(array) or array.is_deleted():
+            return []
+        return sorted({device.platform for device in array.devices()} - {jax.default_backend()})
+
+    def grown(self, array: Any, shape: Sequence[int], fill: Callable[[Any], Any]) -> Any:
         """On the host, which spares compiling a kernel for each shape."""
         if jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key):
-            return jax.numpy.tile(array, repeats(array, shape))
-        return jax.device_put(np.tile(np.asarray(array), repeats(array, shape)))
+            return jax.random.split(array.ravel()[0], tuple(shape))
+        return jax.device_put(fill(np.asarray(array)), array.sharding if array.committed else None)
+
+    def spare(self, array: Any) -> Callable[[], Any] | None:
+        if self.is_abstract(array) or array.is_deleted():
+            return None
+        with jax.ensure_compile_time_eval():  # as JAX may be tracing
+            own = jax.numpy.copy(array)
+        return lambda: jax.block_until_ready(jax.numpy.copy(own))
+
+    def is_donated(self, array: Any) -> bool:
+        return not self.is_abstract(array) and bool(array.is_deleted())
 
     def saved(self, value: Any) -> Saved | None:
         return None

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_leaves
 
-from ..arrays import Arrays, Saved, outer_frames, repeats
+from ..arrays import NOT_CONTIGUOUS, Arrays, Saved, outer_frames, strides_like
 
 
 @lru_cache(maxsize=256)
@@ -20,6 +20,8 @@ def _weights(shape: torch.Size, dtype: torch.dtype, device: torch.device) -> tor
 
 
 class _Tensors(Arrays):
+    transformed = "compiled"
+
     def holds(self, value: Any) -> bool:
         return isinstance(value, torch.Tensor) and not value.is_nested
 
@@ -28,8 +30,32 @@ class _Tensors(Arrays):
         is_fake = type(array).__name__ in ("FakeTensor", "FunctionalTensor")
         return is_wrapped or is_fake or array.is_meta or torch.jit.is_tracing()
 
-    def tiled(self, array: Any, shape: Sequence[int]) -> Any:
-        return array.detach().repeat(repeats(array, shape)).requires_grad_(array.requires_grad)
+    def placement(self, array: Any) -> list[str]:
+        device = [] if array.device.type == "cpu" else [array.device.type]
+        if array.layout != torch.strided:
+            return [*device, str(array.layout).removeprefix("torch.")]
+        if array.is_contiguous():
+            return device
+        is_channels_last = array.is_contiguous(memory_format=torch.channels_last)
+        return [*device, "channels_last" if is_channels_last else NOT_CONTIGUOUS]
+
+    def grown(self, array: Any, shape: Sequence[int], fill: Callable[[Any], Any]) -> Any:
+        host = array.detach().cpu()
+        host = host.float() if host.dtype == torch.bfloat16 else host.resolve_conj()
+        values = torch.from_numpy(fill(host.numpy())).to(array.device, array.dtype)
+        made = values.contiguous()
+        if not array.is_contiguous():
+            strides = strides_like(array.shape, array.stride(), shape)
+            sizes = [size if stride else 1 for size, stride in zip(shape, strides, strict=True)]
+            made = torch.empty_strided(sizes, strides, dtype=array.dtype, device=array.device)
+            made = made.copy_(values[tuple(map(slice, sizes))]).expand(tuple(shape))
+        if isinstance(array, torch.nn.Parameter):
+            return torch.nn.Parameter(made, array.requires_grad)
+        return made.requires_grad_(array.requires_grad)
+
+    def wait_for_device(self) -> None:
+        if torch.cuda.is_initialized():
+            torch.cuda.synchronize()
 
     def saved(self, value: Any) -> Saved | None:
         if isinstance(value, torch.Generator):

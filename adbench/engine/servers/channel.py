@@ -123,7 +123,7 @@ class Channel:
         if time.monotonic() - self._asked > timeout:
             self.close()
             fix = 'if it is only slow, raise its own limit, or else "timeout" in asv.conf.json'
-            raise Failure(f"timed out after {timeout:g} s: {fix}", Reason.CRASHED)
+            raise Failure(f"timed out after {timeout:g} s: {fix}", Reason.TIMED_OUT)
         if self.most_memory() > limit * 2**30:
             self.close()
             raise Failure(

@@ -30,7 +30,7 @@ def of_server(server_spec: ServerSpec, inherited: Mapping[str, str] = os.environ
             [os.path.dirname(server_spec.python), inherited.get("PATH", os.defpath)]
         ),
     }
-    if server_spec.source == "command":  # which runs as it does in the user's own shell
+    if server_spec.traits.is_process:  # which runs as it does in the user's own shell
         return {**inherited, "PATH": fixed["PATH"]}
     binding = ["OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY"]
     pools = ["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"]
@@ -44,6 +44,8 @@ def of_server(server_spec: ServerSpec, inherited: Mapping[str, str] = os.environ
     if server_spec.tune_malloc:
         # Other threads' arenas ignore a worker's tuning, and XLA allocates there: 70% on Conv.
         fixed["MALLOC_ARENA_MAX"] = "1"
+    if server_spec.traits.is_confined:
+        fixed |= cache.confined_variables(cache.root())
     if server_spec.cold:  # Inductor keeps its precompiled headers in the temporary folder
         fixed |= cache.compile_variables(Path(server_spec.cold)) | {"TMPDIR": server_spec.cold}
     else:  # so that an explanation finds the lines of a kernel in the cache

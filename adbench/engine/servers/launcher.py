@@ -1,10 +1,13 @@
 """Starts fork servers, and has them fork workers and other fork servers."""
 
+import json
 import math
 import os
+import shutil
 import signal
 import socket
 import subprocess
+import tempfile
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -14,6 +17,8 @@ from functools import partial
 from pathlib import Path
 from typing import Self, cast
 
+import psutil
+
 from adbench import limits
 from adbench.engine.resources import CAN_PIN
 from adbench.engine.servers import conditions
@@ -21,12 +26,14 @@ from adbench.engine.servers.channel import Channel
 from adbench.engine.servers.process import Process
 from adbench.engine.servers.watchdog import Watchdog
 from adbench.engine.workers import ReuseKey, Worker
-from adbench.model.api import ServerSpec
+from adbench.files import explained
+from adbench.model.api import CONFINED_TO, Confined, ServerSpec
 from adbench.model.devices import CPU, Device
 from adbench.model.failure import Failure, OutOfTime
 from adbench.model.specs import Preload, Setup
+from adbench.versions import cache
 
-_BOOT = Path(__file__).parents[2] / "worker" / "boot.py"
+BOOT = Path(__file__).parents[2] / "worker" / "boot.py"
 _MOST_IDLE_SERVERS = 8  # each holds a framework, some 300 MB
 _LEAST_IMPORT_SECONDS = 120  # a short "timeout" is meant for cases, not for the framework's import
 
@@ -49,19 +56,27 @@ class ProcessLauncher:
         self._servers: dict[ServerSpec, _Server] = {}  # the one used last comes last
         self._kept: list[tuple[Setup, ReuseKey, Channel, str]] = []
         self._channels: dict[int, Channel] = {}  # the oldest first
-        self._lock, self._watchdog = threading.Lock(), Watchdog()
+        # It is not in the cache, since the path of a socket in it may have only about 100 bytes.
+        self._temporary = os.path.join(tempfile.gettempdir(), f"adbench-{os.urandom(5).hex()}")
+        self._confined_to = ""  # until that folder has been made
+        self._lock, self._watchdog = threading.Lock(), Watchdog(self._temporary)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *details: object) -> None:
         self.cancel()
-        for channel in reversed([*self._channels.values()]):
-            channel.close()
+        self.restart()
+        self._end_strays()
         self._watchdog.close()
 
     def cancel(self) -> None:
         self.deadline = -math.inf
+
+    def restart(self) -> None:
+        for channel in reversed([*self._channels.values()]):
+            channel.close()
+        self._servers, self._kept = {}, []
 
     def stop_kept(self) -> None:
         with self._lock:
@@ -183,17 +198,33 @@ class ProcessLauncher:
         with self._lock:
             return self._servers.get(server_spec) is server and bool(self._servers.pop(server_spec))
 
+    def _confinement(self) -> dict[str, str]:
+        with self._lock, explained(Path(self._temporary)):
+            if not self._confined_to:
+                os.mkdir(self._temporary, 0o700)
+                self._confined_to = json.dumps(Confined(str(cache.root()), self._temporary))
+        return {CONFINED_TO: self._confined_to}
+
+    def _end_strays(self) -> None:
+        """A confined worker ends the daemons that it has started, unless it has crashed."""
+        for process in psutil.process_iter() if self._confined_to else ():
+            with suppress(psutil.Error, OSError):
+                if process.environ().get(CONFINED_TO) == self._confined_to:
+                    process.kill()
+
     def _spawn(self, server_spec: ServerSpec) -> Channel:
+        variables = conditions.of_server(server_spec, self._inherited)
+        variables |= self._confinement() if server_spec.traits.is_confined else {}
         (ours, theirs), (output, printed) = socket.socketpair(), os.pipe()
         with theirs, open(printed, "wb"):
             process = subprocess.Popen(
-                [server_spec.python, str(_BOOT), str(theirs.fileno())],
+                [server_spec.python, str(BOOT), str(theirs.fileno())],
                 stdin=subprocess.DEVNULL,
                 stdout=printed,
                 stderr=printed,
                 pass_fds=[theirs.fileno()],
                 cwd=server_spec.origin or None,
-                env=conditions.of_server(server_spec, self._inherited),
+                env=variables,
                 start_new_session=True,  # so that its compilers can be ended with it
             )
         return self._adopt(ours.detach(), output, process.pid, process.wait)
@@ -221,6 +252,8 @@ class ProcessLauncher:
         def reap() -> int:
             self._watchdog.watch(pid, alive=False)
             self._channels.pop(pid)
+            if self._confined_to:
+                shutil.rmtree(os.path.join(self._temporary, str(pid)), ignore_errors=True)
             return wait()
 
         self._watchdog.watch(pid)

@@ -13,7 +13,8 @@ from adbench.backends.framework import FRAMEWORKS
 from adbench.engine.resources import Slot
 from adbench.model.api import ServerSpec
 from adbench.model.cases import CaseSpec
-from adbench.model.specs import Preload, Target
+from adbench.model.devices import CPU, Device
+from adbench.model.specs import Preload, Setup, Target
 
 ROUNDS_OF_A_GENERATION = 10  # shared between two fork servers, after which two new ones take over
 
@@ -49,7 +50,8 @@ class Plan:
         one fork server, that bias cancels. Two such fork servers alternate, because a real change
         can depend on the layout. Sides that cannot share one get new ones for every pair."""
         server_specs = [self.server_spec(target, purpose, slot) for target in targets]
-        if purpose != Purpose.STEADY:  # a few percent are of no account there
+        # A few percent are of no account there.
+        if purpose != Purpose.STEADY or all(target.keeps_servers for target in targets):
             return server_specs
         if len({server_spec.parent or server_spec for server_spec in server_specs}) > 1:
             return [_aged(server_spec, round_, round_) for server_spec in server_specs]
@@ -63,8 +65,8 @@ class Plan:
         """`folder` is an empty one, for the compile caches of a cold start."""
         case, setup = target.case, target.setup
         preload = (target.own_order if purpose == Purpose.ORDINARY else target.preload) or Preload()
-        variables = setup.existing.variables if case.is_existing else preload.variables
-        learnt = self._frameworks.get(case.module, ()) if case.source == "call" else ()
+        variables = setup.existing.variables if case.traits.is_collected else preload.variables
+        learnt = self._frameworks.get(case.module, ()) if not case.traits.is_workload else ()
         shared = ServerSpec(
             *(setup.python, case.device.name, setup.tune_malloc, setup.tree.origin),
             framework=case.framework,
@@ -74,13 +76,15 @@ class Plan:
             gpu=slot.gpu.gpu.identity if slot.gpu else "",
         )
         own = replace(shared, owner=setup, preload=preload)
-        if case.is_existing:
+        if case.traits.is_collected:
             wanted = (case.module,) if case.alone else tuple(self._files[case.source])
             owner = replace(setup, existing=replace(setup.existing, modules=wanted))
             own = replace(shared, owner=owner, source=case.source, alone=case.alone)
             own = replace(own, preload=replace(own.preload, pools=preload.pools))
             shared = replace(shared, modules=target.libraries)
-        has_own = bool(case.is_existing or preload.before or preload.after or preload.is_first)
+        has_own = bool(
+            case.traits.is_collected or preload.before or preload.after or preload.is_first
+        )
 
         if purpose == Purpose.COLD:
             modules, preload = FRAMEWORKS[case.framework].modules, replace(own.preload, after=())
@@ -90,9 +94,28 @@ class Plan:
             return replace(own if has_own else shared, tune_malloc=False, ordinary=cores)
         if not has_own:
             return shared
-        can_share = case.source != "command" and not preload.is_first
-        can_share = can_share and (shared.fork or not case.is_existing)
+        if case.traits.is_confined:
+            files = (case.module,) if case.alone else case.collected_with
+            return of_tests(setup, files, case.device, shared.gpu, shared.fork)
+        can_share = not case.traits.is_process and not preload.is_first
+        can_share = can_share and (shared.fork or not case.traits.is_collected)
         return replace(own, parent=shared) if can_share else own
+
+
+def of_tests(
+    setup: Setup, files: tuple[str, ...], device: Device = CPU, gpu: str = "", fork: bool = True
+) -> ServerSpec:
+    """One fork server of each side starts pytest, and its forks each collect some test files."""
+    started = ServerSpec(
+        *(setup.python, device.name, setup.tune_malloc, setup.tree.origin),
+        owner=setup,
+        preload=Preload(setup.existing.variables),
+        fork=setup.fork and fork,
+        source="tests",
+        gpu=gpu,
+    )
+    owner = replace(setup, existing=replace(setup.existing, modules=files))
+    return replace(started, owner=owner, parent=started) if files else started
 
 
 def _aged(server_spec: ServerSpec, generation: int, own: int) -> ServerSpec:

@@ -43,7 +43,7 @@ class Started:
 
     def finish(self) -> None:
         """Another tool's benchmark has its assertions and its teardown still to come."""
-        if self.target.case.is_existing:
+        if self.target.case.traits.is_collected:
             self.worker.finish()
 
     def _ready(self) -> tuple[Worker, Prepared]:

@@ -5,21 +5,24 @@ import threading
 from contextlib import suppress
 
 # Each line lists all the process groups. They get a second in which to tear down their fixtures.
+# The argument is the temporary folder of confined processes, which a test may have made read-only.
 _SCRIPT = """
 while read -r line; do groups=$line; done
-[ -z "$groups" ] && exit
-kill -s CONT -- $groups; kill -s INT -- $groups; sleep 1; kill -s KILL -- $groups
+if [ -n "$groups" ]; then
+    kill -s CONT -- $groups; kill -s INT -- $groups; sleep 1; kill -s KILL -- $groups
+fi
+[ -d "$1" ] && ! [ -h "$1" ] && { rm -rf "$1" || { chmod -R u+rwX "$1"; rm -rf "$1"; }; }
 """
 
 
 class Watchdog:
     """A shell that outlives the driver, and acts when the pipe from it closes."""
 
-    def __init__(self) -> None:
+    def __init__(self, temporary: str) -> None:
         self._groups, self._lock = set[int](), threading.Lock()
         pipe, none = subprocess.PIPE, subprocess.DEVNULL
         self._shell = subprocess.Popen(
-            ["/bin/sh", "-c", _SCRIPT],
+            ["/bin/sh", "-c", _SCRIPT, "sh", temporary],
             0,
             stdin=pipe,
             stdout=none,

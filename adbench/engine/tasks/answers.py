@@ -63,18 +63,19 @@ def judged(
                 "compared on the base's."
             )
     else:
-        gap = _between(base, head)
+        gap = _between(base, head, row.spec.is_ranked)
     if gap := gap or _drifted(base, head):
         earlier[row.name] = given
         return replace(found, answer=gap, recheck=Recheck.NEEDED)
-    if unread and not row.case.is_existing:  # which is too usual there for a note
+    if unread and not row.case.traits.is_collected:  # which is too usual there for a note
         notes.append(f"{found.name}: its result holds {unread}, so the answers are not compared.")
     is_compared = not unread and any(part is not None for part in first.parts.values())
     return replace(found, answer=SAME if is_compared else None, notes=(*found.notes, *notes))
 
 
-def _between(one: Given, other: Given) -> str | None:
-    rule = Rule(gradients_by_norm=True)  # there is no float64 to settle them
+def _between(one: Given, other: Given, is_ranked: bool = False) -> str | None:
+    # There is no float64 to settle the gradients.
+    rule = Rule(gradients_by_norm=True, same_classes=not is_ranked)
     for which, was, now in zip(_CALLS, one.calls, other.calls, strict=False):
         if gap := comparison.difference(was, now, rule):
             return which + gap
@@ -94,7 +95,9 @@ def _recheck(row: Row, first: Sequence[Given], now: Sequence[Given]) -> Recheck:
     if _between(first[1], now[1]):
         return Recheck.HEAD_VARIES
     is_plain_call = not now[0].calls[0].tolerance
-    differs = _drifted(*now) or ((is_plain_call or row.is_sequential) and _between(*now))
+    differs = _drifted(*now) or (
+        (is_plain_call or row.is_sequential) and _between(now[0], now[1], row.spec.is_ranked)
+    )
     return Recheck.CONFIRMED if differs else Recheck.REFUTED
 
 

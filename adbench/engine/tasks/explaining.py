@@ -112,6 +112,8 @@ def _edits(row: Row, place: JobContext, loaded: Sequence[str], ordinary: bool) -
     base, head = (target.setup.tree for target in row.spec.targets)
     found = [edit for name in loaded for edit in edits.of_file(base, head, name)]
     found = [edit for edit in found if not edits.is_unused_constant(edit, head, loaded)] or found
+    if (seen := row.spec.edits) is not None:
+        return [edit for edit in found if edit in seen or not edit.file.endswith(".py")]
     known = {place for each in row.of(Coverage) for place in each.ran}
     if all(edit.spans[1] and edit.start in known for edit in found):
         return found

@@ -77,7 +77,7 @@ def _check(
         for part in range(1, parts + 1):
             for side in sides if part % 2 else sides[::-1]:  # so that a steady drift cancels
                 side.loop_until(length, part / parts)
-        renews = not row.case.is_existing  # the others always get the same inputs
+        renews = not row.case.traits.is_collected  # the others always get the same inputs
         results = tuple(
             side.result(own, renews) for side, own in zip(sides, footprints, strict=True)
         )

@@ -37,7 +37,9 @@ def each(row: Row, place: JobContext, how: Preparation, work: Callable[[Started]
     for side in random.sample(range(2), 2):
         target = replace(targets[side], fallback=None)
         # Another tool's benchmark must not stay in a process that is kept for its fixtures.
-        alone = RowSpec(replace(target, case=replace(target.case, alone=target.case.is_existing)))
+        alone = RowSpec(
+            replace(target, case=replace(target.case, alone=target.case.traits.is_collected))
+        )
         own = replace(place, starter=Starter(place.starter.launcher, [alone]))
         purpose = Purpose.ORDINARY if how.ordinary else Purpose.STEADY
         with own.start(alone, replace(how, alike=not row.spec.is_ranked), purpose) as (started,):

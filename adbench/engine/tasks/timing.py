@@ -1,5 +1,6 @@
 """One pair of workers, or one worker alone. A row's first also takes its other figures."""
 
+import os
 import shutil
 import statistics
 from collections.abc import Sequence
@@ -36,13 +37,21 @@ def run(row: Row, place: JobContext, error: float) -> Timing:
     are_apart = (
         are_apart or len({target.case.dtype for target in row.spec.targets}) > 1
     )  # they round apart
-    if not row.spec.base or are_apart or (row.timings and not row.doubts_answer):
+    if (
+        not row.spec.base
+        or are_apart
+        or row.case.is_whole_test
+        or (row.timings and not row.doubts_answer)
+    ):
         return _pair(row, place, error, "")
-    with explained(folder):
-        folder.mkdir(parents=True, exist_ok=True)
-    found = _pair(row, place, error, str(folder))
+    own = folder / str(len(row.timings))
+    with explained(own):
+        own.mkdir(parents=True, exist_ok=True)
+    found = _pair(row, place, error, str(own))
     if found.recheck == Recheck.REFUTED or not (found.recheck or row.timings):
         shutil.rmtree(folder)
+    elif len(os.listdir(folder)) > 1:  # later answers are only held against the first ones
+        shutil.rmtree(own)
     return found
 
 

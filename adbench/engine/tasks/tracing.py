@@ -30,7 +30,7 @@ def of_files(row: Row, place: JobContext) -> Trace:
         failed = side.failure and side.failure.status == "failed"
     doubt = bool(failed or side.loaded.has_children)
     found = Trace(row.name, doubt, uses_gpu=side.loaded.uses_gpu, files=files([side]))
-    if side.loaded.has_children and row.case.source != "command":  # whose children are observed
+    if side.loaded.has_children and not row.case.traits.is_process:  # whose children are observed
         found = replace(found, has_unseen_children=True)
     return replace(found, modules=side.loaded.modules, failure=str(side.failure or ""))
 

@@ -66,6 +66,7 @@ def as_json(report: Report) -> str:
             }
             | {"metrics": {key: _metric(metric) for key, metric in row.change.metrics.items()}}
             | ({"from_test": t.test, "grown": t.grown} if (t := row.change.from_test) else {})
+            | ({"passes": row.change.passes} if row.change.from_test else {})
             | ({"against": row.against} if row.against else {})
             | {"why": [_cause(cause) for cause in row.change.why]}
             | profiles.get(row.change.name, {})

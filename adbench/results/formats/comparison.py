@@ -13,7 +13,7 @@ from adbench.results import encoding, text
 
 NAME = "an adbench comparison"
 SUFFIX = ".comparison"  # asv takes every *.json under results/ for one of its own
-FORMAT, VERSION = "adbench-comparison", 2
+FORMAT, VERSION = "adbench-comparison", 3
 _OF_A_SIDE = (
     *("commit", "dirty", "date", "subject", "machine", "environment"),
     *("figures", "not_installed", "packages"),
@@ -46,6 +46,11 @@ def dumps(comparison: Comparison) -> str:
 def read(document: Any, path: Path) -> Comparison:
     if document["version"] == 1:
         add_codes(document)
+    elif document["version"] == 2:  # whose rows from unit tests were all calls
+        document["from_tests"] = {
+            name: {"test": test, "grown": grown, "function": name.partition("(")[0]}
+            for name, (test, grown) in document.get("from_tests", {}).items()
+        }
     elif document["version"] != VERSION:
         raise text.Unreadable(path, f"has format version {document['version']}", "upgrade adbench")
     thresholds = {"default": document["threshold"], "overrides": document["thresholds"]}

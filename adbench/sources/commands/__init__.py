@@ -21,10 +21,11 @@ from adbench.model.failure import Failure
 from adbench.model.keys import key_of
 from adbench.model.profiles import Cost, Profile, Work
 from adbench.model.reasons import Reason
-from adbench.model.redaction import redacted, redacted_name
+from adbench.model.redaction import redacted
 from adbench.model.results import Figure
 from adbench.model.specs import Setup
-from adbench.sources.timed import Collection, Host, Serve, Timed, Unshared, spec
+from adbench.sources.commands import paths
+from adbench.sources.timed import Collection, Host, Serve, Timed, Unshared, distinct_names, spec
 
 _HERE = Path(__file__).parent
 _MEMORY_ERROR = 0.02  # of one run's peak
@@ -39,7 +40,7 @@ class _Commands(Unshared):
         self._setup = setup
 
     def cases(self) -> list[CaseSpec]:
-        names = (redacted_name(text, self._setup.tree) for text in self._setup.existing.commands)
+        names = distinct_names(self._setup.existing.commands, self._setup.tree)
         return [spec("command", name, "", name, index=index) for index, name in enumerate(names)]
 
     def run(self, case: CaseSpec, serve: Serve) -> None:
@@ -52,8 +53,8 @@ class _Command:
 
     def __init__(self, setup: Setup, text: str) -> None:
         tree = setup.tree
-        # A path into the working tree would have both sides run the same code.
-        self._setup, self._text = setup, text.replace(f"{tree.origin}/", f"{tree.root}/")
+        self._setup, self._text = setup, paths.in_command(text, tree)
+        self._variables = paths.in_variables(os.environ, tree)
         self._scratch, self._peaks = Path(tree.data).parent, list[int]()
         first = self._scratch / f"first-run-{key_of(text, tree.root, setup.python, setup.traces)}"
         if not first.exists():
@@ -68,7 +69,7 @@ class _Command:
             told = subprocess.check_output(
                 launcher,
                 cwd=folder,
-                env=os.environ | {"PWD": folder} | variables,
+                env=self._variables | {"PWD": folder} | variables,
                 stdin=subprocess.DEVNULL,
                 stderr=errors,
             )
@@ -128,8 +129,12 @@ class _Command:
         """One run, in which each Python process reports on itself as it ends."""
         with tempfile.TemporaryDirectory(dir=self._scratch) as folder:
             Path(folder, "order").write_bytes(pickle.dumps((self._setup, how, profiles)))
-            paths = filter(None, [str(_HERE / "startup"), os.environ.get("PYTHONPATH")])
-            seconds = self.run(PYTHONPATH=os.pathsep.join(paths), ADBENCH_PROBE=folder)
+            path = filter(None, [str(_HERE / "startup"), self._variables.get("PYTHONPATH")])
+            try:
+                seconds = self.run(PYTHONPATH=os.pathsep.join(path), ADBENCH_PROBE=folder)
+            finally:
+                if (stopped := Path(folder, "stopped")).exists():
+                    raise Failure(stopped.read_text("utf-8"))
             reports = [pickle.loads(path.read_bytes()) for path in Path(folder).glob("*.report")]
         for failure in filter(None, (each["failure"] for each in reports)):
             raise Failure(failure)

@@ -1,21 +1,31 @@
-"""The arguments of a call: the arrays in them, how a row names them, and their grown forms."""
+"""The arguments of a call: what can be grown in them, and how a row names them."""
 
+import copy
+import dataclasses
 import enum
+import gc
 import inspect
-import math
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+import sys
+from collections import OrderedDict, defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from types import FrameType
+from types import FrameType, FunctionType, ModuleType
 from typing import Any
 
 from adbench.backends import arrays
-from adbench.model.calls import Axis, Doubling, Shape
+from adbench.model.calls import Shape
+from adbench.model.redaction import names_a_secret
+from adbench.sources.unit_tests import state
 
-_REALISTIC = 200_000  # elements
-_LARGEST_FIXED_AXIS = 4  # such as the colours of a pixel or the coordinates of a point
 _DEEPEST, _MOST_ITEMS = 6, 200  # of containers in which arrays are looked for
 _LONGEST_VALUE, _MOST_SHOWN = 24, 3
 _USUAL_DTYPES = ("float32", "int64", "int32")
+_MAPPINGS = (dict, OrderedDict, defaultdict)
+_SCALARS = (bool, int, float, str, bytes, type(None))
+
+Replace = Callable[[Any], Any]
+"""Gives a part of the arguments itself, or what is to take its place."""
 
 
 @dataclass(frozen=True)
@@ -39,183 +49,226 @@ class Arguments:
     def values(self) -> list[Any]:
         return [*self.positional, *self.named.values()]
 
-    def arrays(self) -> list[Any]:
-        return _arrays_in(self.values)
+    def labelled(self) -> list[tuple[str, Any]]:
+        unlabelled = [""] * (len(self.positional) - len(self.labels))
+        return list(zip([*self.labels, *unlabelled, *self.named], self.values, strict=True))
+
+    def arrays(self, in_objects: bool = False) -> list[Any]:
+        return arrays_in(self.values, in_objects)
 
     def shapes(self) -> tuple[Shape, ...]:
-        """Of what can be grown: the arrays, or for want of any, the lists."""
-        return tuple(map(_shape, self._growing()))
+        """By which a call is found again: of its arrays, or for want of any, of its lists."""
+        return tuple(map(shape_of, self._given()))
 
-    def described(self, defaults: Mapping[str, Any]) -> str:
-        """The same in every process. What has its default is left out, as that may change."""
-        labels = [*self.labels, *[""] * (len(self.positional) - len(self.labels)), *self.named]
+    def growable(self) -> list[Any]:
+        """What a model or another object holds is grown only if the call is given nothing else,
+        since it is more often weights than data."""
+        if given := self._given():
+            return given
+        if held := [each for each in self.arrays(in_objects=True) if len(each.shape)]:
+            return held
+        return _found(self.values, _is_list, True) or _found(self.values, _is_table, True)
+
+    def described(
+        self,
+        defaults: Mapping[str, Any],
+        is_public: Callable[[str], bool],
+        sizes: Sequence[Shape] = (),
+    ) -> str:
+        """The same in every process. What has its default is left out, as that may change.
+
+        `sizes` are those to which `growable` is to be grown.
+        """
+        grown = {
+            id(value): size
+            for value, size in zip(self.growable() if sizes else (), sizes, strict=True)
+            if size != shape_of(value)
+        }
+
+        def shown(label: str, value: Any) -> str:
+            text = _told(value, grown, lambda text: not names_a_secret(label) and is_public(text))
+            return f"{label}={text}" if label else text
+
         told = [
-            f"{label}={_told(value)}" if label else _told(value)
-            for label, value in zip(labels, self.values, strict=True)
-            if label not in ("self", "cls")
-            if label not in defaults or _told(defaults[label]) != _told(value)
+            shown(label, value)
+            for label, value in self._with_sizes(sizes).labelled()
+            if label not in ("self", "cls") or _held(value, grown)
+            if label not in defaults or _told(defaults[label]) != _told(value, grown)
         ]
         return ", ".join(told[:8] + ["..."] * bool(told[8:]))
 
-    def resized(self, shapes: Sequence[Shape], make: bool = True) -> "Arguments":
-        """Unless it is to `make` them, the result is good only for being described."""
-        changes = list(zip(self._growing(), shapes, strict=True))
+    def resized(self, sizes: Sequence[Shape], grow: Callable[[Any, Shape], Any]) -> "Arguments":
         made = {
-            id(value): _tiled(value, new) if make else _StandIn(value, new)
-            for value, new in changes
-            if _shape(value) != new
+            id(value): grow(value, size)
+            for value, size in zip(self.growable(), sizes, strict=True)
+            if shape_of(value) != size
         }
-        # A size that is given as numbers, such as (height, width), grows with its array.
-        sizes = {
+        if not made:
+            return self
+        return self._with_sizes(sizes).replaced(lambda value: made.get(id(value), value), True)
+
+    def replaced(self, function: Replace, in_objects: bool) -> "Arguments":
+        """What holds a replaced part is copied, and the rest is shared."""
+        copies: dict[int, Any] = {}
+        values = [_mapped(function, value, in_objects, copies) for value in self.values]
+        count = len(self.positional)
+        named = dict(zip(self.named, values[count:], strict=True))
+        return replace(self, positional=tuple(values[:count]), named=named)
+
+    def _with_sizes(self, sizes: Sequence[Shape]) -> "Arguments":
+        """A size that is given as numbers, such as (height, width), grows with its array."""
+        growable = self.growable() if sizes else []
+        endings = {
             own[-count:]: new[-count:]
-            for value, new in changes
-            if (own := _shape(value)) != new
+            for value, new in zip(growable, sizes, strict=True)
+            if (own := shape_of(value)) != new
             for count in range(2, len(own) + 1)
         }
 
         def grown(value: Any) -> Any:
             is_size = type(value) in (tuple, list) and all(type(each) is int for each in value)
-            if is_size and id(value) not in made and tuple(value) in sizes:
-                return type(value)(sizes[tuple(value)])
-            return made.get(id(value), value)
+            if is_size and tuple(value) in endings:
+                return type(value)(endings[tuple(value)])
+            return value
 
-        values = [_mapped(grown, value) for value in self.values]
-        count = len(self.positional)
-        named = dict(zip(self.named, values[count:], strict=True))
-        return replace(self, positional=tuple(values[:count]), named=named)
+        return self.replaced(grown, False) if endings else self
 
-    def _growing(self) -> list[Any]:
+    def _given(self) -> list[Any]:
         found = [each for each in self.arrays() if len(each.shape)]
-        return found or [each for each in self.values if type(each) is list and each]
+        return found or [each for each in self.values if _is_list(each)]
 
 
-def candidates(shapes: Sequence[Shape], varied: Collection[Axis]) -> Iterator[list[Doubling]]:
-    """Ways to grow the largest arrays, each with its alternatives, the likeliest first.
-
-    A function that does not check its shapes accepts nonsense. So apart from the first axis, a
-    small one is left as it is, unless it varies between the tests' calls or belongs to an image.
-    """
-    largest = sorted(range(len(shapes)), key=lambda index: -math.prod(shapes[index]))
-    for index in largest[:3]:
-        shape = shapes[index]
-        last = len(shape) - 1
-        is_free = [n > _LARGEST_FIXED_AXIS or (index, a) in varied for a, n in enumerate(shape)]
-        has_channels = last >= 3 or (last == 2 and shape[0] == 3)
-        is_image = has_channels and (shape[-1] == shape[-2] or shape[-1] > 3)
-        if is_image or (last >= 2 and all(is_free[-2:])):
-            groups = [[0], [last - 1, last]]
-        else:
-            groups = [[0], *([axis] for axis in range(1, last + 1) if is_free[axis])]
-        for axes in groups:
-            yield list(dict.fromkeys(_alternatives(shapes, index, axes)))
-
-
-def _alternatives(shapes: Sequence[Shape], index: int, axes: list[int]) -> Iterator[Doubling]:
-    own = shapes[index]
-
-    def in_step(offset: Callable[[Shape], int]) -> Doubling:
-        return tuple(
-            (other, axis + offset(shape))
-            for other, shape in enumerate(shapes)
-            if all(0 <= a + offset(shape) < len(shape) for a in axes)
-            if all(shape[a + offset(shape)] == own[a] for a in axes)
-            for axis in axes
-        )
-
-    from_the_start, from_the_end = in_step(lambda _: 0), in_step(lambda s: len(s) - len(own))
-    yield from (from_the_end, from_the_start) if axes[0] else (from_the_start, from_the_end)
-    if sizes := {own[axis] for axis in axes} - {1}:  # as in a square matrix, or a product
-        yield tuple((i, a) for i, s in enumerate(shapes) for a, n in enumerate(s) if n in sizes)
-    yield tuple((index, axis) for axis in axes)
-
-
-def doubled(shapes: Sequence[Shape], doublings: Sequence[Doubling], steps: int) -> list[Shape]:
-    sizes = list(map(list, shapes))
-    for step in range(steps):
-        for index, axis in doublings[step % len(doublings)]:
-            sizes[index][axis] *= 2
-    return list(map(tuple, sizes))
-
-
-def elements(shapes: Sequence[Shape], doublings: Sequence[Doubling], steps: int) -> int:
-    grown, touched = doubled(shapes, doublings, steps), {i for own in doublings for i, _ in own}
-    return sum(math.prod(grown[index]) for index in touched)
-
-
-def most_steps(shapes: Sequence[Shape], doublings: Sequence[Doubling]) -> int:
-    """Those that come nearest to a realistic size."""
-    sizes = [elements(shapes, doublings, steps) or 1 for steps in range(20 if doublings else 1)]
-    return min(range(len(sizes)), key=lambda steps: abs(math.log(sizes[steps] / _REALISTIC)))
-
-
-def results_in(value: Any) -> list[Any]:
-    return _arrays_in([value])
+def arrays_in(values: Sequence[Any], in_objects: bool = False) -> list[Any]:
+    kinds = arrays.kinds()
+    return _found(values, lambda value: bool(kind_of(value, kinds)), in_objects)
 
 
 def kind_of(value: Any, kinds: Sequence[arrays.Arrays] = ()) -> arrays.Arrays | None:
     return next((kind for kind in kinds or arrays.kinds() if kind.holds(value)), None)
 
 
-@dataclass(frozen=True)
-class _StandIn:
-    original: Any
-    shape: Shape
+def shape_of(value: Any) -> Shape:
+    return tuple(map(int, value.shape)) if kind_of(value) else (len(value),)
 
 
-def _arrays_in(values: Sequence[Any]) -> list[Any]:
-    found, kinds = dict[int, Any](), arrays.kinds()
+def size_of(whole: Any) -> int:
+    """About its bytes. A long container is judged by its first items."""
+    total, seen, waiting, kinds = 0.0, set[int](), [(whole, 1.0)], arrays.kinds()
+    while waiting and len(seen) < 20 * _MOST_ITEMS:
+        value, weight = waiting.pop()
+        if id(value) in seen or isinstance(value, type | ModuleType | FunctionType):
+            continue
+        seen.add(id(value))
+        with suppress(Exception):  # as a sparse tensor, or a proxy, may refuse
+            if kind_of(value, kinds):
+                total += weight * value.nbytes
+                continue
+            total += weight * sys.getsizeof(value)
+            parts = gc.get_referents(value)
+            share = max(1, len(parts) / _MOST_ITEMS)
+            waiting += [(part, weight * share) for part in parts[:_MOST_ITEMS]]
+    return int(total)
 
-    def note(value: Any) -> Any:
-        return found.setdefault(id(value), value) if kind_of(value, kinds) else value
+
+def _is_list(value: Any) -> bool:
+    return type(value) is list and bool(value)
+
+
+def _is_table(value: Any) -> bool:
+    """A dict of other containers, as a graph is, has links that new keys would break."""
+    if type(value) in _MAPPINGS:
+        return bool(value) and all(type(each) in _SCALARS for each in value.values())
+    return type(value) in (set, frozenset) and bool(value)
+
+
+def _found(values: Sequence[Any], is_wanted: Callable[[Any], bool], in_objects: bool) -> list[Any]:
+    found, seen = dict[int, Any](), set[int]()
+
+    def visit(value: Any, depth: int) -> None:
+        if is_wanted(value):
+            found[id(value)] = value
+        elif id(value) not in seen and depth <= _DEEPEST:
+            seen.add(id(value))
+            for part in _parts(value, in_objects).values():
+                visit(part, depth + 1)
 
     for value in values:
-        _mapped(note, value)
+        visit(value, 0)
     return list(found.values())
 
 
-def _mapped(function: Callable[[Any], Any], value: Any, depth: int = 0) -> Any:
-    """Goes through lists, tuples and dicts, and keeps those in which nothing was replaced."""
-    is_named_tuple = isinstance(value, tuple) and hasattr(value, "_fields")
-    is_container = type(value) in (list, tuple, dict) or is_named_tuple
-    if (new := function(value)) is not value or not is_container:
-        return new
-    if depth > _DEEPEST or len(value) > _MOST_ITEMS:
-        return value
-    items = list(value.values() if type(value) is dict else value)
-    mapped = [_mapped(function, item, depth + 1) for item in items]
-    if all(new is old for new, old in zip(mapped, items, strict=True)):
-        return value
-    if type(value) is dict:
-        return dict(zip(value, mapped, strict=True))
-    return type(value)(*mapped) if is_named_tuple else type(value)(mapped)
+def _mapped(function: Replace, value: Any, in_objects: bool, copies: dict[int, Any]) -> Any:
+    def visit(value: Any, depth: int) -> Any:
+        if (new := function(value)) is not value or depth > _DEEPEST:
+            return new
+        if id(value) not in copies and (parts := _parts(value, in_objects)):
+            copies[id(value)] = value  # for a part that refers back to it
+            mapped = {key: visit(part, depth + 1) for key, part in parts.items()}
+            if any(mapped[key] is not part for key, part in parts.items()):
+                copies[id(value)] = _rebuilt(value, mapped)
+        return copies.get(id(value), value)
+
+    return visit(value, 0)
 
 
-def _shape(value: Any) -> Shape:
-    return (len(value),) if type(value) is list else tuple(map(int, value.shape))
+def _parts(value: Any, in_objects: bool) -> Mapping[Any, Any]:
+    """Of a container, or of a dataclass that is not a model. With `in_objects`, of any object."""
+    kind = type(value)
+    if kind in (list, tuple) or (issubclass(kind, tuple) and hasattr(kind, "_fields")):
+        return dict(enumerate(value)) if len(value) <= _MOST_ITEMS else {}
+    if kind in _MAPPINGS:
+        return value if len(value) <= _MOST_ITEMS else {}
+    is_record = dataclasses.is_dataclass(kind) and not callable(value)
+    return state.attributes(value) if in_objects or is_record else {}
 
 
-def _tiled(value: Any, shape: Shape) -> Any:
-    kind = kind_of(value)
-    return kind.tiled(value, shape) if kind else value * (shape[0] // len(value))
+def _rebuilt(value: Any, parts: Mapping[Any, Any]) -> Any:
+    if type(value) in (list, tuple):
+        return type(value)(parts.values())
+    if isinstance(value, tuple):
+        return type(value)(*parts.values())
+    if type(value) in _MAPPINGS:
+        (twin := copy.copy(value)).update(parts)
+        return twin
+    twin = object.__new__(type(value))  # `copy` may call the class's own hooks, or return it itself
+    for name, part in parts.items():
+        object.__setattr__(twin, name, part)
+    return twin
 
 
-def _told(value: Any, depth: int = 0) -> str:
-    original, shape = (value.original, value.shape) if type(value) is _StandIn else (value, None)
-    if kind_of(original):
-        dtype = str(original.dtype).removeprefix("torch.")
-        return f"{shape or _shape(value)}" + ("" if dtype in _USUAL_DTYPES else f" {dtype}")
-    if type(original) in (list, tuple, dict, set, frozenset):
-        count = shape[0] if shape else len(value)
+def _held(value: Any, grown: Mapping[int, Shape]) -> list[Any]:
+    return _found([value], lambda part: id(part) in grown, True) if grown else []
+
+
+def _told(
+    value: Any,
+    grown: Mapping[int, Shape] = {},
+    is_public: Callable[[str], bool] = bool,
+    depth: int = 0,
+) -> str:
+    size = grown.get(id(value))
+    if kind := kind_of(value):
+        dtype = str(value.dtype).removeprefix("torch.")
+        words = [str(size or shape_of(value)), *([] if dtype in _USUAL_DTYPES else [dtype])]
+        return " ".join([*words, *kind.placement(value)])
+    if type(value) in (list, tuple, dict, set, frozenset) or size:
+        count = size[0] if size else len(value)
         items = value.values() if type(value) is dict else value
-        if shape or count > _MOST_SHOWN or depth > 1 or type(value) in (set, frozenset):
-            return f"{type(original).__name__} of {count}"
-        return f"[{', '.join(_told(item, depth + 1) for item in items)}]"
+        if not (size or count > _MOST_SHOWN or depth > 1 or type(value) in (set, frozenset)):
+            return f"[{', '.join(_told(item, grown, is_public, depth + 1) for item in items)}]"
+        if size or not _held(value, grown):
+            return f"{type(value).__name__} of {count}"
+    if held := _held(value, grown):
+        return f"{type(value).__name__} with {_told(held[0], grown)}"
     if isinstance(value, enum.Enum):
         return value.name
     if isinstance(value, float):
         return f"{value:.4g}"
-    if type(value) in (str, bytes, bool, type(None)) or (type(value) is int and abs(value) < 1e18):
+    if type(value) in (bool, type(None)) or (type(value) is int and abs(value) < 1e18):
+        return repr(value)
+    if type(value) in (str, bytes) and len(value) <= _LONGEST_VALUE:
         text = repr(value)
-        if len(text) <= _LONGEST_VALUE and "/" not in text:  # a path differs between the sides
+        is_short = len(text) <= _LONGEST_VALUE and "/" not in text  # paths differ between the sides
+        if is_short and (not value or is_public(text.removeprefix("b")[1:-1])):
             return text
     return type(value).__name__

@@ -10,6 +10,7 @@ import random
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from enum import Enum
 from types import CellType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
@@ -27,9 +28,29 @@ _UNSET = object()
 
 
 def of_arguments(values: Iterable[Any], modules: Sequence[ModuleType]) -> list[Saved]:
-    """All that can be reached from them, and the global random generators."""
+    """All that can be reached from them."""
+    return _reached(values, modules, follows_all=True)
+
+
+def of_generators() -> list[Saved]:
+    """The global random generators."""
     generators = [random._inst, *(each for kind in arrays.kinds() for each in kind.generators())]
-    return _reached([*values, *generators], modules, follows_all=True)
+    return _reached(generators, (), follows_all=False)
+
+
+def attributes(value: Any) -> dict[str, Any]:
+    """Of an object that holds data, and that a copy of its attributes can stand for."""
+    kind: Any = type(value)
+    is_plain = kind.__module__.partition(".")[0] not in (*_NOT_FOLLOWED, "builtins")
+    is_plain = is_plain and not issubclass(kind, ModuleType | type | Enum) and not _container(kind)
+    found: dict[str, Any] = {}
+    if is_plain:
+        for name in _slots(kind):
+            with suppress(AttributeError):
+                found[name] = object.__getattribute__(value, name)
+        with suppress(AttributeError):
+            found |= object.__getattribute__(value, "__dict__")
+    return found
 
 
 def of_modules(modules: Sequence[ModuleType]) -> list[Saved]:

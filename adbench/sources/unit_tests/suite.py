@@ -1,25 +1,32 @@
-"""A project's unit tests under the real pytest, each of which serves as the set-up of a call."""
+"""A project's unit tests under the real pytest. Each is timed whole, or as the set-up of a call."""
 
 import inspect
 import os
 import re
 import sys
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import cache
-from types import FrameType, ModuleType
-from typing import Any, NoReturn, TypeVar
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, cast
 
-from adbench.model.calls import ChosenCall, Function, Growth, Rehearsal, SeenCall, TestRun
+from adbench.model.calls import ChosenCall, Function, Growth, Listing, Rehearsal, SeenCall, TestRun
 from adbench.model.cases import CaseSpec
 from adbench.model.failure import Failure
 from adbench.model.reasons import Reason
-from adbench.model.redaction import redacted_name
-from adbench.model.specs import is_test_file
+from adbench.model.redaction import redacted, redacted_name
 from adbench.sources import pytest_suite
-from adbench.sources.timed import Collection, Host, Serve
+from adbench.sources.timed import Collection, Host, Observed, Serve
+from adbench.sources.unit_tests.collecting import Collector
+
+if TYPE_CHECKING:
+    from adbench.sources.unit_tests.repeating import Repeatable
+    from adbench.sources.unit_tests.watching import Files
+    from adbench.sources.unit_tests.whole import Rounds
 
 _T = TypeVar("_T")
+_DENIED = re.compile("Permission denied|Network is unreachable|Operation not permitted")
 
 
 class _Done(BaseException):
@@ -27,41 +34,82 @@ class _Done(BaseException):
 
 
 def collect(host: Host, then: Callable[[Collection], NoReturn]) -> NoReturn:
-    """Of the files that the driver has asked for, which are a few of the whole suite."""
-    existing, root = host.setup.existing, host.setup.tree.root
-    nodes = [os.path.normpath(os.path.join(existing.folder, each)) for each in existing.tests]
-    targets = [
-        os.path.join(root, target)
-        for file in existing.modules
-        for target in [node for node in nodes if node.startswith(f"{file}::")] or [file]
-    ]
-    pytest_suite.start(UnitTests(host), targets, then)
+    """Of the files that the driver has asked for, which are a few of the whole suite, or none."""
+
+    def loaded(collection: Collection) -> NoReturn:
+        suite.load(host.setup.existing.modules)
+        then(suite)
+
+    suite = UnitTests(host)
+    pytest_suite.start(suite, suite.arguments(), loaded)
 
 
 class UnitTests(pytest_suite.Suite):
     """NumPy is imported only by a worker, so that the project can set its variables first."""
 
-    overrides = pytest_suite.Suite.overrides | {"benchmark_disable": True}
+    overrides = pytest_suite.Suite.overrides | {
+        "benchmark_disable": True,
+        "basetemp": None,
+        "log_file": os.devnull,
+        "xmlpath": None,
+        "hypothesis_seed": "0",
+    }
     # Many projects make warnings errors, so that an older commit fails on today's packages.
     options = (*pytest_suite.Suite.options, "-W", "ignore::DeprecationWarning")
 
     def __init__(self, host: Host) -> None:
         super().__init__(host)
-        self._locate = cache(host.source_file)
+        self._locate, self._collector = cache(host.source_file), Collector(host)
+        self._test_files, self._is_repeating = set[str](), False
 
-    def keep(self, items: Sequence[Any]) -> None:
-        tree = self.host.setup.tree
-        for item in items:
-            name = f"{os.path.relpath(item.path, tree.root)}::{item.nodeid.partition('::')[2]}"
-            self.items[redacted_name(name, tree)] = item
+    def arguments(self) -> list[str]:
+        """From which pytest finds its settings. Without any, it runs as the user's own would."""
+        given = self.host.setup.existing.tests
+        return [] if given == (".",) else list(given)
+
+    def plugins(self, pytest: Any) -> list[object]:
+        return [self._collector.plugin(pytest)]
+
+    def explained(self, failure: Failure) -> Failure:
+        """No audit hook sees what the kernel refuses to native code, or to another program."""
+        confinement = self.host.confinement
+        if confinement and (refusal := confinement.refusal()):
+            return Failure(redacted(str(refusal), self.host.setup.tree), refusal.code)
+        is_denied = confinement and _DENIED.search(str(failure))
+        return Failure(str(failure), Reason.REFUSED) if is_denied else failure
+
+    def name_of(self, node: Any) -> str:
+        """From the top of the repository, wherever pytest's own root is."""
+        inner = "".join(node.nodeid.partition("::")[1:])
+        return os.path.relpath(node.path, self.host.setup.tree.root) + inner
+
+    def keep(self, session: Any) -> None:
+        self._collector.session = session
+
+    def list_files(self) -> list[str]:
+        self.cases()
+        return self._collector.files()
+
+    def load(self, files: Sequence[str]) -> None:
+        """Once in a process, since pytest cannot collect twice."""
+        if files and not self.broken:
+            try:
+                items = self._collector.items(files)
+            except Exception as error:  # of a hook in a conftest.py
+                self.broken = self.explained(self.host.failure(error))
+                return
+            tree = self.host.setup.tree
+            self.items = {redacted_name(self.name_of(item), tree): item for item in items}
+            functions = (name for name, item in self.items.items() if not hasattr(item, "dtest"))
+            self._test_files = {name.partition("::")[0] for name in functions}
 
     def cases(self) -> list[CaseSpec]:
         """They are found by running tests."""
         if self.broken:
-            raise Failure(self.broken)
+            raise self.broken
         return []
 
-    def list_tests(self, words: Sequence[str]) -> dict[str, frozenset[str]]:
+    def list_tests(self, words: Sequence[str]) -> Listing:
         @cache
         def in_code(function: Any) -> set[str]:
             with suppress(OSError, TypeError):
@@ -72,38 +120,46 @@ class UnitTests(pytest_suite.Suite):
             own = in_code(getattr(item, "function", None))
             return frozenset(word for word in words if word in own or word in name)
 
-        return {name: mentioned(name, item) for name, item in self.items.items()}
+        tests = {name: mentioned(name, item) for name, item in self.items.items()}
+        return Listing(tests, frozenset(self._test_files))
 
-    def run_test(
-        self, test: str, functions: frozenset[Function], lines: frozenset[tuple[str, int]]
-    ) -> TestRun:
+    def run_test(self, test: str, functions: frozenset[Function], observed: Observed) -> TestRun:
         from adbench.sources.unit_tests import arguments, repeating, watching
 
-        names, callers, called = dict[int, str](), dict[Function, Function](), set[Function]()
+        names, callers = dict[int, str](), dict[Function, Function]()
         finished, differentiated = list[watching.Call](), set[int]()
 
         def on_start(call: watching.Call) -> None:
             names.pop(id(call), None)  # that of an earlier call which raised
-            called.add(call.function)
-            if caller := self._caller(call.frame):
-                callers.setdefault(call.function, caller)
+            observed.see_lines_again()
+            if call.caller:
+                callers.setdefault(call.function, call.caller)
             with suppress(Exception):  # which would otherwise be raised in the test
                 if not (call.compiler or repeating.is_abstract(call)):
                     names[id(call)] = repeating.name_of(call)
 
         def on_return(call: watching.Call, result: Any) -> None:
             with suppress(Exception):
-                if call.compiler and not repeating.is_abstract(call):
+                # If the library compiles it itself, it is timed through the library's function.
+                if call.compiler and not (call.caller or repeating.is_abstract(call)):
                     names[id(call)] = repeating.name_of(call)
-                for each in arguments.results_in(result) if id(call) in names else ():
+                for each in arguments.arrays_in([result]) if id(call) in names else ():
                     kind = arguments.kind_of(each)
                     assert kind
                     kind.on_backward(each, lambda: differentiated.add(id(call)))
             finished.append(call)
 
-        self._run(test, watching.Watcher(self._locate, functions, on_start, on_return, lines))
+        def on_line(path: str, number: int) -> None:
+            for call in watcher.open:
+                call.lines.add((self._locate(path), number))
+
+        watcher = watching.Watcher(self._files(test), functions, on_start, on_return)
+        observed.on_line = on_line
+        with watcher.watching():
+            seconds = self._run(test, lambda rounds: rounds.once())
         if self.outcome:
-            return TestRun(reason=f"{test} did not pass: {self.outcome}")
+            reason = f"{test} did not pass: {self.outcome}"
+            return TestRun(counts=watcher.counts, reason=reason, code=self.outcome.code)
         seen = (
             SeenCall(
                 ChosenCall(test, call.function, call.shapes, call.occurrence),
@@ -114,24 +170,40 @@ class UnitTests(pytest_suite.Suite):
             for call in finished
             if id(call) in names
         )
-        return TestRun(tuple(seen), frozenset(called), callers)
+        return TestRun(seconds or 0, calls=tuple(seen), counts=watcher.counts, callers=callers)
 
     def rehearse(self, chosen: ChosenCall, growth: Growth | None) -> Rehearsal:
-        def rehearsed(call: Any, repeatable: Any) -> Rehearsal:
-            repeatable.seconds(chosen)
-            grown, tree = repeatable.grown(growth) if growth else None, self.host.setup.tree
-            names = (
-                redacted_name(repeatable.name(each), tree) for each in (chosen, grown or chosen)
-            )
-            return Rehearsal(next(names), repeatable.shapes, not call.compiler, grown, next(names))
+        found, tree = self._at(chosen, lambda own: own.rehearse(growth)), self.host.setup.tree
+        name, grown = (redacted_name(each, tree) for each in (found.name, found.grown_name))
+        return replace(found, name=name, grown_name=grown)
 
-        return self._at(chosen, rehearsed)
+    def rehearse_test(self, test: str) -> float:
+        return self._whole(test, lambda rounds: rounds.once())
 
     def run(self, case: CaseSpec, serve: Serve) -> None:
-        assert case.call
-        self._at(case.call, lambda call, repeatable: serve(repeatable.timed(case.call)))
+        if call := case.call:
+            self._at(call, lambda repeatable: serve(repeatable.timed(call)))
+        else:
+            self._whole(case.name, lambda rounds: serve(rounds.timed()))
 
-    def _at(self, chosen: ChosenCall, work: Callable[[Any, Any], _T]) -> _T:
+    def _whole(self, test: str, work: Callable[["Rounds"], _T]) -> _T:
+        """The first round sets up the fixtures that tests share, and imports what it needs."""
+        is_repeated = False
+
+        def repeat(rounds: "Rounds") -> _T:
+            nonlocal is_repeated
+            rounds.once()
+            is_repeated = self._is_repeating = True
+            with self._repeating():
+                return work(rounds)
+
+        found = self._run(test, repeat)
+        self._is_repeating = False
+        if self.outcome:
+            raise self._unrepeatable(self.outcome) if is_repeated else self.outcome
+        return cast(_T, found)
+
+    def _at(self, chosen: ChosenCall, work: Callable[["Repeatable"], _T]) -> _T:
         """Runs the test as far as the call. A compiled caller is taken when it returns, since it
         is known only once it has begun to trace."""
         from adbench.sources.unit_tests import repeating, watching
@@ -140,9 +212,11 @@ class UnitTests(pytest_suite.Suite):
 
         def use(call: watching.Call) -> None:
             try:
-                results.append(work(call, repeating.Repeatable(call, chosen, self._modules())))
+                with self._repeating():
+                    own = repeating.Repeatable(call, chosen, self._modules(), self.host.objection)
+                    results.append(work(own))
             except Exception as error:
-                errors.append(error)
+                errors.append(self.explained(self.host.failure(error)))
 
         def stop_at(call: watching.Call) -> None:
             sys.setprofile(None)
@@ -153,43 +227,80 @@ class UnitTests(pytest_suite.Suite):
             return (call.shapes, call.occurrence) == (chosen.shapes, chosen.occurrence)
 
         def on_start(call: watching.Call) -> None:
-            if is_chosen(call) and not call.compiler:
-                stop_at(call)
+            if is_chosen(call):
+                call.spares = repeating.spares(call.arguments)
+                if not call.compiler:
+                    stop_at(call)
 
         def on_return(call: watching.Call, result: Any) -> None:
             if is_chosen(call):
                 watching.when_left(call.frame, lambda: stop_at(call))
 
-        watcher = watching.Watcher(self._locate, [chosen.function], on_start, on_return)
-        self._run(chosen.test, watcher)
+        watcher = watching.Watcher(self._files(chosen.test), [chosen.function], on_start, on_return)
+        with watcher.watching(), suppress(_Done):
+            self._run(chosen.test, lambda rounds: rounds.once())
         if errors:
             raise errors[0]
-        if not results:
-            cause = f"did not pass: {self.outcome}" if self.outcome else "makes no such call"
-            raise Failure(f"{chosen.test} {cause}", Reason.LACKING)
-        return results[0]
+        if results:
+            return results[0]
+        cause = f"did not pass: {self.outcome}" if self.outcome else "makes no such call"
+        is_refused = self.outcome and self.outcome.code == Reason.REFUSED
+        raise Failure(f"{chosen.test} {cause}", Reason.REFUSED if is_refused else Reason.LACKING)
 
-    def _run(self, test: str, watcher: Any) -> None:
-        from adbench.backends import seeds
+    @contextmanager
+    def _repeating(self) -> Iterator[None]:
+        """Meanwhile a refusal counts even if the code swallows its error."""
+        confinement = self.host.confinement
+        assert confinement
+        confinement.begin_calls(self.host.setup.tree.root)
+        try:
+            yield
+            if objection := self.host.objection():
+                raise objection
+        finally:
+            confinement.end_calls()
+
+    def _run(self, test: str, work: Callable[["Rounds"], _T]) -> _T | None:
+        """Leaves the test's `outcome`, and returns None if it has one."""
+        from adbench.sources.unit_tests.whole import Rounds
 
         if self.broken or test not in self.items:
             failures = (f for name, f in self.errors.items() if test.startswith(name))
-            raise next(failures, Failure(self.broken or f"{test} is not collected", Reason.LACKING))
-        seeds.reset_all()
-        with watcher.watching(), suppress(_Done):
-            self.run_item(self.items[test])
+            raise next(failures, self.broken or Failure(f"{test} is not collected", Reason.LACKING))
+        if self.host.confinement:
+            self.host.confinement.refusal()  # of an earlier test
+        results = list[_T]()
 
-    def _caller(self, frame: FrameType) -> Function | None:
-        """The nearest function of the project's own, other than a lambda or a comprehension."""
-        from adbench.backends.arrays import outer_frames
+        def check() -> None:
+            if self.outcome:
+                failure, self.outcome = self.explained(self.outcome), None
+                raise self._unrepeatable(failure) if self._is_repeating else failure
 
-        for code in (each.f_code for each in outer_frames(frame.f_back)):
-            file = self._locate(code.co_filename)
-            if file and is_test_file(file):
-                break
-            if file and not code.co_name.startswith("<"):
-                return Function(file, code.co_qualname)
-        return None
+        def protocol(item: Any) -> None:
+            try:
+                results.append(work(Rounds(item, check)))
+            except Failure as failure:
+                self.outcome = failure
+
+        self.protocol = protocol
+        self.run_item(self.items[test])
+        return results[0] if results else None
+
+    def _unrepeatable(self, failure: Failure) -> Failure:
+        if failure.code in (Reason.REFUSED, Reason.UNREPEATABLE):
+            return failure
+        return Failure(f"it fails when it is repeated: {failure}", Reason.UNREPEATABLE)
+
+    def _files(self, test: str) -> "Files":
+        from adbench.sources.unit_tests.watching import Files
+
+        def is_test(file: str) -> bool:
+            folders, name = os.path.split(file)
+            is_among_tests = not {"test", "tests"}.isdisjoint(folders.split(os.sep))
+            return file in self._test_files or name == "conftest.py" or is_among_tests
+
+        path = os.path.join(self.host.setup.tree.root, test.partition("::")[0])
+        return Files(self._locate, is_test, path)
 
     def _modules(self) -> list[ModuleType]:
         files = (

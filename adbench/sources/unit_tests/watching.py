@@ -6,22 +6,24 @@ hook, where its fixtures, patches and modes such as `torch.no_grad` still hold.
 
 import dis
 import inspect
+import linecache
 import sys
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from types import CodeType, FrameType, FunctionType
-from typing import Any
+from typing import Any, NamedTuple
 
 from adbench.backends import arrays, live_objects
-from adbench.model.calls import Function, Shape
+from adbench.model.calls import Function, Line, Shape
 from adbench.sources.unit_tests.arguments import Arguments
 
-_MOST_CALLS = 200  # of one function in one test, after which it is no longer looked at
+_MOST_CALLS = 200  # of one function in one test, after which they are only counted
 # torch.compile interprets a function itself, and calls this method at the start of each line.
 _DYNAMO_METHOD = "starts_line"
+_RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 
 @dataclass
@@ -31,8 +33,17 @@ class Call:
     arguments: Arguments  # of that frame
     shapes: tuple[Shape, ...]  # that the function itself is given
     occurrence: int
+    files: tuple[str, ...]  # the test's and the function's
+    caller: Function | None  # the nearest in the library that is not being traced
     compiler: arrays.Arrays | None = None  # set if the frame is a compiled caller's
-    lines: set[tuple[str, int]] = field(default_factory=set)
+    traced: Function | None = None  # the outermost function of the library that this compiles
+    lines: set[Line] = field(default_factory=set)
+    spares: dict[int, Callable[[], Any]] = field(default_factory=dict)  # of donated arrays
+
+    def is_public(self, text: str) -> bool:
+        """Text that the code does not spell out may be a secret, from wherever it was read."""
+        quoted = (f"'{text}'", f'"{text}"')
+        return any(each in _source(file) for file in self.files for each in quoted)
 
     def target(self, decorated: bool) -> Callable[..., Any]:
         own = function_of(self.frame)
@@ -42,88 +53,115 @@ class Call:
         return outer if callable(outer) else own
 
 
+class Files(NamedTuple):
+    locate: Callable[[str], str]  # gives a path's name in the project, or "" for a library's
+    is_test: Callable[[str], bool]  # by such a name
+    running: str  # the path of the test that is watched
+
+
 class Watcher:
     """`on_start` and `on_return` get each outermost call. `on_return` also gets its result, and
-    is left out if the call raised. The changed `lines` that a call runs are noted in it."""
+    is left out if the call raised."""
 
     def __init__(
         self,
-        locate: Callable[[str], str],
+        files: Files,
         functions: Collection[Function],
         on_start: Callable[[Call], None],
         on_return: Callable[[Call, Any], None],
-        lines: Collection[tuple[str, int]] = (),
     ) -> None:
-        self._locate, self._functions, self._lines = locate, functions, lines
+        self._files, self._functions = files, functions
         self._on_start, self._on_return = on_start, on_return
         self._names = {each.name.rpartition(".")[2] for each in functions} | {_DYNAMO_METHOD}
-        self._files = {file for file, _ in lines}
-        self._open: list[Call] = []
-        self._counts, self._totals = Counter[object](), Counter[Function]()
+        self.open: list[Call] = []
+        self.counts, self._occurrences = Counter[Function](), Counter[object]()
+        self._suspended: dict[FrameType, list[Call]] = {}
 
     @contextmanager
     def watching(self) -> Iterator[None]:
-        sys.setprofile(self._on_event)
+        sys.setprofile(self._on_event if self._functions else None)
         try:
             yield
         finally:
             sys.setprofile(None)
-            if self._lines:
-                sys.settrace(None)
 
     def _on_event(self, frame: FrameType, event: str, result: Any) -> None:
         if event == "call" and frame.f_code.co_name in self._names:
             self._begin(frame)
-        elif event == "return" and self._open and any(c.frame is frame for c in self._open):
+        elif event == "return" and self.open and any(c.frame is frame for c in self.open):
             self._end(frame, result)
 
     def _end(self, frame: FrameType, result: Any) -> None:
-        ended = [call for call in self._open if call.frame is frame]
-        self._open = [call for call in self._open if call.frame is not frame]
-        if self._lines and not self._open:
-            sys.settrace(None)
-        if dis.opname[frame.f_code.co_code[frame.f_lasti]].startswith(("RETURN", "YIELD")):
+        ended = [call for call in self.open if call.frame is frame]
+        self.open = [call for call in self.open if call.frame is not frame]
+        is_reported = frame in self._suspended
+        if frame.f_code.co_flags & _RESUMABLE:
+            self._suspended[frame] = ended
+        # From Python 3.13 on, a frame that yields has already moved on to its next instruction.
+        last = dis.opname[frame.f_code.co_code[frame.f_lasti]]
+        if last.startswith(("RETURN", "YIELD", "RESUME")) and not is_reported:
             for call in ended:
                 self._on_return(call, result)
 
     def _begin(self, frame: FrameType) -> None:
-        code, is_interpreted = frame.f_code, frame.f_code.co_name == _DYNAMO_METHOD
-        if is_interpreted:
+        code = frame.f_code
+        if code.co_name == _DYNAMO_METHOD:
             code = getattr(frame.f_locals.get("self"), "f_code", code)
-        elif code.co_flags & inspect.CO_GENERATOR and frame.f_lineno != code.co_firstlineno:
-            return  # it is only resumed
-        function = Function(self._locate(code.co_filename), code.co_qualname)
-        is_new = not any(call.function == function for call in self._open)
-        if is_new and function in self._functions and self._totals[function] < _MOST_CALLS:
-            self._totals[function] += 1
-            self._open.append(call := self._call(function, frame))
-            if self._lines:
-                sys.settrace(self._on_frame)
-                frame.f_trace = self._on_frame(frame, "call", None)
-            self._on_start(call)
-        if is_interpreted:
-            self._note(code, frame.f_locals.get("lineno", 0))
+        elif code.co_flags & _RESUMABLE and frame.f_lineno != code.co_firstlineno:
+            self.open += self._suspended.get(frame, ())
+            return
+        function = Function(self._files.locate(code.co_filename), code.co_qualname)
+        if function in self._functions and not any(c.function == function for c in self.open):
+            self.counts[function] += 1
+            if self.counts[function] <= _MOST_CALLS:
+                self.open.append(call := self._call(function, code, frame))
+                self._on_start(call)
 
-    def _call(self, function: Function, frame: FrameType) -> Call:
+    def _call(self, function: Function, code: CodeType, frame: FrameType) -> Call:
         callers = ((kind, kind.compiled_caller(frame)) for kind in arrays.kinds())
-        compiler, caller = next((each for each in callers if each[1]), (None, None))
+        compiler, entry = next((each for each in callers if each[1]), (None, None))
         # torch.compile may be compiling this very hook, and gives the function no real arguments.
-        is_hidden = compiler and "_dynamo" in (caller or frame).f_code.co_filename
-        arguments = Arguments.of(caller or frame)
+        is_hidden = entry and "_dynamo" in entry.f_code.co_filename
+        entry = entry and self._wrapper_around(entry)
+        arguments = Arguments.of(entry or frame)
         shapes = (arguments if is_hidden else Arguments.of(frame)).shapes()
-        self._counts[function, shapes] += 1
-        occurrence = self._counts[function, shapes]
-        return Call(function, caller or frame, arguments, shapes, occurrence, compiler)
+        self._occurrences[function, shapes] += 1
+        outer = arrays.outer_frames(frame.f_back)
+        start = outer.index(entry) + 1 if entry else 0
+        caller = next(self._of_the_library(outer[start:], until_a_test=True), None)
+        files = self._files.running, code.co_filename
+        occurrence = self._occurrences[function, shapes]
+        call = Call(function, entry or frame, arguments, shapes, occurrence, files, caller)
+        if not entry:
+            return call
+        if entry.f_code.co_name == "__call__":  # whose first argument is the compiled function
+            call.arguments = replace(arguments, labels=("self",))
+        traced = [function, *self._of_the_library(outer[:start], until_a_test=False)][-1]
+        return replace(call, compiler=compiler, traced=traced)
 
-    def _on_frame(self, frame: FrameType, event: str, argument: Any) -> Any:
-        if event == "line":
-            self._note(frame.f_code, frame.f_lineno)
-        return self._on_frame if self._locate(frame.f_code.co_filename) in self._files else None
+    def _wrapper_around(self, entry: FrameType) -> FrameType:
+        """The call as its author wrote it, if another library, such as equinox, passed it on."""
+        passing_on = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
+        for frame in arrays.outer_frames(entry.f_back):
+            code = frame.f_code
+            if self._files.locate(code.co_filename) or code.co_filename.startswith("<doctest"):
+                break
+            if code.co_flags & passing_on == passing_on and code.co_argcount <= 1:
+                entry = frame
+        return entry
 
-    def _note(self, code: CodeType, number: int) -> None:
-        if (line := (self._locate(code.co_filename), number)) in self._lines:
-            for call in self._open:
-                call.lines.add(line)
+    def _of_the_library(
+        self, frames: Sequence[FrameType], until_a_test: bool
+    ) -> Iterator[Function]:
+        """Other than lambdas and comprehensions."""
+        for code in (each.f_code for each in frames):
+            if not (file := self._files.locate(code.co_filename)):
+                continue
+            if self._files.is_test(file):
+                if until_a_test:
+                    return
+            elif not code.co_name.startswith("<"):
+                yield Function(file, code.co_qualname)
 
 
 def when_left(frame: FrameType, action: Callable[[], None]) -> None:
@@ -168,6 +206,11 @@ def defaults_of(frame: FrameType) -> dict[str, Any]:
 def _defaults(code: CodeType) -> list[dict[str, Any]]:
     """A place for them, since finding the function of a closure is slow."""
     return []
+
+
+@cache
+def _source(file: str) -> str:
+    return "".join(linecache.getlines(file))
 
 
 def _by_name(frame: FrameType) -> Any:

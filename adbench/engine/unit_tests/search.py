@@ -1,0 +1,257 @@
+"""Runs the head's likeliest tests, and sees which of them use each change."""
+
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from functools import cache
+from itertools import islice, zip_longest
+
+from packaging.utils import canonicalize_name
+
+from adbench.console import counted, say
+from adbench.engine.unit_tests.hints import Hints
+from adbench.engine.unit_tests.side import Batch, Sides, file_of, in_parallel, most_workers
+from adbench.model.calls import Function, TestRun
+from adbench.model.failure import Failure
+from adbench.reach import functions
+from adbench.reach.changes import Change, Use
+from adbench.versions import packages
+from adbench.versions.changes import is_native
+from adbench.versions.tests import is_product
+
+# The search ends this long after the first files have been collected, and a little later for each
+# further change. Tuned on the commits of tools/projects/no_benchmarks.py.
+_SECONDS, _SECONDS_FOR_EACH_CHANGE, _MOST_SECONDS = 15, 1, 60
+_SECONDS_FOR_MORE, _TRIES_FOR_MORE = 2, 12  # once a change has its first test
+_ENOUGH_TESTS = 5  # that use one change, from which its rows are chosen
+_LIKELY_FILES, _FILES_AT_ONCE, _MOST_FIRST_FILES = 2, 16, 40
+_MOST_NAMED_USERS = 20
+_SECONDS_BETWEEN_MESSAGES = 5
+
+
+@dataclass
+class Lead:
+    """What has been found for one change."""
+
+    change: Change
+    own: set[str]  # the words by which a test would name it
+    near: set[str]  # and those by which it would name something that uses it
+    files: dict[str, float]  # the likely test files, with their scores
+    hinted: list[str]  # tests that ran it, or its users, in an earlier search
+    uses: dict[str, Use] = field(default_factory=dict)  # by test, of those that passed
+    tried: int = 0
+    first_found: tuple[int, float] | None = None  # the tries and the time by then
+
+    @property
+    def best(self) -> list[str]:
+        """The tests that most surely use it."""
+        most = max(self.uses.values(), default=Use.NONE)
+        return [test for test, use in self.uses.items() if use == most]
+
+    def has_enough(self, runs: dict[str, TestRun]) -> bool:
+        change, best = self.change, self.best
+        if not change.file and not change.users.functions:  # a package that the code never imports
+            return self.tried >= _ENOUGH_TESTS
+        if not self.first_found:
+            return False
+        tries, since = self.tried - self.first_found[0], time.monotonic() - self.first_found[1]
+        has_all_lines = all(any(e in change.ran(runs[t]) for t in best) for e in change.edits)
+        patience = 1 if has_all_lines else 2
+        is_late = tries >= patience * _TRIES_FOR_MORE or since > patience * _SECONDS_FOR_MORE
+        return is_late or (has_all_lines and len(best) >= _ENOUGH_TESTS)
+
+
+class Search:
+    """`edited` are the tests that the commit has added or changed, and `wanted` those of -k."""
+
+    def __init__(
+        self,
+        sides: Sides,
+        changes: Sequence[Change],
+        files: Sequence[str],
+        edited: Collection[str],
+        wanted: Collection[str],
+    ) -> None:
+        self.sides, self._tree, self._files = sides, sides.head.setup.tree, files
+        self._edited, self._wanted, self._hints = edited, wanted, Hints(self._tree.origin)
+        self.leads = [self._lead(change) for change in changes]
+        self.watched = frozenset(change.function for change in changes if change.function)
+        self.runs: dict[str, TestRun] = {}
+        self.batches: dict[str, Batch] = {}  # by each file in them
+        self.errors: dict[str, Failure] = {}  # by the file that cannot be collected
+        self.with_tests: set[str] = set()  # the files in which pytest has found a test
+        self.mentions: dict[str, frozenset[str]] = {}  # by test
+        self.is_complete = False  # no test was left untried for want of time
+        self.has_run_out = False  # of time, with tests still to try
+        self._lock, self._taken, self._ends, self._next_message = (
+            threading.Lock(),
+            set[str](),
+            0.0,
+            0.0,
+        )
+
+    def run(self, also: Collection[str] = ()) -> None:
+        """`also` are files that must be collected, whether or not they look promising."""
+        with ThreadPoolExecutor(1) as helper:
+            for batch in self._batches(also):
+                if self._ends and time.monotonic() > self._ends:
+                    self.has_run_out = True
+                    break
+                if not self.batches:  # the base's fork server is needed next
+                    helper.submit(self.sides.base.preload, batch)
+                self._try(batch)
+        self.is_complete = not self.has_run_out and self.batches.keys() >= {*self._files}
+        useful = {test for lead in self.leads for test in lead.best}
+        self._hints.remember(dict(sorted(self.runs.items(), key=lambda run: run[0] in useful)))
+
+    def _lead(self, change: Change) -> Lead:
+        users = sorted(change.users.functions)[:_MOST_NAMED_USERS]
+        own = {name for name in change.users.names if name.isidentifier()}
+        if change.function:
+            own |= {*functions.words_for(change.function)}
+            users += functions.callers(self._tree, change.function)
+        near = {word for user in users for word in functions.words_for(user)[:1]}
+        home = change.file or next((user.file for user in users), "")
+        scores = functions.likeliest(self._tree, self._files, home, own, near)
+        known = [change.function] if change.function else users
+        hinted = [test for test in self._hints.tests_of(known) if file_of(test) in self._files]
+        return Lead(change, own, near, scores, hinted[:_ENOUGH_TESTS])
+
+    def _batches(self, also: Collection[str]) -> Iterator[Batch]:
+        """Later ones are worth collecting only for a change that no test has used yet."""
+
+        def in_turn(leads: Sequence[Lead], most: int | None) -> list[str]:
+            ranked = [
+                sorted(each.files, key=lambda f: (-each.files[f], f))[:most] for each in leads
+            ]
+            return [file for rank in zip_longest(*ranked) for file in rank if file]
+
+        named = [*self._wanted, *self._edited, *(t for lead in self.leads for t in lead.hinted[:2])]
+        first = [file for file in map(file_of, named) if file in self._files]
+        first = list(dict.fromkeys([*first, *in_turn(self.leads, _LIKELY_FILES)]))
+        if batch := (*also, *(file for file in first[:_MOST_FIRST_FILES] if file not in also)):
+            yield batch
+        while lacking := [lead for lead in self.leads if not self._has_enough(lead, True)]:
+            order = dict.fromkeys([*in_turn(lacking, None), *self._files])
+            if not (
+                batch := tuple(islice((f for f in order if f not in self.batches), _FILES_AT_ONCE))
+            ):
+                return
+            yield batch
+
+    def _has_enough(self, lead: Lead, or_any: bool = False) -> bool:
+        return (or_any and bool(lead.first_found)) or lead.has_enough(self.runs)
+
+    def _try(self, batch: Batch) -> None:
+        is_first = not self.batches
+        words = sorted({word for lead in self.leads for word in lead.own | lead.near})
+        listing, errors = self.sides.head.collect(batch, words)
+        self.batches |= dict.fromkeys(batch, batch)
+        self.errors |= errors
+        self.with_tests |= listing.files
+        self.mentions |= listing.tests
+        if is_first:
+            seconds = min(_SECONDS + _SECONDS_FOR_EACH_CHANGE * len(self.leads), _MOST_SECONDS)
+            self._ends = time.monotonic() + seconds
+            self._next_message = time.monotonic() + _SECONDS_BETWEEN_MESSAGES
+        leads = [lead for lead in self.leads if is_first or not lead.first_found]
+        order = _in_order_of_variants(list(listing.tests))
+        queues = {id(lead): self._queue(lead, order) for lead in leads}
+
+        def work(_: int) -> None:
+            head = self.sides.head
+            with head.worker(batch, head.time_limit) as ask:
+                while test := self._next(leads, lambda lead: queues[id(lead)]):
+                    self._note(test, head.run(ask, test, self.watched))
+
+        in_parallel(self.sides.head.launcher, work, range(most_workers()))
+
+    def _queue(self, lead: Lead, order: dict[str, int]) -> Iterator[str]:
+        def promise(test: str) -> tuple[float, ...]:
+            words, is_early = self.mentions[test], order[test] < 2
+            named = 2 * len(words & lead.own) + bool(words & lead.near)
+            is_edited = test.partition("[")[0] in self._edited
+            is_first = test in self._wanted or (is_edited and is_early)
+            return (
+                *(not is_first, test not in lead.hinted, not (named or is_edited), not is_early),
+                *(-named, -lead.files.get(file_of(test), 0), order[test]),
+            )
+
+        yield from sorted(order, key=promise)
+
+    def _next(self, leads: Sequence[Lead], queue: Callable[[Lead], Iterator[str]]) -> str | None:
+        """For the change that has had the fewest tries, so that each gets its likeliest tests."""
+        with self._lock:
+            open_ = [lead for lead in leads if not self._has_enough(lead)]
+            for lead in sorted(open_, key=lambda lead: (bool(lead.first_found), lead.tried)):
+                if test := next((test for test in queue(lead) if test not in self._taken), None):
+                    if time.monotonic() > self._ends:
+                        self.has_run_out = True
+                        return None
+                    lead.tried += 1
+                    self._taken.add(test)
+                    return test
+        return None
+
+    def _note(self, test: str, run: TestRun) -> None:
+        with self._lock:
+            self.runs[test] = run
+            if not run.reason:
+                self._match(test, run)
+            if time.monotonic() > self._next_message:
+                self._next_message = time.monotonic() + _SECONDS_BETWEEN_MESSAGES
+                found = sum(bool(lead.uses) for lead in self.leads)
+                say(
+                    f"Tried {counted(len(self.runs), 'test')}, which use {found} of "
+                    f"{counted(len(self.leads), 'change')}."
+                )
+
+    def _match(self, test: str, run: TestRun) -> None:
+        tree, words, runs_library = self._tree, set[str](), False
+        for file, name in run.ran:
+            if _is_product(tree.root, file):
+                runs_library = True
+            elif node := functions.definitions(tree, file).get(name):
+                words |= functions.mentions(node)
+        loaded = _packages(self.sides.head.setup.python, run.modules) if self._has_packages else ()
+        for lead in self.leads:
+            change = lead.change
+            if change.file:
+                is_built = is_native(change.file) and bool(tree.build)
+                is_loaded = change.file in run.loaded or is_built
+            else:
+                is_loaded = change.label in loaded
+            use = change.use(run, words, is_loaded)
+            if use > Use.NEARBY or (use and runs_library):
+                lead.uses[test] = use
+                lead.first_found = lead.first_found or (lead.tried, time.monotonic())
+
+    @property
+    def _has_packages(self) -> bool:
+        return any(not lead.change.file for lead in self.leads)
+
+    def tests_that_call(self, function: Function) -> list[str]:
+        return [test for test, run in self.runs.items() if function in run.counts]
+
+
+_is_product = cache(is_product)
+
+
+@cache
+def _packages(python: str, modules: frozenset[str]) -> set[str]:
+    return packages.owners(python, modules) | set(map(canonicalize_name, modules))
+
+
+def _in_order_of_variants(tests: Sequence[str]) -> dict[str, int]:
+    """Each test's place among those with other parameters. The last comes second, since a new
+    parameter is usually added at the end."""
+    totals, counts = Counter(test.partition("[")[0] for test in tests), Counter[str]()
+    order = {}
+    for test in tests:
+        counts[stem := test.partition("[")[0]] += 1
+        is_first, is_last = counts[stem] == 1, counts[stem] == totals[stem]
+        order[test] = 0 if is_first else 1 if is_last else counts[stem]
+    return order
