@@ -4,13 +4,13 @@ import os
 
 from adbench import cli
 from adbench.engine import resources
-from adbench.engine.tasks import ordinary, tracing
+from adbench.engine.tasks import ordinary, probing, tracing
 from adbench.model.sampling import Length
 
 
 def shorten_the_search_for_rare_costs(set_attribute=setattr):
     """It takes 1.35 s for every case, however quick its call is."""
-    for module in (ordinary, tracing):
+    for module in (ordinary, probing, tracing):
         set_attribute(module, "SCREEN", Length(0.2, 5, 1))
 
 

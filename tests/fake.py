@@ -2,13 +2,14 @@
 
 import math
 import threading
+from contextlib import nullcontext
 from dataclasses import replace
 
 from adbench.answers import comparison
 from adbench.engine.journal import Journal
 from adbench.engine.schedule import Goal
 from adbench.engine.session import Session
-from adbench.model.api import Computed, Inspection, Loaded, Prepared
+from adbench.model.api import Computed, Conditions, Inspection, Loaded, Prepared
 from adbench.model.cases import CaseSpec
 from adbench.model.devices import Device
 from adbench.model.failure import Failure, OutOfTime
@@ -54,6 +55,8 @@ class Launcher:
         self.cores = lambda worker: 1  # that it keeps busy there
         self.faults = lambda worker: 0  # in each call there
         self.compiling = lambda worker: None
+        self.conditions, self.busy = lambda worker: Conditions(), False
+        self.metrics = lambda worker: {}  # of its first pair
         self.noise, self.memory = lambda worker: 1, lambda worker: 2**20
         self.result = lambda worker, call: 1.5  # of that worker's first, second or later call
         self.behave, self.budget, self.loaded = behave, budget, loaded
@@ -81,6 +84,12 @@ class Launcher:
 
     def stop_kept(self):
         pass
+
+    def only(self, workers):
+        return nullcontext()
+
+    def is_busy(self, cores):
+        return self.busy
 
     def cancel(self):
         self.cancelled = True
@@ -110,6 +119,7 @@ class Worker:
         self.answers = answers
         can_slice = case.device.threads == 1 and not case.traits.is_process
         found = Prepared(self.seconds, 2.0, adjustments=how.adjustments, answers=answers)
+        found = replace(found, conditions=self.launcher.conditions(self))
         return replace(found, can_slice=can_slice, compiling=self.launcher.compiling(self))
 
     def loaded(self):
@@ -136,7 +146,7 @@ class Worker:
         return comparison.difference(self.answers[0], last) or ""
 
     def inspect(self, memo):
-        return Inspection()
+        return Inspection(self.launcher.metrics(self))
 
     def footprint(self):
         return self.launcher.footprint(self)
@@ -157,9 +167,6 @@ class Worker:
 
     def finish(self):
         pass
-
-    def share_one_core(self, is_shared):
-        return True
 
     def profile(self, how):
         self.launcher.spend(0.02 + how.number * self.seconds)

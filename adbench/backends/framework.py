@@ -123,10 +123,6 @@ class Runtime:
         """The size of the thread pool, where that can be seen."""
         return None
 
-    def share_one_core(self, is_shared: bool) -> bool:
-        """Gets the thread pool ready for a single core, or back again. False if it cannot be."""
-        return True
-
     def gpu_name(self) -> str:
         raise NoGpu("it runs on the CPU alone")
 

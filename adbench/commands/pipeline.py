@@ -31,7 +31,7 @@ from adbench.model.failure import Failure, OutOfTime
 from adbench.model.keys import key_of
 from adbench.model.profiles import CUT_OFF, Explaining, Explanation
 from adbench.model.reasons import Reason
-from adbench.model.records import ColdStart, Coverage, Record, Timing, Trace
+from adbench.model.records import ColdStart, Record, Timing, Trace
 from adbench.model.redaction import without_secrets
 from adbench.model.results import ChangedCode, Comparison, Run, new_id
 from adbench.model.specs import Existing, RowSpec, Setup, Target
@@ -214,11 +214,12 @@ def measure(
 
     def keep(measured: Comparison, journal: Journal) -> Comparison:
         used, spared = traced | journal.files, Failure(code=Reason.UNAFFECTED)
+        known = folded(row_specs, journal.records).values()
         notes = [
             *measured.notes,
             *pinned.notes,
             *(() if plan.affected else changed_code.notes(was.tree, now.tree, edited, used)),
-            *_notes(folded(row_specs, journal.records).values(), goal),
+            *_notes(known, goal),
             *chosen.found.notes,
         ]
         if gone := sides.gone():
@@ -233,7 +234,7 @@ def measure(
             head=replace(measured.head, figures={**rows, **measured.head.figures, **lost}),
             explanations={**_cut_off(measured, plan, row_specs), **measured.explanations},
             notes=tuple(notes),
-            changed_code=_changed_code(goal, journal),
+            changed_code=_changed_code(goal, known),
             contents=space.working.contents(used, head.dirty),
             unpaired_files=sides.unpaired_files(used),
         )
@@ -252,8 +253,8 @@ def measure(
     return journalled(session, row_specs, goal, store, key, installed, plan.resume, keep)
 
 
-def _changed_code(goal: Goal, journal: Journal) -> ChangedCode:
-    ran = {place for each in journal.records if isinstance(each, Coverage) for place in each.ran}
+def _changed_code(goal: Goal, rows: Collection[Row]) -> ChangedCode:
+    ran = {place for row in rows for each in row.coverage for place in each.ran}
     places = [edit.start for edit in goal.statements]
     return ChangedCode(
         tuple(p for p in places if p in ran), tuple(p for p in places if p not in ran)

@@ -45,6 +45,10 @@ def needs_cold_start(first: Sequence[Compiling], is_asked_for: bool) -> bool:
     return is_asked_for or has_risen or is_large or base.options != head.options
 
 
+def is_same_program(*sides: Compiling) -> bool:
+    return len(set(map(_identity, sides))) == 1 and all(each.count for each in sides)
+
+
 def _compile(first: Sequence[Compiling], runs: Sequence[CompilerRun], side: int) -> Figure:
     if cold := [run.compiling[side].compile for run in runs if run.is_cold and run.compiling]:
         return _seconds(cold)

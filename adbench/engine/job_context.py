@@ -1,6 +1,6 @@
 """What one job has to work with."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,6 +10,7 @@ from adbench.engine.gpu_watch import Watch
 from adbench.engine.resources import Slot
 from adbench.engine.servers.plan import Purpose
 from adbench.engine.servers.starter import Started, Starter
+from adbench.engine.workers import Worker
 from adbench.model.api import Preparation
 from adbench.model.keys import key_of
 from adbench.model.specs import RowSpec, Target
@@ -40,24 +41,29 @@ class JobContext:
                 self.sides = self.starter.start(
                     row_spec, self.round, how, purpose, self.slot, stack
                 )
-            with self.device(), self.cores(whole=True) if holds_cores else nullcontext(), stack:
+            workers = [side.ready[0] for side in self.sides if side.ready]
+            with self.device(), self.exclusively(workers) if holds_cores else nullcontext(), stack:
                 yield self.sides
 
     def _preparing(self, row_spec: RowSpec) -> AbstractContextManager[None]:
         """Another tool's benchmark may take its only measurement as it is being prepared."""
         if not self.slot.gpu:
-            return self.cores(whole=False)
+            return nullcontext()
         targets = self.starter.targets(row_spec)
         may_measure = any(
             target.case.traits.is_collected and not target.repeats for target in targets
         )
         return self.slot.gpu.whole() if may_measure else self.slot.gpu.shared()
 
-    def cores(self, whole: bool) -> AbstractContextManager[None]:
-        """The lock on the cores. With `whole`, this job has all of them and no other job runs."""
-        if not self.slot.cores:
-            return nullcontext()
-        return self.slot.cores.whole() if whole else self.slot.cores.shared()
+    @contextmanager
+    def exclusively(self, workers: Sequence[Worker]) -> Iterator[None]:
+        """In a job that has all the cores, the processes of other jobs are paused meanwhile. To
+        wait for those instead would take as long as the slowest of them compiles."""
+        if self.slot.cores:
+            with self.slot.cores, self.starter.launcher.only(workers):
+                yield
+        else:
+            yield
 
     def device(self) -> AbstractContextManager[None]:
         """Meanwhile no other job touches the job slot's GPU."""

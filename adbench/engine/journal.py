@@ -26,7 +26,7 @@ from adbench.model.records import (
 from adbench.model.results import new_id
 from adbench.results import encoding
 
-VERSION = 4
+VERSION = 5
 _TASKS: dict[str, type[Record]] = {
     "time": Timing,
     "look": OrdinaryRun,

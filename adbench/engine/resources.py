@@ -8,11 +8,12 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
+import psutil
 from filelock import FileLock, Timeout
 
 from adbench import limits
@@ -24,12 +25,13 @@ from adbench.model.failure import OutOfTime
 
 CAN_PIN = hasattr(os, "sched_setaffinity")
 _SLOTS_OF_A_GPU = 4  # where there are cores for them. They prepare together, and time one by one
+_LOOKS, _SECONDS_OF_A_LOOK = 4, 0.04  # the kernel counts a core's time in ticks of 0.01 s
 
 
 class Access:
-    """To a GPU, or to all the cores. Several jobs may prepare at once. One that times is alone."""
+    """To a GPU. Several jobs may prepare at once. One that times is alone."""
 
-    def __init__(self, gpu: gpus.Gpu = gpus.Gpu("")) -> None:  # noqa: B008 (frozen)
+    def __init__(self, gpu: gpus.Gpu) -> None:
         self.gpu, self._changed = gpu, threading.Condition()
         self._preparing = self._waiting = 0
         self._timing = threading.Lock()
@@ -67,7 +69,7 @@ class Slot(NamedTuple):
     spare: Sequence[int] = ()  # as many again if they were free, to prepare the other side on
     gpu: Access | None = None  # which it may share with job slots that are only preparing
     everything: Sequence[int] = ()  # all the cores, for ordinary processes
-    cores: Access | None = None  # to those
+    cores: AbstractContextManager[object] | None = None  # the lock on those
 
 
 def allowed() -> list[int]:
@@ -116,7 +118,7 @@ def lease(
             held = _cores(usable() if all_cores else wanted, locks) if places else []
             sets = [held[i : i + threads] for i in range(0, len(held) - threads + 1, threads)]
             if all_cores and sets and (choice or len(held) == usable()):
-                access = None if choice else Access()  # a GPU's own lock serves there
+                access = None if choice else threading.Lock()  # a GPU's own lock serves there
                 paired = zip(sets, places, strict=False)
                 yield [Slot(own, (), gpu, held, access) for own, gpu in paired]
                 return
@@ -132,6 +134,17 @@ def lease(
             say(f"Waiting for {'a core' if places else 'the GPU'}: another adbench is using it.")
         waiting = True
         time.sleep(0.1 + os.getpid() % 100 / 1000)  # two waiters must not retry in step
+
+
+def is_busy(cores: Sequence[int]) -> bool:
+    """Whether half of one of these cores is in use, in each of a few short looks."""
+
+    def in_use() -> float:
+        shares = psutil.cpu_percent(_SECONDS_OF_A_LOOK, percpu=True)
+        return sum(shares[core] for core in cores if core < len(shares)) / 100
+
+    # On a larger machine, a core or two that others use leave enough to see parallelism.
+    return all(in_use() > max(0.5, len(cores) / 4) for _ in range(_LOOKS))
 
 
 def pin(process: int, cores: Sequence[int]) -> None:

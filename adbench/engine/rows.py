@@ -10,15 +10,19 @@ from typing import TypeVar
 from adbench.engine import compile_figures, figures
 from adbench.explain import ordinary
 from adbench.judge import paired
+from adbench.judge.ordinary import footprints_differ
 from adbench.model.cases import CaseSpec
 from adbench.model.failure import Failure
 from adbench.model.reasons import Reason
 from adbench.model.records import (
     ColdStart,
     CompilerRun,
+    Coverage,
+    Doubt,
     Explained,
     FigureExplained,
     OrdinaryRun,
+    Probe,
     Recheck,
     Record,
     Timing,
@@ -66,12 +70,59 @@ class Row:
         return any(each.in_turn for each in self.timings)
 
     @property
-    def needs_ordinary_run(self) -> bool:
-        """In a ranking the two sides always run different code, so the answer is yes."""
+    def paired_ratio(self) -> float:
+        return math.exp(self.summary.centre)
+
+    @property
+    def may_differ(self) -> bool:
+        """Whether its sides could have a cost that the steady pairs hide. Those of a command
+        cannot, since its pairs are ordinary processes."""
         row_spec = self.spec
         differs = row_spec.differs or row_spec.is_ranked or any(t.touched for t in self.timings)
-        is_ordinary_already = self.case.traits.is_process
-        return differs and self.case.is_timed and bool(self.pairs) and not is_ordinary_already
+        is_steady = self.case.is_timed and not self.case.traits.is_process
+        return differs and is_steady and bool(self.pairs)
+
+    @property
+    def probe(self) -> Probe | None:
+        return next((each.probe for each in self.timings if each.probe), None)
+
+    @property
+    def doubts(self) -> frozenset[Doubt]:
+        """What its probes have left to be settled in ordinary processes."""
+        own = self.probe.doubts if self.probe else frozenset([Doubt.CONDITIONS])
+        return own.union(*(each.doubts for each in self.of(OrdinaryRun)))
+
+    @property
+    def is_suspect(self) -> bool:
+        return not self.doubts.isdisjoint({Doubt.COST, Doubt.RARE_COST})
+
+    @property
+    def footprints_differ(self) -> bool:
+        own = self.probe.footprints if self.probe else ()
+        return bool(own) and footprints_differ(*own)
+
+    @property
+    def lacks_ordinary_probe(self) -> bool:
+        has_results = any(each.results for each in self.of(OrdinaryRun))
+        return Doubt.CONDITIONS in self.doubts and not (self.is_suspect or has_results)
+
+    @property
+    def ordinary_pairs(self) -> list[OrdinaryRun]:
+        """A probe is left out, since it was chosen for looking slow."""
+        runs = [each for each in self.of(OrdinaryRun) if each.results and not each.is_probe]
+        return [each for each in runs if each.is_long] or runs
+
+    @property
+    def ordinary_failure(self) -> str:
+        return next((each.failure for each in self.of(OrdinaryRun) if each.failure), "")
+
+    @property
+    def found_machine_busy(self) -> bool:
+        return any(each.on_one_core for each in self.of(OrdinaryRun))
+
+    @property
+    def coverage(self) -> list[Coverage]:
+        return [*filter(None, (each.coverage for each in self.timings)), *self.of(Coverage)]
 
     @cached_property
     def rechecks(self) -> list[Recheck]:
@@ -98,6 +149,11 @@ class Row:
         ]
         if Recheck.REFUTED in self.rechecks:
             late.append(f"{self.name}: its result differs from run to run, so it is not compared.")
+        if self.found_machine_busy:
+            late.append(
+                "The machine was too busy to check for lost parallelism, so ordinary processes had "
+                "one core."
+            )
         lacks = filter(None, (each.explanation.note for each in self.of(Explained)))
         late += [f"{lack}, so the explanations give only lines." for lack in lacks]
         return [*(note for each in self.timings for note in each.notes), *late]
@@ -113,8 +169,8 @@ class Row:
         assert head
         if base and self.pairs:
             base, head = self._paired(base, head)
-        if base and self.needs_ordinary_run:
-            was, now = ordinary.metrics(self.of(OrdinaryRun))
+        if base and self.may_differ:
+            was, now = self._hidden_costs()
             base, head = base.with_metrics(was), head.with_metrics(now)
         base, head = base and self._with_compiling(base, 0), self._with_compiling(head, -1)
         for each in self.of(FigureExplained):
@@ -140,6 +196,25 @@ class Row:
 
         was, now = zip(*samples, strict=True)
         return timed(base, level / half, was), timed(head, level * half, now)
+
+    def _hidden_costs(self) -> list[dict[str, Figure]]:
+        """The base's figures from probes and ordinary processes, and the head's."""
+        probes = [each for each in self.of(OrdinaryRun) if each.is_probe]
+        pairs = [each.results for each in self.ordinary_pairs or probes]
+        found: list[dict[str, Figure]] = [{}, {}]
+        if pairs:
+            footprints = ordinary.of_footprints([[r.footprint for r in pair] for pair in pairs])
+            found = [a | b for a, b in zip(ordinary.of_loops(pairs), footprints, strict=True)]
+        elif self.probe and self.probe.footprints:  # whose import and threads are not a user's
+            pinned = ordinary.of_footprints([self.probe.footprints])
+            found = [{key: own[key] for key in ("leak", "resident")} for own in pinned]
+        if self.ordinary_failure:
+            found[1]["plain"] = Figure.skipped(Reason.LOOP_FAILED, self.ordinary_failure)
+        elif self.lacks_ordinary_probe or (self.is_suspect and not self.ordinary_pairs):
+            found[1]["plain"] = Figure.skipped(Reason.LOOP_NOT_RUN)
+        elif self.found_machine_busy and Doubt.THREADS in self.doubts and not self.is_suspect:
+            found[1]["plain"] = Figure.skipped(Reason.TOO_BUSY)
+        return found
 
     def _with_compiling(self, figure: Figure, side: int) -> Figure:
         found = compile_figures.metrics(self.timings, self.of(CompilerRun), side)

@@ -1,7 +1,7 @@
 """What the engine needs of workers, whether they are processes or not."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import NamedTuple, Protocol
 
 from adbench.model.api import Computed, ServerSpec, WorkerApi
@@ -54,6 +54,12 @@ class Launcher(Protocol):
         reuse: ReuseKey | None = None,
     ) -> Worker:
         """Safe from any thread."""
+
+    def only(self, workers: Sequence[Worker]) -> AbstractContextManager[None]:
+        """Meanwhile all its other processes are paused."""
+
+    def is_busy(self, cores: Sequence[int]) -> bool:
+        """Whether other programs are using these cores. Asked while its own are all paused."""
 
     def restart(self) -> None:
         """Ends all the fork servers, while no worker is in use. New ones start when needed."""

@@ -95,11 +95,11 @@ def _has_risen_far(row: Change, key: str) -> bool:
     metric, origin = row.metrics[key], row.from_test
     if key == "memory" and origin and origin.argument_bytes:
         gap = _COPIES_OF_THE_ARGUMENTS * origin.argument_bytes
-        return row.verdict != "faster" and _is_a_large_rise(metric, gap)
-    return _is_a_large_rise(metric)
+        return row.verdict != "faster" and is_a_large_rise(metric, gap)
+    return is_a_large_rise(metric)
 
 
-def _is_a_large_rise(metric: Change, gap: float = 0) -> bool:
+def is_a_large_rise(metric: Change, gap: float = 0) -> bool:
     now, before = metric.current or 0, metric.previous or 0
     return now >= 1.5 * before and now - before >= (gap or LARGE_RISES.get(metric.name, math.inf))
 
@@ -110,7 +110,7 @@ def _in_doubt(row: Change) -> list[str]:
     return [
         each.name
         for each in known
-        if each.code == Reason.NOT_REACHED or (each.verdict == "unsure" and _is_a_large_rise(each))
+        if each.code == Reason.NOT_REACHED or (each.verdict == "unsure" and is_a_large_rise(each))
     ]
 
 
@@ -133,7 +133,7 @@ def _is_unmeasured(key: str, row: Change, figure: Figure) -> bool:
         return row.answer_in_doubt and not (row.accepted or row.from_test)
     if key in row.metrics:
         metric = row.metrics[key]
-        is_open = metric.verdict == "unsure" and key in LARGE_RISES and _is_a_large_rise(metric)
+        is_open = metric.verdict == "unsure" and key in LARGE_RISES and is_a_large_rise(metric)
         return is_open or metric.verdict in ("skipped", "failed", "new", "incomparable")
     return _applies(key, row, figure)
 

@@ -1,170 +1,110 @@
-"""The verdict from ordinary processes. It can make a row `slower` and can withdraw `faster`.
-
-These loops are noisy, so only a large change is called, and the steady pairs keep the fine ratio.
-"""
+"""What pairs of ordinary processes add to a row. They are judged as any pairs are, at a threshold
+of 25% or the user's, and the worse confirmed verdict stands."""
 
 import math
-import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 
-from adbench.judge import student
+from adbench.judge import paired, verdicts
 from adbench.judge.verdicts import APART, Change
 from adbench.model.metrics import METRICS
-from adbench.model.profiles import PAGE_FAULTS
+from adbench.model.profiles import Footprint
 from adbench.model.reasons import Reason
-from adbench.model.results import Figure
+from adbench.model.results import Figure, Pair
 
-FEWEST_RUNS, MOST_RUNS = 3, 8  # for an alarm, and before a row is left unsure
-# On identical code, a process can be up to half slower than the next, through page faults or where
-# its threads run. At most one row in a thousand has that on one side alone in so many runs.
-_RUNS_BEYOND_CHANCE = 5
+MOST_PAIRS = 8  # after which a row is left unsure
+FOOTPRINTS = ("leak", "resident", "import")
 _LARGE = METRICS["plain"].factor
-# A few runs say little about their own spread, so it is pooled with this deviation of a log ratio,
-# which is about that of short loops on identical code on a shared two-core machine.
-_USUAL_DEVIATION, _ITS_FREEDOM = 0.08, 4
-_CLEAR = 1.15  # more than three such deviations below the 1.5 that must not be missed
-_BUSY_THREAD = METRICS["background"].gap
-_FALSE_ALARMS = 0.001  # for each row that gets as far as the test, which is made after every run
+_NEARLY_APART, _BEYOND_NOISE = 1.35, 1.1
+
+
+def is_hidden_cost(ratio: float, steady: float) -> bool:
+    """Whether a probe's ratio is worth measuring again, given that of the steady pairs."""
+    is_large = ratio > _NEARLY_APART and ratio > _BEYOND_NOISE * steady
+    return ratio > _LARGE * max(steady, 1) or (is_large and steady < _LARGE)
+
+
+def lacks_gain(ratio: float, steady: float) -> bool:
+    """Likewise, where the steady pairs show a large gain."""
+    return steady < 1 / _LARGE and ratio > max(math.sqrt(steady), 1 / _BEYOND_NOISE)
+
+
+def footprints_differ(base: Footprint, head: Footprint) -> bool:
+    was, now = ((each.leak or 0, each.resident or 0, each.importing) for each in (base, head))
+    return any(map(_is_large, FOOTPRINTS, was, now))
 
 
 def judged(row: Change, previous: Figure, current: Figure) -> Change:
-    """The row with the verdicts from its ordinary processes, if those were due."""
     before, now = previous.metrics, current.metrics
-    if "plain" not in now or row.ratio is None:
+    if row.ratio is None:
+        return row
+    metrics = {
+        key: _of_a_footprint(row.metrics[key], before[key], now[key], row.threshold or 0)
+        for key in FOOTPRINTS
+        if key in row.metrics and key in before and before[key].samples and now[key].samples
+    }
+    row = _with_threads(replace(row, metrics={**row.metrics, **metrics}), before, now)
+    if "plain" not in now:
         return row
     if not (now["plain"].usable and before.get("plain", Figure()).usable):
-        if row.verdict == "slower":
-            return row
-        code, reason = Reason.LOOP_NOT_RUN, Reason.LOOP_NOT_RUN.text
-        if now["plain"].code != code:
-            code, reason = Reason.LOOP_FAILED, f"{Reason.LOOP_FAILED.text}: {now['plain'].reason}"
-        verdict = "unsure" if row.verdict == "same" else row.verdict
-        return replace(row, verdict=verdict, code=code, reason=reason)
-    metrics = dict(row.metrics)
-    for key in ("leak", "resident", "import"):
-        if key in metrics and key in before and before[key].samples and now[key].samples:
-            metrics[key] = _footprint(metrics[key], before[key], now[key])
-    pairs = zip(before["plain"].samples, now["plain"].samples, strict=True)
-    loop = _loop(metrics["plain"], [math.log(head / base) for base, head in pairs], row)
-    if now["plain"].reason == PAGE_FAULTS and "faults" in now and loop.verdict != row.verdict:
-        loop = _unless_by_chance(loop, before["faults"].samples, now["faults"].samples)
-    row = replace(row, metrics=metrics | {"plain": loop})
-    return _with_threads(_with_loop(row, loop, now["plain"]), before, now)
+        return _not_vouched_for(row, now["plain"].code or Reason.LOOP_FAILED, now["plain"].reason)
+    loop = _paired("plain", before["plain"], now["plain"], max(_LARGE - 1, row.threshold or 0))
+    return _with_loop(row, loop, now["plain"])
 
 
-def _loop(metric: Change, logs: Sequence[float], row: Change) -> Change:
-    """The verdict on the loops themselves. It is provisional while more runs could change it."""
-    count, bound = len(logs), math.log(max(_LARGE, 1 + (row.threshold or 0)))
-    kept = sorted(logs)[count // 4 : count - count // 4]  # a whole run can be far off
-    centre = statistics.fmean(kept) if count > FEWEST_RUNS else statistics.median(logs)
-    spread = [*kept, *[kept[0], kept[-1]] * (count // 4)]  # winsorised, as for the pairs
-    squares = sum((each - statistics.fmean(spread)) ** 2 for each in spread)
-    freedom = len(kept) - 1 + _ITS_FREEDOM
-    # The size of a large change varies with each process's memory layout and cores.
-    usual = math.hypot(_USUAL_DEVIATION, min(abs(centre), 1) / 10)
-    error = math.sqrt((squares + _ITS_FREEDOM * usual**2) / freedom / len(kept))
-    margin = student.critical_value(freedom, 0.025) * error
-    low, high = centre - margin, centre + margin
-    is_sure = abs(centre) > student.critical_value(freedom, _FALSE_ALARMS) * error
-    if not is_sure and count > FEWEST_RUNS and min(logs) > max(math.log(APART), bound):
-        is_sure, low, high = True, min(logs), max(logs)  # a huge but erratic cost
-    verdict, too_slow = "unsure", max(math.log(APART), bound)
-    is_confirmed = row.verdict == ("slower" if centre > 0 else "faster")  # by the steady pairs
-    fewest = FEWEST_RUNS if min(map(abs, logs)) > math.log(APART) else _RUNS_BEYOND_CHANCE
-    if abs(centre) > bound and (is_confirmed or (is_sure and count >= fewest)):
-        verdict = "slower" if centre > 0 else "faster"
-    elif abs(centre) <= bound and (_is_clear(centre, row) if count == 1 else high < too_slow):
-        verdict = "same"
-    # A gain that the paired timing does not show may be a disturbed run of the base, so it is
-    # repeated.
-    return replace(
-        metric,
-        verdict=verdict,
-        ratio=math.exp(centre),
-        low=math.exp(low),
-        high=math.exp(high),
-        threshold=math.expm1(bound),
-        pairs=count,
-        code=None,
-        reason=None,
-        provisional=verdict == "unsure" and count < (MOST_RUNS if centre > -bound else FEWEST_RUNS),
-    )
-
-
-def _unless_by_chance(loop: Change, before: Sequence[float], now: Sequence[float]) -> Change:
-    """Whether glibc hands freed memory back after each call depends on where a process's blocks
-    happen to lie, and can change its time by half. So page faults are put down to the code only if
-    every process of one side has more of them than any process of the other."""
-    if loop.verdict not in ("slower", "faster"):
-        return loop
-    more, fewer = (now, before) if loop.verdict == "slower" else (before, now)
-    are_apart = min(more) > max(fewer)
-    if are_apart and len(now) >= _RUNS_BEYOND_CHANCE:
-        return loop
-    may_settle = are_apart or loop.verdict == "slower"
-    return replace(loop, verdict="unsure", provisional=may_settle and len(now) < MOST_RUNS)
-
-
-def _is_clear(centre: float, row: Change) -> bool:
-    """Whether one short run is enough. On a noisy host it often understates lost parallelism, and
-    the cost of a busy thread, both of which the processor's time shows with little noise."""
-    if not (cores := row.metrics.get("cores")):  # version 1 of a comparison has one long loop
-        return True
-    has_lost_cores = (cores.previous or 0) > _LARGE * max(cores.current or 0, 1)
-    others = row.metrics.get("background")
-    has_busy_thread = others and (others.current or 0) - (others.previous or 0) > _BUSY_THREAD
-    is_small = centre < math.log(max(_CLEAR, 1 + (row.threshold or 0)))
-    return is_small and not (has_lost_cores or has_busy_thread)
+def _paired(key: str, before: Figure, now: Figure, threshold: float, least: float = 0) -> Change:
+    """Each process gives one sample. Those below `least` count as that."""
+    samples = zip(before.samples, now.samples, strict=False)
+    pairs = [Pair((max(base, least),), (max(head, least),)) for base, head in samples]
+    summary = paired.summary(pairs, in_turn=now.unit == "seconds")
+    sides = (Figure(max(side.value or 0, least), side.unit) for side in (before, now))
+    estimate = paired.estimates({key: summary}, 1)[key]
+    found = verdicts.change(key, next(sides), next(sides), {"time": estimate}, threshold)
+    return replace(found, pairs=len(pairs), previous=before.value, current=now.value)
 
 
 def _with_loop(row: Change, loop: Change, figure: Figure) -> Change:
     assert row.ratio and loop.ratio and loop.pairs
+    ratio, pairs, is_slower = loop.ratio, loop.pairs, row.verdict == "slower"
+    looks_worse = is_hidden_cost(ratio, row.ratio)
+    # A slower row keeps its more precise steady ratio, unless the loop is far slower still.
+    if loop.verdict == "slower" and (
+        not is_slower or (looks_worse and (loop.low or 0) > row.ratio)
+    ):
+        cause = Reason.CAUSE_UNKNOWN.text if figure.code else f"the cost is in {figure.reason}"
+        told = f"in an ordinary process, {cause}; the paired ratio is {row.ratio:#.3g}"
+        return replace(
+            row,
+            **{key: getattr(loop, key) for key in ("verdict", "previous", "ratio", "low", "high")},
+            current=(loop.previous or 0) * ratio,
+            code=None,
+            reason=f"{row.reason}; {told}" if row.reason and not row.code else told,
+            metrics={**row.metrics, "plain": loop},
+            is_ordinary=True,
+        )
+    is_open = looks_worse
+    if loop.high and not is_slower:
+        is_open = loop.verdict == "unsure" and loop.high >= max(APART, 1 + (row.threshold or 0))
+    elif not loop.high:  # a probe, or a measurement that was cut short
+        verdict = "same" if not loop.beyond_threshold else "unsure" if is_open else row.verdict
+        loop = replace(loop, verdict=verdict, code=None, reason=None)
+    loop = replace(loop, provisional=is_open and pairs < MOST_PAIRS)
+    row = replace(row, metrics={**row.metrics, "plain": loop})
+    if is_open:
+        return _not_vouched_for(row, Reason.LOOP_UNDECIDED)
+    if row.verdict == "faster" and (loop.high or 0) >= 1:
+        return replace(row, verdict="unsure", reason=Reason.NO_GAIN.text, is_ordinary=True)
+    return row
+
+
+def _not_vouched_for(row: Change, code: Reason, detail: str = "") -> Change:
+    """The row keeps its steady ratio, and only `slower` still counts as a verdict."""
     if row.verdict == "slower":
-        # The row keeps its more precise paired ratio, unless the loop is far slower for a known
-        # cause, or shows a large change where the pairs show only a small one.
-        hides_more = loop.ratio > _LARGE * row.ratio and figure.code != Reason.CAUSE_UNKNOWN
-        hides_more |= row.ratio < APART < loop.ratio / row.ratio
-        is_enough = loop.pairs >= FEWEST_RUNS and (loop.low or 0) > row.ratio
-        if not (hides_more and loop.verdict == "slower" and is_enough):
-            return _wanting_more(row, hides_more and loop.pairs < MOST_RUNS // 2)
-    elif loop.verdict == "same" or (loop.ratio < 1 and not loop.provisional):
-        return _without_gain(row, loop) if row.verdict == "faster" else row
-    cause = f"the cost is in {figure.reason}" if figure.code is None else Reason.CAUSE_UNKNOWN.text
-    return replace(
-        row,
-        verdict=loop.verdict,
-        previous=loop.previous,
-        current=(loop.previous or 0) * loop.ratio,
-        ratio=loop.ratio,
-        low=loop.low,
-        high=loop.high,
-        code=Reason.TOO_FEW_PAIRS if loop.provisional else None,
-        reason=f"in an ordinary process, {cause}; the paired ratio is {row.ratio:#.3g}",
-        is_ordinary=True,
-    )
-
-
-def _without_gain(row: Change, loop: Change) -> Change:
-    """`faster` is withdrawn if an ordinary process does not have the gain."""
-    assert row.ratio and row.previous and row.current and loop.ratio and loop.pairs
-    bound, collecting = 1 + (row.threshold or 0), row.metrics.get("collecting")
-    was, now = (collecting.previous or 0, collecting.current or 0) if collecting else (0, 0)
-    goes_on_collecting = now - was > (row.previous - row.current) / 2
-    has_gain = loop.ratio < max(math.sqrt(row.ratio), 1 / max(_LARGE, bound))
-    if has_gain and not goes_on_collecting:
         return row
-    cause = (
-        "the time goes on garbage collection" if goes_on_collecting else "that was not confirmed"
-    )
-    reason = f"the paired timing shows a gain, but in an ordinary process {cause}"
-    withdrawn = replace(row, verdict="unsure", reason=reason, is_ordinary=True)
-    return _wanting_more(withdrawn, not goes_on_collecting and loop.pairs < MOST_RUNS // 2)
-
-
-def _wanting_more(row: Change, provisional: bool) -> Change:
-    loop = replace(row.metrics["plain"], provisional=provisional)
-    return replace(row, metrics={**row.metrics, "plain": loop})
+    reason = f"{code.text}: {detail}" if code == Reason.LOOP_FAILED else code.text
+    is_cut_short = code in (Reason.LOOP_NOT_RUN, Reason.LOOP_FAILED)
+    verdict = "faster" if row.verdict == "faster" and is_cut_short else "unsure"
+    return replace(row, verdict=verdict, code=code, reason=reason)
 
 
 def _with_threads(row: Change, before: Mapping[str, Figure], now: Mapping[str, Figure]) -> Change:
@@ -175,16 +115,16 @@ def _with_threads(row: Change, before: Mapping[str, Figure], now: Mapping[str, F
     return replace(row, reason=f"{told}; {row.reason}" if row.reason else told)
 
 
-def _footprint(metric: Change, before: Figure, now: Figure) -> Change:
-    gap, factor = METRICS[metric.name].gap, METRICS[metric.name].factor
+def _of_a_footprint(metric: Change, before: Figure, now: Figure, threshold: float) -> Change:
+    key, count = metric.name, len(now.samples)
+    if not _is_large(key, before.value or 0, now.value or 0, threshold):
+        return replace(metric, verdict="same", reason=None, code=None)
+    share = max(METRICS[key].factor - 1, threshold)
+    found = _paired(key, before, now, share, least=METRICS[key].gap / 100)
+    is_open = found.verdict == "unsure" and count < MOST_PAIRS
+    return replace(metric, verdict=found.verdict, reason=None, code=None, provisional=is_open)
 
-    def exceeds(high: float, low: float) -> bool:
-        return high > max(low + gap, low * factor, low * (1 + (metric.threshold or 0)))
 
-    metric = replace(metric, verdict="same", reason=None, code=None)
-    for verdict, high, low in (("slower", now, before), ("faster", before, now)):
-        if exceeds(high.value or 0, low.value or 0):
-            few = len(now.samples) < FEWEST_RUNS
-            sure = not few and exceeds(min(high.samples), max(low.samples))
-            return replace(metric, verdict=verdict if sure else "unsure", provisional=few)
-    return metric
+def _is_large(key: str, before: float, now: float, threshold: float = 0) -> bool:
+    low, high = sorted((before, now))
+    return high > max(low + METRICS[key].gap, low * METRICS[key].factor, low * (1 + threshold))

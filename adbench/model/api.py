@@ -82,6 +82,16 @@ class Preparation:
     only_compiles: bool = False  # it is started only to time its tracing and compiling
     empty_caches: str = ""  # a folder in which it is to make its own compile caches
     explains: str = ""  # the figure that will be profiled, other than the time
+    probed: bool = False  # it will run a probe's loop, so its inputs can be renewed
+    observed: bool = False  # the head's code is followed as far as the warm-up
+
+
+class Conditions(NamedTuple):
+    """How the project has set up its process."""
+
+    settings: Mapping[str, str] = {}
+    variables: str = ""  # a digest of those that it has set
+    threads: int = 1  # of Python
 
 
 @dataclass(frozen=True)
@@ -104,6 +114,8 @@ class Prepared:
     settings: Mapping[str, str] = field(default_factory=dict)  # as the project has left them
     autotunes: bool = False  # its kernels are those that happened to be fastest in this process
     compiling: Compiling | None = None
+    conditions: Conditions = field(default_factory=Conditions)  # of a worker that will be probed
+    importing: float = 0  # seconds that the project's own imports took
 
 
 @dataclass(frozen=True)
@@ -119,6 +131,7 @@ class Traced:
     lines: Mapping[str, frozenset[int]] = field(default_factory=dict)
     lines_on_import: Mapping[str, frozenset[int]] = field(default_factory=dict)
     installed: frozenset[str] = frozenset()  # the files that came from a build
+    called: Mapping[str, frozenset[int]] = field(default_factory=dict)  # as `ran`, after set-up
 
 
 @dataclass(frozen=True)
@@ -210,9 +223,6 @@ class WorkerApi(Protocol):
 
     def loop(self, seconds: float, fresh: bool) -> Loop:
         """Calls the case for about so long, on `fresh` copies of its inputs or on the same."""
-
-    def share_one_core(self, is_shared: bool) -> bool:
-        """Gets the thread pools ready for a single core, or back again. False if they cannot be."""
 
     def profile(self, how: Profiling) -> Profile: ...
 

@@ -23,5 +23,10 @@ class Edit(NamedTuple):
         return f"{self.file}:{self.spans[1].start}"
 
     @property
+    def key(self) -> str:
+        """Tells it from the other edits of the same comparison."""
+        return f"{self.place} {self.part} {self.spans[0].start}"
+
+    @property
     def place(self) -> str:
         return f"{self.file}:{self.line}"

@@ -37,6 +37,9 @@ class Reason(StrEnum):
     TOO_FEW_PAIRS = "too_few_pairs"
     LOOP_NOT_RUN = "loop_not_run"
     LOOP_FAILED = "loop_failed"
+    LOOP_UNDECIDED = "loop_undecided"
+    TOO_BUSY = "too_busy"
+    NO_GAIN = "no_gain"
     SIMILAR_PROGRAMS = "similar_programs"
     # Remarks on a figure that exists.
     INCOMPLETE_COUNT = "incomplete_count"
@@ -78,6 +81,9 @@ _WORDING = {
     Reason.TOO_FEW_PAIRS: "too few samples for a confidence interval",
     Reason.LOOP_NOT_RUN: "the run ended before the check in an ordinary process",
     Reason.LOOP_FAILED: "the check in an ordinary process failed",
+    Reason.LOOP_UNDECIDED: "ordinary processes did not rule out a slowdown of 1.5 times",
+    Reason.TOO_BUSY: "the sides have other threads, and the machine was too busy to check those",
+    Reason.NO_GAIN: "the paired timing shows a gain that ordinary processes do not confirm",
     Reason.SIMILAR_PROGRAMS: "the programs differ too little for compiling to be timed: add --cold",
     Reason.CAUSE_UNKNOWN: "the cause was not found",
     Reason.AT_LEAST: "the test reached the time limit on the head, so the ratio is at least this",

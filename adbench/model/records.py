@@ -7,7 +7,7 @@ from enum import StrEnum
 from adbench.model.answers import Answer
 from adbench.model.api import Traced
 from adbench.model.compiling import Compiling
-from adbench.model.profiles import Breakdown, Explanation, Loop, LoopResult
+from adbench.model.profiles import Breakdown, Explanation, Footprint, LoopResult
 from adbench.model.reasons import Reason
 from adbench.model.results import Figure, Pair
 
@@ -33,6 +33,34 @@ class Record:
 
 
 @dataclass(frozen=True)
+class Coverage(Record):
+    """The changed statements that one case has run, each by the place at which it begins."""
+
+    ran: tuple[str, ...] = ()
+    later: tuple[str, ...] = ()  # that a later call than those observed may run
+    given_up: tuple[str, ...] = ()  # that it might have run in a long loop, and did not
+    edits: tuple[str, ...] | None = None  # all that it ran, as `Edit.key` gives them
+
+
+class Doubt(StrEnum):
+    """Why a probe cannot vouch for the steady pairs."""
+
+    CONDITIONS = "conditions"  # the sides may use cores or memory otherwise, unseen on one core
+    THREADS = "threads"  # they are known to have other threads
+    COST = "cost"  # a loop looked slower than the pairs
+    RARE_COST = "rare_cost"  # likewise, and only a long loop may show it
+
+
+@dataclass(frozen=True)
+class Probe:
+    """Empty where exact facts have shown that the sides behave alike."""
+
+    doubts: frozenset[Doubt] = frozenset()
+    footprints: tuple[Footprint, ...] = ()
+    calls: int = 0  # of the head's long loop
+
+
+@dataclass(frozen=True)
 class Timing(Record):
     """One pair of workers, or one worker alone. After the first, only a failure has a figure."""
 
@@ -51,23 +79,21 @@ class Timing(Record):
     in_turn: bool = False  # one side ran after the other, so drift does not cancel
     autotunes: bool = False  # each process picks its own kernels
     compiling: tuple[Compiling, ...] = ()  # of each side that was prepared
+    importing: tuple[float, ...] = ()  # seconds that each side took to import the project
+    probe: Probe | None = None
+    coverage: Coverage | None = None
 
 
 @dataclass(frozen=True)
 class OrdinaryRun(Record):
+    """Without results or a failure, other processes disturbed it, and it does not count."""
+
     results: tuple[LoopResult, ...] = ()  # the base's and the head's
     failure: str = ""
     is_long: bool = False  # both sides looped for long enough to meet rare costs
-    screen: tuple[
-        Loop, ...
-    ] = ()  # in the first run: the base's usual calls, and the head's long loop
-
-
-@dataclass(frozen=True)
-class Coverage(Record):
-    """The changed statements that one case has run."""
-
-    ran: tuple[str, ...] = ()
+    is_probe: bool = False
+    doubts: frozenset[Doubt] = frozenset()  # that the probe has raised
+    on_one_core: bool = False  # since the machine was busy
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import copy
 import os
 import pickle
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple, cast
@@ -96,6 +96,12 @@ class InProcess:
 
     restart = stop_kept
 
+    def only(self, workers: Sequence[Worker]) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def is_busy(self, cores: Sequence[int]) -> bool:
+        return False
+
     def cancel(self) -> None:
         """Nothing runs in another thread."""
 
@@ -113,7 +119,7 @@ class _Function:
         answers, writes = candidate.probe(how.answers) if how.first or how.answers else ((), False)
         self._drift = (comparison.difference(answers[0], answers[1]) or "") if answers else None
         adjustments = how.adjustments | ({_COPY} if writes else set())
-        self._subject = Subject(candidate.timed(_COPY in adjustments, how.ordinary))
+        self._subject = Subject(candidate.timed(_COPY in adjustments, how.ordinary or how.probed))
         self._subject.begin()
         found = self._subject.ready(how.warm, gpu=False)
         return replace(found, answers=answers, adjustments=adjustments, can_slice=False)

@@ -26,7 +26,7 @@ def statements(base: Tree, head: Tree, changed: Iterable[str]) -> list[Edit]:
 
 def has_run(edit: Edit, traced: Traced) -> bool:
     """A deleted statement counts if the function that held it has run, or is gone too."""
-    name = _as_reported(edit.file, traced)
+    name = as_reported(edit.file, traced)
     if not edit.spans[1] or not edit.executes:
         return not edit.scopes[1] or _is_entered(edit, traced)
     outside = () if _is_in_function(edit) else traced.lines_on_import.get(name, ())
@@ -83,11 +83,11 @@ def _is_in_function(edit: Edit) -> bool:
 
 def _is_entered(edit: Edit, traced: Traced) -> bool:
     return any(
-        line in edit.scopes[1] for line in traced.ran.get(_as_reported(edit.file, traced), ())
+        line in edit.scopes[1] for line in traced.ran.get(as_reported(edit.file, traced), ())
     )
 
 
-def _as_reported(name: str, traced: Traced) -> str:
+def as_reported(name: str, traced: Traced) -> str:
     """A build installs src/pkg/a.py as pkg/a.py."""
     installed = (own for own in traced.installed if name.endswith(f"/{own}"))
     return name if name in traced.ran else max(installed, key=len, default=name)

@@ -139,7 +139,7 @@ def _advice(change: Change, paired: bool) -> str:
     """What would settle an unsure row."""
     if not paired:
         return "to settle it, pair the two versions with `adbench compare`"
-    if change.is_ordinary:
+    if change.is_ordinary or change.code in (Reason.LOOP_UNDECIDED, Reason.TOO_BUSY):
         return "to settle it, run it again on a quieter machine"
     if change.missed or change.pairs_to_settle <= _MANY_PAIRS:
         return "to settle it, allow more samples with a larger --budget"

@@ -18,6 +18,7 @@ from adbench.workloads import Call
 
 _MOST_COMPILING_CALLS = 12  # more than torch's recompile limit
 _SHORTEST_MISS, _LONGEST_HIT = 3e-4, 2e-5  # seconds
+_A_FEW_CALLS, _A_FEW_SECONDS, _SLOW_FIRST_CALL = 20, 0.005, 0.1
 _CACHE_HIT = (
     "after its first call it returns the same object at once, so probably only a cache hit is "
     "timed. Clear that cache before each call"
@@ -70,6 +71,15 @@ def settle(subject: Subject, log: CompileLog) -> list[str]:
         is_brief = min(subject.time(1) for _ in range(3)) < _LONGEST_HIT
         return [_CACHE_HIT] if is_brief and subject.once_more() is first else []
     return []
+
+
+def make_a_few(subject: Subject) -> None:
+    """For an observer, since the first call may take another path than the rest."""
+    timed, count = subject.timed, 0
+    if not (timed.unit or timed.only_sample or math.isfinite(timed.rounds)):
+        seconds = 0.0 if subject.seconds < _SLOW_FIRST_CALL else math.inf
+        while seconds < _A_FEW_SECONDS and count < _A_FEW_CALLS:
+            seconds, count = seconds + subject.time(1), count + 1
 
 
 def never_ran(result: Any) -> str:

@@ -55,6 +55,7 @@ class CompileWatch:
 
     def end_set_up(self) -> None:
         self.log.in_set_up = False
+        self._project.observer.begin_calls()
 
     def note_first_result(self) -> None:
         self._sampling.close()

@@ -1,4 +1,7 @@
-"""The time that the project takes to import, with its libraries but without its frameworks."""
+"""The time that the project takes to import, with its libraries but without its frameworks.
+
+A part of a framework that its own import does not load, such as `torch._dynamo`, does count.
+"""
 
 from collections.abc import Callable
 from importlib.machinery import SourceFileLoader
@@ -6,7 +9,7 @@ from types import ModuleType
 
 from adbench.worker.timing import REAL
 
-_APART = ("adbench", "torch", "jax", "jaxlib", "flax")
+_FRAMEWORKS = ("torch", "jax", "jaxlib", "flax")
 
 
 class ImportClock:
@@ -18,7 +21,7 @@ class ImportClock:
         execute = SourceFileLoader.exec_module
 
         def exec_module(loader: SourceFileLoader, module: ModuleType) -> None:
-            apart = loader.name.partition(".")[0] in _APART
+            apart = loader.name in _FRAMEWORKS or loader.name.partition(".")[0] == "adbench"
             self._tick()
             self._counting.append(owns(loader.path) or (self._counting[-1] and not apart))
             try:

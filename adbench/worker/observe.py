@@ -1,7 +1,7 @@
 """The one observer of what a case does: which files it opens, whether it starts a process, and
 which functions and changed lines it runs.
 
-Following the code slows it, so that is done only in a process that times nothing.
+Following the code slows it, so that is never done while anything is timed.
 """
 
 import inspect
@@ -46,7 +46,8 @@ class Observer:
         self.on_line: Callable[[str, int], None] = lambda path, number: None  # of a changed file
         self._tree, self._owns = setup.tree, owns
         self._busy = self._is_watching = self._has_started = False
-        self.is_following = False
+        self.is_following = self.has_followed = self._was_displaced = False
+        self._before_calls: dict[int, CodeType] = {}
         self.lines: set[SeenLine] = set()
         self.compiled: set[FunctionType] = set()  # read whole by a compiler
         self.asked_for_signature: set[FunctionType] = set()
@@ -63,11 +64,23 @@ class Observer:
     @property
     def was_displaced(self) -> bool:
         """Whether the project has put a tracer of its own in this one's place."""
-        return self._tracer is not None and sys.gettrace() is not self._tracer
+        is_gone = self._tracer is not None and sys.gettrace() is not self._tracer
+        return self._was_displaced or is_gone
 
     def codes(self) -> list[CodeType]:
         """The functions and modules that have run, or that some other code has read."""
-        return [*self._codes.values(), *(each.__code__ for each in list(self._inspected))]
+        read = (each.__code__ for each in list(self._inspected))
+        return [*self._before_calls.values(), *self._codes.values(), *read]
+
+    def called(self) -> list[CodeType]:
+        """Those that have run since the case's set-up ended."""
+        return [*self._codes.values()]
+
+    def begin_calls(self) -> None:
+        if self.is_following:
+            self._before_calls |= self._codes
+            self._codes.clear()
+            self.see_lines_again()
 
     def watch(self) -> None:
         """Begins to see files and processes. It cannot be undone, and costs each audited call about
@@ -101,11 +114,23 @@ class Observer:
         self.watch()
         if self.is_following:
             return
-        self.is_following = True
+        self.is_following = self.has_followed = True
         if hasattr(sys, "monitoring"):
             self._follow_by_monitoring(sys.monitoring)
         else:
             self._follow_by_tracing()
+
+    def stop(self) -> None:
+        """It keeps its record. A thread that is already running stops tracing at its next step."""
+        self._was_displaced, self._tracer, self.is_following = self.was_displaced, None, False
+        if hasattr(sys, "monitoring"):
+            for code in self.codes():
+                sys.monitoring.set_local_events(_TOOL_ID, code, 0)
+            sys.monitoring.set_events(_TOOL_ID, 0)
+            sys.monitoring.free_tool_id(_TOOL_ID)
+        else:
+            threading.settrace(None)
+            sys.settrace(None)
 
     def forget(self) -> None:
         """From here on, it holds only what runs or is opened again."""
@@ -151,6 +176,8 @@ class Observer:
         kind_of, codes = self._kind, self._codes
 
         def on_call(frame: FrameType, event: str, argument: Any) -> Any:
+            if not self.is_following:
+                return sys.settrace(None)
             if not (kind := kind_of((code := frame.f_code).co_filename)):
                 return None
             if kind != "dynamo":
@@ -160,6 +187,8 @@ class Observer:
             return on_line if kind == "changed" else None
 
         def on_line(frame: FrameType, event: str, argument: Any) -> Any:
+            if not self.is_following:
+                return sys.settrace(None)
             if event == "line":
                 self._see_line(frame.f_code, frame.f_lineno)
             return on_line

@@ -19,6 +19,7 @@ from adbench import limits
 from adbench.model.api import Traced
 from adbench.model.devices import Device
 from adbench.model.failure import Failure
+from adbench.model.keys import key_of
 from adbench.model.reasons import Reason
 from adbench.model.redaction import note_secrets, redacted
 from adbench.model.specs import Setup, is_test_file
@@ -42,6 +43,8 @@ _OUR_ERRORS = {
 _GPU_FULL = re.compile(
     "out of memory|OutOfMemory|RESOURCE_EXHAUSTED|ALLOC_FAILED|busy or unavailable"
 )
+# pytest and confinement give these another value in each worker.
+_OF_THE_HARNESS = re.compile("PYTEST_|ADBENCH_|TMPDIR$")
 
 
 class Project:
@@ -58,6 +61,7 @@ class Project:
         self.context: dict[str, str] = {}  # of frameworks that were configured on import
         sys.dont_write_bytecode |= bool(self.tree.root) and self.tree.root == self.tree.origin
         self.imports.install()
+        self._variables = dict(os.environ)
         self.source = ""  # whose cases its fork server has collected
         self.libraries: Libraries | None = None
         self.import_clock, self.held_before = ImportClock(), heap.in_use()
@@ -85,6 +89,12 @@ class Project:
 
     def objection(self) -> Failure | None:
         return self.confinement.objection() if self.confinement else None
+
+    def variables_set(self) -> str:
+        """A digest of the environment variables that have changed since the project was entered."""
+        changed = sorted(os.environ.items() - self._variables.items())
+        own = (item for item in changed if not _OF_THE_HARNESS.match(item[0]))
+        return key_of([(name, value.replace(self.tree.root, "")) for name, value in own])
 
     def suite_module(self, name: str) -> ModuleType:
         return self.package_module(self.setup.suites, name)
@@ -132,7 +142,7 @@ class Project:
 
     def traced(self) -> Traced | None:
         observer = self.observer
-        if not observer.is_following:
+        if not observer.has_followed:
             return None
         doubt = "it starts a debugger or a tracer" if observer.was_displaced else ""
         doubt = "it starts another process" if observer.has_children else doubt
@@ -162,6 +172,7 @@ class Project:
             lines=by_file([*whole, *(each[:2] for each in seen if each.in_function)]),
             lines_on_import=by_file(each[:2] for each in seen if not each.in_function),
             installed=frozenset(starts(built)),
+            called=starts(code for code in observer.called() if code.co_name != "<module>"),
         )
 
     def in_use(self) -> bool:

@@ -3,6 +3,7 @@
 import math
 import os
 import sys
+import threading
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache
@@ -14,7 +15,16 @@ from adbench.backends.framework import FRAMEWORKS, imported_runtimes, keep_origi
 from adbench.checks.agreement import Prover
 from adbench.model import method, sampling
 from adbench.model.answers import Answer
-from adbench.model.api import Checked, Computed, Inspection, Loaded, Memo, Preparation, Prepared
+from adbench.model.api import (
+    Checked,
+    Computed,
+    Conditions,
+    Inspection,
+    Loaded,
+    Memo,
+    Preparation,
+    Prepared,
+)
 from adbench.model.calls import ChosenCall, Function, Growth, Listing, Rehearsal, TestRun
 from adbench.model.cases import Axes, CaseSpec, Discovery
 from adbench.model.failure import Failure
@@ -125,7 +135,9 @@ class Runner:
         self._is_whole_test = case.is_whole_test
         if project.tree.broken:
             raise Failure(project.tree.broken)
-        if how.first:
+        if project.setup.traces:  # again, in a process that is kept for its fixtures
+            project.observer.follow()
+        if how.first or project.setup.traces:
             project.observer.watch()
             project.observer.in_case = True
         if how.ordinary:
@@ -221,19 +233,11 @@ class Runner:
         )
         threads = {name: count for name, count in pools if count}
         importing = self._project.import_clock.seconds
-        is_shared = self.share_one_core(True)  # other job slots are at work meanwhile
-        try:
-            return Footprint(ordinary.leak(self._subject), resident, importing, threads)
-        finally:
-            if is_shared:
-                self.share_one_core(False)
+        return Footprint(ordinary.leak(self._subject), resident, importing, threads)
 
     def loop(self, seconds: float, fresh: bool) -> Loop:
         settings.unfreeze()
         return ordinary.loop(self._subject, seconds, fresh)
-
-    def share_one_core(self, is_shared: bool) -> bool:
-        return all(runtime.share_one_core(is_shared) for runtime in imported_runtimes())
 
     def profile(self, how: Profiling) -> Profile:
         if self._elsewhere:
@@ -293,7 +297,14 @@ class Runner:
     def _prepare_workload(
         self, wanted: Case, case: CaseSpec, how: Preparation, on_built: Callable[[], None]
     ) -> Prepared:
-        built = Built(self._project, wanted, how.adjustments, how.ordinary, how.alike, how.answers)
+        built = Built(
+            self._project,
+            wanted,
+            how.adjustments,
+            how.ordinary or how.probed,
+            how.alike,
+            how.answers,
+        )
         code = self._project.tree.digest if built.custom else ""
         configured = built.runtime.configure(case.device, code, how.ordinary)
         answer = built.start(on_built, how.first, self._compilers)
@@ -402,6 +413,9 @@ class Runner:
         compiling = None if case.is_whole_test else self._compilers.summary(is_plain_call)
         compiling_found = self._elsewhere.compiling(how) if self._elsewhere else compiling
         self._compilers.log.reads_programs = False
+        if how.observed and self._project.observer.is_following:
+            calls.make_a_few(subject)
+            self._project.observer.stop()
         self._subject, found = subject, subject.ready(how.warm, case.device.is_gpu)
         own = own | context.of_case(case) | ({"l2": "flushed"} if subject.flushes else {})
         if problem := self._compilers.log.problem:
@@ -414,6 +428,10 @@ class Runner:
         overridden = dict(self._built.step.overridden) if self._built else {}
         state = settings.current() | overridden if how.first or how.origins else {}
         found = replace(found, caveats=tuple(caveats), autotunes=settings.autotunes())
+        found = replace(found, importing=self._project.import_clock.seconds)
+        if how.probed:
+            own_state = settings.current(), self._project.variables_set(), threading.active_count()
+            found = replace(found, conditions=Conditions(*own_state))
         return replace(
             found, context=own, packages=loaded, settings=state, compiling=compiling_found
         )

@@ -1,16 +1,19 @@
 """Whatever a plain call returns, as an answer."""
 
+import collections
 import copy
 import dataclasses
 import decimal
 import math
+import os
 import pathlib
 import tracemalloc
 
 import numpy as np
 import pytest
 
-from adbench.answers import comparison
+from adbench.answers import comparison, reading
+from adbench.model.answers import CHUNK
 from adbench.worker import calls
 
 
@@ -81,10 +84,10 @@ def test_a_result_agrees_with_itself_and_with_no_other(gap, make):
 @pytest.mark.parametrize(
     ("was", "now"),
     [
-        ([1, 2.5], (1.0, 2.5)),
+        ({"a": 1}, collections.OrderedDict(a=1)),
         (np.float32(0.1), 0.1),
         (np.int32(3), 3),
-        ([0.5, 1.5], np.array([0.5, 1.5], np.float32)),
+        ([0.5, 1.5], [np.float32(0.5), np.float32(1.5)]),
         ({"a": 1, "b": 2}, {"b": 2, "a": 1}),
         (np.arange(6.0).reshape(2, 3), np.asfortranarray(np.arange(6.0).reshape(2, 3))),
         (np.eye(3, dtype=np.float32) + 3e-8, np.eye(3, dtype=np.float32) - 2e-8),
@@ -93,6 +96,40 @@ def test_a_result_agrees_with_itself_and_with_no_other(gap, make):
 )
 def test_the_same_values_in_another_form_agree(gap, was, now):
     assert (gap(was, now), gap(now, was)) == (None, None)
+
+
+@pytest.mark.parametrize(
+    ("was", "now", "told"),
+    [
+        ([1, 2.5], (1, 2.5), "output was of the class list and is of the class tuple"),
+        ([0.5], np.array([0.5]), "output was of the class list and is of the class ndarray"),
+        (
+            [KeyError()],
+            [OSError()],
+            "output[0] was of the class KeyError and is of the class OSError",
+        ),
+        (10**6, 1e6, "output held an integer and holds a float"),
+        (np.arange(3), np.arange(3.0), "output held an integer and holds a float"),
+    ],
+)
+def test_the_same_values_in_another_class_differ(gap, was, now, told):
+    assert gap(was, now) == told
+
+
+def test_the_state_of_the_arguments_is_part_of_the_answer(tmp_path):
+    was, now = (calls.answer(1, str(tmp_path), "", {"x": np.full(3, n)}) for n in (1, 2))
+    assert comparison.difference(was, now) == "after the call, the argument x[0] was 1 and is 2"
+
+
+def test_of_a_huge_array_only_a_share_is_stored_and_it_still_shows_a_change(tmp_path, monkeypatch):
+    monkeypatch.setattr(reading, "_MOST_BYTES_OF_AN_ARRAY", 8 * CHUNK)
+    values = np.arange(4.0 * CHUNK).reshape(-1, 4096)[:, :4000]
+    changed = values.copy()
+    changed[-1, -1], changed[10, 3] = -1, 0
+    was, now, same = (calls.answer(x, str(tmp_path)) for x in (values, changed, values + 1e-9))
+    assert os.path.getsize(was.file) == 8 * CHUNK
+    assert comparison.difference(was, now) == "output[10, 3] was 40963 and is 0"
+    assert comparison.difference(was, same) is None
 
 
 def random_result(rng, depth=0):

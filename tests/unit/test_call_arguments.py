@@ -4,21 +4,25 @@ import io
 import random
 from collections import OrderedDict, deque
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pytest
 
-from adbench.sources.unit_tests import arguments, state
-from adbench.sources.unit_tests.arguments import Arguments
+from adbench.model.calls import Variation
+from adbench.sources.unit_tests import growing, state
+from adbench.sources.unit_tests.arguments import Arguments, size_of
+
+REPEATED = partial(growing.grown, variation=Variation.NONE)
 
 
 def grown(*shapes, varied=()):
     """With the first alternative of each way to grow, as if the call accepted anything."""
     taken = []
-    for first, *_ in arguments.candidates(shapes, varied):
+    for first, *_ in growing.candidates(shapes, varied):
         if not any(axis in each for each in taken for axis in first):
             taken.append(first)
-    return arguments.doubled(shapes, taken, arguments.most_steps(shapes, taken))
+    return growing.doubled(shapes, taken, growing.most_steps(shapes, taken))
 
 
 @pytest.mark.parametrize(
@@ -44,19 +48,93 @@ def test_a_name_has_shapes_and_simple_values_but_no_defaults_or_paths():
         ("self", "x", "eps", "path"),
     )
     assert (
-        given.described({"eps": 0.5}) == "x=(2, 3), path=str, mode='same', k=[3, 3], many=list of 9"
+        given.described({"eps": 0.5}, bool)
+        == "x=(2, 3), path=str, mode='same', k=[3, 3], many=list of 9"
     )
 
 
 def test_one_array_that_is_given_twice_is_grown_once():
     x = np.arange(2)
-    first, (second,) = Arguments((x, [x]), {}).resized([(4,)]).positional
+    first, (second,) = Arguments((x, [x]), {}).resized([(4,)], REPEATED).positional
     assert first is second and first.tolist() == [0, 1, 0, 1]
 
 
 @dataclass(frozen=True, slots=True)
 class Frozen:
     inner: object
+
+
+def test_text_is_shown_only_if_the_code_spells_it_out_and_it_is_no_password():
+    given = Arguments(
+        ("mean", "hunter2", "abc", ["hunter2"]), {}, ("mode", "word", "password", "x")
+    )
+    told = given.described({}, lambda text: text in ("mean", "abc"))
+    assert told == "mode='mean', word=str, password=str, x=[str]"
+
+
+def test_calls_that_differ_in_layout_have_other_names():
+    x = np.ones((2, 3), "float32")
+    assert Arguments((x, x.T), {}).described({}, bool) == "(2, 3), (3, 2) non-contiguous"
+
+
+class Holder:
+    def __init__(self, x):
+        self.x, self.name = x, "kept"
+
+
+def test_arrays_grow_inside_a_record_and_inside_self_only_for_want_of_others():
+    weights, data = np.ones((9, 9)), np.ones(2)
+    given = Arguments((Holder(weights), Frozen(data)), {}, ("self", "batch"))
+    model, batch = given.resized([(4,)], REPEATED).positional
+    assert (model.x is weights, batch.inner.shape, data.shape) == (True, (4,), (2,))
+    alone = Arguments((Holder(data),), {}, ("self",))
+    (twin,) = alone.resized([(4,)], REPEATED).positional
+    assert (twin.x.shape, twin.name, alone.positional[0].x is data) == ((4,), "kept", True)
+    assert alone.described({}, bool, [(4,)]) == "self=Holder with (4,) float64"
+
+
+@pytest.mark.parametrize(
+    ("value", "expected"),
+    [
+        ([2, 0, 2], [2, 0, 2, 5, 3, 5]),
+        ([(0, 1), (1, 0)], [(0, 1), (1, 0), (2, 3), (3, 2)]),
+        (["a", "b"], ["a", "a1", "b", "b1"]),  # which was sorted
+        ({"a": 1}, {"a": 1, "a1": 1}),
+        ({1, 2}, {1, 2, 4, 5}),
+    ],
+)
+def test_a_container_gets_new_items(value, expected):
+    assert growing.grown(value, (2 * len(value),), Variation.ALL) == expected
+
+
+def test_a_graph_is_not_grown_by_adding_keys():
+    assert Arguments(({0: {1: {}}, 1: {0: {}}},), {}).growable() == []
+
+
+@pytest.mark.parametrize("variation", Variation)
+def test_sorted_values_stay_sorted_and_in_their_dtype(variation):
+    edges = growing.grown(np.array([[0, 0, 2], [2, 1, 0]], "int32"), (2, 12), variation)
+    assert edges.dtype == "int32" and edges[0].tolist() == sorted(edges[0])
+    assert len(set(edges[0])) == (8 if variation == Variation.ALL else 2)
+
+
+def test_floats_are_varied_within_their_range_and_masks_are_not():
+    made = growing.grown(np.array([0.25, 1, 0.5, 0], "float32"), (4000,), Variation.FLOATS)
+    assert len(set(made)) > 1000 and made.dtype == "float32"
+    assert (set(made[1::4]), set(made[3::4])) == ({1}, {0})
+
+
+@pytest.mark.parametrize("view", [lambda x: x.T, lambda x: x[:, ::2], lambda x: x[1:3, 1:3]])
+def test_an_array_keeps_its_layout(view):
+    small = view(np.arange(24.0).reshape(4, 6))
+    made = growing.grown(small, tuple(2 * n for n in small.shape), Variation.NONE)
+    flags = [(x.flags.c_contiguous, x.flags.f_contiguous) for x in (small, made)]
+    assert flags[0] == flags[1] and sorted(made.ravel()) == sorted(np.tile(small, (2, 2)).ravel())
+
+
+def test_the_size_of_a_result_counts_what_its_parts_hold():
+    result = {"rows": [np.ones(1000) for _ in range(1000)], "other": Holder(np.ones(10**6))}
+    assert size_of(result) == pytest.approx(16e6, rel=0.05)
 
 
 class Logged(dict):

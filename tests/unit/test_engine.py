@@ -196,7 +196,7 @@ def test_a_ranked_row_goes_on_while_its_interval_is_wide(baseline, another):
     row = Row(row_spec, tuple(Timing("x", Figure(), Figure(), pair) for pair in pairs))
     labels = [job.label for job in schedule.next_jobs([row], schedule.Goal())]
     looked = Row(row_spec, (*row.records, OrdinaryRun("x", failure="none")))
-    assert labels == ["ordinary process"] * another
+    assert labels == ["probing an ordinary process"] * another
     assert [job.label for job in schedule.next_jobs([looked], schedule.Goal())] == [
         "pair 4"
     ] * another

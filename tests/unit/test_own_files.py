@@ -1,7 +1,6 @@
 """adbench changes and deletes only what it wrote, and stores no secret."""
 
 import base64
-import os
 import random
 import shutil
 from pathlib import Path
@@ -56,14 +55,14 @@ def test_a_file_is_replaced_until_the_user_edits_it(tmp_path):
     assert path.read_text() == "449, with my notes"
 
 
-def test_the_reports_of_an_earlier_release_are_replaced_unless_they_were_edited(tmp_path):
+def test_an_edited_report_is_kept_in_a_fresh_clone(tmp_path):
+    """A clone has no list of digests, and gives all its files the same age."""
     released = ROOT / "tests/fixtures/example-579819e"
     folder = shutil.copytree(released, tmp_path / "out", copy_function=shutil.copy)
+    (folder / "report.md").write_text(edited := (folder / "report.md").read_text() + "My notes")
     stored = next(ROOT.glob("results/example/**/*.comparison"))
-    os.utime(folder / "report.md", (0, (folder / "report.json").stat().st_mtime + 600))
-    assert (
-        "report-2.md, report.html and report.json" in adbench("report", stored, "--out", folder).err
-    )
+    assert "report-2.md, report.html and report-2" in adbench("report", stored, "--out", folder).err
+    assert (folder / "report.md").read_text() == edited
 
 
 def test_nothing_is_written_through_a_link_that_leaves_a_checkout(tmp_path):

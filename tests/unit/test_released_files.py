@@ -1,5 +1,6 @@
-"""Files that releases 0135c4e, a452df5 and 579819e wrote open whole."""
+"""Files that releases 0135c4e, a452df5, 579819e and 4683ed8 wrote open whole."""
 
+import gzip
 import json
 import shutil
 from dataclasses import replace
@@ -14,15 +15,18 @@ from adbench.engine.assembly import assemble
 from adbench.engine.rows import folded
 from adbench.model.specs import Tree
 from adbench.model.thresholds import Thresholds
-from adbench.results import formats
+from adbench.reach import cache as traces
+from adbench.results import encoding, formats
 from adbench.results.formats import comparison
 from adbench.results.store import Store
 
-SECOND, LATEST = (RELEASED.with_name(f"release-{name}") for name in ("a452df5", "579819e"))
+SECOND, THIRD, FOURTH = (
+    RELEASED.with_name(f"release-{name}") for name in ("a452df5", "579819e", "4683ed8")
+)
 (COMPARISON,) = RELEASED.glob("stored/comparisons/*")
 
 
-@pytest.fixture(params=[RELEASED, SECOND, LATEST], ids=lambda folder: folder.name)
+@pytest.fixture(params=[RELEASED, SECOND, THIRD, FOURTH], ids=lambda folder: folder.name)
 def release(request):
     return request.param
 
@@ -64,7 +68,10 @@ def test_a_comparison_gives_the_report_that_it_gave(release, stored):
         assert after.keys() >= before.keys()
         assert all(after[key] == before[key] for key in ("name", "answer", "pairs"))
         for key in ("current", "previous", "ratio"):
-            assert after[key] == pytest.approx(before[key], rel=1e-12)
+            # The ratio of a few ordinary processes is judged anew, as that of any pairs is.
+            is_judged_anew = "in an ordinary process" in (after["reason"] or "")
+            assert after[key] == pytest.approx(before[key], rel=0.05 if is_judged_anew else 1e-12)
+        assert after["verdict"] == before["verdict"] or release == RELEASED
         assert figures(after) == figures(before)
     assert now["rows"][0]["verdict"] == then["rows"][0]["verdict"] == "slower"
 
@@ -77,7 +84,7 @@ def test_a_run_and_its_details_lose_nothing_when_another_figure_is_added(release
         store.save_run(replace(run, figures={}))
         assert holds(json.loads(path.with_suffix(".details").read_text()), written)
         assert (store.run(path), store.warnings) == (run, [])
-        assert len(run.figures) == {RELEASED: 5, SECOND: 2, LATEST: 4}[release]
+        assert len(run.figures) == {RELEASED: 5, SECOND: 2, THIRD: 4, FOURTH: 4}[release]
 
 
 def unworded(figure):
@@ -106,15 +113,45 @@ def test_a_journal_of_version_2_gives_the_comparison_that_it_gave_and_repeats_no
     [("interrupted.journal", "stored/comparisons/*"), ("pytest.journal", "pytest.comparison")],
 )
 def test_a_journal_of_version_3_gives_the_comparison_that_it_gave(saved, stored):
-    then, records = formats.read(next(LATEST.glob(stored))), list(journal.read(LATEST / saved))
+    then, records = formats.read(next(THIRD.glob(stored))), list(journal.read(THIRD / saved))
     now = assemble(then, folded(list(map(fake.row_spec, then.pairs)), records).values())
-    assert len(records) == (LATEST / saved).read_text().count("\n")
+    assert len(records) == (THIRD / saved).read_text().count("\n")
     assert (now.answers, now.explanations) == (then.answers, then.explanations)
     assert now.pairs == {name: list(own) for name, own in then.pairs.items()}
     assert "differs" in [row.answer for row in judge.comparison(now)]
     assert [row.verdict for row in judge.comparison(now)] == [
         row.verdict for row in judge.comparison(then)
     ]
+
+
+def test_a_journal_of_version_4_gives_the_comparison_that_it_gave_and_repeats_nothing(tmp_path):
+    then = formats.read(next(FOURTH.glob("stored/comparisons/*")))
+    records, launcher = list(journal.read(FOURTH / "interrupted.journal")), fake.Launcher()
+    assert len(records) == (FOURTH / "interrupted.journal").read_text().count("\n")
+    row_specs = [fake.row_spec(name, differs=True) for name in then.pairs]
+    now = fake.measured(launcher, row_specs, tmp_path, journal=journal.Journal(records))
+    assert (launcher.workers, now.explanations) == ([], then.explanations)
+    assert now.pairs == {name: list(own) for name, own in then.pairs.items()}
+    verdicts = [
+        [(c.verdict, c.is_ordinary) for c in judge.comparison(each)] for each in (now, then)
+    ]
+    assert verdicts[0] == verdicts[1] and ("slower", True) in verdicts[0]
+
+
+def test_a_comparison_from_unit_tests_keeps_its_tests_and_what_it_did_not_time():
+    then = json.loads((FOURTH / "tests-report.json").read_text())
+    result = adbench("report", FOURTH / "tests.comparison", "--gate", "--format", "json")
+    keys = ("name", "verdict", "ratio", "answer", "from_test", "grown")
+    rows = [[[row[key] for key in keys] for row in r["rows"]] for r in (result.report, then)]
+    assert (rows[0], result.report["untimed"], result.status) == (rows[1], then["untimed"], 1)
+
+
+def test_a_cached_trace_of_version_2_is_read():
+    path = traces._path("key")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    shutil.copy(FOURTH / "trace.2.json.gz", path)
+    (reach,) = traces.recall("key")
+    assert encoding.plain(reach) == json.loads(gzip.decompress(path.read_bytes()))
 
 
 @pytest.mark.parametrize(
@@ -127,7 +164,7 @@ def test_a_journal_of_version_3_gives_the_comparison_that_it_gave(saved, stored)
     ],
 )
 def test_a_stored_sentence_keeps_its_meaning_for_the_gate(tmp_path, sentence, status):
-    document = json.loads((LATEST / "pytest.comparison").read_text()) | {"answers": {}}
+    document = json.loads((THIRD / "pytest.comparison").read_text()) | {"answers": {}}
     document["head"]["figures"]["other"] = {"status": "skipped", "reason": sentence}
     (path := tmp_path / "old.comparison").write_text(json.dumps(document))
     assert adbench("report", path, "--gate", "--format", "json").status == status

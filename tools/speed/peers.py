@@ -1,6 +1,6 @@
 """adbench beside pytest-benchmark, torch.utils.benchmark and a textbook asv suite.
 
-    python -m tools.speed.peers [--runs 3] [--times [--repeats 10]]
+    python -m tools.speed.peers [--runs 3] [--times [--repeats 10] [--busy 10]]
 
 Each tool compares identical code, and then code with 10% of extra work, on the same 30 cases. The
 peers get adbench's conditions: one pinned core, fixed malloc thresholds and warm compile caches.
@@ -28,7 +28,7 @@ from adbench.engine.selection import Selection
 from adbench.engine.servers import conditions
 from adbench.git import git
 from adbench.model.api import ServerSpec
-from tools.common import ADBENCH, ROOT, THIRTY, commit, compare, scratch_clone
+from tools.common import ADBENCH, ROOT, THIRTY, busy_cores, commit, compare, scratch_clone
 from tools.verdicts import overhead
 from tools.verdicts.planting import calibrate, plant
 
@@ -141,38 +141,43 @@ class TextbookAsv(Peer):
         return [{"+": "slower", "-": "faster", "": "same"}[mark] for mark in marks]
 
 
-def harmless(repo: Path, base: str) -> dict[str, str]:
-    """Commits on top of the base that change a file which every case loads, and no time."""
-    edits = {"no edit": "", "a comment": "# A remark.\n", "a line of code": "UNUSED = 1\n"}
-    found = {}
-    for label, text in edits.items():
+def harmless(repo: Path) -> dict[str, tuple[str, str]]:
+    """Pairs of commits that differ in a file which every case loads, and in no time."""
+    base, entry = git(repo, "rev-parse", "HEAD"), repo / "adbench" / "backends" / "entry.py"
+    found, text = {}, entry.read_text()
+    for label, line in {"no edit": "", "an edit that they load": "UNUSED = 1\n"}.items():
         git(repo, "checkout", "--quiet", base)
-        with (repo / "adbench" / "backends" / "entry.py").open("a") as file:
-            file.write(text)
-        found[label] = commit(repo, "Change nothing that matters")
-    return found
+        entry.write_text(text + line)
+        found[label] = base, commit(repo, "Change nothing that matters")
+    wrapped = plant(repo, {})
+    entry.write_text(entry.read_text().replace("return call()", "return (call(), extra)[0]"))
+    return found | {"an edit that they run": (wrapped, commit(repo, "Change every call"))}
 
 
-def times(runs: int, repeats: int) -> None:
+def times(runs: int, repeats: int, beside_others: int) -> None:
     """adbench's wall time over pytest-benchmark's for two commits, run by run. In each run, the
-    last of the edits is compared so many times."""
+    edit that every case runs is compared so many times, and then beside two busy processes."""
     with scratch_clone() as repo, tempfile.TemporaryDirectory() as folder:
         git(Path(folder), "init", "--quiet")
-        base, peer = git(repo, "rev-parse", "HEAD"), PytestBenchmark(Path(folder))
-        heads = harmless(repo, base)
+        peer, pairs = PytestBenchmark(Path(folder)), harmless(repo)
         listed = subprocess.check_output([*ADBENCH, "list", *THIRTY], cwd=repo, text=True)
+
+        def show(label: str, commits: tuple[str, str], whole: float) -> None:
+            rows, seconds = compare(repo, [*commits, *THIRTY])
+            verdicts = dict(Counter(row["verdict"] for row in rows))
+            print(f"  {label}: {seconds:.0f} s, {seconds / whole:.2f} x, {verdicts}", flush=True)
+
         for _ in range(runs):
             started, none = time.monotonic(), dict.fromkeys(listed.splitlines(), 0)
             flags = Counter(peer.verdicts(peer.measure(none), peer.measure(none)))
             whole = time.monotonic() - started
             print(f"pytest-benchmark: {whole:.0f} s, {dict(flags)}", flush=True)
-            *others, last = heads.items()
-            for label, head in [*others, *[last] * repeats]:
-                rows, seconds = compare(repo, [base, head, *THIRTY])
-                verdicts = dict(Counter(row["verdict"] for row in rows))
-                print(
-                    f"  {label}: {seconds:.0f} s, {seconds / whole:.2f} x, {verdicts}", flush=True
-                )
+            *others, last = pairs.items()
+            for label, commits in [*others, *[last] * repeats]:
+                show(label, commits, whole)
+            with busy_cores():
+                for _ in range(beside_others):
+                    show("beside two busy processes", last[1], whole)
 
 
 def main() -> None:
@@ -182,11 +187,12 @@ def main() -> None:
     parser.add_argument("--runs", type=int, default=3, help="asv is slow, so it runs once")
     parser.add_argument("--only", help="one peer, such as pytest-benchmark")
     parser.add_argument("--times", action="store_true", help="wall times after harmless edits")
-    parser.add_argument("--repeats", type=int, default=1, help="of the edit to code, in --times")
+    parser.add_argument("--repeats", type=int, default=1, help="of the edit that runs, in --times")
+    parser.add_argument("--busy", type=int, default=0, help="the same, beside two busy processes")
     options = parser.parse_args()
     runs = options.runs
     if options.times:
-        times(runs, options.repeats)
+        times(runs, options.repeats, options.busy)
         return
     peers = {
         "pytest-benchmark": PytestBenchmark,

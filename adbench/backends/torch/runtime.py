@@ -34,8 +34,6 @@ _UNSEEDED = torch.initial_seed()  # any other is the project's
 
 
 class _Torch(Runtime):
-    _all_threads = 1
-
     name_of_compiler = "torch.compile"
     counts_any_call = True
     lacks_rule = (
@@ -112,17 +110,6 @@ class _Torch(Runtime):
 
     def threads(self) -> int:
         return torch.get_num_threads()
-
-    def share_one_core(self, is_shared: bool) -> bool:
-        """OpenMP's threads spin as they wait for each other, so only one may be left."""
-        if is_shared:
-            self._all_threads = self.threads()
-        if self._all_threads == 1:
-            return True
-        if is_shared and self.compilations():  # which would be repeated for another count
-            return False
-        torch.set_num_threads(1 if is_shared else self._all_threads)
-        return True
 
     def gpu_name(self) -> str:
         if torch.version.hip:

@@ -20,6 +20,7 @@ from typing import Self, cast
 import psutil
 
 from adbench import limits
+from adbench.engine import resources
 from adbench.engine.resources import CAN_PIN
 from adbench.engine.servers import conditions
 from adbench.engine.servers.channel import Channel
@@ -72,6 +73,21 @@ class ProcessLauncher:
 
     def cancel(self) -> None:
         self.deadline = -math.inf
+
+    @contextmanager
+    def only(self, workers: Sequence[Worker]) -> Iterator[None]:
+        own = {worker.pid for worker in workers}
+        others = [channel for pid, channel in [*self._channels.items()] if pid not in own]
+        for channel in others:
+            channel.signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            for channel in others:
+                channel.signal(signal.SIGCONT)
+
+    def is_busy(self, cores: Sequence[int]) -> bool:
+        return resources.is_busy(cores)
 
     def restart(self) -> None:
         for channel in reversed([*self._channels.values()]):

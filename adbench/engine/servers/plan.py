@@ -50,9 +50,10 @@ class Plan:
         one fork server, that bias cancels. Two such fork servers alternate, because a real change
         can depend on the layout. Sides that cannot share one get new ones for every pair."""
         server_specs = [self.server_spec(target, purpose, slot) for target in targets]
-        # A few percent are of no account there.
-        if purpose != Purpose.STEADY or all(target.keeps_servers for target in targets):
+        if purpose == Purpose.COLD or (purpose != Purpose.ORDINARY and targets[-1].keeps_servers):
             return server_specs
+        if purpose == Purpose.ORDINARY:  # where a layout can decide page faults, and half the time
+            return [_aged(server_spec, round_, 0) for server_spec in server_specs]
         if len({server_spec.parent or server_spec for server_spec in server_specs}) > 1:
             return [_aged(server_spec, round_, round_) for server_spec in server_specs]
         shared = 2 * (round_ // ROUNDS_OF_A_GENERATION) + round_ % 2

@@ -117,9 +117,12 @@ class Starter:
         stack: ExitStack,
     ) -> list[Started]:
         """The sides are prepared in random order, and at once if the job slot has room."""
+        given, head = targets, targets[-1]
+        if how.observed:
+            targets = [*targets[:-1], replace(head, setup=replace(head.setup, traces=True))]
         servers = self.plan.servers(targets, purpose, round_, slot)
         started = [
-            Started(target, own.parent or own) for target, own in zip(targets, servers, strict=True)
+            Started(target, own.parent or own) for target, own in zip(given, servers, strict=True)
         ]
         conditions = (
             targets[0].case.device,
@@ -152,7 +155,7 @@ class Starter:
                 own.move(timing if cores != timing else ())
             except Failure as failure:
                 found.failure = failure
-            if worker and how.first:
+            if worker and (how.first or target.setup.traces):
                 with suppress(Failure):
                     found.loaded = worker.loaded()
 

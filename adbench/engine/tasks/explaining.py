@@ -18,7 +18,7 @@ from adbench.model.api import Preparation, Prepared
 from adbench.model.edits import Edit
 from adbench.model.failure import Failure
 from adbench.model.profiles import Breakdown, Explanation, Profile, Profiling
-from adbench.model.records import Coverage, Explained, FigureExplained, Profiled
+from adbench.model.records import Explained, FigureExplained, Profiled
 from adbench.reach import changed_code, edits
 
 _FEWEST_SAMPLES, _MOST_SAMPLES, _SECONDS = 3, 9, 0.6
@@ -114,9 +114,9 @@ def _edits(row: Row, place: JobContext, loaded: Sequence[str], ordinary: bool) -
     found = [edit for edit in found if not edits.is_unused_constant(edit, head, loaded)] or found
     if (seen := row.spec.edits) is not None:
         return [edit for edit in found if edit in seen or not edit.file.endswith(".py")]
-    known = {place for each in row.of(Coverage) for place in each.ran}
-    if all(edit.spans[1] and edit.start in known for edit in found):
-        return found
+    for ran in (each.edits for each in row.coverage if each.edits is not None):
+        if not ordinary or all(edit.key in ran for edit in found):
+            return [edit for edit in found if edit.key in ran]
     traced = tracing.trace(row, place, lambda traced: ordinary)
     return [edit for edit in found if not traced or changed_code.has_run(edit, traced)]
 

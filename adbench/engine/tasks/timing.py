@@ -11,11 +11,12 @@ from adbench.engine import alternation, figures
 from adbench.engine.job_context import JobContext
 from adbench.engine.rows import Row
 from adbench.engine.servers.starter import Started
-from adbench.engine.tasks import answers, sequential, tracing
+from adbench.engine.tasks import answers, probing, sequential, tracing
 from adbench.engine.workers import alone
 from adbench.files import explained
 from adbench.model import sampling
 from adbench.model.api import Inspection, Preparation, Prepared
+from adbench.model.edits import Edit
 from adbench.model.failure import Failure
 from adbench.model.reasons import Reason
 from adbench.model.records import Recheck, Timing
@@ -29,8 +30,9 @@ _PATIENCE_WITH_A_SET_UP = 4  # times the usual limit, if untimed work takes most
 _SECONDS_OF_A_NEW_PROCESS = 0.01  # that any first call may lose, to page faults
 
 
-def run(row: Row, place: JobContext, error: float) -> Timing:
-    """A pair is sampled until its ratio has about this standard `error`."""
+def run(row: Row, place: JobContext, error: float, statements: Sequence[Edit] = ()) -> Timing:
+    """A pair is sampled until its ratio has about this standard `error`. `statements` are the
+    changed ones, of which it may see which run."""
     folder = place.answers_folder(row.name)
     # A user's models in two frameworks have nothing in common to be compared on.
     are_apart = row.case.frameworks and len({a.case.framework for a in row.spec.targets}) > 1
@@ -43,11 +45,11 @@ def run(row: Row, place: JobContext, error: float) -> Timing:
         or row.case.is_whole_test
         or (row.timings and not row.doubts_answer)
     ):
-        return _pair(row, place, error, "")
+        return _pair(row, place, error, "", statements)
     own = folder / str(len(row.timings))
     with explained(own):
         own.mkdir(parents=True, exist_ok=True)
-    found = _pair(row, place, error, str(own))
+    found = _pair(row, place, error, str(own), statements)
     if found.recheck == Recheck.REFUTED or not (found.recheck or row.timings):
         shutil.rmtree(folder)
     elif len(os.listdir(folder)) > 1:  # later answers are only held against the first ones
@@ -55,7 +57,9 @@ def run(row: Row, place: JobContext, error: float) -> Timing:
     return found
 
 
-def _pair(row: Row, place: JobContext, error: float, answers_folder: str) -> Timing:
+def _pair(
+    row: Row, place: JobContext, error: float, answers_folder: str, statements: Sequence[Edit]
+) -> Timing:
     row_spec, first = row.spec, not row.timings
     how = Preparation(
         first,
@@ -67,9 +71,14 @@ def _pair(row: Row, place: JobContext, error: float, answers_folder: str) -> Tim
     )
     if sequential.is_needed(row, place):
         return _sequentially(row, place, how)
+    if probing.is_due(row, place.round):
+        # A first call that is itself the measurement must not be slowed.
+        repeats = all(target.repeats for target in place.starter.targets(row_spec))
+        is_known = row_spec.edits is not None or row_spec.is_ranked
+        how = replace(how, probed=True, observed=repeats and not is_known)
     with place.start(row_spec, how) as sides:
         found = _timed(
-            row, place, sides, alternation.Effort(error, place.clock, watch := place.watch())
+            row, place, sides, alternation.Effort(error, place.clock, watch := place.watch()), how
         )
     is_full = any(each.code == Reason.GPU_FULL for each in (found.base, found.head) if each)
     if is_full and place.slot.gpu and row_spec.base and not place.has_other_jobs:
@@ -77,7 +86,10 @@ def _pair(row: Row, place: JobContext, error: float, answers_folder: str) -> Tim
     if found.pair and found.base and found.head:
         base, head = (each.with_metrics(watch.metrics()) for each in (found.base, found.head))
         found = replace(found, base=base, head=head)
-    return _with_findings(row, replace(found, notes=(*found.notes, *watch.notes(row.name))), sides)
+    found = replace(found, notes=(*found.notes, *watch.notes(row.name)))
+    if traced := sides[-1].loaded.traced:  # whose tracing time the observer has raised
+        return replace(found, coverage=tracing.coverage(row, traced, statements))
+    return _with_findings(row, found, sides)
 
 
 def _sequentially(row: Row, place: JobContext, how: Preparation) -> Timing:
@@ -110,11 +122,16 @@ def _with_findings(row: Row, found: Timing, sides: Sequence[Started]) -> Timing:
     notes = (*sides[-1].notes, *dict.fromkeys(caveats), *found.notes)
     tunes = any(side.ready[1].autotunes for side in sides if side.ready)
     touched = row_spec.in_two_environments or tracing.differ(sides)
+    found = replace(found, importing=tuple(s.ready[1].importing if s.ready else 0 for s in sides))
     return replace(found, files=tracing.files(sides), notes=notes, touched=touched, autotunes=tunes)
 
 
 def _timed(
-    row: Row, place: JobContext, sides: Sequence[Started], effort: alternation.Effort
+    row: Row,
+    place: JobContext,
+    sides: Sequence[Started],
+    effort: alternation.Effort,
+    how: Preparation,
 ) -> Timing:
     """A benchmark's own assertions come after its timing, and still fail its row."""
     base, head = sides[0], sides[-1]
@@ -122,6 +139,8 @@ def _timed(
     try:
         if base is not head and not (base.failure or head.failure):
             found = _paired(row, place, sides, effort)
+            if how.probed and found.pair and all(side.prepared.repeats for side in sides):
+                found = replace(found, probe=probing.probe(row, place, sides, found.pair))
         elif head.failure or not row.timings:
             found = Timing(row.name, head=_alone(head, place)[0])
         for side in reversed(sides):
@@ -133,7 +152,7 @@ def _timed(
             return Timing(row.name, head=figures.absent(row.case, failure))
         if not (found or row.timings):  # the head has yet to be timed alone
             base.failure = failure
-            return _timed(row, place, sides, effort)
+            return _timed(row, place, sides, effort, how)
         return _without_base(row, failure, found or Timing(row.name))
     assert found
     return found

@@ -16,12 +16,14 @@ from adbench.model.profiles import Loop
 from adbench.model.reasons import Reason
 from adbench.model.records import Coverage, OrdinaryRun, Trace
 from adbench.model.sampling import SCREEN
-from adbench.reach import changed_code
+from adbench.reach import changed_code, edits
 from adbench.reach import files as checkout
 
 _HOW = Preparation(first=True, warm=False)
 _MOST_SECONDS, _TOO_SLOW = 20, "tracing slows it too much to follow enough of its calls"
 _MOST_CALLS = 100_000
+OBSERVED_ROUND = 1
+"""Of the pair that is observed and probed. The first takes figures that observing would spoil."""
 _A_FEW_CALLS, _MORE_CALLS = 0.02, 0.1  # seconds of a loop
 
 
@@ -48,15 +50,30 @@ def of_statements(row: Row, place: JobContext, wanted: Sequence[Edit]) -> Covera
         left = (edit for edit in wanted if not changed_code.has_run(edit, traced))
         return any(changed_code.may_run_later(edit, traced, head) for edit in left)
 
-    # Every call from a unit test starts from the same state, and so runs the same lines.
-    traced = trace(row, place, lambda traced: not row.case.call and is_worth_more_calls(traced))
-    ran = (edit.start for edit in wanted if traced and changed_code.has_run(edit, traced))
-    return Coverage(row.name, tuple(ran))
+    traced = trace(row, place, is_worth_more_calls)
+    found = coverage(row, traced, wanted) if traced else Coverage(row.name)
+    return replace(found, later=(), given_up=found.later, edits=None)
+
+
+def coverage(row: Row, traced: Traced, statements: Sequence[Edit]) -> Coverage:
+    base, head = (target.setup for target in row.spec.targets)
+    ran = [edit for edit in statements if changed_code.has_run(edit, traced)]
+    left = (edit for edit in statements if edit not in ran)
+    later = (edit for edit in left if changed_code.may_run_later(edit, traced, head.tree))
+    loaded = (n for n in head.changed if changed_code.as_reported(n, traced) in traced.files)
+    every = (e for name in loaded for e in edits.of_file(base.tree, head.tree, name))
+    return Coverage(
+        row.name,
+        tuple(edit.start for edit in ran),
+        tuple(edit.start for edit in later),
+        edits=tuple(edit.key for edit in every if changed_code.has_run(edit, traced)),
+    )
 
 
 def trace(row: Row, place: JobContext, goes_on: Callable[[Traced], bool]) -> Traced | None:
     """Of the head, or None if its case fails. `goes_on` is asked after the first few calls."""
     call_seconds = _unobserved_call_seconds(row, place)
+    place.round = OBSERVED_ROUND  # whose fork servers follow the code too
     with place.start(row.spec, _HOW, Purpose.TRACE) as (side,), suppress(Failure):
         if side.failure and side.failure.code == Reason.SKIPPED:
             return side.loaded.traced
