@@ -196,7 +196,7 @@ def _shape(node: Node) -> tuple[int, ...] | None:
     """Of an array, a number or a list of numbers."""
     if isinstance(node, Stored):
         return node.shape
-    if isinstance(node, list) and all(isinstance(each, _NUMBERS) for each in node):
+    if isinstance(node, list) and all(_shape(each) == () for each in node):
         return (len(node),)
     return () if isinstance(node, _NUMBERS) else None
 
@@ -206,7 +206,9 @@ def _numbers(answer: Answer, node: Node) -> list[Any]:
         return [
             x for chunk in elements.read(answer.file, node, node.stride) for x in chunk.tolist()
         ]
-    return node if isinstance(node, list) else [node]
+    return (
+        [x for each in node for x in _numbers(answer, each)] if isinstance(node, list) else [node]
+    )
 
 
 def _is_close(was: Any, now: Any, tolerance: float) -> bool:

@@ -73,7 +73,10 @@ class Slot(NamedTuple):
 
 
 def allowed() -> list[int]:
-    return sorted(os.sched_getaffinity(0)) if CAN_PIN else list(range(os.cpu_count() or 1))
+    """Of the main thread, since each job pins its own."""
+    return (
+        sorted(os.sched_getaffinity(os.getpid())) if CAN_PIN else list(range(os.cpu_count() or 1))
+    )
 
 
 def physical(core: int, system: Path = Path("/sys/devices/system/cpu")) -> str:

@@ -12,7 +12,7 @@ from adbench.model.profiles import Footprint
 from adbench.model.reasons import Reason
 from adbench.model.results import Figure, Pair
 
-MOST_PAIRS = 8  # after which a row is left unsure
+MOST_PAIRS = 14  # after which a row is left unsure
 FOOTPRINTS = ("leak", "resident", "import")
 _LARGE = METRICS["plain"].factor
 _NEARLY_APART, _BEYOND_NOISE = 1.35, 1.1
@@ -47,6 +47,10 @@ def judged(row: Change, previous: Figure, current: Figure) -> Change:
     if "plain" not in now:
         return row
     if not (now["plain"].usable and before.get("plain", Figure()).usable):
+        if (
+            row.verdict == "slower" and now["plain"].code == Reason.LOOP_NOT_RUN
+        ):  # nor was it needed
+            return replace(row, metrics={k: m for k, m in row.metrics.items() if k != "plain"})
         return _not_vouched_for(row, now["plain"].code or Reason.LOOP_FAILED, now["plain"].reason)
     loop = _paired("plain", before["plain"], now["plain"], max(_LARGE - 1, row.threshold or 0))
     return _with_loop(row, loop, now["plain"])

@@ -83,7 +83,7 @@ class Preparation:
     empty_caches: str = ""  # a folder in which it is to make its own compile caches
     explains: str = ""  # the figure that will be profiled, other than the time
     probed: bool = False  # it will run a probe's loop, so its inputs can be renewed
-    observed: bool = False  # the head's code is followed as far as the warm-up
+    observed: bool = False  # its code is followed as far as the warm-up
 
 
 class Conditions(NamedTuple):

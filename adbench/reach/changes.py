@@ -176,6 +176,7 @@ def _add_to_function(change: Change, edit: Edit, base: Tree, head: Tree) -> None
         registries = words & {*functions.definitions(head, file), *functions.bindings(head, file)}
         registries -= functions.imported_from_outside(head, file)
         change.decorated, change.users = True, users.of_names(head, file, registries)
+        change.users.functions |= {Function(file, name) for name in registries}
 
 
 def _is_of_signature(edit: Edit, function: functions.Definition) -> bool:

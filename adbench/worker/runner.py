@@ -137,7 +137,7 @@ class Runner:
             raise Failure(project.tree.broken)
         if project.setup.traces:  # again, in a process that is kept for its fixtures
             project.observer.follow()
-        if how.first or project.setup.traces:
+        if how.first or how.observed:
             project.observer.watch()
             project.observer.in_case = True
         if how.ordinary:

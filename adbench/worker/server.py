@@ -148,6 +148,9 @@ def _preload(server_spec: ServerSpec) -> Project | None:
         if server_spec.preload.after:
             importlib.import_module("adbench.backends.seeds").watch()
         _import([name for name in server_spec.preload.after if not project.is_suite(name)])
+        if project.tree.is_adbench and server_spec.parent and server_spec.framework != "python":
+            with suppress(Exception):  # a worker meets the same fault, and reports it
+                project.entry_point()
     else:
         note_harmless(server_spec.origin)
         sys.path[:] = [*path, *(entry for entry in sys.path if entry not in path)]

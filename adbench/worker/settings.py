@@ -1,6 +1,7 @@
 """The state of the process that a project may set, and that bears on the time of every call."""
 
 import gc
+import sys
 from contextlib import suppress
 from functools import wraps
 
@@ -13,12 +14,19 @@ def freeze() -> None:
     """Keeps the garbage collector from touching a fork server's pages, which forks share. Also
     notes if the project calls `gc.freeze` itself."""
 
+    def freeze_all() -> None:
+        if tensor := getattr(sys.modules.get("torch"), "Tensor", None):
+            from adbench.backends import live_objects
+
+            live_objects.note_before_freezing(tensor)
+        _freeze()
+
     @wraps(_freeze)
     def noted() -> None:
         _frozen_by_the_project.add(True)
-        _freeze()
+        freeze_all()
 
-    _freeze()
+    freeze_all()
     gc.freeze = noted
 
 

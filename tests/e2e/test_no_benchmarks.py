@@ -25,6 +25,10 @@ def versions(project, library, files=None, times=(1, 10)):
     return project
 
 
+def calls(result):
+    return {name: row for name, row in result.rows.items() if "::" not in name}
+
+
 def test_statements_get_verdicts_answers_and_causes_and_leave_the_repository_clean(project):
     versions(project, WORK + "def answer(): return N\n")
     flags = ("--setup", "import lib", "--setup", "n = 0", "--stmt", "n += 1; lib.work()")
@@ -155,8 +159,8 @@ class TestCounter(unittest.TestCase):
 def test_each_kind_of_function_is_timed_from_the_state_that_its_test_gave_it(project):
     project.write("asv.conf.json", '{"adbench": {"timeout": 5}}')
     versions(project, PLAIN, {"tests/test_lib.py": TESTS})
-    result = project.json("compare", "--no-explain", "--gate", *WIDE)
-    plain = {name: row["verdict"] for name, row in result.rows.items() if not row["grown"]}
+    result = project.json("compare", "--no-explain", "--gate", *WIDE, "-k", "lib.*(")
+    plain = {name: row["verdict"] for name, row in calls(result).items() if not row["grown"]}
     assert plain == dict.fromkeys(
         [
             *(
@@ -170,7 +174,7 @@ def test_each_kind_of_function_is_timed_from_the_state_that_its_test_gave_it(pro
         "slower",
     )
     assert result.report["untimed"].keys() == {"lib.untested", "lib.broken"}
-    assert "--tests tests" in result.err and result.status == 1
+    assert "--tests ." in result.err and result.status == 1
     (grown,) = (row for row in result.rows.values() if row["grown"])
     assert grown["from_test"] == "tests/test_lib.py::test_drain"
     again = project.json(*shlex.split(grown["reproduce"])[1:], "--no-explain")
@@ -191,7 +195,7 @@ def test_a_changed_answer_passes_and_so_does_a_change_that_no_test_runs(project)
 def test_tests_that_cannot_run_are_no_pass(project):
     versions(project, WORK, {"tests/test_lib.py": "import missing_library"})
     result = project.adbench("compare", "--gate")
-    assert (result.status, "missing_library" in result.err) == (2, True)
+    assert (result.status, "missing_library" in result.out) == (4, True)
 
 
 def test_torch_calls_are_grown_in_step_differentiated_and_reached_through_the_compiler(project):
@@ -214,7 +218,7 @@ def test_torch_calls_are_grown_in_step_differentiated_and_reached_through_the_co
     listed = versions(project, library, {"tests/test_lib.py": tests}).adbench("list")
     small = "lib.blend(image=(1, 3, 4, 4), mask=(4, 4), size=[4, 4])"
     names = listed.out.splitlines()
-    assert {small, f"{small}, reverse", "lib.inlined through its compiled caller((5,))"} < {*names}
+    assert {small, f"{small}, reverse", "lib.inlined((5,)), compiled"} < {*names}
     assert "lib.blend(image=(16, 3, 64, 64), mask=(64, 64), size=[64, 64])" in names
     result = project.json("compare", "-k", f"{small}, reverse", "--no-explain")
     assert [row["answer"] for row in result.rows.values()] == ["same"]
@@ -243,7 +247,7 @@ def test_a_function_under_jit_is_timed_through_its_jitted_caller(project):
     """
     tests = "import jax, lib\ndef test_it(): jax.jit(lambda x: lib.step(x) + 1)(jax.numpy.ones(64))"
     versions(project, library, {"tests/test_lib.py": tests})
-    name = "lib.step through its compiled caller((64,))"
+    name = "lib.step((64,)), traced by JAX"
     assert project.json("compare", "-k", name, "--no-explain", *WIDE).verdicts == {name: "slower"}
 
 
@@ -252,14 +256,15 @@ def test_init_writes_a_workflow_that_uses_the_tests_and_nothing_that_displaces_t
     assert project.adbench("init", "--ci").status == 0
     assert project.git("status", "--porcelain") == "?? .github/"
     workflow = (project.root / ".github/workflows/adbench-pull-request.yml").read_text()
-    assert "adbench compare --tests tests" in workflow
+    assert "adbench compare --tests ." in workflow
 
 
 def test_options_for_a_plugin_that_is_not_installed_are_left_out(project):
     settings = "[pytest]\naddopts = --absent=1 --other value --flag -q\n"
     test = "import lib\ndef test_it():\n    lib.work()\n"
     versions(project, WORK, {"pytest.ini": settings, "tests/test_a.py": test})
-    assert project.json("compare", "--no-explain", *WIDE).verdicts == {"lib.work()": "slower"}
+    verdicts = project.json("compare", "--no-explain", *WIDE).verdicts
+    assert verdicts == {"lib.work()": "slower", "tests/test_a.py::test_it": "slower"}
 
 
 def test_a_helper_is_found_through_its_user_and_beside_a_deprecation_that_is_an_error(project):
@@ -271,7 +276,8 @@ def test_a_helper_is_found_through_its_user_and_beside_a_deprecation_that_is_an_
         project.write(f"tests/test_a{number}.py", "import time\ndef test_it(): time.sleep(6)")
     for size in (1000, 20000):
         project.write("helper.py", f"def count():\n    return sum(range({size}))").commit()
-    assert project.json("compare", "--tests", "tests").verdicts == {"helper.count()": "slower"}
+    result = project.json("compare", "--tests", "tests", "--no-explain", "-k", "helper")
+    assert result.verdicts == {"helper.count()": "slower"}
 
 
 def test_the_base_runs_its_own_test_where_the_heads_imports_something_new(project):
@@ -281,3 +287,95 @@ def test_the_base_runs_its_own_test_where_the_heads_imports_something_new(projec
         project.commit()
     result = project.json("compare", "--no-explain", *WIDE)
     assert result.verdicts == {"lib.work()": "slower"}
+
+
+WHOLE = {
+    "lib/__init__.py": """
+    import json, pathlib
+    from .test_time import augment
+    SIZE = json.loads(pathlib.Path(__file__).with_name("size.json").read_text())
+    def sized(): return sum(range(SIZE))
+    class Ids:
+        def __iter__(self): return iter(range(20_000))
+        GONE
+    class Known:
+        def __init__(self, xs): self.xs = KIND(xs)
+        def count(self, ys): return sum(y in self.xs for y in ys)
+    async def serve(): return sum(range(2000 * N))
+    def documented():
+        '''
+        >>> documented() > 0
+        True
+        '''
+        return sum(range(20_000 * N))
+    def once(): return N
+    """,
+    "lib/test_time.py": "def augment(): return sum(range(2000 * N))\ndef test_time(model): pass",
+    "lib/size.json": "N0000",
+    "pytest.ini": "[pytest]\naddopts = --doctest-modules",
+    "tests/test_lib.py": """
+    import asyncio, lib, logging
+    seen = []
+    def test_sized(caplog):
+        logging.warning("x")
+        assert lib.sized() and len(caplog.records) == 1
+    def test_ids(): assert 19_999 in lib.Ids()
+    def test_known(): assert lib.Known(range(500)).count(range(500)) == 500
+    def test_serve(): assert asyncio.run(lib.serve())
+    def test_augment(): assert lib.augment()
+    def test_once():
+        seen.append(lib.once())
+        assert len(seen) == 1
+    """,
+}
+
+
+def test_a_change_of_any_kind_is_timed_through_the_tests_that_use_it(project):
+    method = "def __contains__(self, n): return n >= 0"
+    for times, gone, kind in (("1", method, "set"), ("10", "", "list")):
+        for name, text in WHOLE.items():
+            project.write(
+                name, text.replace("GONE", gone).replace("KIND", kind).replace("N", times)
+            )
+        project.commit()
+    result = project.json("compare", "--no-explain", "--gate", *WIDE)
+    slower = {name for name, verdict in result.verdicts.items() if verdict == "slower"}
+    tests = {f"tests/test_lib.py::test_{name}" for name in ("sized", "ids", "known", "augment")}
+    assert slower >= {*tests, "lib.serve()", "lib.documented()", "lib.test_time.augment()"}
+    assert "lib/__init__.py::lib.documented" in slower
+    assert "tests/test_lib.py::test_once" not in result.rows and "lib.once()" in result.rows
+    assert (result.status, result.report["untimed"]) == (1, {})
+    assert result.report["changed_code"]["not_run"] == []
+
+
+def test_a_test_that_the_head_breaks_fails_and_one_that_it_mends_does_not(project):
+    tests = """
+    import lib, time
+    def test_broken(): assert lib.broken() == 1
+    def test_mended(): assert lib.mended() == 10
+    def test_stuck(): time.sleep(lib.stuck())
+    """
+    library = "def broken(): return N\ndef mended(): return N\ndef stuck(): return 60 * (N - 1)\n"
+    project.write("asv.conf.json", '{"adbench": {"timeout": 6}}')
+    versions(project, library, {"test_lib.py": tests})
+    result = project.json("compare", "--no-explain", "--gate", *WIDE)
+    whole = {name: own for name, own in result.verdicts.items() if "::" in name}
+    assert whole == {"test_lib.py::test_broken": "failed", "test_lib.py::test_stuck": "slower"}
+    assert (result.status, result.rows["lib.mended()"]["answer"]) == (3, "differs")
+
+
+def test_a_jitted_call_has_its_authors_name_and_may_donate_its_arguments(project):
+    library = """
+    import equinox, jax
+    def inner(x): return x * N
+    def step(x): return inner(x) + 1
+    def other(x): return x + N
+    """
+    tests = """
+    import equinox, jax, lib
+    def test_step(): jax.jit(lib.step, donate_argnums=0)(jax.numpy.ones(4))
+    def test_other(): equinox.filter_jit(lib.other)(jax.numpy.ones(4))
+    """
+    names = versions(project, library, {"test_lib.py": tests}).adbench("list").out.splitlines()
+    sizes = ("(4,)", "(262144,)")
+    assert {f"lib.{f}({n}), traced by JAX" for f in ("step", "other") for n in sizes} < {*names}

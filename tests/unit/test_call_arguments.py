@@ -54,9 +54,9 @@ def test_a_name_has_shapes_and_simple_values_but_no_defaults_or_paths():
 
 
 def test_one_array_that_is_given_twice_is_grown_once():
-    x = np.arange(2)
-    first, (second,) = Arguments((x, [x]), {}).resized([(4,)], REPEATED).positional
-    assert first is second and first.tolist() == [0, 1, 0, 1]
+    x = np.array([0, 1, 0])
+    first, (second,) = Arguments((x, [x]), {}).resized([(6,)], REPEATED).positional
+    assert first is second and first.tolist() == [0, 1, 0] * 2
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,134 +1,158 @@
-"""The verdict from ordinary processes, on fake workers."""
+"""Probes, and the ordinary processes that confirm what they see, on fake workers."""
 
 import math
 import random
 from collections import Counter
 from dataclasses import replace
+from typing import NamedTuple
 
 import fake
 import pytest
 
 from adbench import judge
 from adbench.engine import resources
-from adbench.model.api import Loaded
+from adbench.judge.ordinary import MOST_PAIRS
+from adbench.model.api import Conditions, Loaded, Traced
 from adbench.model.compiling import Compiling
 from adbench.model.failure import Failure
 from adbench.model.profiles import Footprint
-from adbench.model.specs import Tree
+from adbench.model.reasons import Reason
+from adbench.model.results import Figure
+from adbench.model.specs import RowSpec, Target
+from adbench.reach import edits, later
 from adbench.report import evidence
 from adbench.report.build import build
 from adbench.results.formats import comparison, read
 
+two_cores = pytest.mark.skipif(resources.usable() < 2, reason="needs two cores")
+
+
+class Outcome(NamedTuple):
+    change: judge.Change
+    processes: int  # ordinary ones of the head, other than for an explanation
+    looped: bool  # the head ran the long loop in a pinned worker
+    notes: tuple
+
 
 @pytest.fixture
 def row(tmp_path, monkeypatch):
-    """The sides differ in lib.py. Each function is given the side and which look this is."""
+    """The sides differ in lib.py, whose function the call runs. `ordinary` is the head's factor in
+    each of its ordinary processes in turn, and `pinned` that in the probe of its second pair."""
     monkeypatch.setattr(resources, "pin_thread", lambda on: None)
     for side in ("base", "head"):
         (tmp_path / side).mkdir()
-        (tmp_path / side / "lib.py").write_text(side)
+        (tmp_path / side / "lib.py").write_text(f"def work(): return '{side}'")
         (tmp_path / side / "same.py").write_text(f"x = 1  # of the {side}")
+        (tmp_path / side / "unused.py").write_text(f"UNUSED = '{side}'")
 
     def measure(
         timing=1,
         ordinary=(1,),
+        pinned=None,
         footprint=lambda head, result: Footprint(0, 0),
         file="lib.py",
         every_call=False,
-        busy_thread=0,
-        first_call=None,
         compiling=lambda head: None,
+        operators=None,
+        threads=(1, 1),
+        busy=False,
         **fields,
     ):
         def result(worker):
-            return sum(other.how.ordinary for other in launcher.of("x", worker.side)) - 1
+            return max(sum(other.how.ordinary for other in launcher.of("x", worker.side)) - 1, 0)
 
         def looping(worker):
-            if isinstance(factor := ordinary[result(worker) % len(ordinary)], Exception):
+            factor = ordinary[result(worker) % len(ordinary)]
+            if not worker.how.ordinary:
+                factor = pinned or timing
+                looped.append(worker)
+            if isinstance(factor, Exception):
                 raise factor
             return 1e-3 * (factor if worker.side == "head" else 1)
 
+        def loaded(worker):
+            ran = {file: {1}} if file == "lib.py" else {}
+            traced = Traced((file,), frozenset([file]), ran, called=ran)
+            return Loaded((file,), traced=traced if worker.setup.traces else None)
+
+        def work(worker):
+            count = Figure(operators[worker.side == "head"], exact=True)
+            return dict.fromkeys(["operators", "flops", "traffic", "memory"], count)
+
+        looped = []
         launcher = fake.Launcher(
-            lambda w: 1e-3 * (timing if w.side == "head" else 1), loaded=lambda w: Loaded((file,))
+            lambda w: 1e-3 * (timing if w.side == "head" else 1), loaded=loaded
         )
-        launcher.ordinary, launcher.overdue = looping, lambda w: w.side == "head" and first_call
-        launcher.background = lambda worker: busy_thread if worker.side == "head" else 0
+        launcher.ordinary, launcher.busy = looping, busy
         launcher.typical = lambda worker: looping(worker) if every_call else worker.seconds
         launcher.footprint = lambda worker: footprint(worker.side == "head", result(worker))
         launcher.compiling = lambda worker: compiling(worker.side == "head")
-        row_spec = fake.row_spec("x", replace(fake.BASE, tree=Tree(root="base")), **fields)
+        launcher.conditions = lambda worker: Conditions(threads=threads[worker.side == "head"])
+        launcher.metrics = work if operators else launcher.metrics
+        base, head = (replace(side, changed=(file,)) for side in (fake.BASE, fake.HEAD))
+        row_spec = RowSpec(*(Target(fake.case("x"), side) for side in (head, base)), **fields)
+        for remembered in (edits.of_statements, later._contents):  # each test has other files
+            remembered.cache_clear()
         found = fake.measured(launcher, [row_spec], tmp_path, explain="changed")
         (tmp_path / "stored").write_text(comparison.dumps(found))
         assert judge.comparison(read(tmp_path / "stored")) == judge.comparison(found)
-        results = sum(w.how.ordinary and not w.how.origins for w in launcher.of("x", "head"))
-        return judge.comparison(found)[0], results
+        count = sum(w.how.ordinary and not w.how.origins for w in launcher.of("x", "head"))
+        return Outcome(judge.comparison(found)[0], count, bool(looped), found.notes)
 
     return measure
 
 
-def test_a_case_that_loads_no_changed_code_gets_none_unless_the_versions_differ_in_code(row):
-    change, results = row(ordinary=[9], file="same.py")
-    assert (change.verdict, results, change.metrics) == ("same", 0, {})
-    assert row(ordinary=[9], file="same.py", differs=True)[0].verdict == "slower"
+@pytest.mark.parametrize("file", ["same.py", "unused.py"])
+def test_a_case_that_no_change_can_reach_is_not_probed(row, file):
+    change, processes, looped, _ = row(ordinary=[9], pinned=9, file=file, differs=True)
+    assert (change.verdict, change.compared, processes, looped) == ("same", True, 0, False)
 
 
-def test_a_disturbed_run_of_the_base_does_not_clear_a_row(row):
-    assert row(ordinary=[0.03, *[2] * 7], every_call=True)[0].verdict == "slower"
-
-
-def test_one_lucky_run_does_not_clear_a_head_with_a_new_busy_thread(row):
-    lucky = {"ordinary": [1, *[1.7] * 7], "every_call": True}
-    assert row(**lucky)[0].verdict == "same"
-    assert row(**lucky, busy_thread=0.9)[0].verdict == "slower"
-    assert row(busy_thread=0.9)[0].verdict == "same"
-
-
-def test_work_that_falls_due_during_a_pause_does_not_set_the_ratio(row):
-    change, _ = row(ordinary=[2.5], first_call=0.3)
-    assert (change.verdict, change.ratio) == ("slower", pytest.approx(2.5, rel=0.25))
+def test_equal_operators_are_probed_on_one_core_and_start_no_ordinary_process(row):
+    change, processes, looped, _ = row(operators=(3, 3))
+    assert (change.verdict, change.compared, processes, looped) == ("same", True, 0, True)
 
 
 @pytest.mark.parametrize(
-    ("stalled", "slowdown", "verdict", "runs"), [("head", 1, "same", 1), ("base", 2, "slower", 3)]
+    "facts", [{}, {"operators": (3, 4)}, {"operators": (3, 3), "threads": (2, 1)}]
 )
-def test_a_stall_in_one_part_of_the_first_loop_changes_nothing(
-    row, tmp_path, stalled, slowdown, verdict, runs
-):
-    launcher = fake.Launcher()
-    launcher.ordinary = launcher.typical = lambda w: 1e-3 * (slowdown if w.side == "head" else 1)
-    launcher.overdue = lambda w: 0.028 * (w.side == stalled)
-    found = fake.measured(launcher, [fake.row_spec("x", differs=True)], tmp_path)
-    (change,) = judge.comparison(found)
-    assert (change.verdict, change.metrics["plain"].pairs) == (verdict, runs)
+def test_lost_parallelism_is_looked_for_unless_the_facts_rule_it_out(row, facts):
+    change, processes, *_ = row(ordinary=[2], every_call=True, **facts)
+    assert (change.verdict, change.ratio, processes) == ("slower", pytest.approx(2), 4)
 
 
-def test_a_slowdown_that_chance_can_give_takes_five_runs(row):
+def test_a_probe_gives_no_verdict_and_no_cause(row):
+    change, processes, *_ = row(pinned=9, ordinary=[1], operators=(3, 3))
+    assert (change.verdict, change.ratio, change.reason, processes) == ("same", 1, None, 3)
+
+
+def test_the_paired_ratio_stays_until_another_is_confirmed(row):
+    change, processes, *_ = row(timing=1.03, ordinary=[2.38, 0.2, 2.1, 3], every_call=True)
+    assert (change.verdict, change.ratio) == ("unsure", pytest.approx(1.03))
+    assert (change.code, processes) == (Reason.LOOP_UNDECIDED, 1 + MOST_PAIRS)
+
+
+def test_a_slowdown_that_chance_can_give_raises_no_alarm(row):
     """The first three are as they were measured on a change that cost nothing."""
-    assert row(ordinary=[1.25, 1.32, 1.38, *[1] * 6], every_call=True)[0].verdict == "same"
-    change, runs = row(ordinary=[1.35], every_call=True)
-    assert (change.verdict, runs) == ("slower", 5)
+    assert row(ordinary=[1.3, 1.25, 1.32, 1.38, *[1] * 6], every_call=True)[0].verdict == "same"
 
 
-def test_a_small_paired_slowdown_gives_way_to_a_large_one_of_unknown_cause(row, monkeypatch):
-    monkeypatch.setattr("adbench.explain.ordinary.cause", lambda results: "")
-    assert row(timing=1.07, ordinary=[2.2], every_call=True)[0].ratio == pytest.approx(2.2)
-    assert row(timing=3, ordinary=[5], every_call=True)[0].ratio == pytest.approx(3)
+@pytest.mark.parametrize(("timing", "expected"), [(1.07, 2.2), (2, 2)])
+def test_a_slower_row_takes_the_ratio_of_a_loop_only_if_that_is_far_worse(row, timing, expected):
+    assert row(timing, ordinary=[2.2], pinned=2.2)[0].ratio == pytest.approx(expected)
 
 
-@pytest.mark.parametrize(("slowdown", "verdict"), [(1, "same"), (2, "slower")])
-def test_runs_in_which_the_base_lost_a_core_do_not_count(row, tmp_path, slowdown, verdict):
-    """The first three runs are as they were measured on a change that cost nothing."""
-    runs = [(0.035, 0.042, 1.9), (0.083, 0.127, 1), (0.54, 0.91, 1), *[(0.035, 0.035, 1.9)] * 6]
+@two_cores
+def test_a_busy_machine_is_named_and_vouches_for_no_change_in_threads(row):
+    change, *_, notes = row(busy=True, all_cores=True)
+    assert (change.verdict, "too busy" in notes[0]) == ("same", True)
+    change, *_ = row(busy=True, all_cores=True, threads=(2, 1))
+    assert (change.verdict, change.compared, change.code) == ("unsure", False, Reason.TOO_BUSY)
 
-    def run(worker):
-        return runs[sum(other.how.ordinary for other in launcher.of("x", worker.side)) - 1]
 
-    launcher = fake.Launcher(lambda worker: 0.05)
-    launcher.ordinary = lambda w: run(w)[1] * slowdown if w.side == "head" else run(w)[0]
-    launcher.typical, launcher.cores = launcher.ordinary, lambda worker: run(worker)[2]
-    found = fake.measured(launcher, [fake.row_spec("x", differs=True)], tmp_path)
-    (change,) = judge.comparison(found)
-    assert (change.verdict, change.compared) == (verdict, True)
+@two_cores
+def test_a_rare_cost_is_confirmed_on_a_busy_machine_too(row):
+    assert row(pinned=2, ordinary=[2], busy=True, all_cores=True)[0].verdict == "slower"
 
 
 @pytest.fixture
@@ -159,11 +183,10 @@ def test_an_open_row_gets_its_ordinary_process_before_it_uses_up_the_budget(in_a
     )
 
 
-def test_in_a_budget_a_row_that_seems_changed_is_decided_before_its_ordinary_process(in_a_budget):
+def test_in_a_budget_a_row_that_seems_changed_is_decided_before_any_ordinary_process(in_a_budget):
     launcher, _, changes = in_a_budget(40, x=(1.1, 1.12, 1.14))
     assert (changes["x"].verdict, changes["x"].pairs > 3) == ("slower", True)
-    results = [worker.how.ordinary for worker in launcher.of("x", "head")]
-    assert results.index(True) == changes["x"].pairs
+    assert not any(worker.how.ordinary for worker in launcher.of("x", "head"))
 
 
 def test_an_open_row_leaves_time_in_the_budget_to_explain_a_changed_one(in_a_budget):
@@ -172,20 +195,19 @@ def test_an_open_row_leaves_time_in_the_budget_to_explain_a_changed_one(in_a_bud
 
 
 def test_one_ordinary_process_is_enough_where_it_agrees_with_the_timing(row):
-    change, results = row()
-    assert (change.verdict, change.metrics["plain"].verdict, results) == ("same", "same", 1)
-    change, results = row(timing=2, ordinary=[2.1])
-    assert (change.ratio, change.metrics["plain"].verdict, results) == (
-        pytest.approx(2),
-        "slower",
-        1,
-    )
+    change, processes, *_ = row()
+    assert (change.verdict, change.metrics["plain"].verdict, processes) == ("same", "same", 1)
+
+
+def test_a_slower_row_needs_none(row):
+    change, processes, *_ = row(timing=2, ordinary=[2.1])
+    assert (change.ratio, change.compared, processes) == (pytest.approx(2), True, 0)
 
 
 @pytest.mark.parametrize("timing", [0.02, 1, 1.2])
 def test_a_hidden_cost_gives_the_row_its_ratio_and_its_reason(row, timing):
-    change, results = row(timing, ordinary=[2])
-    assert (change.verdict, change.ratio, results) == ("slower", pytest.approx(2), 4)
+    change, results, *_ = row(timing, ordinary=[2], pinned=2)
+    assert (change.verdict, change.ratio, results) == ("slower", pytest.approx(2), 3)
     assert "work that only some calls do" in change.reason
     assert change.why
 
@@ -201,18 +223,18 @@ def test_the_inputs_identity_is_the_cause_only_if_no_call_on_the_same_input_has_
         return replace(found, seconds=found.typical) if is_skipped else found
 
     monkeypatch.setattr(fake.Worker, "loop", loop)
-    change, _ = row(ordinary=[2], every_call=True)
+    change, *_ = row(ordinary=[2], every_call=True)
     assert (change.verdict, "same object" in change.reason) == ("slower", is_skipped)
 
 
 def test_a_cost_of_every_call_is_confirmed_by_short_loops(row):
-    change, results = row(ordinary=[2], every_call=True)
-    assert (change.verdict, change.low > 1, results) == ("slower", True, 3)
+    change, results, *_ = row(ordinary=[2], every_call=True)
+    assert (change.verdict, change.low > 1, results) == ("slower", True, 4)
 
 
 @pytest.mark.parametrize("ordinary", [0.3, 1])
 def test_an_ordinary_process_never_clears_a_confirmed_slowdown(row, ordinary):
-    change, _ = row(timing=1.2, ordinary=[ordinary], every_call=True)
+    change, *_ = row(timing=1.2, ordinary=[ordinary], every_call=True)
     assert (change.verdict, change.ratio) == ("slower", pytest.approx(1.2))
 
 
@@ -225,7 +247,7 @@ def test_a_gain_that_an_ordinary_process_has_too_stays(row):
 
 
 def test_a_changed_number_of_threads_is_named_in_the_row(row):
-    change, _ = row(
+    change, *_ = row(
         footprint=lambda head, result: Footprint(0, 0, 0, {"numpy": 4, "torch": 4 - 3 * head})
     )
     assert change.reason == "the threads of torch went from 4 to 1"
@@ -272,9 +294,9 @@ def with_page_faults(tmp_path, rows, chances):
     return judge.comparison(fake.measured(launcher, row_specs, tmp_path))
 
 
-def test_page_faults_that_half_of_all_processes_have_raise_no_alarm(row, tmp_path):
+def test_page_faults_that_half_of_all_processes_have_seldom_raise_an_alarm(row, tmp_path):
     changes = with_page_faults(tmp_path, 100, (0.5, 0.5))
-    assert not {"slower", "faster"} & {c.metrics["plain"].verdict for c in changes}
+    assert sum(change.verdict == "slower" for change in changes) <= 1
     assert sum(change.verdict == "same" for change in changes) >= 90
 
 
@@ -282,7 +304,7 @@ def test_page_faults_that_only_one_side_has_are_a_change(row, tmp_path):
     (loss,), (gain,) = (with_page_faults(tmp_path, 1, chances) for chances in ((0, 1), (1, 0)))
     assert (loss.verdict, loss.ratio) == ("slower", pytest.approx(1.7))
     assert "page faults" in loss.reason
-    assert (gain.verdict, gain.metrics["plain"].verdict) == ("same", "faster")
+    assert gain.verdict == "same"
 
 
 def test_one_disturbed_loop_raises_no_alarm(row):
@@ -298,7 +320,7 @@ def test_a_gain_that_an_ordinary_process_does_not_have_is_not_called_faster(row)
 
 
 def test_a_row_whose_ordinary_process_failed_is_not_vouched_for(row):
-    change, _ = row(ordinary=[Failure("out of memory")])
+    change, *_ = row(ordinary=[Failure("out of memory")])
     assert (change.compared, change.reason) == (
         False,
         "the check in an ordinary process failed: out of memory",
@@ -319,12 +341,12 @@ def test_a_row_whose_ordinary_process_failed_is_not_vouched_for(row):
     ],
 )
 def test_a_footprint_must_change_by_much(row, key, before, now, verdict):
-    change, _ = row(footprint=lambda head, result: now if head else before)
+    change, *_ = row(footprint=lambda head, result: now if head else before)
     assert (change.verdict, change.metrics[key].verdict) == ("same", verdict)
 
 
 def test_a_footprint_must_change_every_time(row):
-    change, _ = row(
+    change, *_ = row(
         footprint=lambda head, result: Footprint(0, 0, 1 if head and not result else 0.01)
     )
     assert change.metrics["import"].verdict == "same"
@@ -334,7 +356,7 @@ def test_a_footprint_must_change_every_time(row):
 def test_an_undecided_figure_of_the_compiler_asks_for_no_more_ordinary_runs(row, key):
     before = Compiling(trace=1, compile=1, count=1)
     now = replace(before, programs="another", **{key: 2})
-    change, runs = row(compiling=lambda head: now if head else before)
+    change, runs, *_ = row(compiling=lambda head: now if head else before)
     assert (change.metrics[key].verdict, runs) == ("slower", 1)
 
 

@@ -98,10 +98,10 @@ def test_a_grown_calls_memory_is_held_against_its_arguments(peak, ratio, fails):
     assert len(failing(found)) == fails
 
 
-def applied(rows, records=(), **fields):
-    origins = {name: origin for name, (_, origin) in rows.items()}
-    findings = Findings(origins, **{"rows": {"lib.f": list(rows)}} | fields)
-    return findings.applied(measured(rows), records)
+def applied(given, records=(), **fields):
+    origins = {name: origin for name, (_, origin) in given.items()}
+    findings = Findings(origins, **{"rows": {"lib.f": list(given)}} | fields)
+    return findings.applied(measured(given), records)
 
 
 @pytest.mark.parametrize(

@@ -93,7 +93,8 @@ class Plan:
         if purpose == Purpose.ORDINARY:
             cores = len(slot.everything or slot.timing[: case.device.threads]) or 1
             return replace(own if has_own else shared, tune_malloc=False, ordinary=cores)
-        if not has_own:
+        # Each worker would otherwise import that version's workloads again.
+        if not (has_own or (setup.tree.is_adbench and case.traits.is_workload and shared.fork)):
             return shared
         if case.traits.is_confined:
             files = (case.module,) if case.alone else case.collected_with

@@ -117,9 +117,9 @@ class Starter:
         stack: ExitStack,
     ) -> list[Started]:
         """The sides are prepared in random order, and at once if the job slot has room."""
-        given, head = targets, targets[-1]
-        if how.observed:
-            targets = [*targets[:-1], replace(head, setup=replace(head.setup, traces=True))]
+        given = targets
+        if how.observed:  # on both sides, since its hooks and its records move a time by percents
+            targets = [replace(each, setup=replace(each.setup, traces=True)) for each in targets]
         servers = self.plan.servers(targets, purpose, round_, slot)
         started = [
             Started(target, own.parent or own) for target, own in zip(given, servers, strict=True)
@@ -155,7 +155,7 @@ class Starter:
                 own.move(timing if cores != timing else ())
             except Failure as failure:
                 found.failure = failure
-            if worker and (how.first or target.setup.traces):
+            if worker and (how.first or (how.observed and found is started[-1])):
                 with suppress(Failure):
                     found.loaded = worker.loaded()
 

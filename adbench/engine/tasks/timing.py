@@ -19,7 +19,7 @@ from adbench.model.api import Inspection, Preparation, Prepared
 from adbench.model.edits import Edit
 from adbench.model.failure import Failure
 from adbench.model.reasons import Reason
-from adbench.model.records import Recheck, Timing
+from adbench.model.records import Doubt, Probe, Recheck, Timing
 from adbench.model.results import Figure, Pair
 
 # Sharing the core within a call costs each side some percent in cache misses. That cancels between
@@ -140,7 +140,14 @@ def _timed(
         if base is not head and not (base.failure or head.failure):
             found = _paired(row, place, sides, effort)
             if how.probed and found.pair and all(side.prepared.repeats for side in sides):
-                found = replace(found, probe=probing.probe(row, place, sides, found.pair))
+                try:
+                    found = replace(found, probe=probing.probe(row, place, sides, found.pair))
+                except (
+                    Failure
+                ) as failure:  # the pair still counts, and ordinary processes try again
+                    if failure.status == "skipped":
+                        raise
+                    return replace(found, probe=Probe(frozenset([Doubt.CONDITIONS])))
         elif head.failure or not row.timings:
             found = Timing(row.name, head=_alone(head, place)[0])
         for side in reversed(sides):
