@@ -115,6 +115,8 @@ def study(way: str, draw: random.Random, wanted: list[str], runs: int) -> Counte
             is_slower = plain[lib] >= SLOWER
             found.update(pairs=1, slower=int(is_slower), silent=int(is_slower and passes))
             found[f"slower, read {row['verdict']}"] += is_slower
+            error = (row["ratio"] or 0) / plain[lib]
+            found["ratio within 1.5 times"] += 1 / SLOWER <= error <= SLOWER
             told = f"{row['verdict']} {row['ratio'] or 0:.2f}, plain {plain[lib]:.2f}"
             print(f"  {lib}: {told}", "SILENT" * (is_slower and passes), row["reason"] or "")
     print(f"{way}, in {seconds:.0f} s: {json.dumps(found)}", flush=True)
