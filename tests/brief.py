@@ -1,4 +1,5 @@
-"""Two changes to the driver that keep the end-to-end tests short. As a script, this is `adbench`."""
+"""Changes to the driver that keep the end-to-end tests short, and let them run side by side. As a
+script, this is `adbench`."""
 
 import os
 
@@ -21,7 +22,13 @@ def prefer_a_core_of_its_own(set_attribute=setattr):
     set_attribute(resources, "_by_preference", lambda: cores[first:] + cores[:first])
 
 
+def overlook_other_tests(set_attribute=setattr):
+    """Their load would decide how many cores an ordinary process gets."""
+    set_attribute(resources, "is_busy", lambda cores: False)
+
+
 if __name__ == "__main__":
     shorten_the_search_for_rare_costs()
     prefer_a_core_of_its_own()
+    overlook_other_tests()
     cli.main()

@@ -46,6 +46,8 @@ def bisect(config: Config, good: str, bad: str, plan: Plan) -> int:
             seen = "; ".join(
                 f"{c.name}: {c.verdict}, {c.reason or numbers.ratio(c.ratio)}" for c in whole[:3]
             )
+            reasons = chosen.of_tests.reasons if chosen.of_tests else {}
+            seen = seen or "; ".join([f"{label}: {why}" for label, why in reasons.items()][:3])
             raise UserError(
                 f"no selected case is slower at {bad} than at {good} ({seen or 'none was found'}): "
                 "choose other commits or cases"

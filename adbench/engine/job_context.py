@@ -42,7 +42,7 @@ class JobContext:
                     row_spec, self.round, how, purpose, self.slot, stack
                 )
             workers = [side.ready[0] for side in self.sides if side.ready]
-            with self.device(), self.exclusively(workers) if holds_cores else nullcontext(), stack:
+            with self.device(), stack, self.exclusively(workers) if holds_cores else nullcontext():
                 yield self.sides
 
     def _preparing(self, row_spec: RowSpec) -> AbstractContextManager[None]:

@@ -55,6 +55,7 @@ class Confined(NamedTuple):
     temporary: str
 
 
+MADE_IN_SHARED_MEMORY = "made-in-shm"  # a list, in the temporary folder of confined processes
 CONFINED_TO = "ADBENCH_CONFINED_TO"
 """The variable that holds a `Confined` as JSON. It also marks the processes that a test starts."""
 
@@ -185,11 +186,13 @@ class WorkerApi(Protocol):
 
     def list_tests(self, words: Sequence[str]) -> Listing: ...
 
-    def run_test(self, test: str, functions: frozenset[Function]) -> TestRun:
-        """Runs a unit test to its end, and keeps its calls of these functions."""
+    def run_test(self, test: str, functions: frozenset[Function] | None) -> TestRun:
+        """Runs a unit test to its end, and keeps its calls of these functions. With None, nothing
+        observes it."""
 
-    def rehearse_test(self, test: str) -> float:
-        """Runs it twice, as it will be when it is timed. Returns the second time's seconds."""
+    def rehearse_test(self, test: str, observed: bool) -> TestRun:
+        """Runs it twice, as it will be when it is timed. Returns what its body did the second
+        time, which is all that its row measures."""
 
     def rehearse(self, call: ChosenCall, growth: Growth | None) -> Rehearsal: ...
 

@@ -74,6 +74,7 @@ class TestRun:
     opened: frozenset[str] = frozenset()  # the project's files
     loaded: frozenset[str] = frozenset()  # likewise, by the test or before it
     modules: frozenset[str] = frozenset()  # of the libraries that its process has loaded
+    has_children: bool = False  # it has started a process, which is not observed
     calls: tuple[SeenCall, ...] = ()  # of the functions that were watched
     counts: Mapping[Function, int] = field(default_factory=dict)  # of calls of those
     callers: Mapping[Function, Function] = field(default_factory=dict)  # in the project

@@ -79,6 +79,13 @@ def names_a_secret(parameter: str) -> bool:
     return bool(_SECRET_PARAMETER.search(parameter))
 
 
+def may_be_a_key(parameter: str, value: str) -> bool:
+    """The names of models are long too, but have short words."""
+    is_named = names_a_secret(parameter) and len(value) >= _SHORTEST_SECRET
+    words = re.findall(r"[A-Za-z\d]{16,}", value)
+    return is_named or any(not (word.isalpha() or word.isdigit()) for word in words)
+
+
 def redacted(text: str, tree: Tree | None = None) -> str:
     """A secret becomes `$NAME`, and a path becomes relative to a folder that the reader knows.
 

@@ -8,6 +8,7 @@ import inspect
 import os
 import sys
 import threading
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -53,6 +54,7 @@ class Observer:
         self.asked_for_signature: set[FunctionType] = set()
         self._inspected: set[FunctionType] = set()
         self._codes: dict[int, CodeType] = {}  # by identity: equal code may be of another file
+        self._reported = defaultdict[int, set[int]](set)  # lines by code, before Python 3.12
         self._changed_names = {os.path.basename(name) for name in setup.changed}
         self._tracer: object = None
         self._kind = cache(self._kind_of)
@@ -122,6 +124,8 @@ class Observer:
 
     def stop(self) -> None:
         """It keeps its record. A thread that is already running stops tracing at its next step."""
+        if not self.is_following:
+            return
         self._was_displaced, self._tracer, self.is_following = self.was_displaced, None, False
         if hasattr(sys, "monitoring"):
             for code in self.codes():
@@ -136,10 +140,13 @@ class Observer:
         """From here on, it holds only what runs or is opened again."""
         for seen in (self._codes, self._inspected, self.lines, self.compiled, self.paths):
             seen.clear()
+        self._has_started = False
         self.see_lines_again()
 
     def see_lines_again(self) -> None:
-        """From Python 3.12 on, a line is otherwise reported only the first time that it runs."""
+        """A line is otherwise reported only the first time that it runs."""
+        for reported in list(self._reported.values()):
+            reported.clear()
         if hasattr(sys, "monitoring"):
             sys.monitoring.restart_events()
 
@@ -184,13 +191,20 @@ class Observer:
                 codes[id(code)] = code
             elif code.co_name == _DYNAMO_METHOD:
                 self._see_compiled_line(frame)
-            return on_line if kind == "changed" else None
+            return of_lines(id(code)) if kind == "changed" else None
 
-        def on_line(frame: FrameType, event: str, argument: Any) -> Any:
-            if not self.is_following:
-                return sys.settrace(None)
-            if event == "line":
-                self._see_line(frame.f_code, frame.f_lineno)
+        @cache
+        def of_lines(code: int) -> Any:
+            reported = self._reported[code]
+
+            def on_line(frame: FrameType, event: str, argument: Any) -> Any:
+                if not self.is_following:
+                    return sys.settrace(None)
+                if frame.f_lineno not in reported and event == "line":
+                    reported.add(frame.f_lineno)
+                    self._see_line(frame.f_code, frame.f_lineno)
+                return on_line
+
             return on_line
 
         self._tracer = on_call

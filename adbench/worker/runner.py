@@ -4,7 +4,8 @@ import math
 import os
 import sys
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import cache
 from typing import TYPE_CHECKING, Any, cast
@@ -103,12 +104,36 @@ class Runner:
     def list_tests(self, words: Sequence[str]) -> Listing:
         return self._unit_tests().list_tests(words)
 
-    def run_test(self, test: str, functions: frozenset[Function]) -> TestRun:
-        project, observer = self._project, self._project.observer
+    def run_test(self, test: str, functions: frozenset[Function] | None) -> TestRun:
+        if functions is not None:
+            self._observe_a_test()
+        return self._observed(
+            self._unit_tests().run_test(test, functions or frozenset(), self._project.observer)
+        )
+
+    def rehearse_test(self, test: str, observed: bool) -> TestRun:
+        seen = [TestRun()]
+
+        @contextmanager
+        def observing() -> Iterator[None]:
+            self._observe_a_test()
+            yield
+            seen.append(self._observed(TestRun()))
+
+        self._unit_tests().rehearse_test(test, observing if observed else nullcontext)
+        return seen[-1]
+
+    def _observe_a_test(self) -> None:
+        observer = self._project.observer
+        if not observer.is_following:  # what a fork of the test does could not be reported
+            os.register_at_fork(after_in_child=observer.stop)
+            os.register_at_fork(after_in_child=lambda: sys.setprofile(None))
         observer.follow()
-        self._loaded.update(project.files())
+        self._loaded.update(self._project.files())
         observer.forget()
-        found = self._unit_tests().run_test(test, functions, observer)
+
+    def _observed(self, found: TestRun) -> TestRun:
+        project, observer = self._project, self._project.observer
         locate, whole = cache(project.source_file), [each.__code__ for each in observer.compiled]
         lines = [each[:2] for each in list(observer.lines)]
         lines += [(code.co_filename, n) for code in whole for *_, n in code.co_lines() if n]
@@ -121,10 +146,8 @@ class Runner:
             opened=opened,
             loaded=frozenset(self._loaded | opened),
             modules=frozenset(name for name in list(sys.modules) if "." not in name),
+            has_children=observer.has_children,
         )
-
-    def rehearse_test(self, test: str) -> float:
-        return self._unit_tests().rehearse_test(test)
 
     def rehearse(self, call: ChosenCall, growth: Growth | None) -> Rehearsal:
         return self._unit_tests().rehearse(call, growth)

@@ -3,6 +3,7 @@
 import inspect
 import math
 import numbers
+import sys
 from collections.abc import Callable, Generator
 from contextlib import closing, nullcontext
 from typing import Any
@@ -19,6 +20,7 @@ from adbench.worker.timing import REAL
 _WARM_ROUNDS = 3  # of a benchmark that allows only so many, and a quarter of them at most
 _MOST_SECONDS_LEFT_OVER = 1.0  # rounds that were not needed are still run, if they are this quick
 _WORTH_A_USAGE = 1e-4  # seconds; asking the kernel just before a shorter batch would disturb it
+_LONGEST_SAMPLE = 0.05  # seconds, for one of several calls
 
 
 class Subject:
@@ -29,6 +31,7 @@ class Subject:
         self._wait: Callable[[Any], Any] | None = None
         self.left: float = 0
         self._launches = True  # the call alone sets its work going
+        self._most_calls = sys.maxsize  # in a sample
         self.flushes = False  # the GPU's cache is emptied before each call
         self.queueing = 0.0  # seconds of ordinary loops on a GPU, up to their waits
         self.take(timed)
@@ -115,9 +118,11 @@ class Subject:
 
     def sample(self, number: int, clock: timing.Clock | None = None) -> float:
         """The other side has just evicted this one's data from the CPU caches, so a short call is
-        first made a few times untimed."""
+        first made a few times untimed. One that has since become far slower is made less often."""
         if number > 1 and math.isinf(self.left):
-            self.time(1 + number // 8)
+            seconds = self.time(1 + min(number, self._most_calls) // 8)
+            self._most_calls = math.ceil(_LONGEST_SAMPLE / max(seconds, 1e-9))
+            number = min(number, self._most_calls)
         return self.time(number, clock)
 
     def time(

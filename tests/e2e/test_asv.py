@@ -159,7 +159,8 @@ def test_one_server_serves_all_cases_of_a_commit_and_ends_with_asv(
 def test_a_case_whose_asv_process_dies_does_not_hold_up_the_next(layers, tmp_path):
     layers.configure({"pair": False}).plant(
         "import psutil, time; me = psutil.Process(); "
-        "[p.kill() for p in me.parent().parent().children() if 'run' in p.cmdline()]; "
+        "asv = next(p for p in me.parents() if 'asv' in p.cmdline()); "
+        "[p.kill() for p in asv.children() if 'run' in p.cmdline()]; "
         f"time.sleep(30); open({str(tmp_path / 'survived')!r}, 'w').close(); me.kill()"
     ).commit()
     layers.asv("run", *FORWARD)

@@ -219,3 +219,25 @@ def test_growing_stops_before_a_result_is_huge(tmp_path):
     for times in (1, 2):
         project.write("lib.py", library.replace("N", str(times))).commit()
     assert "lib.table(x=(2048,) float64)" in project.adbench("list").out.splitlines()
+
+
+def test_no_file_stays_in_shared_memory_and_no_key_reaches_a_name(tmp_path):
+    stem, key = f"staged-{os.urandom(6).hex()}", "Qx7" + os.urandom(8).hex()
+    (Path.home() / "key").write_text(key)
+    library = f"""
+    import uuid
+    def stage():
+        open(f"/dev/shm/{stem}-{{uuid.uuid4()}}", "w").close()
+        return TIMES
+    """
+    tests = """
+    import lib, pathlib, pytest
+    @pytest.mark.parametrize("login", [(pathlib.Path.home() / "key").read_text()])
+    def test_it(login): assert lib.stage()
+    """
+    project = Project(tmp_path / "project").write("test_lib.py", tests)
+    for times in "12":
+        project.write("lib.py", library.replace("TIMES", times)).commit()
+    listed = project.adbench("list")
+    assert listed.out.splitlines() == ["lib.stage()", "test_lib.py::test_it[login0]"]
+    assert key not in listed.err and not list(Path("/dev/shm").glob(f"{stem}*"))

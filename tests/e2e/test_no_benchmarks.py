@@ -173,7 +173,10 @@ def test_each_kind_of_function_is_timed_from_the_state_that_its_test_gave_it(pro
         ],
         "slower",
     )
-    assert result.report["untimed"].keys() == {"lib.untested", "lib.broken"}
+    untimed = result.report["untimed"]
+    of_tests = {label for label, why in untimed.items() if why == "-k selects no row of it"}
+    assert of_tests == {"lib.py:3", "lib.py:28"}  # a constant, and a deleted function
+    assert untimed.keys() - of_tests == {"lib.untested", "lib.broken"}
     assert "--tests ." in result.err and result.status == 1
     (grown,) = (row for row in result.rows.values() if row["grown"])
     assert grown["from_test"] == "tests/test_lib.py::test_drain"
@@ -379,3 +382,47 @@ def test_a_jitted_call_has_its_authors_name_and_may_donate_its_arguments(project
     names = versions(project, library, {"test_lib.py": tests}).adbench("list").out.splitlines()
     sizes = ("(4,)", "(262144,)")
     assert {f"lib.{f}({n}), traced by JAX" for f in ("step", "other") for n in sizes} < {*names}
+
+
+def test_a_change_that_a_test_uses_only_once_is_timed_there_or_named(project):
+    library = """
+    import functools, pathlib
+    @functools.cache
+    def load():
+        return sum(range(int(pathlib.Path(__file__).with_name("size.txt").read_text())))
+    class Index:
+        pass
+    """
+    tests = """
+    import lib, pytest
+    def test_load(): assert lib.load()
+    @pytest.fixture(scope="module")
+    def built(): return lib.Index().size
+    def test_built(built): assert built
+    """
+    project.write("test_lib.py", tests)
+    for size in (1000, 300_000):
+        project.write("lib.py", library.replace("pass", f"size = {size}"))
+        project.write("size.txt", str(size)).commit()
+    result = project.json("compare", "--no-explain", "--gate", *WIDE)
+    assert (result.verdicts["lib.load()"], result.status) == ("slower", 1)
+    assert list(result.report["untimed"].values()) == [
+        "test_lib.py::test_built uses it only in its set-up or its first run"
+    ]
+
+
+def test_code_that_runs_in_a_tests_child_gets_that_tests_row(project):
+    library = """
+    import multiprocessing
+    def augment(x):
+        for _ in range(N * 100_000):
+            pass
+        return x
+    def load():
+        with multiprocessing.get_context("fork").Pool(1) as pool:
+            return pool.map(augment, [1])
+    """
+    test = {"test_lib.py": "import lib\ndef test_it(): assert lib.load()"}
+    versions(project, library, test, times=(1, 100))
+    result = project.json("compare", "--no-explain", *WIDE)
+    assert (result.verdicts, result.report["untimed"]) == ({"test_lib.py::test_it": "slower"}, {})

@@ -212,3 +212,10 @@ def test_compiling_pays_once_its_savings_cover_its_cost():
     assert break_even(figure(0.25, 11), figure(0.5, 1)).value == 41
     assert break_even(figure(0.5, 11), figure(0.5, 1)).reason.startswith("never")
     assert break_even(Figure(0.25), figure(0.5, 1)) is None
+
+
+def test_a_call_that_has_become_far_slower_does_not_make_every_sample_endless():
+    subject = Subject(Timed((clock := Clock(0.01)).step, timer=clock))
+    subject.sample(8000)
+    before = clock.now
+    assert subject.sample(8000) == pytest.approx(0.01) and clock.now - before < 0.1

@@ -6,8 +6,8 @@ import selectors
 import signal
 import socket
 import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -47,6 +47,7 @@ class Channel:
         for descriptor in (own, output):
             self._selector.register(descriptor, selectors.EVENT_READ)
         self._asked = self._next_check = time.monotonic()
+        self._aside_since = math.inf
 
     def send(self, message: Any, descriptors: Sequence[int] = ()) -> None:
         self._asked = time.monotonic()
@@ -89,6 +90,18 @@ class Channel:
         while not self._is(psutil.STATUS_STOPPED) and time.monotonic() < patience:
             time.sleep(0.0001)
 
+    @contextmanager
+    def set_aside(self) -> Iterator[None]:
+        """Pauses the process for the sake of another job. That does not count towards its limit."""
+        self._aside_since = time.monotonic()
+        self.signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self.signal(signal.SIGCONT)
+            self._asked += time.monotonic() - max(self._aside_since, self._asked)
+            self._aside_since = math.inf
+
     def most_memory(self) -> int:
         with suppress(psutil.Error):
             self._most_memory = max(self._most_memory, psutil.Process(self.pid).memory_info().rss)
@@ -120,7 +133,7 @@ class Channel:
         limit = self.limits.memory_gb or 0.8 * min(machine.memory(), limits.memory()) / 2**30
         if self._has_ended():  # a child of the process holds its socket open
             raise self._death()
-        if time.monotonic() - self._asked > timeout:
+        if min(time.monotonic(), self._aside_since) - self._asked > timeout:
             self.close()
             fix = 'if it is only slow, raise its own limit, or else "timeout" in asv.conf.json'
             raise Failure(f"timed out after {timeout:g} s: {fix}", Reason.TIMED_OUT)

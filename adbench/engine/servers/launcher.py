@@ -11,7 +11,7 @@ import tempfile
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -28,7 +28,7 @@ from adbench.engine.servers.process import Process
 from adbench.engine.servers.watchdog import Watchdog
 from adbench.engine.workers import ReuseKey, Worker
 from adbench.files import explained
-from adbench.model.api import CONFINED_TO, Confined, ServerSpec
+from adbench.model.api import CONFINED_TO, MADE_IN_SHARED_MEMORY, Confined, ServerSpec
 from adbench.model.devices import CPU, Device
 from adbench.model.failure import Failure, OutOfTime
 from adbench.model.specs import Preload, Setup
@@ -69,6 +69,7 @@ class ProcessLauncher:
         self.cancel()
         self.restart()
         self._end_strays()
+        self._remove_shared_memory()
         self._watchdog.close()
 
     def cancel(self) -> None:
@@ -77,14 +78,11 @@ class ProcessLauncher:
     @contextmanager
     def only(self, workers: Sequence[Worker]) -> Iterator[None]:
         own = {worker.pid for worker in workers}
-        others = [channel for pid, channel in [*self._channels.items()] if pid not in own]
-        for channel in others:
-            channel.signal(signal.SIGSTOP)
-        try:
+        with ExitStack() as paused:
+            for pid, channel in [*self._channels.items()]:
+                if pid not in own:
+                    paused.enter_context(channel.set_aside())
             yield
-        finally:
-            for channel in others:
-                channel.signal(signal.SIGCONT)
 
     def is_busy(self, cores: Sequence[int]) -> bool:
         return resources.is_busy(cores)
@@ -221,6 +219,16 @@ class ProcessLauncher:
                 self._confined_to = json.dumps(Confined(str(cache.root()), self._temporary))
         return {CONFINED_TO: self._confined_to}
 
+    def _remove_shared_memory(self) -> None:
+        """The files and folders that confined processes have made in /dev/shm."""
+        with suppress(OSError):
+            for name in set(Path(self._temporary, MADE_IN_SHARED_MEMORY).read_bytes().split(b"\0")):
+                path = Path(os.fsdecode(name))
+                if path.parent == Path("/dev/shm") and path.name != "..":
+                    shutil.rmtree(path, ignore_errors=True)
+                    with suppress(OSError):
+                        path.unlink()
+
     def _end_strays(self) -> None:
         """A confined worker ends the daemons that it has started, unless it has crashed."""
         for process in psutil.process_iter() if self._confined_to else ():
@@ -250,6 +258,7 @@ class ProcessLauncher:
         assert parent
 
         def reap() -> int:
+            parent.signal(signal.SIGCONT)  # a worker may die while all else is paused
             with server.lock, suppress(Failure, OutOfTime):
                 server.children.discard(pid)
                 parent.send(pid)

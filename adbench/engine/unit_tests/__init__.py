@@ -4,7 +4,7 @@
 rows from those, and `breakages.py` checks the tests that failed.
 """
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
@@ -142,6 +142,11 @@ class _Attempt:
         )
         self._whole.choose()
         self._rows = self._calls.found | self._whole.found
+        others = (lead for lead in search.leads if lead.best and not lead.change.function)
+        self._calls.choose_users(
+            [each for each in others if self._may_show(each) and not self._rows_of(each.change)]
+        )
+        self._rows |= self._calls.found
 
     def _searched(
         self, files: list[str], differences: Differences, patterns: Sequence[str]
@@ -191,7 +196,7 @@ class _Attempt:
         found: dict[str, bool] = {}
         for lead in (each for each in self._search.leads if not self._rows_of(each.change)):
             tests = [test for test in lead.best if test in self._calls.refused]
-            tests += self._failed(lead, lambda code: code == Reason.REFUSED)
+            tests += self._failed(lead, refused=True)
             found |= dict.fromkeys(tests[:_MOST_UNCONFINED], True)
             errors = self._search.errors
             found |= {
@@ -221,7 +226,11 @@ class _Attempt:
                 blocked += [label] if is_blocked else []
         edits = {name: frozenset(self._edits_of(row)) for name, row in self._rows.items()}
         origins = {name: row.origin for name, row in self._rows.items()}
-        return Findings(origins, edits, rows, reasons, blocked, statements, self._settled)
+        indirect = {lead.change.label: self._may_show(lead) for lead in self._search.leads}
+        return Findings(origins, edits, rows, reasons, blocked, statements, self._settled, indirect)
+
+    def _may_show(self, lead: Lead) -> list[str]:
+        return [name for name, row in self._rows.items() if lead.change.label in row.may_show]
 
     def _rows_of(self, change: Change) -> list[str]:
         return [
@@ -235,8 +244,9 @@ class _Attempt:
         used = (c for c in self._changes if c.label in row.labels or c.lines & row.lines)
         return [edit for change in used for edit in change.ran(run)]
 
-    def _failed(self, lead: Lead, is_wanted: Callable[[Reason | None], bool]) -> list[str]:
-        """The tests that did not pass and may be the ones for this change, the likeliest first."""
+    def _failed(self, lead: Lead, refused: bool) -> list[str]:
+        """The tests that did not pass and may be the ones for this change, the likeliest first. One
+        that was refused may have been stopped before it gave any sign of that."""
         search, function = self._search, lead.change.function
 
         def signs(test: str) -> tuple[bool, bool, bool]:
@@ -247,17 +257,25 @@ class _Attempt:
                 bool(words & lead.near),
             )
 
-        failed = [t for t, run in search.runs.items() if run.reason and is_wanted(run.code)]
-        likely = [test for test in failed if any(signs(test)) or file_of(test) in lead.files]
+        likely = [
+            test
+            for test, run in search.runs.items()
+            if (run.code == Reason.REFUSED if refused else run.reason)
+            if any(signs(test)) or (run.code == Reason.REFUSED and file_of(test) in lead.files)
+        ]
         return sorted(likely, key=signs, reverse=True)
 
     def _why_untimed(self, lead: Lead) -> tuple[str, bool]:
         """The reason, and whether it keeps the gate from passing."""
         search, change = self._search, lead.change
         failures = [self._calls.failures.get(change.label)]
-        failures += [self._whole.failures.get(test) for test in lead.best]
+        failures += [self._whole.failures.get(test) for test in lead.tests]
         if failure := next(filter(None, failures), None):
             return str(failure), False
+        if (rows := self._may_show(lead)) and lead.best:
+            return f"{rows[0]} uses it only in its set-up or its first run", False
+        if rows:
+            return f"{rows[0]} may run it, but where adbench cannot observe that", False
         if lead.best:
             return "the commit has more changes than can be timed at once: use --tests FILE", False
         errors = {f: e for f, e in search.errors.items() if e.code != Reason.SKIPPED}
@@ -268,7 +286,7 @@ class _Attempt:
                 return f"{file} cannot be collected: {error}", error.code != Reason.REFUSED
         if is_native(change.file) and not tree.build:
             return "it is not Python, and the project is not built", False
-        if tests := self._failed(lead, lambda code: True):
+        if tests := self._failed(lead, refused=False):
             return f"no test that passed uses it, and {search.runs[tests[0]].reason}", False
         if not search.runs and search.has_run_out:
             return "the time ran out before any test had run", True

@@ -59,14 +59,17 @@ def _of_test(search: Search, test: str) -> Settled:
     batch, limit = search.batches[file_of(test)], head.time_limit
     is_slow = search.runs[test].code == Reason.TIMED_OUT
     allowed = limit * _SHARE_OF_THE_LIMIT if is_slow else limit
-    before = base.run_alone(test, batch, search.watched, allowed)
+    before = base.run_alone(test, batch, None, allowed)
     if before.reason:
         return {}
     if is_slow:
+        if (plain := head.run_alone(test, batch, None)).code != Reason.TIMED_OUT:
+            search.note_too_slow_to_observe(test, plain)
+            return {}
         reached = Figure(limit, exact=True, code=Reason.AT_LEAST)
         return {test: (Figure(max(before.seconds, 1e-6), exact=True), reached)}
     for _ in range(_NEW_PROCESSES):
-        if (run := head.run_alone(test, batch, frozenset())).code not in _FAULTS:
+        if (run := head.run_alone(test, batch, None)).code not in _FAULTS:
             return {}
     cause = run.reason.removeprefix(f"{test} did not pass: ")
     return {test: (None, _failed(f"it passes on the base, and fails on the head: {cause}"))}

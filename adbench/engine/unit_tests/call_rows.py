@@ -22,6 +22,7 @@ from adbench.reach import functions
 
 _SECONDS_OF_A_REHEARSAL, _SECONDS_OF_ALL = 30, 45
 _MOST_FUNCTIONS = 12  # of a large commit. Test rows cover more of it for the same time
+_MOST_USERS = 2  # of one change, whose calls are timed
 _MOST_ATTEMPTS, _MOST_CALLERS = 3, 3  # failed rehearsals of a function, and steps to a caller
 
 
@@ -51,11 +52,22 @@ class CallRows:
         self._ends = time.monotonic() + _SECONDS_OF_ALL
 
     def choose(self) -> None:
+        changed = ((lead, lead.change.function) for lead in self._leads)
+        self._choose([self._target(lead, own, lead.best) for lead, own in changed if own])
+
+    def choose_users(self, leads: Sequence[Lead]) -> None:
+        """For changes outside any function that a test uses only once, as to fill a cache. The
+        first call of a function that names one is timed."""
+        self._ends, targets = time.monotonic() + _SECONDS_OF_ALL, []
+        for lead in leads[:_MOST_FUNCTIONS]:
+            test = lead.best[0]
+            ran = sorted(lead.change.users.functions & self._search.runs[test].ran)
+            targets += [self._target(lead, each, [test]) for each in ran[:_MOST_USERS]]
+        self._choose(targets)
+
+    def _choose(self, targets: list[_Target]) -> None:
         """In rounds, since a call that fails is replaced by another, or by its caller."""
-        launcher, targets = self._search.sides.head.launcher, list[_Target]()
-        for lead in self._leads:
-            assert lead.change.function
-            targets.append(self._target(lead, lead.change.function, lead.best))
+        launcher = self._search.sides.head.launcher
         while targets and time.monotonic() < self._ends:
             work = [(target, seen) for target in targets for seen in self._next_calls(target)]
             in_parallel(launcher, lambda each: self._rehearse(*each), work)
@@ -78,7 +90,8 @@ class CallRows:
                 for t, b in zip(tests, batches, strict=True)
             ]
         calls = [each for run in runs for each in run.calls if each.call.function == function]
-        useful = [each for each in calls if change.on_entry or change.lines & each.lines]
+        is_any_call = change.on_entry or not change.function
+        useful = [each for each in calls if is_any_call or change.lines & each.lines]
         # Of calls with one name, the first that runs the most changed lines is kept.
         by_name: dict[str, SeenCall] = {}
         for each in sorted(useful, key=self._merit, reverse=True):

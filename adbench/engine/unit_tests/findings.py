@@ -28,6 +28,8 @@ class Candidate:
     origin: FromTest
     lines: frozenset[Line]  # of the changed files, that it runs
     labels: set[str] = field(default_factory=set)  # of the changes that it times
+    # Those that its test uses only as it is set up or first run, or where nothing observes it.
+    may_show: set[str] = field(default_factory=set)
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,8 @@ class Findings:
     statements: Sequence[Edit] = ()  # of all the changes
     # The rows of tests that the head has broken, with the base's figure and the head's.
     settled: Mapping[str, tuple[Figure | None, Figure]] = field(default_factory=dict)
+    # By label, the rows that show a change if they are slower, and otherwise say nothing of it.
+    indirect: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
     def applied(self, measured: Comparison, records: Sequence[Record]) -> Comparison:
         """Leaves out the rows that turned out not to be repeatable, makes one row of the two ways
@@ -48,11 +52,14 @@ class Findings:
         dropped |= {with_state_kept(name): why for name, why in dropped.items()}
         measured = replace(measured, from_tests=self.origins)
         measured = _worse_way(measured.without(dropped))
-        compared = {each.name for each in judge.comparison(measured) if each.ratio is not None}
+        changes = judge.comparison(measured)
+        compared = {each.name for each in changes if each.ratio is not None}
+        slower = {each.name for each in changes if each.verdict == "slower"}
         untimed = {}
         for label, names in self.rows.items():
             is_elsewhere = measured.shard[1] > 1 and any(n not in dropped for n in names)
-            if compared.isdisjoint(names) and not is_elsewhere:
+            is_shown = not slower.isdisjoint(self.indirect.get(label, ()))
+            if compared.isdisjoint(names) and not (is_elsewhere or is_shown):
                 causes = [dropped[name] for name in names if name in dropped]
                 is_selected = not measured.head.figures.keys().isdisjoint(names)
                 other = (

@@ -39,9 +39,11 @@ class Lead:
     change: Change
     own: set[str]  # the words by which a test would name it
     near: set[str]  # and those by which it would name something that uses it
+    users: frozenset[Function]  # which are these
     files: dict[str, float]  # the likely test files, with their scores
     hinted: list[str]  # tests that ran it, or its users, in an earlier search
     uses: dict[str, Use] = field(default_factory=dict)  # by test, of those that passed
+    unseen: list[str] = field(default_factory=list)  # tests that may use it where nothing observes
     tried: int = 0
     first_found: tuple[int, float] | None = None  # the tries and the time by then
 
@@ -50,6 +52,11 @@ class Lead:
         """The tests that most surely use it."""
         most = max(self.uses.values(), default=Use.NONE)
         return [test for test, use in self.uses.items() if use == most]
+
+    @property
+    def tests(self) -> list[str]:
+        """From which its test rows are chosen."""
+        return self.best or self.unseen
 
     def has_enough(self, runs: dict[str, TestRun]) -> bool:
         change, best = self.change, self.best
@@ -118,7 +125,7 @@ class Search:
         scores = functions.likeliest(self._tree, self._files, home, own, near)
         known = [change.function] if change.function else users
         hinted = [test for test in self._hints.tests_of(known) if file_of(test) in self._files]
-        return Lead(change, own, near, scores, hinted[:_ENOUGH_TESTS])
+        return Lead(change, own, near, frozenset(users), scores, hinted[:_ENOUGH_TESTS])
 
     def _batches(self, also: Collection[str]) -> Iterator[Batch]:
         """Later ones are worth collecting only for a change that no test has used yet."""
@@ -209,7 +216,21 @@ class Search:
                     f"{counted(len(self.leads), 'change')}."
                 )
 
+    def note_too_slow_to_observe(self, test: str, run: TestRun) -> None:
+        self.runs[test] = run
+        for lead in self.leads if not run.reason else ():
+            lead.unseen += [test] if self.mentions[test] & (lead.own | lead.near) else []
+
     def _match(self, test: str, run: TestRun) -> None:
+        for lead, use in zip(self.leads, self.uses(run), strict=True):
+            if use:
+                lead.uses[test] = use
+                lead.first_found = lead.first_found or (lead.tried, time.monotonic())
+            elif run.has_children and (self.mentions[test] & lead.own or run.ran & lead.users):
+                lead.unseen.append(test)
+
+    def uses(self, run: TestRun) -> Iterator[Use]:
+        """Of each change."""
         tree, words, runs_library = self._tree, set[str](), False
         for file, name in run.ran:
             if _is_product(tree.root, file):
@@ -225,9 +246,7 @@ class Search:
             else:
                 is_loaded = change.label in loaded
             use = change.use(run, words, is_loaded)
-            if use > Use.NEARBY or (use and runs_library):
-                lead.uses[test] = use
-                lead.first_found = lead.first_found or (lead.tried, time.monotonic())
+            yield use if use > Use.NEARBY or runs_library else Use.NONE
 
     @property
     def _has_packages(self) -> bool:

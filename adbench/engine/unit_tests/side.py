@@ -71,7 +71,7 @@ class Side:
         }
         return Collected(listing, errors)
 
-    def run(self, ask: Ask, test: str, functions: frozenset[Function] = frozenset()) -> TestRun:
+    def run(self, ask: Ask, test: str, functions: frozenset[Function] | None) -> TestRun:
         try:
             found = ask(lambda worker: worker.run_test(test, functions))
             if data.supply(self.setup.tree, found.reason)[0]:
@@ -81,7 +81,7 @@ class Side:
         return found
 
     def run_alone(
-        self, test: str, batch: Batch, functions: frozenset[Function], limit: float = 0
+        self, test: str, batch: Batch, functions: frozenset[Function] | None, limit: float = 0
     ) -> TestRun:
         """As the first test of a new process."""
         with self.worker(batch, limit or self.time_limit) as ask:

@@ -85,6 +85,7 @@ def _only_run(deadline: float) -> Iterator[int]:
     """Yields the descriptor of a lock, which holds for as long as any process has it open."""
     path = Path(resources.lock_folder(), f"adbench-unconfined-{os.getuid()}.claim")
     with explained(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
         file = path.open("a")
     with file:
         is_waiting = False

@@ -3,6 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Collection
+from operator import methodcaller
 
 from adbench.engine.unit_tests.findings import Candidate
 from adbench.engine.unit_tests.search import Lead, Search
@@ -21,7 +22,7 @@ class WholeRows:
 
     def __init__(self, search: Search, preferred: Collection[str], wanted: Collection[str]) -> None:
         self._search, self._preferred, self._wanted = search, preferred, wanted
-        self._leads = [lead for lead in search.leads if lead.best]
+        self._leads = [lead for lead in search.leads if lead.tests]
         count = len(self._leads)
         self._tests_of_each = 3 if count == 1 else 2 if count <= 4 else 1
         self.found: dict[str, Candidate] = {}
@@ -40,7 +41,7 @@ class WholeRows:
             for lead in self._leads:
                 offers.update(dict.fromkeys(self._offers(lead, chosen), 1))
                 # A change with no row yet counts for more than any number of further rows.
-                if not any(test in chosen for test in lead.best):
+                if not any(test in chosen for test in lead.tests):
                     offers.update(dict.fromkeys(self._offers(lead, chosen), len(self._leads)))
             if not offers:
                 break
@@ -50,8 +51,8 @@ class WholeRows:
     def _offers(self, lead: Lead, chosen: list[str]) -> list[str]:
         """The tests that would add something to what a change has."""
         runs, change = self._search.runs, lead.change
-        own = [test for test in lead.best if test in chosen]
-        left = [test for test in lead.best if test not in chosen and test not in self.failures]
+        own = [test for test in lead.tests if test in chosen]
+        left = [test for test in lead.tests if test not in chosen and test not in self.failures]
         covered = {edit for test in own for edit in change.ran(runs[test])}
         return [
             test
@@ -81,19 +82,24 @@ class WholeRows:
         base, head, _ = self._search.sides
         if time.monotonic() > self._ends:
             return
+        run, bodies = self._search.runs[test], list[TestRun]()
         for side in (head, base):
             with side.worker(self._search.batches[file_of(test)], side.time_limit) as ask:
                 try:
-                    ask(lambda worker: worker.rehearse_test(test))
+                    observed = side is head and bool(run.ran)
+                    bodies.append(ask(methodcaller("rehearse_test", test, observed)))
                 except Failure as failure:
                     is_plain = side is head or failure.code in (Reason.REFUSED, Reason.UNREPEATABLE)
                     cause = "cannot be timed" if is_plain else "does not pass on the base"
                     self.failures[test] = Failure(f"{test} {cause}: {failure}", failure.code)
                     return
-        run = self._search.runs[test]
         counts = {str(function): count for function, count in run.counts.items()}
-        labels = {lead.change.label for lead in self._leads if test in lead.best}
-        self.found[test] = Candidate(None, FromTest(test, False, calls=counts), run.lines, labels)
+        row = Candidate(None, FromTest(test, False, calls=counts), bodies[0].lines)
+        for lead, use in zip(self._search.leads, self._search.uses(bodies[0]), strict=True):
+            if test in lead.tests:
+                is_repeated = test in lead.uses and use >= lead.uses[test]
+                (row.labels if is_repeated else row.may_show).add(lead.change.label)
+        self.found[test] = row
 
 
 def _likeness(one: TestRun, other: TestRun) -> float:

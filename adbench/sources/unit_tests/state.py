@@ -21,7 +21,9 @@ _MOST_OBJECTS = 300_000
 _LARGEST_ARRAY = 2**27  # elements
 _ATOMS = {type(None), bool, int, float, complex, str, bytes, range, type(...)}
 # The state of these is not the call's, and is vast or must move on.
-_NOT_FOLLOWED = {"_pytest", "pluggy", "unittest", "hypothesis", "logging", "threading", "jax"}
+_NOT_FOLLOWED = {
+    *("_pytest", "pluggy", "unittest", "hypothesis", "logging", "threading", "pathlib", "jax")
+}
 _CONTAINERS = (OrderedDict, dict, list, tuple, deque, bytearray, set)
 _CACHED = type(functools.cache(int))
 _UNSET = object()

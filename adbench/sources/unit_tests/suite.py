@@ -1,11 +1,12 @@
 """A project's unit tests under the real pytest. Each is timed whole, or as the set-up of a call."""
 
 import inspect
+import linecache
 import os
 import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
 from functools import cache
 from types import ModuleType
@@ -15,7 +16,7 @@ from adbench.model.calls import ChosenCall, Function, Growth, Listing, Rehearsal
 from adbench.model.cases import CaseSpec
 from adbench.model.failure import Failure
 from adbench.model.reasons import Reason
-from adbench.model.redaction import redacted, redacted_name
+from adbench.model.redaction import may_be_a_key, redacted, redacted_name
 from adbench.sources import pytest_suite
 from adbench.sources.timed import Collection, Host, Observed, Serve
 from adbench.sources.unit_tests.collecting import Collector
@@ -42,6 +43,18 @@ def collect(host: Host, then: Callable[[Collection], NoReturn]) -> NoReturn:
 
     suite = UnitTests(host)
     pytest_suite.start(suite, suite.arguments(), loaded)
+
+
+def _without_keys(name: str, item: Any) -> str:
+    """A parameter that may be a key, and that the test's file does not spell out, is named as
+    pytest names an object."""
+    given = getattr(item, "callspec", None)
+    for parameter, value in given.params.items() if given else ():
+        is_key = isinstance(value, str) and value and may_be_a_key(parameter, value)
+        if given and is_key and value not in "".join(linecache.getlines(str(item.path))):
+            test, _, variant = name.partition("[")
+            name = f"{test}[{variant.replace(value, f'{parameter}{given.indices[parameter]}')}"
+    return name
 
 
 class UnitTests(pytest_suite.Suite):
@@ -99,7 +112,9 @@ class UnitTests(pytest_suite.Suite):
                 self.broken = self.explained(self.host.failure(error))
                 return
             tree = self.host.setup.tree
-            self.items = {redacted_name(self.name_of(item), tree): item for item in items}
+            self.items = {
+                _without_keys(redacted_name(self.name_of(item), tree), item): item for item in items
+            }
             functions = (name for name, item in self.items.items() if not hasattr(item, "dtest"))
             self._test_files = {name.partition("::")[0] for name in functions}
 
@@ -177,8 +192,8 @@ class UnitTests(pytest_suite.Suite):
         name, grown = (redacted_name(each, tree) for each in (found.name, found.grown_name))
         return replace(found, name=name, grown_name=grown)
 
-    def rehearse_test(self, test: str) -> float:
-        return self._whole(test, lambda rounds: rounds.once())
+    def rehearse_test(self, test: str, around: Callable[[], AbstractContextManager[None]]) -> None:
+        self._whole(test, lambda rounds: rounds.once(around))
 
     def run(self, case: CaseSpec, serve: Serve) -> None:
         if call := case.call:

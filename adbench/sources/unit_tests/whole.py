@@ -3,7 +3,7 @@
 import inspect
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial, wraps
 from typing import Any
 
@@ -28,11 +28,12 @@ class Rounds:
     def timed(self) -> Timed:
         return Timed(self.call, self.set_up, self.tear_down, timer=lambda: self.seconds)
 
-    def once(self) -> float:
+    def once(self, around: Callable[[], AbstractContextManager[None]] = nullcontext) -> float:
         before = self.seconds
         self.set_up()
         try:
-            self.call()
+            with around():
+                self.call()
         finally:
             self.tear_down()
         return self.seconds - before

@@ -20,7 +20,7 @@ from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from typing import Any
 
-from adbench.model.api import CONFINED_TO, Confined
+from adbench.model.api import CONFINED_TO, MADE_IN_SHARED_MEMORY, Confined
 from adbench.model.failure import Failure
 from adbench.model.reasons import Reason
 from adbench.worker.confinement import guard, kernel
@@ -59,8 +59,9 @@ class Confinement:
         writable = [os.path.realpath(path) for path in (*folders, *devices)]
         has_own_network = kernel.isolate_network()
         has_landlock = kernel.restrict(writable, None if has_own_network else taken)
+        made = os.path.join(folders.temporary, MADE_IN_SHARED_MEMORY)
         self._guard = guard.Guard(
-            guard.Rules(writable, "", has_landlock, has_own_network, sorted(taken))
+            guard.Rules(writable, "", has_landlock, has_own_network, sorted(taken), made)
         )
         self._read = 0
         self._settle()

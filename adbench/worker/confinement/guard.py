@@ -35,6 +35,7 @@ class Rules(NamedTuple):
     has_landlock: bool
     has_own_network: bool
     taken_ports: list[int]  # by the machine's own services
+    made: str = ""  # the file that lists what is made in /dev/shm, for the driver to remove
 
 
 class Guard:
@@ -91,6 +92,9 @@ class Guard:
             parent, name = os.path.split(given.rstrip(os.sep))
             real = os.path.join(os.path.realpath(parent), name)
             real = os.path.realpath(given) if follows or name in (".", "..") else real
+            if os.path.dirname(real) == "/dev/shm" and not os.path.lexists(real):
+                with open(self.rules.made, "ab") as made:
+                    made.write(os.fsencode(real) + b"\0")
             return None if self.may_write(real) else real
         return None
 
