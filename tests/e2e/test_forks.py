@@ -46,10 +46,10 @@ def test_a_slowdown_is_caught_either_way(layers, tmp_path, monkeypatch, how):
     row = layers.slow_down().json("compare", "HEAD", "-k", SMALL).rows[SMALL]
     workers, parents = processes(tmp_path / "log")
     assert row["verdict"] == "slower"
-    assert workers >= 2 * (row["pairs"] + 2)  # the ordinary run and the explanation have theirs
-    # Two fork servers alternate for the pairs, and the ordinary process has a third.
+    assert workers >= 2 * (row["pairs"] + 1)  # the explanation has its own
+    # Each side has two fork servers, which take turns.
     forks = how in ("forked", "jemalloc_bg_thd")
-    assert (parents, bool(servers(layers))) == ((3, True) if forks else (1, False))
+    assert (parents, bool(servers(layers))) == ((4, True) if forks else (1, False))
 
 
 def test_a_global_setting_stays_in_the_case_that_made_it(project):

@@ -397,12 +397,12 @@ def test_a_change_that_a_test_uses_only_once_is_timed_there_or_named(project):
     import lib, pytest
     def test_load(): assert lib.load()
     @pytest.fixture(scope="module")
-    def built(): return lib.Index().size
+    def built(): return lib.Index().width
     def test_built(built): assert built
     """
     project.write("test_lib.py", tests)
     for size in (1000, 300_000):
-        project.write("lib.py", library.replace("pass", f"size = {size}"))
+        project.write("lib.py", library.replace("pass", f"width = {size}"))
         project.write("size.txt", str(size)).commit()
     result = project.json("compare", "--no-explain", "--gate", *WIDE)
     assert (result.verdicts["lib.load()"], result.status) == ("slower", 1)

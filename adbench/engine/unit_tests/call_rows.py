@@ -108,14 +108,18 @@ class CallRows:
         is_refused = failure and failure.code == Reason.REFUSED  # as its caller would be
         if not target.caller or target.steps == _MOST_CALLERS or is_refused:
             return None
-        found = self._target(target.lead, target.caller, target.lead.best[:2])
+        found = self._target(
+            target.lead, target.caller, sorted(target.lead.best, key=self._search.is_edited)[:2]
+        )
         return replace(found, steps=target.steps + 1)
 
     def _changed(self, seen: SeenCall) -> frozenset[Line]:
         return frozenset().union(*(lead.change.lines & seen.lines for lead in self._search.leads))
 
-    def _merit(self, seen: SeenCall) -> tuple[int, bool]:
-        return len(self._changed(seen)), seen.is_differentiated
+    def _merit(self, seen: SeenCall) -> tuple[int, bool, bool]:
+        """A test that the commit has left alone can be run on the base with the base's fixtures."""
+        is_old = not self._search.is_edited(seen.call.test)
+        return len(self._changed(seen)), seen.is_differentiated, is_old
 
     def _next_calls(self, target: _Target) -> list[SeenCall]:
         """Each runs the most changed lines that the earlier ones do not."""

@@ -180,7 +180,7 @@ class Search:
         def promise(test: str) -> tuple[float, ...]:
             words, is_early = self.mentions[test], order[test] < 2
             named = 2 * len(words & lead.own) + bool(words & lead.near)
-            is_edited = test.partition("[")[0] in self._edited
+            is_edited = self.is_edited(test)
             is_first = test in self._wanted or (is_edited and is_early)
             return (
                 *(not is_first, test not in lead.hinted, not (named or is_edited), not is_early),
@@ -252,8 +252,8 @@ class Search:
     def _has_packages(self) -> bool:
         return any(not lead.change.file for lead in self.leads)
 
-    def tests_that_call(self, function: Function) -> list[str]:
-        return [test for test, run in self.runs.items() if function in run.counts]
+    def is_edited(self, test: str) -> bool:
+        return test.partition("[")[0] in self._edited
 
 
 _is_product = cache(is_product)
