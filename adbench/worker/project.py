@@ -203,7 +203,10 @@ class Project:
     def source_file(self, path: str) -> str:
         if path.startswith("<") or not self.imports.owns(path := os.path.abspath(path)):
             return ""
-        name = self.relative(path)  # a build installs src/pkg/a.py as pkg/a.py
+        return self.in_repository(self.relative(path))
+
+    def in_repository(self, name: str) -> str:
+        """A build installs src/pkg/a.py as pkg/a.py."""
         is_moved = self.tree.build and os.path.exists(os.path.join(self.tree.root, "src", name))
         return f"src/{name}" if is_moved else name
 

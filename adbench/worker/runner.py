@@ -129,7 +129,7 @@ class Runner:
             os.register_at_fork(after_in_child=observer.stop)
             os.register_at_fork(after_in_child=lambda: sys.setprofile(None))
         observer.follow()
-        self._loaded.update(self._project.files())
+        self._loaded.update(map(self._project.in_repository, self._project.files()))
         observer.forget()
 
     def _observed(self, found: TestRun) -> TestRun:

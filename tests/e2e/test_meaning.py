@@ -196,7 +196,8 @@ def test_it(benchmark, server, n):
 def test_libraries_and_slow_fixtures_are_shared_and_torn_down(tmp_path, monkeypatch):
     fixtures, imports, packages = (tmp_path / name for name in ("log", "imports", "site-packages"))
     packages.mkdir()
-    (packages / "slow_library.py").write_text(f"print(1, file=open({str(imports)!r}, 'a'))")
+    note = f"import os; print('MALLOC_ARENA_MAX' in os.environ, file=open({str(imports)!r}, 'a'))"
+    (packages / "slow_library.py").write_text(note)
     monkeypatch.setenv("PYTHONPATH", str(packages), prepend=":")
     project = two_versions(tmp_path / "p", {}).write(
         "test_new.py", SHARED.format(log=str(fixtures))
@@ -207,8 +208,8 @@ def test_libraries_and_slow_fixtures_are_shared_and_torn_down(tmp_path, monkeypa
     assert set(result.verdicts.values()) == {"slower"}
     servers, seen = zip(*map(str.split, fixtures.read_text().splitlines()), strict=True)
     assert len(servers) < sum(row["pairs"] for row in result.rows.values()) * 2
-    # Twice each: for the listings, for the pairs, and for the ordinary processes.
-    assert (set(seen), len(imports.read_text().split())) == ({str(cores)}, 6)
+    # Twice for the listings and twice for the pairs. An ordinary process shares nothing.
+    assert (set(seen), imports.read_text().count("True")) == ({str(cores)}, 4)
     left = alive(psutil.Process(int(pid)) for pid in servers if psutil.pid_exists(int(pid)))
     assert left == []
 
