@@ -120,4 +120,6 @@ def test_a_leak_and_one_more_operator_can_gate(project):
     assert "slower" not in {metric["verdict"] for metric in rows["untouched"]["metrics"].values()}
     for key, status in [("leak", 1), ("operators", 1), ("resident", 0)]:
         project.configure({"gate": [key]})
-        assert project.adbench("report", "HEAD~1", "HEAD", "--gate").status == status
+        # New pages for the leak can double the time of so short a call.
+        report = project.adbench("report", "HEAD~1", "HEAD", "--gate", "--threshold", "900%")
+        assert report.status == status
