@@ -2,11 +2,13 @@
 
     python -m tools.projects.no_benchmarks tuning FOLDER [-k HASH]
     python -m tools.projects.no_benchmarks fresh FOLDER [-k HASH]
+    python -m tools.projects.no_benchmarks rows FOLDER [-k HASH]
     python -m tools.projects.no_benchmarks consecutive CLONE --count 25
 
 `tuning` and `fresh` take commits that claim a speed-up, and `consecutive` a library's last commits.
+`rows` times nothing: it lists the rows of both sets of commits, and the changes that get none.
 FOLDER holds the clones that real_commits.py names, whose dependencies this Python must have. Each
-commit starts with an empty cache. The reference is timeit on a call that was written by hand.
+commit starts with an empty cache. The reference is timeit on a call that a model wrote.
 """
 
 import argparse
@@ -49,7 +51,7 @@ def copy(clone: Path, folder: str) -> None:
         shutil.copy(clone / name, Path(folder, name))
 
 
-def compared(clone: Path, commit: str) -> tuple[dict[str, Any], int, float]:
+def run(clone: Path, commit: str, *command: str) -> tuple[subprocess.CompletedProcess[str], float]:
     """A library that also has benchmarks must be told to use its tests."""
     with tempfile.TemporaryDirectory() as cache, tempfile.TemporaryDirectory() as folder:
         copy(clone, folder)
@@ -57,16 +59,21 @@ def compared(clone: Path, commit: str) -> tuple[dict[str, Any], int, float]:
         flags = detection.flags(Existing(tests=tuple(detection.unit_tests(Repo(Path(folder))))))
         started = time.monotonic()
         done = subprocess.run(
-            [*ADBENCH, "compare", *flags, "--gate", "--format=json"],
+            [*ADBENCH, *command, *flags],
             cwd=folder,
             env=os.environ | {"ADBENCH_CACHE": cache},
             capture_output=True,
             text=True,
         )
+        return done, time.monotonic() - started
+
+
+def compared(clone: Path, commit: str) -> tuple[dict[str, Any], int, float]:
+    done, seconds = run(clone, commit, "compare", "--gate", "--format=json")
     report = loads(done.stdout or '{"rows": [], "untimed": {}}')
     if not done.stdout:
         print(f"    {done.stderr.strip()[-300:]}")
-    return report, done.returncode, time.monotonic() - started
+    return report, done.returncode, seconds
 
 
 def by_hand(clone: Path, commit: Commit) -> float:
@@ -93,9 +100,9 @@ def show(report: dict[str, Any], only_changed: bool) -> None:
         print(f"    not timed: {function}: {reason}"[:300])
 
 
-def claimed(folder: Path, commits: list[Commit], wanted: list[str]) -> None:
+def claimed(folder: Path, commits: list[Commit]) -> None:
     counts, times = Counter[str](), []
-    for commit in (each for each in commits if not wanted or set(wanted) & set(each[:2])):
+    for commit in commits:
         report, _, seconds = compared(folder / commit.project, commit.hash)
         ratio = by_hand(folder / commit.project, commit)
         rows = [r for r in report["rows"] if r["verdict"] == ("slower" if ratio > 1 else "faster")]
@@ -108,6 +115,16 @@ def claimed(folder: Path, commits: list[Commit], wanted: list[str]) -> None:
         print(*commit[:2], f"by hand {ratio:.2f}, {seconds:.0f} s, edit named: {is_named}")
         show(report, only_changed=False)
         print(f"  So far: {dict(counts)}, median {statistics.median(times):.0f} s", flush=True)
+
+
+def rows(folder: Path, commits: list[Commit]) -> None:
+    for commit in commits:
+        done, _ = run(folder / commit.project, commit.hash, "list")
+        tests = Counter("::" in name for name in done.stdout.splitlines())
+        print(*commit[:2], f"{tests[False]} calls, {tests[True]} tests", flush=True)
+        for line in done.stderr.splitlines():
+            if line.startswith("Not timed") or done.returncode:
+                print(f"    {line}"[:300])
 
 
 def consecutive(clone: Path, count: int) -> None:
@@ -125,15 +142,17 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("study", choices=["tuning", "fresh", "consecutive"])
+    parser.add_argument("study", choices=["tuning", "fresh", "rows", "consecutive"])
     parser.add_argument("folder", type=Path)
     parser.add_argument("-k", action="append", default=[], help="a project or a hash")
     parser.add_argument("--count", type=int, default=25)
     options = parser.parse_args()
-    if options.study != "consecutive":
-        claimed(options.folder.resolve(), FRESH if options.study == "fresh" else COMMITS, options.k)
-    else:
+    commits = {"tuning": COMMITS, "fresh": FRESH}.get(options.study, [*COMMITS, *FRESH])
+    commits = [each for each in commits if not options.k or set(options.k) & set(each[:2])]
+    if options.study == "consecutive":
         consecutive(options.folder.resolve(), options.count)
+    else:
+        (rows if options.study == "rows" else claimed)(options.folder.resolve(), commits)
 
 
 if __name__ == "__main__":
