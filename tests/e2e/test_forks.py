@@ -47,9 +47,10 @@ def test_a_slowdown_is_caught_either_way(layers, tmp_path, monkeypatch, how):
     workers, parents = processes(tmp_path / "log")
     assert row["verdict"] == "slower"
     assert workers >= 2 * (row["pairs"] + 1)  # the explanation has its own
-    # Each side has two fork servers, which take turns.
+    # Each side has a fork server for each of its first three pairs, and explains on one of them.
     forks = how in ("forked", "jemalloc_bg_thd")
-    assert (parents, bool(servers(layers))) == ((4, True) if forks else (1, False))
+    assert bool(servers(layers)) == forks
+    assert 6 <= parents < workers if forks else parents == 1
 
 
 def test_a_global_setting_stays_in_the_case_that_made_it(project):

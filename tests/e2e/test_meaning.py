@@ -208,8 +208,8 @@ def test_libraries_and_slow_fixtures_are_shared_and_torn_down(tmp_path, monkeypa
     assert set(result.verdicts.values()) == {"slower"}
     servers, seen = zip(*map(str.split, fixtures.read_text().splitlines()), strict=True)
     assert len(servers) < sum(row["pairs"] for row in result.rows.values()) * 2
-    # Twice for the listings and twice for the pairs. An ordinary process shares nothing.
-    assert (set(seen), imports.read_text().count("True")) == ({str(cores)}, 4)
+    # Twice for all the pairs, whose fork servers alone have that variable.
+    assert (set(seen), imports.read_text().count("True")) == ({str(cores)}, 2)
     left = alive(psutil.Process(int(pid)) for pid in servers if psutil.pid_exists(int(pid)))
     assert left == []
 
