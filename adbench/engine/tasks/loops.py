@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import astuple
+from dataclasses import astuple, replace
 
 from adbench.engine.workers import Worker
 from adbench.model.profiles import Footprint, Loop
 from adbench.model.sampling import Length
 
 _PATIENCE = 4  # times a loop's seconds, where a benchmark must be started again and again
+MOST_DRIFT = 2  # the factor by which the machine's own speed may change during a loop
 
 
 class Looping:
@@ -33,7 +34,10 @@ class Looping:
             self._waited += self._clock() - started
         if fresh:
             self.loops.append(found)
-            self.total = summed([self.total, found])
+            # A part that holds little but one long call has that call for its median.
+            most = MOST_DRIFT * min(each.typical_call for each in self.loops)
+            typical = sum(min(each.typical, most * each.calls) for each in self.loops)
+            self.total = replace(summed(self.loops), typical=typical)
         return found
 
     def loop_until(self, length: Length, share: float = 1) -> None:

@@ -148,6 +148,7 @@ def _from_loops(
     for side in (base, head):
         side.forget()
     loops.alternately([base, head], _SECOND_LOOK, _PARTS)
+    rare *= max(whole.typical_call / head.total.typical_call / loops.MOST_DRIFT, 1)
     usual, head.total = head.total.typical_call / base.total.typical_call, whole
     return {Doubt.RARE_COST} if ordinary.is_hidden_cost(usual * rare, paired) else set()
 

@@ -1,0 +1,40 @@
+"""A probe meets a rare cost wherever in its loop that falls."""
+
+import statistics
+
+import pytest
+
+from adbench.engine.tasks import loops, probing
+from adbench.model.profiles import Loop
+
+
+class Periodic:
+    """A worker whose every 20th call takes longer."""
+
+    now = 0.0
+
+    def __init__(self, call, stall, step):
+        self.call, self.stall, self.step = call, stall, step
+
+    def loop(self, seconds, fresh):
+        times = []
+        while not times or sum(times) < seconds:
+            self.step += 1
+            times.append(self.call + self.stall * (self.step % 20 == 0))
+        Periodic.now += (total := sum(times))
+        return Loop(len(times), total, statistics.median(times) * len(times), wall=total)
+
+    def pause(self):
+        pass
+
+    resume = pause
+
+
+@pytest.mark.parametrize("call", [0.002, 0.04, 0.1, 0.2])
+@pytest.mark.parametrize("slowdown", [1, 1.6, 3, 10])
+def test_a_periodic_cost_is_doubted_at_every_phase(call, slowdown):
+    for step in range(20):
+        workers = [Periodic(call, stall, step) for stall in (0, 20 * call * (slowdown - 1))]
+        with loops.looping(workers, lambda: Periodic.now) as (base, head):
+            doubts = probing._from_loops(base, head, call, paired=1, speed_up=1)
+        assert bool(doubts) == (slowdown > 1), step
