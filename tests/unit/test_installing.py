@@ -313,11 +313,13 @@ def test_an_install_ends_when_the_command_is_killed(silent, public):
     with subprocess.Popen([sys.executable, "-c", script, public.python]) as command:
         try:
             connection, _ = silent.accept()
+            connection.settimeout(60)
+            request = connection.makefile("rb")
+            assert request.readline().startswith(b"GET /own/")
         finally:
             command.kill()
-    with connection:
-        connection.settimeout(60)
-        assert connection.makefile("rb").read().startswith(b"GET /own/")  # until uv has gone
+    with connection, request:
+        request.read()  # This times out unless uv has gone.
 
 
 def tried_pins(space, commit, error, release="2"):
