@@ -1,17 +1,22 @@
-"""Settings, read from asv's configuration file and its "adbench" key."""
+"""Settings, read from asv's configuration file with its "adbench" key, and from pyproject.toml."""
 
+import ast
 import difflib
 import json
 import math
 import re
+import tomllib
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from textwrap import dedent
 from typing import Any
 
 from adbench.errors import UserError
 from adbench.files import PROJECT_FOLDER
+from adbench.git import enclosing
 from adbench.model.metrics import GATED
+from adbench.model.specs import Statement
 from adbench.model.thresholds import Thresholds
 from adbench.packaging_rules import would_be_packaged
 
@@ -48,6 +53,8 @@ class Config:
     fork: bool = True
     flush_l2: bool = False
     baseline: str | None = None
+    statements: tuple[Statement, ...] = ()
+    estimates: bool = False  # as --estimate-gpu asks
 
     @property
     def outputs(self) -> list[Path]:
@@ -78,22 +85,42 @@ def below(root: Path) -> Path | None:
 def load(path: Path | None = None) -> Config:
     path = path or locate(Path.cwd())
     if path is None:
+        if _of_pyproject(root := enclosing(Path.cwd())):
+            return default(root)
         raise UserError("there is no asv.conf.json here or above: run `adbench init` to make one")
     return from_settings(read(path), path.resolve().parent, path.name)
 
 
 def default(root: Path) -> Config:
-    """For a project with no settings. All that adbench writes goes in one folder of its own."""
-    own, signs = root / PROJECT_FOLDER, ("comparisons", "unfinished", "benchmarks.json")
+    """For a project with no asv.conf.json. All that adbench writes goes in one folder."""
+    own, signs = Path(PROJECT_FOLDER), ("comparisons", "unfinished", "benchmarks.json")
     earlier = (root / name for name in ("results", "adbench_results"))
-    return Config(
-        root,
-        root.name,
-        suites=root / "suites",
-        results=own / "results",
+    given = _of_pyproject(root)
+    usual = {"benchmark_dir": "suites", "results_dir": str(own / "results")}
+    config = from_settings({key: usual[key] for key in usual.keys() - given}, root)
+    return replace(
+        config,
         earlier_results=tuple(f for f in earlier if any((f / sign).exists() for sign in signs)),
-        reports=own / "reports",
+        reports=config.reports if "reports" in given else root / own / "reports",
     )
+
+
+def _of_pyproject(root: Path) -> dict[str, Any]:
+    """The [tool.adbench] table of the nearest pyproject.toml in the repository that has one."""
+    for folder in [root, *root.parents]:
+        path = folder / "pyproject.toml"
+        try:
+            text = path.read_text("utf-8-sig") if path.is_file() else ""
+            tools = tomllib.loads(text).get("tool") if "adbench" in text else None
+        except (OSError, ValueError) as error:
+            raise UserError(f"{path} cannot be read ({error}): correct the file") from None
+        if isinstance(tools, dict) and "adbench" in tools:
+            if not isinstance(tools["adbench"], dict):
+                raise UserError(f"{path}: tool.adbench must be a table, as in [tool.adbench]")
+            return tools["adbench"]
+        if (folder / ".git").exists():
+            break
+    return {}
 
 
 def read(path: Path) -> dict[str, Any]:
@@ -114,16 +141,21 @@ def read(path: Path) -> dict[str, Any]:
 
 
 def from_settings(settings: Mapping[str, Any], root: Path, source: str = FILE_NAMES[0]) -> Config:
+    in_pyproject = _of_pyproject(root)
+
     def get(table: Mapping[str, Any], key: str, parse: Callable[[Any], Any], default: Any) -> Any:
+        if key in in_pyproject and table.get(key) is not None:
+            raise UserError(f'"{key}" is set in both {source} and pyproject.toml: remove one')
+        value = in_pyproject.get(key, table.get(key))
         try:
-            return default if table.get(key) is None else parse(table[key])
+            return default if value is None else parse(value)
         except ValueError as error:
-            raise UserError(f'{source}: "{key}" {error}') from None
+            file = "pyproject.toml" if key in in_pyproject else source
+            raise UserError(f'{file}: "{key}" {error}') from None
 
     own = get(settings, "adbench", _table, {})
-    for key in own.keys() - _OWN.keys():
-        nearest = difflib.get_close_matches(key, _OWN, 1) or list(_OWN)
-        raise UserError(f'{source}: "adbench" has no setting "{key}": use {" or ".join(nearest)}')
+    _refuse_unknown(own, [*_OWN], f'{source}: "adbench"')
+    _refuse_unknown(in_pyproject, [*_OWN, *_SHARED_WITH_ASV], "pyproject.toml: [tool.adbench]")
     values = {key: get(own, key, parse, None) for key, parse in _OWN.items()}
     values = {key: value for key, value in values.items() if value is not None}
     suites = values.pop("suites", None) or get(settings, "benchmark_dir", _text, "benchmarks")
@@ -155,6 +187,27 @@ def from_settings(settings: Mapping[str, Any], root: Path, source: str = FILE_NA
         thresholds=Thresholds(values.pop("threshold", 0.05), values.pop("thresholds", {})),
         **values,
     )
+
+
+def is_set_in_pyproject(root: Path, key: str) -> bool:
+    return key in _of_pyproject(root)
+
+
+def _refuse_unknown(table: Mapping[str, Any], known: list[str], place: str) -> None:
+    for key in sorted(table.keys() - set(known)):
+        nearest = difflib.get_close_matches(key, known, 1) or known
+        raise UserError(f'{place} has no setting "{key}": use {" or ".join(nearest)}')
+
+
+def python(text: str) -> str:
+    """Code with at least one statement."""
+    try:
+        compile(dedent(text), "<string>", "exec")
+    except SyntaxError as error:
+        raise ValueError(f"is not valid Python ({error.msg}, on line {error.lineno})") from None
+    if not ast.parse(dedent(text)).body:
+        raise ValueError("is empty")
+    return text
 
 
 def fraction(value: Any) -> float:
@@ -214,6 +267,28 @@ def _gate(value: Any) -> tuple[str, ...]:
     return _texts(value)
 
 
+def _statements(value: Any) -> tuple[Statement, ...]:
+    def code(name: str, own: Mapping[str, Any], key: str) -> str:
+        try:
+            text = "\n".join(_texts(own.get(key, "")))
+            return python(text) if key == "stmt" or text.strip() else ""
+        except ValueError as error:
+            raise ValueError(f'has "{name}", whose {key} {error}') from None
+
+    for name, own in _table(value).items():
+        is_table = isinstance(own, dict) and "stmt" in own and own.keys() <= {"setup", "stmt"}
+        if not (is_table and name.strip()):
+            raise ValueError(f'has "{name}", which must be a table of "stmt" and perhaps "setup"')
+    return tuple(
+        Statement(name, code(name, own, "setup"), code(name, own, "stmt"))
+        for name, own in value.items()
+    )
+
+
+_SHARED_WITH_ASV = (
+    *("repo_subdir", "build_command", "install_command", "install_timeout"),
+    *("benchmark_dir", "results_dir"),
+)
 _OWN: dict[str, Callable[[Any], Any]] = {
     "threshold": fraction,
     "thresholds": lambda value: {key: fraction(item) for key, item in _table(value).items()},
@@ -230,4 +305,5 @@ _OWN: dict[str, Callable[[Any], Any]] = {
     "suites": _text,
     "reports": _text,
     "baseline": _text,
+    "statements": _statements,
 }

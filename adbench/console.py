@@ -1,15 +1,19 @@
 """Messages and progress, on standard error."""
 
 import os
+import shlex
 import sys
+import threading
 import time
 import unicodedata
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-Advance = Callable[[str, float], None]
-"""Says what is being done now, and the share of the work that is behind."""
+Advance = Callable[[str], None]
+"""Says what is being done now."""
+
+_LONGEST_SILENCE = 7  # seconds
 
 _UNSAFE = ("Cc", "Cs", "Zl", "Zp")
 _REORDERING = frozenset("\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069")
@@ -39,46 +43,107 @@ def shown(path: Path) -> str:
     return str(path) if relative.startswith("..") else relative
 
 
+def shell_words(words: Sequence[str]) -> str:
+    """On one line that can be pasted. A word with a line break is quoted as bash and zsh allow."""
+
+    def quoted(word: str) -> str:
+        if printable(word) == word:
+            return shlex.quote(word)
+        escapes = {"\\": "\\\\", "'": "\\'", "\n": "\\n", "\t": "\\t"}
+        return "$'" + "".join(escapes.get(char) or _escaped(char) for char in word) + "'"
+
+    return " ".join(map(quoted, words))
+
+
+def _escaped(char: str) -> str:
+    return char if printable(char) == char else "".join(f"\\x{b:02x}" for b in os.fsencode(char))
+
+
 def say(text: str) -> None:
-    print(printable(text), file=sys.stderr, flush=True)
+    with _status.lock:
+        _status.erase()
+        print(printable(text), file=sys.stderr, flush=True)
+        _status.due = time.monotonic() + _LONGEST_SILENCE
+
+
+def is_terminal() -> bool:
+    return sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
 
 
 @contextmanager
-def progress() -> Iterator[Advance]:
-    """A bar with the time left; where there is no terminal, a line every ten seconds."""
-    from rich.console import Console
-    from rich.progress import BarColumn, Progress, TextColumn
-    from rich.table import Column
+def doing(activity: str) -> Iterator[Advance]:
+    """Meanwhile a silence is broken by saying this. With "", the command waits for its user."""
+    outer = _status.activity
+    try:
+        _status.activity = activity
+        yield lambda text: setattr(_status, "activity", text)
+    finally:
+        _status.activity = outer
 
-    started = time.monotonic()
 
-    def left(done: float) -> str:
-        if done <= 0:
-            return "time left not yet known"
-        minutes, seconds = divmod(round((time.monotonic() - started) * (1 - done) / done), 60)
-        return f"about {minutes}:{seconds:02} left"
+@contextmanager
+def progress(activity: str) -> Iterator[Advance]:
+    """The same for long work that prints nothing to standard output. A terminal gets one line,
+    which is kept up to date."""
+    with heartbeat(), doing(activity) as advance:
+        was_live, _status.is_live = _status.is_live, is_terminal()
+        try:
+            yield advance
+        finally:
+            with _status.lock:
+                _status.is_live = was_live
+                _status.erase()
 
-    console = Console(stderr=True)
-    if not console.is_terminal:
-        due = started
 
-        def line(text: str, done: float) -> None:
-            nonlocal due
-            if time.monotonic() >= due:
-                due = time.monotonic() + 10
-                say(f"[{done:4.0%}, {left(done)}] {text}")
-
-        yield line
+@contextmanager
+def heartbeat() -> Iterator[None]:
+    """Meanwhile no silence lasts long. Its thread wakes once a second, for some microseconds."""
+    if _status.is_beating:
+        yield
         return
+    has_ended = threading.Event()
 
-    label = TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=True))
-    # No refresh thread: it would wake up in the middle of samples.
-    columns = BarColumn(20), label
-    with Progress(*columns, console=console, transient=True, auto_refresh=False) as bar:
-        task = bar.add_task("", total=1)
-        yield lambda text, done: bar.update(
-            task,
-            description=printable(f"{done:.0%}, {left(done)}  {text}"),
-            completed=done,
-            refresh=True,
-        )
+    def beat() -> None:
+        with suppress(OSError, ValueError):  # standard error has been closed
+            while not has_ended.wait(1):
+                _status.show()
+
+    _status.is_beating, _status.since = True, time.monotonic()
+    threading.Thread(target=beat, daemon=True).start()
+    try:
+        yield
+    finally:
+        _status.is_beating = False
+        has_ended.set()
+
+
+def restart_clock() -> None:
+    _status.since = time.monotonic()
+
+
+class _Status:
+    """It gives the time so far. The time left depends on noise that has yet to be met."""
+
+    def __init__(self) -> None:
+        self.lock, self.activity = threading.RLock(), "reading the project"
+        self.since = self.due = time.monotonic()
+        self.is_beating = self.is_live = self._is_shown = False
+
+    def show(self) -> None:
+        minutes, seconds = divmod(round(time.monotonic() - self.since), 60)
+        with self.lock:
+            text = printable(f"[{minutes}:{seconds:02}] {self.activity}")
+            if self.is_live:
+                width = os.get_terminal_size(sys.stderr.fileno()).columns or 80
+                print(f"\r{text[: width - 1]}\x1b[K", end="", file=sys.stderr, flush=True)
+                self._is_shown = True
+            elif self.activity and time.monotonic() >= self.due:
+                say(text)
+
+    def erase(self) -> None:
+        if self._is_shown:
+            print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+            self._is_shown = False
+
+
+_status = _Status()

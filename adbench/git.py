@@ -6,12 +6,14 @@ import subprocess
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from adbench import limits
-from adbench.config import Config
 from adbench.errors import UserError
 from adbench.model.redaction import without_secrets
+
+if TYPE_CHECKING:
+    from adbench.config import Config
 
 SHALLOW = "this is a shallow clone: run `git fetch --unshallow` (in Actions, set fetch-depth: 0)"
 # Set inside git hooks, where they would point every command at the hook's own index.
@@ -76,7 +78,7 @@ class Repo:
             ) from None
 
     @classmethod
-    def of(cls, config: Config) -> "Repo":
+    def of(cls, config: "Config") -> "Repo":
         """The project's repository. For a URL, that is the clone around the configuration."""
         folder = config.root / config.repo
         if not folder.is_dir() and not _URL.match(config.repo):

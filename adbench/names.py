@@ -34,14 +34,23 @@ def order(name: str) -> list[tuple[str, int]]:
 
 
 def matches(pattern: str, name: str) -> bool:
-    """Whether the pattern occurs in the name. Case is ignored and only `*` is special."""
+    """Whether the pattern occurs in the name. Case is ignored. Only `*` is special, and the
+    `...` of a name that a report has shortened."""
     name, position = name.casefold(), 0
-    for piece in pattern.casefold().split("*"):
+    for piece in re.split(r"\*|\.\.\.", pattern.casefold()):
         position = name.find(piece, position)
         if position < 0:
             return False
         position += len(piece)
     return True
+
+
+def shortened(name: str, most: int) -> str:
+    """Its middle is left out, in a way that `-k` understands."""
+    if len(name) <= most:
+        return name
+    end = (most - 3) // 3
+    return f"{name[: most - 3 - end].rstrip('.')}...{name[len(name) - end :].lstrip('.')}"
 
 
 def matching(pattern: str, names: Sequence[str]) -> list[str]:

@@ -1,4 +1,4 @@
-# adbench template 4. `adbench init --ci --update` reads this line.
+# adbench template 5. `adbench init --ci --update` reads this line.
 # Results gather on the branch adbench-results. The report is the job summary and an artifact.
 # Repository variables add more: ADBENCH_GPU_RUNNER is the label of a runner with a GPU,
 # ADBENCH_ISSUE=true keeps an issue up to date, and ADBENCH_PAGES=true deploys the report to GitHub
@@ -34,6 +34,9 @@ jobs:
       - uses: ./.github/actions/adbench
       - run: adbench ci fetch
       - run: adbench ci nightly --device cpu --shard "$SHARD"
+      - name: Estimate GPU memory
+        if: ${{ !cancelled() }}
+        run: adbench ci nightly --estimate-gpu --shard "$SHARD"
       - if: ${{ always() }}
         run: adbench ci push
   # This job makes its own report, so that a runner that is down holds up nothing else.

@@ -1,7 +1,10 @@
-# adbench template 4. `adbench init --ci --update` reads this line.
+# adbench template 5. `adbench init --ci --update` reads this line.
 # Runs the pull request's code, so its token can only read. adbench-comment.yml posts the result.
 name: adbench pull request
-on: pull_request
+on:
+  pull_request:
+    # GitHub waits for ever for a required check that it has skipped: then remove this line.
+    paths-ignore: ["**.md", "**.rst", "docs/**", "doc/**", "LICENSE"]
 permissions:
   contents: read
 concurrency:
@@ -10,25 +13,37 @@ concurrency:
 jobs:
   compare:
     runs-on: ubuntu-latest
-    timeout-minutes: 60
+    timeout-minutes: 75
     env:
       ADBENCH_MACHINE: github-cpu
+      BASE: ${{ github.event.pull_request.base.sha }}
+      HEAD: ${{ github.event.pull_request.head.sha }}
+      # A slowdown, a changed answer or a rise in memory fails the job. With "" it is only reported.
+      GATE: "yes"
     steps:
       # This is the merge commit, which has the action and the suites even if the branch has not.
       - uses: actions/checkout@v5
         with:
           fetch-depth: 0
           persist-credentials: false
+      - name: Fetch both sides' LFS files
+        # Only this step has the token, and it comes before any code of the pull request.
+        env:
+          TOKEN: ${{ github.token }}
+        run: |
+          login=$(printf 'x-access-token:%s' "$TOKEN" | base64 -w0)
+          git -c "http.$GITHUB_SERVER_URL/.extraheader=AUTHORIZATION: basic $login" \
+            lfs fetch origin "$(git merge-base "$BASE" "$HEAD")" "$HEAD"
       - uses: ./.github/actions/adbench
       - name: Compare with the merge base
-        env:
-          BASE: ${{ github.event.pull_request.base.sha }}
-          HEAD: ${{ github.event.pull_request.head.sha }}
-          # A slowdown or a changed answer fails the job. Make this "" to only report them.
-          GATE: "yes"
         run: >-
           adbench compare "$BASE...${HEAD:-HEAD}" --budget 45m ${GATE:+--gate}
           --out "$RUNNER_TEMP/report" --format markdown >> "$GITHUB_STEP_SUMMARY"
+      - name: Estimate GPU memory
+        if: ${{ !cancelled() }}
+        run: >-
+          adbench compare "$BASE...${HEAD:-HEAD}" --estimate-gpu --budget 10m ${GATE:+--gate}
+          --out "$RUNNER_TEMP/report/estimate" --format markdown >> "$GITHUB_STEP_SUMMARY"
       - if: ${{ !cancelled() }}
         uses: actions/upload-artifact@v7
         with:

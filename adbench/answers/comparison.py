@@ -148,13 +148,13 @@ class _Walk:
                 is_cast = was.precision and now.precision and was.precision != now.precision
                 yield told + (f", in {now.precision} for {was.precision}" if is_cast else "")
         elif isinstance(was, Stored) != isinstance(now, Stored) and _shape(was) == _shape(now):
-            bound = self._tolerance(name, was) if isinstance(was, Stored) else _USUAL_TOLERANCE
+            bound = self._tolerance(name, was) if isinstance(was, Stored) else self._usual()
             lists = _numbers(self._base, was), _numbers(self._head, now)
             for index, (one, other) in enumerate(zip(*lists, strict=True)):
                 if not _is_close(one, other, bound):
                     place_ = f"[{index}]" if _shape(was) else ""
                     yield f"{name}{place_} was {_told(one)} and is {_told(other)}"
-        elif not _is_close(was, now, _USUAL_TOLERANCE):
+        elif not _is_close(was, now, self._usual()):
             before, after = _told(was), _told(now)
             is_alike = before == after
             yield f"{name} has another value" if is_alike else f"{name} was {before} and is {after}"
@@ -167,7 +167,14 @@ class _Walk:
     def _tolerance(self, name: str, was: Stored) -> float:
         """The base's precision decides, so that a head cannot loosen the check by a cast."""
         given = self._rule.tolerance or self._base.tolerance
-        return given.of(name) if given else _TOLERANCES.get(was.precision, _USUAL_TOLERANCE)
+        return (
+            given.of(name) if given else _TOLERANCES.get(was.precision, self._usual(was.precision))
+        )
+
+    def _usual(self, precision: str = "") -> float:
+        """TF32 has as many digits as float16."""
+        is_rounded = self._base.may_be_tf32 and precision != "float64"
+        return _TOLERANCES["float16"] if is_rounded else _USUAL_TOLERANCE
 
 
 def _contents(node: Node) -> Node:

@@ -51,6 +51,10 @@ class Arrays:
         made[...] = fill(np.asarray(array))
         return made if type(array) is np.ndarray else made.view(type(array))
 
+    def source(self, array: Any, shape: Sequence[int]) -> tuple[str, str]:
+        """An import, and an expression for random values of this shape in the array's range."""
+        return "import numpy as np", f"{random_source(array, shape)}.astype({str(array.dtype)!r})"
+
     def spare(self, array: Any) -> Callable[[], Any] | None:
         """What makes it again, if a call could donate it."""
         return None
@@ -113,6 +117,16 @@ def strides_like(old: Sequence[int], strides: Sequence[int], new: Sequence[int])
             dense_before = strides[axis] * old[axis] if old[axis] > 1 else dense_before
             dense_now = found[axis] * max(new[axis], 1)
     return found
+
+
+def random_source(values: Any, shape: Sequence[int]) -> str:
+    """In NumPy."""
+    low, high = (values.min().item(), values.max().item()) if values.size else (0, 1)
+    if values.dtype.kind in "biu":
+        return f"np.random.randint({int(low)}, {int(high) + 1}, {tuple(shape)})"
+    if not (isinstance(low, float) and math.isfinite(high - low)):
+        raise ValueError("its values have no range")
+    return f"np.random.uniform({low:.3g}, {high:.3g}, {tuple(shape)})"
 
 
 def saved_by(get: Callable[[], Any], put: Callable[[Any], Any]) -> Saved:

@@ -9,7 +9,9 @@ from importlib import import_module
 from typing import Any, NamedTuple, Protocol
 
 from ..model.devices import Device
+from ..model.estimates import Kind
 from ..model.profiles import Frame as Frame
+from ..model.profiles import Layer
 from ..workloads import Case
 from .step import Prepare, Step, Value
 
@@ -38,6 +40,7 @@ class Operator(NamedTuple):
     on_device: int = 0  # nanoseconds of its kernels on a GPU
     inner: int = 0  # nanoseconds of it that belong to other operators
     is_kernel: bool = False  # its times are those of a GPU, and not of the host
+    waiting: int = 0  # nanoseconds of it in which the host waited for a GPU
 
 
 class Kernel(NamedTuple):
@@ -61,6 +64,51 @@ class Counts(NamedTuple):
     traffic: int  # bytes read and written
     note: str = ""  # what the counts are of
     opaque: frozenset[str] = frozenset()  # operators whose inner work could not be counted
+    attention: frozenset[str] = frozenset()  # the kernels that CUDA would choose for that
+
+
+class Held(NamedTuple):
+    """One allocation on a GPU."""
+
+    size: int
+    kind: Kind
+    layer: str | None
+    stack: Stack
+
+
+class Usage(NamedTuple):
+    """What one call would do on a GPU."""
+
+    levels: list[int]  # bytes, before the call and after each allocation or release
+    held: list[Held]  # at the peak
+    classes: dict[str, str]  # of the layers
+    counts: Counts
+    syncs: list[Stall]
+    copies: list[Stall]
+    assumptions: list[tuple[str, Stack]]
+    counts_everything: bool  # the case never names CUDA
+
+
+class Estimator(Protocol):
+    """Runs a framework's code as on a GPU, without computing or storing its large arrays."""
+
+    def compute_only_small_tensors(self) -> None:
+        """A unit test is computed whole, as far as the call that is estimated."""
+
+    def forget_values(self, array: Any) -> None: ...
+
+    def first_call(self, call: Callable[[], Any], names_cuda: bool) -> bool:
+        """False if the call has named CUDA, though neither its set-up nor the caller did. The case
+        must then be set up again in a new process."""
+
+    def second_call(self, call: Callable[[], Any]) -> Usage: ...
+
+    def doubts(self) -> list[tuple[str, Stack]]:
+        """What has depended on values that were not computed, since the process began."""
+
+    def has_run_operators(self) -> bool: ...
+
+    def has_run_compiled_code(self) -> bool: ...
 
 
 class NoGpu(Exception):
@@ -119,6 +167,14 @@ class Runtime:
         """What waits for results like this one, if they may be returned before they are ready."""
         return None
 
+    def accelerator(self) -> str:
+        """The kind of device that it is using, unless NVIDIA's driver runs that."""
+        return ""
+
+    def may_use_tf32(self) -> bool:
+        """Whether the calls so far may have rounded the factors of float32 products to TF32."""
+        return False
+
     def threads(self) -> int | None:
         """The size of the thread pool, where that can be seen."""
         return None
@@ -141,13 +197,13 @@ class Runtime:
         """The list holds the operators that ran, once the block has ended."""
         return nullcontext([])
 
-    def allocations(self) -> AbstractContextManager[list[tuple[int, int]]]:
+    def allocations(self, on_gpu: bool = False) -> AbstractContextManager[list[tuple[int, int]]]:
         """Once the block has ended, the list holds when and by how many bytes the framework's own
-        allocator changed what it holds on the host."""
+        allocator changed what it holds on the host, or on the GPU."""
         return nullcontext([])
 
-    def find_layers(self, call: Callable[[], Any], listener: LayerListener) -> dict[str, int]:
-        """The paths of the modules that the call runs, each with its bytes. From here on the
+    def find_layers(self, call: Callable[[], Any], listener: LayerListener) -> dict[str, Layer]:
+        """The modules that the call runs, by their paths. From here on the
         listener hears of them, and compiled operators have them in their stacks."""
         return {}
 
@@ -195,6 +251,10 @@ class Runtime:
     def call_without_transfers(self, step: Step) -> None:
         """Calls the step, and raises if the framework sees it move data between host and device."""
         step()
+
+    def estimator(self, computes_everything: bool) -> Estimator:
+        """It is in force for the rest of the process."""
+        raise NotImplementedError
 
     def matrix_product(self, device: Device, dtype: str, size: int) -> Callable[[], Any]:
         """A square product of 2 * size**3 operations, which waits for the device."""

@@ -16,10 +16,16 @@ _Rebuild = Callable[[Mapping[Key, Any]], Any]
 class Arguments:
     """`arrays` are the model's, and `loss_arrays` are those that go to its loss alone."""
 
-    def __init__(self, workload: Workload, flatten: Flatten, seed: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        workload: Workload,
+        flatten: Flatten,
+        seed: Callable[[], None],
+        estimated: bool = False,
+    ) -> None:
         self._flatten, self._seed = flatten, seed
-        self.arrays: dict[Key, Any] = dict(data.inputs(workload))
-        self.loss_arrays: dict[Key, Any] = dict(data.loss_inputs(workload))
+        self.arrays: dict[Key, Any] = dict(data.inputs(workload, estimated))
+        self.loss_arrays: dict[Key, Any] = dict(data.loss_inputs(workload, estimated))
         self._model = [(k, v, self._part(k, v, self.arrays)) for k, v in workload.arguments]
         self._loss = [
             (k, v, self._part(k, v, self.loss_arrays)) for k, v in enumerate(workload.loss_inputs)

@@ -49,6 +49,7 @@ class Options:
     copy_inputs: bool = False  # before each call, for a model that writes to them
     finite_loss: bool = False  # the default loss passes over infinite outputs
     renewable: bool = False  # the step's `renew` takes effect
+    estimated: bool = False  # its large arrays need no values, and it is called only twice
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from adbench.config import Config
 from adbench.console import counted, say
 from adbench.errors import UserError
 from adbench.git import GitError, Repo, git
-from adbench.results.formats.comparison import SUFFIX
+from adbench.results.formats.comparison import ESTIMATE_SUFFIX, SUFFIX
 from adbench.results.store import Store
 from adbench.versions.checkout import export
 
@@ -35,9 +35,7 @@ def fetch(config: Config, remote: str, branch: str) -> int:
         files.make_folder(target)
         with tempfile.TemporaryDirectory() as folder:
             export(repo.root, tip, Path(folder, "tree"))
-            found = [
-                p for p in Path(folder, "tree", _FOLDER).glob(f"*{SUFFIX}") if not p.is_symlink()
-            ]
+            found = [p for p in _results_in(Path(folder, "tree", _FOLDER)) if not p.is_symlink()]
             for path in found:
                 if not os.path.lexists(target / path.name):
                     files.write(target / path.name, path.read_bytes())
@@ -47,8 +45,10 @@ def fetch(config: Config, remote: str, branch: str) -> int:
 
 def push(config: Config, remote: str, branch: str) -> int:
     repo = Repo.of(config)
-    folders = [f / name for f in Store.of(config).folders for name in (_FOLDER, "rankings")]
-    stored = {path.name: path for folder in folders for path in folder.glob(f"*{SUFFIX}")}.values()
+    folders = [
+        f / name for f in Store.of(config).folders for name in (_FOLDER, "rankings", "estimates")
+    ]
+    stored = {path.name: path for folder in folders for path in _results_in(folder)}.values()
     local = [path for path in sorted(stored) if "-dirty" not in path.name]
     for attempt in range(_ATTEMPTS):
         tip = _tip(repo, remote, branch)
@@ -70,6 +70,10 @@ def push(config: Config, remote: str, branch: str) -> int:
             say(f"Added {counted(len(new), 'comparison')} to {branch}.")
             return DONE
     raise UserError(f"{branch} kept moving. The results stay in {config.results}: push again")
+
+
+def _results_in(folder: Path) -> list[Path]:
+    return [path for path in folder.glob("*") if path.suffix in (SUFFIX, ESTIMATE_SUFFIX)]
 
 
 def _tip(repo: Repo, remote: str, branch: str) -> str | None:

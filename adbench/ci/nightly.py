@@ -15,7 +15,7 @@ from adbench.commands.bisect import Search
 from adbench.commands.pipeline import Plan, deadline, measure, suites_for
 from adbench.commands.run import as_shard, reached
 from adbench.config import Config
-from adbench.engine.schedule import Goal
+from adbench.engine.schedule import Goal, estimating_goal
 from adbench.engine.selection import Chosen, Selection, choose
 from adbench.engine.session import session
 from adbench.errors import UserError
@@ -56,21 +56,23 @@ def nightly(
         chosen = choose(space.setup(head, suites_for(space, head, plan)), selection)
         shard = _Shard(space, head, chosen, plan, night, budget)
         names, machine = [case.name for case in chosen.cases], head.blank_run().machine["machine"]
+        role = "estimate" if selection.estimates else "previous"
+        files = shard.store.estimate_files if selection.estimates else shard.store.comparison_files
         history = shard.store.read(
-            reversed(shard.store.comparison_files()),
-            partial(nights.is_earlier, night=night, role="previous"),
+            reversed(files()), partial(nights.is_earlier, night=night, role=role)
         )
         history = (each for each in history if each.head.machine.get("machine") == machine)
         last = nights.last_compared(history, names, cache(space.repo.has))
         for commit, own in _groups({name: each.commit for name, each in last.items()}).items():
-            shard.since("previous", own, commit)
+            shard.since(role, own, commit)
         if not last:
-            shard.alone()
-        if config.baseline and not shard.is_head(config.baseline):
-            shard.since("baseline", names, config.baseline)
-        shard.against_earlier_packages(last)
-        if bisect_budget:
-            shard.find_culprits(bisect_budget)
+            shard.alone(role)
+        if not selection.estimates:
+            if config.baseline and not shard.is_head(config.baseline):
+                shard.since("baseline", names, config.baseline)
+            shard.against_earlier_packages(last)
+            if bisect_budget:
+                shard.find_culprits(bisect_budget)
     status = DONE
     for role, comparisons in shard.done.items():
         changes = [change for each in comparisons for change in judge.comparison(each)]
@@ -95,10 +97,10 @@ class _Shard:
 
     def pair(self, role: str, names: Collection[str], base: Callable[[], Version]) -> None:
         """A base that cannot be had costs its own rows their verdicts, and nothing else."""
-        plan = replace(self.plan, label=label(self.night, role))
+        plan = replace(self.plan, label=label(self.night, role), deadline=deadline(self.budget))
         try:
             versions = base(), self.head
-            with session(self.space.scratch, plan.jobs, deadline(self.budget)) as running:
+            with session(self.space.scratch, plan.jobs, plan.deadline) as running:
                 measured = measure(self.space, running, versions, plan, self.chosen.only(names))
         except UserError as error:
             console.say(f"Warning: {error}.")
@@ -135,17 +137,16 @@ class _Shard:
         ):
             measure(self.space, running, (first, last), plan, self.chosen.only(names))
 
-    def alone(self) -> None:
+    def alone(self, role: str) -> None:
         head = replace(self.head.blank_run(), packages=packages.releases(self.head.python))
         setup, blank = self.space.setup(self.head), Comparison("", Run(), head)
         row_specs = [RowSpec(Target(case, setup)) for case in self.chosen.cases]
+        goal = estimating_goal(Goal(blank=blank)) if setup.estimates else Goal(blank=blank)
         with session(self.space.scratch) as running:
-            current = reached(running.measure(row_specs, Goal(blank=blank)))
-        measured = as_shard(
-            current, self.plan.selection, self.chosen, label(self.night, "previous")
-        )
+            current = reached(running.measure(row_specs, goal))
+        measured = as_shard(current, self.plan.selection, self.chosen, label(self.night, role))
         self.store.save_comparison(measured)
-        self.done["previous"] = [measured]
+        self.done[role] = [measured]
 
     def is_head(self, revision: str) -> bool:
         with suppress(UserError):

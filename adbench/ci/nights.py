@@ -10,6 +10,7 @@ ROLES = {
     "previous": "the last commit compared",
     "baseline": "the pinned baseline",
     "environment": "the last night's libraries",
+    "estimate": "the last commit, in estimated GPU memory",
 }
 CULPRIT, ACCEPTED = "culprit", "accepted"  # comparisons that end at an earlier commit than HEAD
 _NIGHTS_FOR_A_NEW_CASE = 7  # how far back a case that was never compared begins

@@ -34,6 +34,7 @@ _PAGES = {
     "previous": "Last night",
     "baseline": "Against the pinned baseline",
     "environment": "Against the last night's libraries",
+    "estimate": "Estimated GPU memory",
     "ranking": "Ranking of the backends",
     "asv": "Raw times, in asv's site",
 }
@@ -70,6 +71,8 @@ def publish(config: Config, night: str, out: Path, gate: bool) -> int:
         print(f"## Against {ROLES[role]}\n")
         # The first night has no base, and nothing that a gate could hold back.
         is_gated = gate and found.previous is not None
+        # Nor has a project that uses no torch, whose estimates are all skipped.
+        is_gated &= role != "estimate" or any(row.current for row in found.changes)
         output = Output("markdown", folders[role], gate=is_gated, index=True)
         statuses.append(present(found, config, output, measured=True))
         print()
@@ -87,7 +90,7 @@ def recent(store: Store, night: str) -> list[Comparison]:
     def is_wanted(selection: str) -> bool:
         return selection.startswith(f"night {night} ") or has_role(selection, CULPRIT)
 
-    return list(store.read(store.comparison_files(), is_wanted))
+    return list(store.read([*store.comparison_files(), *store.estimate_files()], is_wanted))
 
 
 def _read_history(store: Store, timeline: Timeline | None) -> tuple[list[Run], list[Comparison]]:

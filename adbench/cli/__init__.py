@@ -14,7 +14,7 @@ import click
 from adbench import limits
 from adbench.cli.commands import adbench
 from adbench.commands import BROKEN, DONE, INTERRUPTED, USAGE
-from adbench.console import say
+from adbench.console import heartbeat, say
 from adbench.errors import UserError
 
 
@@ -27,7 +27,8 @@ def main() -> NoReturn:
             stream.reconfigure(errors="backslashreplace")
     # Nearly all that a command allocates lives to its end, so the collector's walks find little.
     gc.set_threshold(50_000)
-    status = invoke(sys.argv[1:])
+    with heartbeat():
+        status = invoke(sys.argv[1:])
     gc.freeze()
     sys.exit(status)
 

@@ -83,6 +83,7 @@ def run(settings: config.Config, selection: Any, output: Any, **given: Any) -> i
     help="Starts with empty caches for each side. A verdict needs 3.",
 )
 @options.explain
+@click.option("--watch", is_flag=True, help="Report again after each save, until interrupted.")
 @options.reporting
 def compare(settings: config.Config, selection: Any, output: Any, **given: Any) -> int:
     """Measure two versions side by side, and report.
@@ -106,11 +107,17 @@ def compare(settings: config.Config, selection: Any, output: Any, **given: Any) 
         benchmarks_from=given["benchmarks_from"],
         affected=settings.affected if given["affected"] is None else given["affected"],
         pins=not given["no_pins"],
+        shows_rows=True,
     )
     pythons = given["base_python"], given["head_python"]
     pins = given["base_with"], given["head_with"]
+    revisions = given["base"], given["head"]
+    if given["watch"]:
+        from adbench.commands.watch import watch
+
+        return watch(settings, revisions, pythons, pins, plan, output, given["budget"])
     try:
-        return compare(settings, (given["base"], given["head"]), pythons, pins, plan, output)
+        return compare(settings, revisions, pythons, pins, plan, output)
     except (NotInstalled, OutOfBudget) as error:
         if not output.gate:
             raise

@@ -1,13 +1,11 @@
 """Options that several commands share."""
 
-import ast
 import re
 import shlex
 from collections.abc import Callable
 from dataclasses import replace
 from functools import wraps
 from pathlib import Path
-from textwrap import dedent
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -64,14 +62,6 @@ def _filled(text: str) -> str:
     if not text.strip():
         raise ValueError("is empty")
     return text
-
-
-def _python(text: str) -> str:
-    try:
-        compile(dedent(text), "<string>", "exec")
-        return _filled(text if ast.parse(dedent(text)).body else "")
-    except SyntaxError as error:
-        raise ValueError(f"is not valid Python ({error.msg}, on line {error.lineno})") from None
 
 
 def _words(text: str) -> list[str]:
@@ -174,7 +164,7 @@ _EXISTING = [
     click.option(
         "--stmt",
         "statements",
-        type=Parsed("code", _python),
+        type=Parsed("code", config.python),
         multiple=True,
         help="A Python statement to time, as with timeit. May be repeated.",
     ),
@@ -208,6 +198,12 @@ _EXISTING = [
     ),
     click.option("--asv", is_flag=True, help="Add the plain asv benchmarks of asv.conf.json."),
     click.option("--no-build", is_flag=True, help="Import each side from its checkout, unbuilt."),
+    click.option("--statements", "saved", is_flag=True, help="Add the statements of the settings."),
+    click.option(
+        "--estimate-gpu",
+        is_flag=True,
+        help="Estimate the peak GPU memory of torch cases at full size, and time nothing.",
+    ),
 ]
 
 
@@ -253,7 +249,7 @@ def _existing(values: dict[str, Any]) -> "Existing":
     if found.tests and found.sources != ["tests"]:
         raise click.UsageError("--tests takes no other source of cases: run the others apart")
     try:
-        _python("\n".join(found.setup) if "".join(found.setup).strip() else "pass")
+        config.python("\n".join(found.setup) if "".join(found.setup).strip() else "pass")
     except ValueError as error:
         raise click.UsageError(f"--setup {error}") from None
     return found
@@ -269,7 +265,11 @@ def selecting(shards: bool = True, existing: bool = False) -> Callable[[Command]
             from adbench.engine.selection import Selection
 
             others = _existing(values)
+            if values.get("estimate_gpu"):  # which needs no GPU, and must not use one
+                others = replace(others, device="")
             settings = detection.settings(path, others, is_needed=not existing)
+            if values.pop("saved", False):
+                others = detection.with_statements(settings, others)
             if existing and not others.sources and not values.get("benchmarks_from"):
                 others = detection.source(settings, others)
             if others.pytest_args and not (others.pytest or others.tests):
@@ -289,7 +289,9 @@ def selecting(shards: bool = True, existing: bool = False) -> Callable[[Command]
                 **{key: values.pop(key) for key in keys if key in values},
                 existing=others,
                 builds=not values.pop("no_build", False),
+                estimates=values.pop("estimate_gpu", False),
             )
+            settings = replace(settings, estimates=selection.estimates)
             if not selection.builds:
                 settings = replace(settings, build_command=None, install_command=None)
             return command(settings=settings, selection=selection, **values)

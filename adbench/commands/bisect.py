@@ -55,7 +55,8 @@ def bisect(config: Config, good: str, bad: str, plan: Plan) -> int:
         fast, slow = finder.narrow(commits, case)
         (step,) = judge.comparison(finder.explained(commits[fast], commits[slow], [case.name]))
         if slow - fast == 1:
-            print(f"First slow commit: {commits[slow].hash} {printable(commits[slow].subject)}")
+            what = "commit with more memory" if step.estimated else "slow commit"
+            print(f"First {what}: {commits[slow].hash} {printable(commits[slow].subject)}")
         else:
             print("The first slow commit is one of these. Only the last one runs:")
             for commit in commits[fast + 1 : slow + 1]:
@@ -136,7 +137,7 @@ class Search:
 def clearest(changes: Sequence[Change]) -> Change | None:
     """The case with the clearest slowdown. A search follows only this one, to save time."""
     slower = (change for change in changes if change.verdict == "slower")
-    return max(slower, key=lambda change: change.low or 0, default=None)
+    return max(slower, key=lambda change: change.low or change.ratio or 0, default=None)
 
 
 def _named(commit: Commit) -> str:
@@ -145,4 +146,6 @@ def _named(commit: Commit) -> str:
 
 def with_interval(change: Change) -> str:
     ratio, low, high = map(numbers.ratio, (change.ratio, change.low, change.high))
+    if change.estimated:
+        return f"{ratio}x in estimated GPU memory"
     return f"{ratio}x ({low} to {high})"

@@ -1,7 +1,5 @@
 """`adbench compare`."""
 
-import os
-import shutil
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -20,6 +18,7 @@ from adbench.report import evidence
 from adbench.report.sources import Sources
 from adbench.results.archive import Archive
 from adbench.results.store import Store
+from adbench.versions import interpreter
 from adbench.versions.pins import Pin, is_dependency_file
 from adbench.versions.tests import is_product
 from adbench.versions.workspace import Version, Workspace, workspace
@@ -38,20 +37,8 @@ def compare(
         workspace(config, plan.selection.existing) as space,
         session(space.scratch, plan.jobs, plan.deadline) as running,
     ):
-        base, head = versions(space, *revisions, same_by_default=any([*pythons, *pins]))
-        base, head = (
-            space.with_requested(
-                replace(each, python=_interpreter(python)) if python else each, own, plan.deadline
-            )
-            for each, python, own in zip((base, head), pythons, pins, strict=True)
-        )
-        chosen = None
-        has_no_base = head.dirty and not any([*revisions, *pythons, *pins])
-        if has_no_base and plan.selection.existing.tests:
-            base = _base_of_any_code(space, head)
-        elif has_no_base:
-            chosen = choose(space.setup(head, suites_for(space, head, plan)), plan.selection)
-            base = _base_of_edits(space, running, head, chosen)
+        with console.progress("finding the two versions"):
+            base, head, chosen = resolved(space, running, revisions, pythons, pins, plan)
         try:
             measured = measure(space, running, (base, head), plan, chosen)
             store.export(measured)
@@ -63,6 +50,30 @@ def compare(
         )
         status = present(found, config, output, measured=True)
         return INTERRUPTED if interrupted else status
+
+
+def resolved(
+    space: Workspace,
+    running: Session,
+    revisions: tuple[str | None, str | None],
+    pythons: tuple[str | None, str | None],
+    pins: tuple[Sequence[Pin], Sequence[Pin]],
+    plan: Plan,
+) -> tuple[Version, Version, Chosen | None]:
+    """The base, the head, and the head's cases if they had to be found to choose the base."""
+    base, head = versions(space, *revisions, same_by_default=any([*pythons, *pins]))
+    base, head = (
+        space.with_requested(
+            replace(each, python=interpreter.at(python)) if python else each, own, plan.deadline
+        )
+        for each, python, own in zip((base, head), pythons, pins, strict=True)
+    )
+    if not head.dirty or any([*revisions, *pythons, *pins]):
+        return base, head, None
+    if plan.selection.existing.tests:
+        return _base_of_any_code(space, head), head, None
+    chosen = choose(space.setup(head, suites_for(space, head, plan)), plan.selection)
+    return _base_of_edits(space, running, head, chosen), head, chosen
 
 
 def versions(
@@ -114,11 +125,3 @@ def _base_of_any_code(space: Workspace, head: Version) -> Version:
         return Version(head.commit)
     console.say("No code of the project is uncommitted, so the base is HEAD's parent.")
     return Version(parents[0])
-
-
-def _interpreter(given: str) -> str:
-    """A Python, or an environment's folder. Symlinks stay, since they make it that environment."""
-    found = shutil.which(os.path.join(given, "bin", "python") if os.path.isdir(given) else given)
-    if found is None:
-        raise UserError(f"there is no Python at {given}: give an interpreter or its environment")
-    return os.path.abspath(found)

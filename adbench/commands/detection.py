@@ -12,6 +12,7 @@ from adbench.config import Config
 from adbench.console import say
 from adbench.errors import UserError
 from adbench.git import Repo, enclosing
+from adbench.model.redaction import note_secrets
 from adbench.model.specs import Existing, is_test_file, is_unit_test_file
 
 THRESHOLD_OF_TESTS = 0.2  # their calls were not chosen for timing, and there are many
@@ -31,7 +32,9 @@ def settings(path: Path | None, existing: Existing, is_needed: bool) -> Config:
     root, path = enclosing(Path.cwd()), path or configuration.locate(Path.cwd())
     if existing.asv or not (is_needed or existing.sources):
         path = path or configuration.below(root)
-    if path or is_needed or existing.asv:
+    if existing.asv and not path:
+        raise UserError("--asv needs an asv.conf.json, and there is none here: check the folder")
+    if path or is_needed:
         return configuration.load(path)
     return configuration.default(root)
 
@@ -43,9 +46,13 @@ def with_default_threshold(config: Config, existing: Existing) -> Config:
 
 
 def source(config: Config, given: Existing) -> Existing:
-    """The suites if there are any, or else other tools' benchmarks, or else the unit tests."""
+    """The first that it has of suites, saved statements, other tools' benchmarks and unit tests."""
     if has_suites(config):
+        if config.statements:
+            say("The suites come before the saved statements. For those, add --statements.")
         return given
+    if config.statements:
+        return with_statements(config, given)
     repo = Repo.of(config)
 
     def from_here(places: list[str]) -> tuple[str, ...]:
@@ -64,6 +71,17 @@ def source(config: Config, given: Existing) -> Existing:
             "this project has no benchmarks and no tests: give --stmt or --command, "
             "or run `adbench init` to write a suite"
         )
+    return found
+
+
+def with_statements(config: Config, given: Existing) -> Existing:
+    if not config.statements:
+        raise UserError(
+            "no statement is saved: add [tool.adbench.statements.NAME] to pyproject.toml"
+        )
+    if given.tests:
+        raise UserError("--tests takes no other source of cases: run the others apart")
+    note_secrets((found := replace(given, saved=config.statements)).typed)
     return found
 
 

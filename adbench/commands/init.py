@@ -26,21 +26,7 @@ def init(core: bool, ci: bool, update: bool = False, source: str = "") -> int:
     repo = Repo.around(Path.cwd())
     path = configuration.locate(Path.cwd()) or configuration.below(repo.root)
     is_new = path is None
-    if (
-        ci
-        and is_new
-        and not (core or detection.pytest_benchmarks(repo))
-        and (tests := detection.unit_tests(repo))
-    ):
-        # Settings and an example suite would only displace the defaults of --tests.
-        flags = detection.flags(Existing(tests=tuple(tests)))
-        folder = _new_settings(repo.root).get("repo_subdir", "")
-        found = needs.of_project(repo, folder, detection.unit_test_files(repo), "tests")
-        add_workflows(repo.root, flags, repo.root / configuration.FILE_NAMES[0], found, update)
-        add_action(repo.root, found, source, update)
-        say(
-            "This project has no benchmarks, so the workflow uses its tests. Try `adbench compare`."
-        )
+    if ci and is_new and not core and _add_ci_alone(repo, source, update):
         return DONE
     if path is None:
         path = repo.root / configuration.FILE_NAMES[0]
@@ -69,6 +55,7 @@ def init(core: bool, ci: bool, update: bool = False, source: str = "") -> int:
         suites = (file.read_bytes() for file in config.suites.rglob("*.py"))
         is_described = any(re.search(rb"Workload\(\s*(Dense|Conv|Chain|vgg16)", t) for t in suites)
         frameworks = [name for name in ("torch", "jax", "flax") if is_described]
+        frameworks += ["asv-runner"] if with_asv else []
         runner = "benchmarks" if benchmarks else ""
         found = needs.of_project(repo, config.repo_subdir, used, runner, frameworks)
         add_workflows(repo.root, existing, path.resolve(), found, update)
@@ -80,6 +67,23 @@ def init(core: bool, ci: bool, update: bool = False, source: str = "") -> int:
     first = "" if has_suite else f"describe your models in {shown(config.suites)}/, then "
     say(f"Next: {first}run `adbench compare`{where}.")
     return DONE
+
+
+def _add_ci_alone(repo: Repo, source: str, update: bool) -> bool:
+    """For saved statements or unit tests, which an example suite would only displace."""
+    folder = _new_settings(repo.root).get("repo_subdir", "")
+    if configuration.default(repo.root).statements:
+        flags, what = ["--statements"], "saved statements"
+        found = needs.of_project(repo, folder, [], "")
+    elif not detection.pytest_benchmarks(repo) and (tests := detection.unit_tests(repo)):
+        flags, what = detection.flags(Existing(tests=tuple(tests))), "tests"
+        found = needs.of_project(repo, folder, detection.unit_test_files(repo), "tests")
+    else:
+        return False
+    add_workflows(repo.root, flags, repo.root / configuration.FILE_NAMES[0], found, update)
+    add_action(repo.root, found, source, update)
+    say(f"This project has no benchmarks, so the workflow uses its {what}. Try `adbench compare`.")
+    return True
 
 
 def _example() -> str:
@@ -101,7 +105,7 @@ def _new_settings(root: Path) -> dict[str, Any]:
     inner = {path.parent.name for marker in markers for path in root.glob(f"[!.]*/{marker}")}
     if len(inner) == 1 and not any((root / marker).exists() for marker in markers):
         settings["repo_subdir"] = inner.pop()
-    return settings | {
+    settings |= {
         "branches": ["HEAD"],
         "plugins": [PLUGIN],
         "environment_type": machine.ENVIRONMENT_TYPE,
@@ -109,8 +113,17 @@ def _new_settings(root: Path) -> dict[str, Any]:
         "results_dir": _unused(root, "results"),
         "env_dir": ".asv/env",
         "html_dir": ".asv/html",
-        "adbench": {"threshold": "5%"} | _reports(root),
+        "adbench": _own_settings(root),
     }
+    return _not_in_pyproject(root, settings)
+
+
+def _own_settings(root: Path) -> dict[str, Any]:
+    return _not_in_pyproject(root, {"threshold": "5%"} | _reports(root))
+
+
+def _not_in_pyproject(root: Path, settings: dict[str, Any]) -> dict[str, Any]:
+    return {k: v for k, v in settings.items() if not configuration.is_set_in_pyproject(root, k)}
 
 
 def _unused(root: Path, name: str) -> str:
@@ -140,7 +153,7 @@ def _complete(path: Path) -> None:
         if "results_dir" not in settings and config.results != path.parent / "results":
             missing["results_dir"] = str(config.results.relative_to(path.parent))
     if "adbench" not in settings:
-        missing["adbench"] = {"threshold": "5%"} | _reports(path.parent)
+        missing["adbench"] = _own_settings(path.parent)
         if (settings | missing).get("environment_type") not in (
             machine.ENVIRONMENT_TYPE,
             "existing",

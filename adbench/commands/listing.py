@@ -9,6 +9,7 @@ from adbench.config import Config
 from adbench.console import printable, say
 from adbench.engine.selection import Chosen, Selection, choose
 from adbench.engine.session import session
+from adbench.engine.tasks import estimating
 from adbench.git import Repo
 from adbench.model.cases import CaseSpec
 from adbench.model.reasons import Reason
@@ -16,7 +17,8 @@ from adbench.versions.workspace import in_place, workspace
 
 
 def list_cases(config: Config, selection: Selection) -> int:
-    _print(choose(in_place(config, Repo.of(config), selection.existing), selection).cases)
+    cases = choose(in_place(config, Repo.of(config), selection.existing), selection).cases
+    _print([case for case in cases if not (selection.estimates and estimating.why_not(case))])
     return DONE
 
 

@@ -1,5 +1,6 @@
 """Shows a report, writes its files and decides the exit status."""
 
+import json
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -8,7 +9,7 @@ from pathlib import Path
 from adbench import files
 from adbench.commands import BROKEN, DONE
 from adbench.config import Config
-from adbench.console import listed, say, shown
+from adbench.console import doing, listed, say, shown
 from adbench.judge import gate
 from adbench.report import render
 from adbench.report.build import build
@@ -24,18 +25,22 @@ class Output:
     gate: bool = False
     rule_out: float | None = None  # in place of the setting
     index: bool = False  # the page is written as index.html too
+    is_one_of_many: bool = False  # as under --watch
 
 
 def present(evidence: Evidence, config: Config, output: Output, *, measured: bool) -> int:
     """A command that has `measured` always writes files, and answers for its failed cases."""
     report = build(evidence, output.layout)
     try:
-        sys.stdout.write(render.render(report, output.form or "terminal"))
+        text = render.render(report, output.form or "terminal")
+        is_one_line = output.is_one_of_many and output.form == "json"
+        sys.stdout.write(json.dumps(json.loads(text)) + "\n" if is_one_line else text)
         sys.stdout.flush()
     finally:  # a reader that has gone, such as `head`, costs no file
         if measured or output.folder or not output.form:
             folder = output.folder or config.reports
-            written = render.write(report, folder)
+            with doing("writing the report's files"):
+                written = render.write(report, folder)
             say(
                 "Wrote {}, {} and {} in ".format(*(p.name for p in written.values()))
                 + shown(folder)

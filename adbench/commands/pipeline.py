@@ -1,13 +1,12 @@
 """Measures two versions together, for `compare`, `bisect` and the nightly run."""
 
 import math
-import shlex
-import sys
 import time
 from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 
 from adbench import console, judge
 from adbench.commands import affected, attribution, dependencies
@@ -18,7 +17,7 @@ from adbench.engine import devices, figures, resuming, unit_tests
 from adbench.engine import journal as journals
 from adbench.engine.journal import Journal
 from adbench.engine.rows import Row, folded
-from adbench.engine.schedule import Goal
+from adbench.engine.schedule import Goal, estimating_goal
 from adbench.engine.selection import Chosen, Selection, choose, discover
 from adbench.engine.session import Session
 from adbench.engine.tasks import tracing
@@ -36,10 +35,12 @@ from adbench.model.redaction import without_secrets
 from adbench.model.results import ChangedCode, Comparison, Run, new_id
 from adbench.model.specs import Existing, RowSpec, Setup, Target
 from adbench.model.thresholds import Thresholds
-from adbench.reach import changed_code, changes, files
+from adbench.reach import changed_code, changes, files, on_devices
+from adbench.report import rows
 from adbench.results.store import Store
 from adbench.versions import packages
 from adbench.versions.changes import is_inert
+from adbench.versions.interpreter import project_python
 from adbench.versions.pins import Pin, is_dependency_file
 from adbench.versions.workspace import Version, Workspace
 
@@ -69,6 +70,7 @@ class Plan:
     affected: bool = False  # only the cases that a change can reach are timed
     pins: bool = True  # packages may be installed, so that each side runs on its own pins
     attributes: bool = True  # a changed row is traced to a package, where packages differ
+    shows_rows: bool = False  # in a terminal, as each is decided
 
 
 def deadline(budget: float | None) -> float:
@@ -107,7 +109,7 @@ def sides_of(
     # Which benchmarks another tool collects can depend on the project's code too.
     listed = own or (was if was.existing.sources else None)
     with ThreadPoolExecutor(1) as helper:
-        listing = helper.submit(_discovered, listed, plan) if listed else None
+        listing = helper.submit(_of_the_base, session, listed, plan) if listed else None
         chosen = chosen or choose(now, plan.selection)
     return Sides(chosen, was, now, own, listing.result() if listing else None)
 
@@ -137,13 +139,20 @@ def _of_unit_tests(
         modules = {name: holds(name) for name in space.differing_modules(*versions)}
         differences = unit_tests.Differences(tests, modules, packages)
         try:
-            chosen, theirs = unit_tests.find(session, setups, differences, plan.selection)
+            with _on_a_locked_gpu(session, setups[1]):
+                chosen, theirs = unit_tests.find(session, setups, differences, plan.selection)
         except unit_tests.Misjudged as found:
             space.reclassify(found.is_test)
         except OutOfTime:
             raise OutOfBudget("the budget ended while tests were run: raise --budget") from None
         else:
             return Sides(chosen, *setups, theirs)
+
+
+def _on_a_locked_gpu(session: Session, setup: Setup) -> AbstractContextManager[object]:
+    """Tests and rehearsals may use a GPU, which would disturb another command's timing."""
+    may_use_one = setup.existing.device != "cpu" and not setup.estimates and devices.has_driver()
+    return session.lease(GPU, 1, False, session.deadline) if may_use_one else nullcontext()
 
 
 def measure(
@@ -157,7 +166,8 @@ def measure(
     store = Store.of(space.config)
 
     def find_sides(versions: tuple[Version, Version]) -> Sides:
-        return sides_of(space, session, versions, plan, chosen)
+        with console.progress("copying both versions, and finding their cases"):
+            return sides_of(space, session, versions, plan, chosen)
 
     pinned = dependencies.on_own_pins(space, session, versions, find_sides, plan.pins)
     base, head = versions = pinned.versions
@@ -165,7 +175,8 @@ def measure(
     chosen, was, now = with_devices(sides.chosen, sides.now, session), sides.was, sides.now
     sides = replace(sides, chosen=chosen)
     console.say(f"Comparing {head} with {base}: {counted(len(chosen.shown), 'case')}.")
-    plan = replace(plan, affected=plan.affected and not chosen.of_tests)  # which are all affected
+    # The rows of unit tests are all affected, and an estimate is quicker than finding that out.
+    plan = replace(plan, affected=plan.affected and not (chosen.of_tests or now.estimates))
     everything, traced = affected.worked_out(
         sides.row_specs(plan.selection, plan.thresholds),
         chosen.found.packages,
@@ -204,11 +215,18 @@ def measure(
     goal = replace(goal, times_compiling=bool(plan.cold_pairs) or "compile" in gated)
     if not chosen.of_tests:  # whose search has seen what each row runs
         goal = replace(goal, statements=changed_code.statements(was.tree, now.tree, now.changed))
+    if plan.shows_rows and console.is_terminal():
+        goal = replace(goal, on_decided=partial(_show, {case.name for case in chosen.shown}))
+    if now.estimates:
+        goal = estimating_goal(goal)
+
+    is_timed_on_cpu = not (now.estimates or any(case.device.is_gpu for case in chosen.cases))
 
     def compare_step(one: Version, other: Version, names: Collection[str], why: bool) -> Comparison:
         if time.monotonic() > session.deadline:
             raise OutOfTime
         own = replace(plan, keep=False, resume=False, affected=False, attributes=False, pins=False)
+        own = replace(own, shows_rows=False)
         own = replace(own, suites=plan.suites or head, explain=plan.explain if why else "none")
         return measure(space, session, (one, other), own, sides.chosen.only(names))
 
@@ -221,17 +239,18 @@ def measure(
             *(() if plan.affected else changed_code.notes(was.tree, now.tree, edited, used)),
             *_notes(known, goal),
             *chosen.found.notes,
+            *(on_devices.notes(was.tree, now.tree, edited, used) if is_timed_on_cpu else ()),
         ]
         if gone := sides.gone():
             notes.append(f"Only the base's suites have {console.listed(gone, 3)}.")
         # One shard reports them, and no search or night that measures only some of the cases.
         is_first = plan.selection.shard[0] == 1 and not (plan.suites or plan.label)
         lost = sides.lost(plan.selection.patterns) if is_first else {}
-        rows = {each.name: figures.absent(each.head.case, spared) for each in everything}
+        spare = {each.name: figures.absent(each.head.case, spared) for each in everything}
         measured = replace(
             measured,
             id=new_id(),
-            head=replace(measured.head, figures={**rows, **measured.head.figures, **lost}),
+            head=replace(measured.head, figures={**spare, **measured.head.figures, **lost}),
             explanations={**_cut_off(measured, plan, row_specs), **measured.explanations},
             notes=tuple(notes),
             changed_code=_changed_code(goal, known),
@@ -253,8 +272,13 @@ def measure(
     return journalled(session, row_specs, goal, store, key, installed, plan.resume, keep)
 
 
-def _changed_code(goal: Goal, rows: Collection[Row]) -> ChangedCode:
-    ran = {place for row in rows for each in row.coverage for place in each.ran}
+def _show(names: Collection[str], change: judge.Change) -> None:
+    if change.name in names:
+        console.say(f"  {rows.in_brief(change)}")
+
+
+def _changed_code(goal: Goal, known: Collection[Row]) -> ChangedCode:
+    ran = {place for row in known for each in row.coverage for place in each.ran}
     places = [edit.start for edit in goal.statements]
     return ChangedCode(
         tuple(p for p in places if p in ran), tuple(p for p in places if p not in ran)
@@ -266,8 +290,16 @@ def _cut_off(
 ) -> dict[str, Explanation]:
     """For each row that is due an explanation, the one that it has if it never got its own."""
     timed = {each.name for each in row_specs if each.head.case.is_timed and plan.explain != "none"}
+    if measured.is_estimate:  # which is explained as it is made
+        return {}
     changed = (c.name for c in judge.comparison(measured) if c.verdict in ("slower", "faster"))
     return dict.fromkeys(timed.intersection(changed), Explanation(failure=CUT_OFF))
+
+
+def _of_the_base(session: Session, setup: Setup, plan: Plan) -> Discovery | None:
+    """A watch, a bisection and a night each come back to the same base."""
+    known = session.memos.setdefault(("cases", replace(setup, changed=())), {})
+    return known.get("found") or known.setdefault("found", _discovered(setup, plan))
 
 
 def _discovered(setup: Setup, plan: Plan) -> Discovery | None:
@@ -302,13 +334,15 @@ def _blank(
         command=_command(base, head, plan, config),
         environments=environments,
         left_out=len(chosen.not_installed),
+        is_estimate=plan.selection.estimates,
+        has_budget=plan.deadline < math.inf,
     )
 
 
 def _command(base: Version, head: Version, plan: Plan, config: Config) -> str:
     words = ["adbench", "compare"]
     words += [version.commit.hash[:8] for version in (base, head) if not version.dirty]
-    if {base.given_python, head.given_python} != {sys.executable}:
+    if {base.given_python, head.given_python} != {project_python()}:
         words += ["--base-python", base.given_python, "--head-python", head.given_python]
     words += [word for pin in base.requested for word in ("--base-with", str(pin))]
     # The present environment may have moved on by the time that the command is run again.
@@ -321,7 +355,7 @@ def _command(base: Version, head: Version, plan: Plan, config: Config) -> str:
         words += ["--benchmarks-from", plan.benchmarks_from]
     if plan.thresholds.default != config.thresholds.default:
         words += ["--threshold", f"{100 * plan.thresholds.default:g}%"]
-    return without_secrets(f"{shlex.join(words)} {plan.selection.flags}".strip())
+    return without_secrets(f"{console.shell_words(words)} {plan.selection.flags}".strip())
 
 
 def _notes(rows: Collection[Row], goal: Goal) -> list[str]:
@@ -392,7 +426,7 @@ def with_devices(chosen: Chosen, setup: Setup, session: Session) -> Chosen:
         if case.traits.is_collected and case.suite
     ]
     cases = [case for case in cases if not case.traits.is_process]  # which always has all the cores
-    if setup.existing.device or not (cases and devices.has_driver()):
+    if setup.estimates or setup.existing.device or not (cases and devices.has_driver()):
         return chosen
     console.say("Finding out which benchmarks use the GPU. --device would spare that.")
     records = session.survey((Target(case, setup) for case in cases), tracing.of_files)

@@ -10,10 +10,10 @@ from adbench.commands.output import Output, present
 from adbench.commands.pipeline import Plan, sides_of, with_devices
 from adbench.config import Config
 from adbench.engine.journal import Journal
-from adbench.engine.schedule import Goal
+from adbench.engine.schedule import Goal, estimating_goal
 from adbench.engine.selection import choose
 from adbench.engine.session import Interrupted, session
-from adbench.model.records import Profiled
+from adbench.model.records import Estimated, Profiled
 from adbench.model.results import Comparison, Run, new_id
 from adbench.model.specs import RowSpec, Target
 from adbench.report import evidence
@@ -38,6 +38,7 @@ def profile(config: Config, plan: Plan, output: Output) -> int:
         report_untimed(chosen)
         console.say(f"Profiling {console.counted(len(cases), 'case')} of {version}.")
         goal = Goal(blank=Comparison(new_id(), Run(), version.blank_run()), profiles=True)
+        goal = estimating_goal(goal) if config.estimates else goal
         try:
             measured = running.measure([RowSpec(Target(c, setup)) for c in cases], goal, journal)
         except Interrupted as stop:
@@ -45,6 +46,7 @@ def profile(config: Config, plan: Plan, output: Output) -> int:
         found = evidence.from_runs(
             None, replace(measured.head, notes=measured.notes), plan.thresholds
         )
-        profiles = {r.name: r.breakdown for r in journal.records if isinstance(r, Profiled)}
+        records = (each for each in journal.records if isinstance(each, Profiled | Estimated))
+        profiles = {each.name: each.breakdown for each in records if each.breakdown}
         status = present(replace(found, profiles=profiles), config, output, measured=True)
     return INTERRUPTED if interrupted else status

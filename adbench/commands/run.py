@@ -82,9 +82,8 @@ def reached(measured: Comparison) -> Run:
 def as_shard(run: Run, selection: Selection, chosen: Chosen, label: str = "") -> Comparison:
     """An unpaired run in the form that can be merged with other hosts': one with an empty base."""
     whole = label + chosen.key
-    return Comparison(
-        new_id(), Run(), run, family=chosen.family, shard=selection.shard, selection=whole
-    )
+    found = Comparison(new_id(), Run(), run, family=chosen.family, shard=selection.shard)
+    return replace(found, selection=whole, is_estimate=selection.estimates)
 
 
 def _stored(store: Store, blank: Run, chosen: Chosen, config: Config) -> dict[str, Figure]:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from adbench.engine import break_even
 from adbench.engine.rows import Row
 from adbench.model.profiles import Explanation
-from adbench.model.records import ColdStart, Explained
+from adbench.model.records import ColdStart
 from adbench.model.results import Comparison
 
 # What is stored of one comparison's explanations, some 3 MB at most.
@@ -30,7 +30,7 @@ def assemble(blank: Comparison, rows: Collection[Row]) -> Comparison:
         cold_pairs={name: own for name, own in starts.items() if own},
         answers={row.name: row.answer for row in rows if row.answer},
         doubted_answers=tuple(row.name for row in rows if row.doubts_answer and not row.answer),
-        explanations=bounded({r.name: e.explanation for r in rows for e in r.of(Explained)}),
+        explanations=bounded({row.name: row.explanation for row in rows if row.explanation}),
         notes=tuple(dict.fromkeys([*blank.notes, *(note for row in rows for note in row.notes)])),
     )
 
@@ -49,4 +49,5 @@ def bounded(explanations: Mapping[str, Explanation]) -> dict[str, Explanation]:
         entries = own.entries if place < _ROWS_IN_FULL else own.entries[:_FEW_ENTRIES]
         traces = own.traces if place < _ROWS_WITH_TRACES else ()
         kept[name] = replace(own, entries=entries, traces=traces)
+        kept[name] = kept[name] if place < _ROWS_IN_FULL else replace(kept[name], diff=())
     return kept

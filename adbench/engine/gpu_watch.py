@@ -62,7 +62,9 @@ class Watch:
         }
 
     def _throttling(self) -> bool:
-        return bool(self._nvml.nvmlDeviceGetCurrentClocksEventReasons(self._handle) & _THROTTLED)
+        newer = getattr(self._nvml, "nvmlDeviceGetCurrentClocksEventReasons", None)
+        reasons = newer or self._nvml.nvmlDeviceGetCurrentClocksThrottleReasons
+        return bool(reasons(self._handle) & _THROTTLED)
 
     def _users(self) -> set[int]:
         return {each.pid for each in self._nvml.nvmlDeviceGetComputeRunningProcesses(self._handle)}

@@ -16,6 +16,7 @@ from adbench.model.records import (
     ColdStart,
     CompilerRun,
     Coverage,
+    Estimated,
     Explained,
     FigureExplained,
     OrdinaryRun,
@@ -29,6 +30,7 @@ from adbench.results import encoding
 VERSION = 5
 _TASKS: dict[str, type[Record]] = {
     "time": Timing,
+    "estimate": Estimated,
     "look": OrdinaryRun,
     "explain": Explained,
     "cold": ColdStart,

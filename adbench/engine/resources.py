@@ -139,6 +139,14 @@ def lease(
         time.sleep(0.1 + os.getpid() % 100 / 1000)  # two waiters must not retry in step
 
 
+@contextmanager
+def shared(slots: int, spare: bool) -> Iterator[list[Slot]]:
+    """For work that times nothing, and so neither claims its cores nor waits for them."""
+    cores = [[core] for core in _by_preference()[: usable() or 1]]
+    spares = iter(cores[slots:] if spare else ())
+    yield [Slot(own, next(spares, ())) for own in cores[:slots]]
+
+
 def is_busy(cores: Sequence[int]) -> bool:
     """Whether half of one of these cores is in use, in each of a few short looks."""
 

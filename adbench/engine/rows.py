@@ -13,12 +13,14 @@ from adbench.judge import paired
 from adbench.judge.ordinary import footprints_differ
 from adbench.model.cases import CaseSpec
 from adbench.model.failure import Failure
+from adbench.model.profiles import Explanation
 from adbench.model.reasons import Reason
 from adbench.model.records import (
     ColdStart,
     CompilerRun,
     Coverage,
     Doubt,
+    Estimated,
     Explained,
     FigureExplained,
     OrdinaryRun,
@@ -140,6 +142,11 @@ class Row:
         if Recheck.HEAD_VARIES in self.rechecks:
             return "the head's result is different in each run, and the base's is not"
         return self.timings[0].answer
+
+    @property
+    def explanation(self) -> Explanation | None:
+        found = [r.explanation for r in self.records if isinstance(r, Explained | Estimated)]
+        return found[-1] if found else None
 
     @property
     def notes(self) -> list[str]:

@@ -13,8 +13,16 @@ from adbench.engine import compile_figures, stopping
 from adbench.engine.job_context import JobContext
 from adbench.engine.rows import Row
 from adbench.engine.servers.plan import ROUNDS_OF_A_GENERATION
-from adbench.engine.stopping import MOST_PAIRS_IN_A_BUDGET, MOST_UNSHARED_PAIRS, State, Urgency
-from adbench.engine.tasks import cold_start, compiling, explaining, ordinary, timing, tracing
+from adbench.engine.stopping import State, Urgency
+from adbench.engine.tasks import (
+    cold_start,
+    compiling,
+    estimating,
+    explaining,
+    ordinary,
+    timing,
+    tracing,
+)
 from adbench.judge import gate, paired
 from adbench.model.cases import CaseSpec
 from adbench.model.devices import Device
@@ -32,7 +40,6 @@ from adbench.model.records import (
     Record,
 )
 from adbench.model.results import Comparison, Run
-from adbench.model.sampling import SCREEN
 
 Task = Callable[[Row, JobContext], Record]
 
@@ -54,6 +61,13 @@ class Goal:
     label: str = ""  # of that task, if it needs fork servers of its own
     statements: Sequence[Edit] = ()  # that have changed, each of which some case should run
     until: Callable[[Record], bool] | None = None  # ends that as soon as it holds
+    on_decided: Callable[[judge.Change], None] = lambda change: None
+
+
+def estimating_goal(goal: Goal) -> Goal:
+    explains = goal.explain != "none"
+    task = partial(estimating.run, statements=goal.statements, explains=explains)
+    return replace(goal, only=task, label="estimating", cold_starts=0)
 
 
 class Needs(NamedTuple):
@@ -100,20 +114,12 @@ def next_jobs(
     return _in_order(list({job.row.name: job for rank, job in ranked if rank == first}.values()))
 
 
-def seconds_left(rows: Collection[Row], goal: Goal, budgeted: bool) -> float:
-    """Of all job slots together, if the rows' ratios stay as they are."""
-    seen = [(r.seconds, cost(row.case)) for row in rows for r in row.records]
-    pace = sum(seconds for seconds, _ in seen) / sum(cost for _, cost in seen) if seen else 1
-    total = 0.0
+def decided(rows: Collection[Row], goal: Goal, spent: float | None) -> Iterator[judge.Change]:
+    """The rows that have been started, and whose verdicts no further job is wanted for."""
     for row, change in _judged(rows, goal):
-        usual = row.records[-1].seconds if row.records else pace * cost(row.case)
-        if not row.records:
-            total += usual * (paired.PAIRS_FOR_AN_ALARM if row.spec.base else 1)
-        for _, job in _wanted(row, change, goal, 0 if budgeted else None):
-            most = (MOST_PAIRS_IN_A_BUDGET if budgeted else MOST_UNSHARED_PAIRS) - len(row.pairs)
-            pairs = max(1, min(most, replace(change, pairs=len(row.pairs)).pairs_to_settle))
-            total += usual * pairs if job.label.startswith("pair") else usual + SCREEN.seconds
-    return total
+        jobs = () if goal.only else _wanted(row, change, goal, spent)
+        if row.records and all(urgency > Urgency.OPEN for urgency, _ in jobs):
+            yield change
 
 
 def _judged(rows: Collection[Row], goal: Goal) -> Iterator[tuple[Row, judge.Change]]:

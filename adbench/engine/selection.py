@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 
 from adbench import names
 from adbench.config import Config
-from adbench.console import say
+from adbench.console import say, shell_words
 from adbench.engine import devices, resources
 from adbench.engine.schedule import cost
 from adbench.engine.servers.launcher import fresh_worker
 from adbench.errors import UserError
 from adbench.model.cases import Axes, CaseSpec, Discovery
-from adbench.model.devices import GPU, Device
+from adbench.model.devices import CPU, GPU, Device
 from adbench.model.failure import Failure
 from adbench.model.keys import key_of
 from adbench.model.reasons import Reason
@@ -53,6 +53,7 @@ class Selection:
     passes: Sequence[str] = ()
     existing: Existing = field(default_factory=Existing)
     builds: bool = True
+    estimates: bool = False
 
     def conditions(self, config: Config) -> list[tuple[str, object]]:
         """The flags and settings that affect a measurement, are not in a case's name, and are not
@@ -62,6 +63,7 @@ class Selection:
         """
         own, usual = self.existing, Config(config.root)
         found: dict[str, object] = {"pytest_args": own.pytest_args, "setup": own.setup}
+        found |= {"estimates": self.estimates, "saved": own.saved}
         if own.sources:
             found |= {"device": own.device, "threads": [n for n in self.threads if n > 1]}
         for key in ("tune_malloc", "fork", "flush_l2", "build_command", "install_command"):
@@ -88,7 +90,11 @@ class Selection:
             words.append("--asv")
         if not self.builds:
             words.append("--no-build")
-        return shlex.join(words)
+        if own.saved:
+            words.append("--statements")
+        if self.estimates:
+            words.append("--estimate-gpu")
+        return shell_words(words)
 
 
 @dataclass(frozen=True)
@@ -186,6 +192,8 @@ def of_found(setup: Setup, selection: Selection, found: Discovery) -> Chosen:
     cases = [_on_its_device(case, selection) for case in found.cases]
     kinds = selection.kinds
     cases = [c for c in cases if not kinds or c.device.kind in kinds or c.traits.is_process]
+    if selection.estimates:
+        cases = _to_estimate(cases)
     # What a suite holds is unknown if it cannot be imported, so only -k can leave it unselected.
     absent = {
         module: why.split()[0]
@@ -203,11 +211,14 @@ def of_found(setup: Setup, selection: Selection, found: Discovery) -> Chosen:
     except UserError as error:
         raise CannotLoad(error) if found.unloaded else error from None
     cases = [case for case in cases if case.name in wanted]
-    usable, reasons = runnable(setup, cases, found.missing, "cuda" in selection.kinds)
+    # A case that can have no estimate is skipped, whatever is installed.
+    missing = {k: v for k, v in found.missing.items() if k == "torch" or not selection.estimates}
+    needs_gpu = "cuda" in selection.kinds and not selection.estimates
+    usable, reasons = runnable(setup, cases, missing, needs_gpu)
     absent |= {
-        case.name: found.missing[case.framework]
+        case.name: missing[case.framework]
         for case in cases
-        if case.framework in found.missing
+        if case.framework in missing
         if not case.device.is_gpu or "cuda" in selection.kinds
     }
     if not usable:
@@ -218,6 +229,20 @@ def of_found(setup: Setup, selection: Selection, found: Discovery) -> Chosen:
         say(reason)
     key = key_of(sorted((case.name, case.version) for case in usable), selection.shard[1])
     return Chosen(shard(usable, *selection.shard), len(usable), key, absent, found)
+
+
+def _to_estimate(cases: list[CaseSpec]) -> list[CaseSpec]:
+    """A suite's CUDA cases, and its CPU cases that have no such twin. All run on the CPU."""
+
+    def anywhere(case: CaseSpec) -> object:
+        name = None if case.traits.is_collected else names.parse(case.name)
+        return name._replace(device="") if name else case.name
+
+    best: dict[object, CaseSpec] = {}
+    for case in cases:
+        if case.device.is_gpu or anywhere(case) not in best:
+            best[anywhere(case)] = replace(case, device=CPU)
+    return list(best.values())
 
 
 def with_first_implementations(

@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -29,7 +29,6 @@ from adbench.model.results import Comparison
 from adbench.model.specs import RowSpec, Target
 
 _MOST_SLOTS = 16  # by default, since one driver can serve about so many
-_SECONDS_BETWEEN_FORECASTS = 5
 _LEAST_BYTES_OF_A_JOB = 2**30  # assumed for a row until its memory has been measured
 
 
@@ -60,7 +59,7 @@ class Session:
         """Carries on from the journal, and adds to it. Ctrl-C raises Interrupted."""
         work = _Work(self, row_specs, goal, journal or Journal())
         try:
-            with nullcontext(work.advance) if quiet else console.progress() as work.advance:
+            with (console.doing if quiet else console.progress)("starting workers") as work.advance:
                 work.run()
         except KeyboardInterrupt:
             stopped = replace(goal.blank, notes=(*goal.blank.notes, "This run was interrupted."))
@@ -72,7 +71,7 @@ class Session:
     ) -> list[Record]:
         """Does a task once for each target, in place of timing it, or `until` a record is found."""
         journal, goal = Journal(), Goal(only=task, until=until)
-        self.measure(list(map(RowSpec, targets)), goal, journal, quiet=bool(until))
+        self.measure(list(map(RowSpec, targets)), goal, journal)
         return journal.records
 
 
@@ -81,10 +80,10 @@ class _Work:
         self, session: Session, row_specs: Sequence[RowSpec], goal: Goal, journal: Journal
     ) -> None:
         self.rows = folded(row_specs, journal.records)
-        self.advance: console.Advance = lambda text, done: None
+        self.advance: console.Advance = lambda text: None
         self._session, self._goal, self._journal = session, goal, journal
         self._starter, self._began = Starter(session.launcher, row_specs), session.clock()
-        self._ends, self._next_forecast, self._slots = math.inf, -math.inf, 1
+        self._decided, self._next_look = set[str](), -math.inf
         self._free_memory = machine.free_memory()
 
     def run(self) -> None:
@@ -99,22 +98,26 @@ class _Work:
                 slots = min(count, session.jobs or (_MOST_SLOTS if can_share else 1))
                 needs = jobs[0].needs
                 wanted = device, slots, bool(first.base), session.deadline, needs.all_cores
-                with session.lease(*wanted) as held:
+                is_timed = not first.head.setup.estimates
+                with (
+                    session.lease(*wanted)
+                    if is_timed
+                    else resources.shared(slots, bool(first.base))
+                ) as held:
                     self._preload(self._next(needs), held)
                     self._run(needs, held)
         if session.deadline < math.inf:
             self._journal.is_cut_short = bool(schedule.next_jobs(self.rows.values(), self._goal, 0))
 
     def _next(self, needs: Needs | None = None, busy: Sequence[str] = ()) -> list[Job]:
-        whole = max(self._session.deadline - self._began, 1e-9)
-        spent = (self._session.clock() - self._began) / whole if whole < math.inf else None
-        jobs = schedule.next_jobs(self.rows.values(), self._goal, spent, busy)
+        jobs = schedule.next_jobs(self.rows.values(), self._goal, self._spent(), busy)
         return [job for job in jobs if needs in (None, job.needs)]
 
     def _preload(self, jobs: Sequence[Job], slots: Sequence[Slot]) -> None:
         """The first fork servers start together, before anything is timed beside them: one for each
         target, and the two that the targets will share in turn."""
-        self.advance("starting workers", self._share_done())
+        if any(slot.gpu and slot.gpu.gpu.is_exclusive for slot in slots):
+            return  # one that starts CUDA as it imports would keep the device from the others
         servers: dict[ServerSpec, None] = {}
         for job in (job for job in jobs if not (job.label or job.row.case.alone)):
             targets, plan = self._starter.targets(job.row.spec), self._starter.plan
@@ -127,7 +130,7 @@ class _Work:
     def _run(self, needs: Needs, free: list[Slot]) -> None:
         """Until the most urgent jobs need another device, or other cores."""
         queue, running = list[Job](), dict[Future[Record], tuple[Job, Slot, bool]]()
-        slots = most = self._slots = len(free)
+        slots = most = len(free)
         with ThreadPoolExecutor(slots) as pool:
             try:
                 while True:
@@ -136,9 +139,7 @@ class _Work:
                         queue = queue or self._next(needs, [row.name for row in busy])
                     if queue and len(running) < most and self._has_room(queue[0].row, busy):
                         job, slot = queue.pop(0), free.pop(0)
-                        self.advance(
-                            f"{job.label}: {job.row.name}".lstrip(": "), self._share_done()
-                        )
+                        self._announce(job)
                         if slot.timing:
                             running[pool.submit(self._do, job, slot, most > 1)] = (
                                 job,
@@ -184,6 +185,7 @@ class _Work:
         row = self.rows[record.name]
         self.rows[record.name] = Row(row.spec, (*row.records, record))
         self._journal.add(record)
+        self._note_decided()
 
     def _has_room(self, row: Row, busy: Sequence[Row]) -> bool:
         """A row that has not run yet is taken to need as much memory as the largest so far."""
@@ -191,16 +193,23 @@ class _Work:
         needs = (max((r.memory for r in each.records), default=0) for each in (row, *busy))
         return not busy or sum(need or unknown for need in needs) < self._free_memory
 
-    def _share_done(self) -> float:
-        """Of the whole time. Judging every row is slow, so the end is forecast now and then."""
-        session, now = self._session, self._session.clock()
-        if now >= self._next_forecast and self._journal.records:
-            left = schedule.seconds_left(
-                self.rows.values(), self._goal, session.deadline < math.inf
-            )
-            self._ends = min(now + left / self._slots, session.deadline)
-            self._next_forecast = now + max(_SECONDS_BETWEEN_FORECASTS, len(self.rows) / 50)
-        return min((now - self._began) / max(self._ends - self._began, 1e-9), 0.99)
+    def _spent(self) -> float | None:
+        """The share of the budget, if there is one."""
+        whole = max(self._session.deadline - self._began, 1e-9)
+        return (self._session.clock() - self._began) / whole if whole < math.inf else None
+
+    def _announce(self, job: Job) -> None:
+        count = f"{len(self._decided)} of {len(self.rows)} done; " if len(self.rows) > 1 else ""
+        self.advance(f"{count}{job.label or 'starting'}: {job.row.name}")
+
+    def _note_decided(self) -> None:
+        """Judging every row is slow, so that is done only now and then."""
+        if (now := self._session.clock()) >= self._next_look:
+            self._next_look = now + len(self.rows) / 50
+            for change in schedule.decided(self.rows.values(), self._goal, self._spent()):
+                if change.name not in self._decided:
+                    self._decided.add(change.name)
+                    self._goal.on_decided(change)
 
 
 def _lacked_memory(row: Row, record: Record) -> bool:

@@ -11,8 +11,8 @@ from adbench.judge import Change, gate, paired
 _PAIRS_TO_CONFIRM = 5  # with fewer, one noisy row can look like a change
 _PAIRS_IF_AUTOTUNED = 8  # with fewer, one side may pick the better kernels by luck
 _MOST_PAIRS = 20  # without a budget, a row that so many leave undecided stays unsure
-MOST_UNSHARED_PAIRS = 12  # likewise, where every round costs new fork servers
-MOST_PAIRS_IN_A_BUDGET = 60  # also where a slowdown is to be ruled out without one
+_MOST_UNSHARED_PAIRS = 12  # likewise, where every round costs new fork servers
+_MOST_PAIRS_IN_A_BUDGET = 60  # also where a slowdown is to be ruled out without one
 # If a row's ratio is near 1, more pairs would only turn `unsure` into `same`.
 _MOST_SECONDS_ON_A_QUIET_ROW = 12  # without a budget
 _WIDEST_RANKED_INTERVAL = 2  # its upper end over its lower
@@ -67,7 +67,7 @@ class State:
     @property
     def most_pairs(self) -> int:
         is_cheap = any(self.row.servers) or self.row.case.traits.is_process
-        return _MOST_PAIRS if is_cheap else MOST_UNSHARED_PAIRS
+        return _MOST_PAIRS if is_cheap else _MOST_UNSHARED_PAIRS
 
     def unless_spent(self, most: int) -> Urgency:
         return Urgency.OPEN if self.pairs < most else Urgency.NEVER
@@ -124,7 +124,7 @@ def slowdown_to_rule_out(state: State) -> Urgency | None:
     limit = state.rule_out
     if not (limit and state.interval[0] - 1 <= limit < state.change.possible_slowdown):
         return None
-    return Urgency.OPEN if state.is_budgeted else state.unless_spent(MOST_PAIRS_IN_A_BUDGET)
+    return Urgency.OPEN if state.is_budgeted else state.unless_spent(_MOST_PAIRS_IN_A_BUDGET)
 
 
 def wide_ranked_interval(state: State) -> Urgency | None:
@@ -139,7 +139,7 @@ def decided(state: State) -> Urgency | None:
 
 
 def within_a_budget(state: State) -> Urgency | None:
-    return state.unless_spent(MOST_PAIRS_IN_A_BUDGET) if state.is_budgeted else None
+    return state.unless_spent(_MOST_PAIRS_IN_A_BUDGET) if state.is_budgeted else None
 
 
 def may_have_changed(state: State) -> Urgency | None:

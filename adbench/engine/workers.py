@@ -1,6 +1,6 @@
 """What the engine needs of workers, whether they are processes or not."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import NamedTuple, Protocol
 
@@ -64,8 +64,12 @@ class Launcher(Protocol):
     def restart(self) -> None:
         """Ends all the fork servers, while no worker is in use. New ones start when needed."""
 
+    def renew(self, roots: Collection[str], deadline: float) -> None:
+        """Between two comparisons: ends the fork servers of these copies of the project."""
+
     def stop_kept(self) -> None:
-        """Ends the processes that were kept for their fixtures, which may hold a GPU's memory."""
+        """Ends the idle processes that may hold a GPU: those that were kept for their fixtures, and
+        those that could not become fork servers."""
 
     def cancel(self) -> None:
         """Whoever is waiting for a process soon gets OutOfTime. Safe from any thread."""

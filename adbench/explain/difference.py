@@ -9,7 +9,7 @@ from functools import cache
 
 import numpy as np
 
-from adbench.explain import edits
+from adbench.explain import diff, edits
 from adbench.explain.line_map import LineMap
 from adbench.explain.matching import BASE, HEAD, Match, match
 from adbench.model.edits import Edit
@@ -48,7 +48,8 @@ def explain(
 
     if not ordinary:
         base, head = _uninterrupted(base, level[BASE]), _uninterrupted(head, level[HEAD])
-    matches = match(_levelled((base, head), level), line_map, text)
+    levelled = _levelled((base, head), level)
+    matches = match(levelled, line_map, text)
     _charge_breaks(matches, line_map)
     entries, callers = [], {**head[-1].callers}
     for called, lines in base[-1].callers.items():  # with the base's numbers, negated
@@ -89,7 +90,8 @@ def explain(
     entries = _with_settings(entries, level, settings or {}, reached)
     entries.sort(key=lambda e: (not e.change, -abs(e.seconds[HEAD] - e.seconds[BASE])))
     traces, only = (base[-1].trace, head[-1].trace), edits.only(reached)
-    return Explanation(tuple(entries[:_MOST_ENTRIES]), traces, edit=only and only.place, note=note)
+    found = Explanation(tuple(entries[:_MOST_ENTRIES]), traces, edit=only and only.place, note=note)
+    return replace(found, diff=diff.annotated(*levelled))
 
 
 def _negated(line: Line) -> Line:

@@ -4,7 +4,7 @@ import statistics
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
-from adbench.model.profiles import Breakdown, LayerCost, Part, Profile, Work
+from adbench.model.profiles import Breakdown, Layer, LayerCost, Part, Profile, Work
 from adbench.model.sampling import rounded
 
 _MOST_PARTS = 30
@@ -12,8 +12,8 @@ _LEAST_FUSED = 0.01  # of the call, for a note
 _OUTSIDE = "outside the layers"
 
 
-def breakdown(samples: Sequence[Profile], seconds: float, memory: Mapping[str, int]) -> Breakdown:
-    """`seconds` is the case's time, to which the profile is scaled. `memory` names the layers."""
+def breakdown(samples: Sequence[Profile], seconds: float, known: Mapping[str, Layer]) -> Breakdown:
+    """`seconds` is the case's time, to which the profile is scaled."""
     works = {work: None for profile in samples for work in profile.costs}
     middle = {
         work: statistics.median(p.costs[work].seconds if work in p.costs else 0 for p in samples)
@@ -21,7 +21,7 @@ def breakdown(samples: Sequence[Profile], seconds: float, memory: Mapping[str, i
     }
     total = sum(middle.values()) or 1
     costs = {work: own * seconds / total for work, own in middle.items() if own}
-    layers = _layers(costs, memory)
+    layers = _layers(costs, known)
     stacks = defaultdict[tuple[str, ...], float](float)
     for work, own in costs.items():
         for stack in (shared := list(_stacks(work, samples[-1], bool(layers)))):
@@ -36,16 +36,17 @@ def breakdown(samples: Sequence[Profile], seconds: float, memory: Mapping[str, i
     return Breakdown(layers, lines, operators, dict(stacks), " ".join(notes))
 
 
-def _layers(costs: Mapping[Work, float], memory: Mapping[str, int]) -> tuple[LayerCost, ...]:
-    totals = {name: [0.0, 0.0, 0.0] for name in memory}
+def _layers(costs: Mapping[Work, float], known: Mapping[str, Layer]) -> tuple[LayerCost, ...]:
+    totals = {name: [0.0, 0.0, 0.0] for name in known}
     for work, seconds in costs.items():
         for name in work.layers:
             own, share = totals.setdefault(name, [0, 0, 0]), seconds / len(work.layers)
             own[work.is_reverse] += share
             own[2] += share if work.layers[1:] else 0
     found = (
-        LayerCost(name, rounded(forward), rounded(reverse), memory.get(name, 0), rounded(fused))
+        LayerCost(name, rounded(forward), rounded(reverse), memory, rounded(fused), kind)
         for name, (forward, reverse, fused) in totals.items()
+        for kind, memory in [known.get(name, Layer("", 0))]
     )
     return tuple(sorted(found, key=lambda layer: -layer.forward - layer.reverse))
 

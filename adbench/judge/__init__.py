@@ -58,7 +58,7 @@ def row(
         span = rate.span and (-rate.span[1], -rate.span[0])
         estimates = {**estimates, "time": replace(rate, centre=-rate.centre, span=span)}
     found = change(name, base, head, estimates, share)
-    return ordinary.judged(found, base, head) if base else found
+    return ordinary.judged(found, base, head) if base and not found.estimated else found
 
 
 def runs(

@@ -16,6 +16,7 @@ TOO_VAGUE = 1.5
 
 DEFAULT_FIGURES = ("time", "answer", "recompile_limit")
 _COPIES_OF_THE_ARGUMENTS = 4
+_LEAST_RISE = LARGE_RISES["memory"]
 
 
 class Status(IntEnum):
@@ -82,6 +83,10 @@ def decide(
 def worse(row: Change, rules: Rules) -> list[str]:
     """The gated figures of this row that got worse."""
     found = [key for key, metric in row.metrics.items() if metric.verdict == "slower"]
+    if row.estimated:  # a list of timed figures must not switch off the estimate's own
+        rise = (row.current or 0) - (row.previous or 0)
+        peak = ["estimated GPU memory"] if row.verdict == "slower" and rise >= _LEAST_RISE else []
+        return peak + [key for key in rules.figures or () if key in found]
     found += ["time"] if row.verdict == "slower" and not row.passes else []
     if row.answer == "differs" and not row.from_test:  # there, the tests decide what is right
         found.append("answer")
@@ -115,7 +120,7 @@ def _in_doubt(row: Change) -> list[str]:
 
 
 def _not_ruled_out(row: Change, gated: Sequence[str], rules: Rules) -> float | None:
-    if row.accepted or not row.compared or unit_tests.is_too_small_to_matter(row):
+    if row.accepted or row.estimated or not row.compared or unit_tests.is_too_small_to_matter(row):
         return None
     if rules.rule_out and row.possible_slowdown > rules.rule_out:
         return rules.rule_out

@@ -66,6 +66,7 @@ class Change:
     from_test: FromTest | None = None
     passes: Reason | None = None  # why it passes the gate although it is slower
     package: PackageChange | None = None  # that is responsible for its change
+    estimated: bool = False  # its figures are of GPU memory, and were worked out on a CPU
 
     @property
     def limit(self) -> str | None:
@@ -129,6 +130,8 @@ def change(
 ) -> Change:
     """`estimates` has the case's time under "time", and any of its other figures by name."""
     found = _judge(name, previous, current, estimates.get("time"), threshold)
+    if current and current.estimated:
+        found = _of_estimates(found, previous, current)
     if current is None or not current.usable:
         return found
     earlier = previous.metrics if previous and found.verdict != "incomparable" else {}
@@ -137,6 +140,19 @@ def change(
         for key, figure in current.metrics.items()
     }
     return replace(found, metrics=metrics)
+
+
+def _of_estimates(row: Change, previous: Figure | None, current: Figure) -> Change:
+    """A figure that rests on made-up values gives no verdict, even where both sides' are equal."""
+    row = replace(row, estimated=True)
+    if not current.usable:
+        return row
+    if not row.compared:
+        return replace(row, reason=current.reason or row.reason)
+    for side, figure in (("", current), ("on the base, ", previous)):
+        if figure and figure.code == Reason.UNKNOWN_VALUES:
+            return replace(row, verdict="unsure", code=figure.code, reason=side + figure.reason)
+    return replace(row, reason=current.reason or (previous and previous.reason) or None)
 
 
 def log_ratio(previous: Figure, current: Figure) -> float:

@@ -83,3 +83,4 @@ class Answer:
     passed_over: str = ""  # a part of the answer that could not be read
     rest: Node = None  # what a model's output holds beside its arrays
     arguments: Mapping[str, Node] = field(default_factory=dict)  # as the call has left them
+    may_be_tf32: bool = False  # of a plain call on a GPU

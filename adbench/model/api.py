@@ -12,7 +12,8 @@ from adbench.model.answers import Answer
 from adbench.model.calls import ChosenCall, Function, Growth, Listing, Rehearsal, TestRun
 from adbench.model.cases import Axes, CaseSpec, Discovery
 from adbench.model.compiling import Compiling
-from adbench.model.profiles import Footprint, Loop, Profile, Profiling
+from adbench.model.estimates import Estimate
+from adbench.model.profiles import Footprint, Layer, Loop, Profile, Profiling
 from adbench.model.results import Figure
 from adbench.model.sources import SOURCES, Traits
 from adbench.model.specs import Preload, Setup
@@ -117,6 +118,7 @@ class Prepared:
     compiling: Compiling | None = None
     conditions: Conditions = field(default_factory=Conditions)  # of a worker that will be probed
     importing: float = 0  # seconds that the project's own imports took
+    estimate: Estimate | None = None  # in place of all the rest, with --estimate-gpu
 
 
 @dataclass(frozen=True)
@@ -162,6 +164,7 @@ class Inspection:
     metrics: Mapping[str, Figure] = field(default_factory=dict)
     peak: float | None = None  # the best rate of a large matrix product, in operations a second
     memo: Memo = field(default_factory=dict)
+    attention: frozenset[str] = frozenset()  # the kernels that CUDA would choose for it
 
 
 @dataclass(frozen=True)
@@ -232,8 +235,8 @@ class WorkerApi(Protocol):
     def profile_of(self, figure: str) -> Profile:
         """Of "memory", "trace" or "compile", for which it must have been prepared."""
 
-    def find_layers(self) -> dict[str, int]:
-        """The model's layers, each with its bytes. Later profiles say which layer did what."""
+    def find_layers(self) -> dict[str, Layer]:
+        """The model's layers, by their paths. Later profiles say which layer did what."""
 
     def save_weights(self, path: str) -> None: ...
 

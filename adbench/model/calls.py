@@ -105,3 +105,5 @@ class Rehearsal:
     grown_name: str = ""
     grown_bytes: int = 0  # of its arguments
     why_not_grown: str = ""
+    statement: tuple[str, str] | None = None  # a set-up and a statement that make such a call
+    grown_statement: tuple[str, str] | None = None

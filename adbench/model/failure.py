@@ -6,6 +6,7 @@ from adbench.model.redaction import redacted
 _SKIPS = {
     *(Reason.SKIPPED, Reason.UNAFFECTED, Reason.NOT_REACHED),
     *(Reason.NOT_INSTALLED, Reason.REFUSED, Reason.UNREPEATABLE),
+    *(Reason.NOT_ESTIMATED, Reason.NO_SHAPE_RULE, Reason.UNKNOWN_VALUES),
 }
 
 

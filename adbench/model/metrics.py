@@ -31,6 +31,7 @@ METRICS = {
     "compilations": Metric("count", "compilation", "events"),
     "recompile_limit": Metric("count", "function at torch's recompile limit", "events"),
     "syncs": Metric("count", "host sync", "events"),
+    "copies": Metric("count", "host-device transfer", "events"),
     "host_tensors": Metric("count", "CPU tensor", "events"),
     "graph_breaks": Metric("count", "graph break", "events"),
     "operators": Metric("count", "operators", "work"),

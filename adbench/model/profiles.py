@@ -93,6 +93,15 @@ class Entry:
     edit: str | None = None  # the changed line that accounts for it
 
 
+class DiffLine(NamedTuple):
+    """A line in or near an edit. Pairs are previous, then current."""
+
+    file: str
+    numbers: tuple[int, int]  # 0 on a side that does not have it
+    text: str
+    costs: tuple[float, float]  # in the row's unit
+
+
 @dataclass(frozen=True)
 class Explanation:
     entries: tuple[Entry, ...] = ()  # largest difference first
@@ -101,6 +110,12 @@ class Explanation:
     version: int = 1
     edit: str | None = None  # the only one that the case reaches, if there is but one
     note: str = ""  # what its profiles lack
+    diff: tuple[DiffLine, ...] = ()
+
+
+class Layer(NamedTuple):
+    kind: str  # the name of its class
+    memory: int  # bytes
 
 
 class LayerCost(NamedTuple):
@@ -111,6 +126,7 @@ class LayerCost(NamedTuple):
     reverse: float
     memory: int  # bytes
     fused: float = 0  # the part of its seconds that is its share of kernels of several layers
+    kind: str = ""
 
 
 class Part(NamedTuple):

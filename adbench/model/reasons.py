@@ -17,11 +17,15 @@ class Reason(StrEnum):
     NO_CURRENT = "no_current"
     REFUSED = "refused"  # repeating this unit test, or a call from it, could harm the user
     UNREPEATABLE = "unrepeatable"  # a unit test passes only the first time in a process
+    NOT_ESTIMATED = "not_estimated"  # only the memory of torch's eager operators can be
     # The case did not run, although it should have.
     NOT_REACHED = "not_reached"
     NOT_INSTALLED = "not_installed"
     NO_BASE = "no_base"
     PREVIOUS_NOT_MEASURED = "previous_not_measured"
+    NO_SHAPE_RULE = "no_shape_rule"
+    UNKNOWN_VALUES = "unknown_values"  # an estimate depends on values that were not computed
+    NAMES_CUDA = "names_cuda"  # it must be estimated again, counting only what it puts there
     # The case failed.
     ERROR = "error"  # its code raised an exception
     CHECK = "check"  # adbench found that the figure would not be what its name says
@@ -63,11 +67,12 @@ class Reason(StrEnum):
 _INTENDED = {
     *(Reason.SKIPPED, Reason.LACKING, Reason.REMOVED, Reason.UNAFFECTED),
     *(Reason.NOT_SELECTED, Reason.NO_PREVIOUS, Reason.NO_CURRENT),
-    *(Reason.REFUSED, Reason.UNREPEATABLE),
+    *(Reason.REFUSED, Reason.UNREPEATABLE, Reason.NOT_ESTIMATED),
 }
 _WORDING = {
     Reason.REMOVED: "only the base has this benchmark",
     Reason.UNAFFECTED: "the change does not reach it",
+    Reason.NOT_ESTIMATED: "it uses torch.compile, whose memory cannot be estimated",
     Reason.NOT_SELECTED: "not selected in this run",
     Reason.NO_PREVIOUS: "no previous figure",
     Reason.NO_CURRENT: "not in the current run",

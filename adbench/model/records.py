@@ -7,6 +7,7 @@ from enum import StrEnum
 from adbench.model.answers import Answer
 from adbench.model.api import Traced
 from adbench.model.compiling import Compiling
+from adbench.model.estimates import MemoryBreakdown
 from adbench.model.profiles import Breakdown, Explanation, Footprint, LoopResult
 from adbench.model.reasons import Reason
 from adbench.model.results import Figure, Pair
@@ -82,6 +83,14 @@ class Timing(Record):
     importing: tuple[float, ...] = ()  # seconds that each side took to import the project
     probe: Probe | None = None
     coverage: Coverage | None = None
+
+
+@dataclass(frozen=True)
+class Estimated(Timing):
+    """Exact figures of GPU memory, in place of a pair."""
+
+    explanation: Explanation | None = None
+    breakdown: MemoryBreakdown | None = None  # of a case alone
 
 
 @dataclass(frozen=True)

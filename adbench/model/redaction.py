@@ -55,7 +55,15 @@ _TEXT_FIELDS = {
     "settings",
     "causes",
 }
-_VISITED_FIELDS = {*_TEXT_FIELDS, "metrics", "inspection", "compiling"}
+_VISITED_FIELDS = {
+    *_TEXT_FIELDS,
+    "metrics",
+    "inspection",
+    "compiling",
+    "estimate",
+    "peak",
+    "breakdown",
+}
 
 _AT_START = tuple(os.environ.items())  # a project may read a variable and then remove it
 _typed: dict[tuple[str, str], None] = {}  # secrets that are in no variable, each with its name

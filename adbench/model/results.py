@@ -34,6 +34,7 @@ class Figure:
     mean: float | None = None  # likewise
     maximum: float | None = None  # likewise
     exact: bool = False  # a count, the same in every run
+    estimated: bool = False  # a GPU's peak memory, worked out on a CPU
     margin: float = 0  # by which it may differ between runs all the same
     identity: str = ""  # of what was measured. Two figures with the same one need no values
     explanation: Explanation | None = None  # of a change in a figure other than the time
@@ -155,6 +156,7 @@ class FromTest:
     stores: bool = False  # on the head, the call changes some state
     keeps_state: bool = False  # the row is of calls that each find the state that the last one left
     other_way: OtherWay | None = None
+    statement: tuple[str, str] | None = None  # a set-up and a statement that make such a call
 
     @property
     def is_call(self) -> bool:
@@ -205,6 +207,8 @@ class Comparison:
     # Changed pins of loaded packages that could not be installed, each with the cause.
     failed_pins: Mapping[str, str] = field(default_factory=dict)
     other_dependencies: tuple[str, ...] = ()  # a sentence for each kind that was not compared
+    is_estimate: bool = False  # of GPU memory
+    has_budget: bool = False
 
     def without(self, names: Collection[str]) -> "Comparison":
         return self._with_names(lambda name: "" if name in names else name)

@@ -3,6 +3,7 @@
 import os
 import re
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from adbench.model.cases import CaseSpec
 from adbench.model.edits import Edit
@@ -23,6 +24,14 @@ class Tree:
     broken: str = ""  # why this version could not be built
 
 
+class Statement(NamedTuple):
+    """One that is saved in the settings."""
+
+    name: str
+    setup: str
+    stmt: str
+
+
 @dataclass(frozen=True)
 class Existing:
     """Cases that need no suite: other tools' benchmarks, unit tests, statements and commands."""
@@ -40,17 +49,19 @@ class Existing:
     statements: tuple[str, ...] = ()
     setup: tuple[str, ...] = ()  # lines that run before each statement
     commands: tuple[str, ...] = ()
+    saved: tuple[Statement, ...] = ()
 
     @property
     def sources(self) -> list[str]:
-        given = {"pytest": self.pytest, "asv": self.asv, "tests": self.tests}
-        given |= {"stmt": self.statements, "command": self.commands}
+        given: dict[str, object] = {"pytest": self.pytest, "asv": self.asv, "tests": self.tests}
+        given |= {"stmt": self.statements or self.saved, "command": self.commands}
         return [source for source, own in given.items() if own]
 
     @property
     def typed(self) -> tuple[str, ...]:
         """The code and the commands that the user has typed."""
-        return *self.statements, *self.setup, *self.commands, " ".join(self.pytest_args)
+        saved = (code for each in self.saved for code in (each.setup, each.stmt))
+        return *self.statements, *self.setup, *saved, *self.commands, " ".join(self.pytest_args)
 
     @property
     def variables(self) -> tuple[tuple[str, str], ...]:
@@ -75,6 +86,13 @@ class Setup:
     fork: bool = True
     flush_l2: bool = False
     traces: bool = False  # every function that runs is noted, so nothing may be timed
+    estimates: bool = False  # GPU memory is estimated, and nothing is timed
+
+
+def with_advice_on_memory(message: str, setup: Setup) -> str:
+    """For a case that has run out of it."""
+    advice = "For a torch case, --estimate-gpu gives its peak memory without needing that much"
+    return message if setup.estimates else f"{message.rstrip('.')}. {advice}"
 
 
 @dataclass(frozen=True)

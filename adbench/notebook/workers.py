@@ -3,7 +3,7 @@
 import copy
 import os
 import pickle
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -95,6 +95,9 @@ class InProcess:
         """There are no processes."""
 
     restart = stop_kept
+
+    def renew(self, roots: Collection[str], deadline: float) -> None:
+        """Likewise."""
 
     def only(self, workers: Sequence[Worker]) -> AbstractContextManager[None]:
         return nullcontext()

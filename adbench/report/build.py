@@ -22,7 +22,8 @@ def build(evidence: Evidence, layout: str = "ratio") -> Report:
     previous = _side(evidence.previous) if evidence.previous else None
     axis, groups = Axis(evidence.changes), ranking.groups(evidence)
     table = [rows.row(change, evidence, layout, axis) for change in evidence.changes]
-    times = ranking.times(groups) if groups else backends.times(evidence.current)
+    timed = Run() if evidence.is_estimate else evidence.current
+    times = ranking.times(groups) if groups else backends.times(timed)
     conclusion, tone = summary.conclusion(evidence, ranking.conclusion(groups) if groups else "")
     # In a ranking, two backends are expected to differ in everything but their answers.
     changes = [replace(c, metrics={}) for c in evidence.changes] if groups else evidence.changes
@@ -57,14 +58,18 @@ def build(evidence: Evidence, layout: str = "ratio") -> Report:
         not_compared=evidence.not_compared,
         not_installed=dict(evidence.current.not_installed),
         columns=rows.columns(
-            layout, current.label, previous.label if previous else "none", bool(groups)
+            layout,
+            current.label,
+            previous.label if previous else "none",
+            bool(groups),
+            evidence.is_estimate,
         ),
         rows=table,
         sections=_sections(listed_rows, layout) if listed_rows or not profiles else [],
         profiles=profiles,
         ticks=axis.ticks,
         rankings=list(map(ranking.table, groups)),
-        tables=[] if groups or profiles else backends.tables(evidence.current),
+        tables=[] if groups or profiles else backends.tables(timed),
         multiples=backends.multiples(times),
         grids=backends.grids(times),
         scalings=backends.scalings(times, paired=bool(groups)),
@@ -102,8 +107,8 @@ def _sections(table: Sequence[Row], layout: str) -> list[Section]:
                 device=device or ("other" if len(by_device) > 1 else ""),
                 headline=summary.headline(changes, layout),
                 causes=summary.causes(changes),
-                changed=[row for _, row in changed],
-                rest=rest,
+                changed=rows.grouped([row for _, row in changed]),
+                rest=rows.grouped(rest),
                 advice=[f"For {n} unsure rows: {text}." for text, n in common.items()],
             )
         )

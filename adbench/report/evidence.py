@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from adbench import judge
 from adbench.console import listed
 from adbench.judge import Change, unpaired
+from adbench.model.estimates import MemoryBreakdown
 from adbench.model.profiles import Breakdown, Explanation
 from adbench.model.results import ChangedCode, Comparison, Figure, Run
 from adbench.model.thresholds import Thresholds
@@ -35,7 +36,14 @@ class Evidence:
     changed_code: ChangedCode | None = None
     against: Mapping[str, str] = field(default_factory=dict)  # in a ranking, each row's baseline
     failed_pins: Mapping[str, str] = field(default_factory=dict)  # with the cause
-    profiles: Mapping[str, Breakdown] | None = None  # of `adbench profile`
+    profiles: Mapping[str, Breakdown | MemoryBreakdown] | None = None  # of `adbench profile`
+    earlier: Mapping[str, Change] = field(default_factory=dict)  # under --watch, at the last save
+
+    @property
+    def is_estimate(self) -> bool:
+        if self.measured:
+            return self.measured.is_estimate
+        return any(change.estimated for change in self.changes)
 
     @property
     def not_compared(self) -> int:

@@ -6,8 +6,11 @@ from typing import NamedTuple
 
 from adbench.git import Commit
 from adbench.judge import Change
+from adbench.model.estimates import MemoryBreakdown
 from adbench.model.profiles import Breakdown, Span
 from adbench.model.results import ChangedCode
+
+SAVING = "To keep timing this call at a realistic size, add it to pyproject.toml and edit it:"
 
 
 class Side(NamedTuple):
@@ -31,6 +34,11 @@ class Branch(NamedTuple):
     bar: float  # from -1 to 1: its change in time, as a share of the largest
     is_open: bool
     children: Sequence["Branch"]
+
+
+class Hunk(NamedTuple):
+    file: str
+    lines: Sequence[tuple[str, int, str, str, str]]  # "+", "-" or " ", number, text, before, now
 
 
 class Interval(NamedTuple):
@@ -57,6 +65,11 @@ class Row:
     interval: Interval | None = None
     against: str | None = None
     advice: str | None = None  # what would settle it
+    group: str = ""  # the heading that it shares with other rows, if it does
+    label: str = ""  # its name under that heading
+    diff: Sequence[Hunk] = ()
+    statement: str = ""  # the settings that would save its call as a statement
+    earlier: Change | None = None  # under --watch, the same row at the last save
 
     @property
     def note(self) -> str:
@@ -101,9 +114,10 @@ class Flame(NamedTuple):
 class CaseProfile(NamedTuple):
     name: str
     summary: str
-    breakdown: Breakdown
+    breakdown: Breakdown | MemoryBreakdown
     tables: Sequence[Table]
     flames: Sequence[Flame]
+    timeline: Sequence[int] = ()  # of an estimate: bytes over the call
 
 
 class Grid(NamedTuple):

@@ -53,6 +53,12 @@ def interval(value: float | None, low: float | None, high: float | None) -> str:
     return f"{ratio(value)} ({ends[0]} to {ends[1]})"
 
 
+def times(value: float) -> str:
+    """A ratio as people say it, whichever way it points."""
+    factor = max(value, 1 / value)
+    return f"{factor:.1f} times" if factor < 9.95 else f"{float(f'{factor:.2g}'):,.0f} times"
+
+
 def percent(share: float) -> str:
     if share >= 10:
         return f"{digits(1 + share)}x"

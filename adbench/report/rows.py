@@ -1,11 +1,15 @@
 """One change as a row of a table."""
 
+import json
 import math
+import re
 import shlex
 import statistics
 from collections.abc import Sequence
+from dataclasses import replace
 
-from adbench.console import counted
+from adbench import names
+from adbench.console import counted, shell_words
 from adbench.judge import Change
 from adbench.model.metrics import labels
 from adbench.model.profiles import Explanation
@@ -20,10 +24,16 @@ COUNTED, WORK = labels("events"), labels("work")
 _LARGE = 1.5  # a ratio that is worth a look however weak the evidence
 _MANY_PAIRS = 60
 _THRESHOLD_STEP = 0.05
+_WORTH_SAYING = 2  # a ratio that is also given in words
+_LAST = "Ratio", "Verdict"
 _Cell = tuple[str, float | None]
 
 
-def columns(layout: str, current: str, previous: str, ranked: bool) -> Sequence[str]:
+def columns(
+    layout: str, current: str, previous: str, ranked: bool, estimated: bool
+) -> Sequence[str]:
+    if estimated:
+        return ["Estimated GPU memory", f"Current: {current}", f"Previous: {previous}", *_LAST]
     if ranked and layout != "ops":
         return ["Benchmark suite", "Time", "Baseline", "Ratio", "Verdict"]
     if layout == "ops":
@@ -35,29 +45,71 @@ def row(change: Change, evidence: Evidence, layout: str, axis: Axis) -> Row:
     name = change.name
     now = evidence.current.figures.get(name) or Figure()
     before = (evidence.previous and evidence.previous.figures.get(name)) or Figure()
-    middle = _ops(change, before, now) if layout == "ops" else _ratio(change)
-    verdict = change.verdict + (", answer differs" if change.answer == "differs" else "")
-    verdict += ", accepted" if change.accepted and rank(change) else ""
-    cells = [(name, None), *middle, (verdict, None)]
+    is_ops = layout == "ops" and not evidence.is_estimate
+    middle = _ops(change, before, now) if is_ops else _ratio(change)
+    cells = [(name, None), *middle, (verdict(change), None)]
     reproducible = change.verdict in ("slower", "faster") or change.answer == "differs"
     command = evidence.commands.get(name) or _compare_command(evidence, now)
     explanation = evidence.explanations.get(name, Explanation())
-    advice = _advice(change, name in evidence.commands) if change.verdict == "unsure" else None
+    advice, earlier = None, evidence.earlier.get(name)
+    if change.verdict == "unsure" and not change.estimated:
+        has_budget = bool(evidence.measured and evidence.measured.has_budget)
+        advice = _advice(change, name in evidence.commands, has_budget)
     return Row(
         change,
         cells=[text for text, _ in cells],
         order=[key for _, key in cells],
-        notes=_notes(change, name in evidence.against),
+        notes=[*_since(earlier, change), *_notes(change, name in evidence.against)],
+        earlier=earlier,
+        diff=why.hunks(explanation.diff, change.unit),
+        statement=_statement(change),
         advice=advice,
         paired=name in evidence.commands and evidence.previous is not None,
-        command=f"{command} -k {shlex.quote(name)}" if command and reproducible else None,
+        command=f"{command} -k {shell_words([name])}" if command and reproducible else None,
         samples=(before.samples if before.usable else (), now.samples if now.usable else ()),
         why=why.sentences(change),
-        tree=why.tree(explanation.entries),
+        tree=why.tree(explanation.entries, change.unit),
         traces=explanation.traces,
         interval=axis.interval(change),
         against=evidence.against.get(name),
     )
+
+
+def verdict(change: Change) -> str:
+    word = change.verdict
+    if word in ("slower", "faster"):
+        word = (
+            {"slower": "more memory", "faster": "less memory"}[word] if change.estimated else word
+        )
+        if change.ratio and max(change.ratio, 1 / change.ratio) >= _WORTH_SAYING:
+            word = f"{numbers.times(change.ratio)} {word}"
+    if change.answer == "differs":
+        word = {"same": "same time"}.get(word, word)
+        word += f", {'and' if change.verdict == 'slower' else 'but'} the answer differs"
+    return word + (", accepted" if change.accepted and rank(change) else "")
+
+
+def in_brief(change: Change) -> str:
+    """For a row that is shown before the report is."""
+    ratio = f", {numbers.ratio(change.ratio)}" if change.ratio else ""
+    return f"{names.shortened(change.name, 70)}: {verdict(change)}{ratio}"
+
+
+def grouped(table: Sequence[Row]) -> list[Row]:
+    """The calls of one function come together under its name, where the first of them stood, and
+    so do the tests of one file."""
+    groups: dict[str, list[Row]] = {}
+    for each in table:
+        name, origin = each.change.name, each.change.from_test
+        heading = re.split(r"\(" if origin.is_call else "::", name)[0] if origin else name
+        groups.setdefault(heading, []).append(each)
+    return [
+        replace(each, group=heading, label=each.change.name.removeprefix(heading).lstrip(":"))
+        if own[1:] and each.change.name != heading
+        else replace(each, group="", label=each.change.name)
+        for heading, own in groups.items()
+        for each in own
+    ]
 
 
 def rank(change: Change) -> tuple[int, float] | None:
@@ -135,18 +187,46 @@ def _notes(change: Change, ranked: bool) -> list[str]:
     return parts
 
 
-def _advice(change: Change, paired: bool) -> str:
+def _since(earlier: Change | None, change: Change) -> list[str]:
+    """Both are ratios to the same base, so their quotient is free of the machine's drift."""
+    if not (earlier and earlier.ratio and change.ratio):
+        return []
+    lows, highs = zip(
+        *((c.low or c.ratio, c.high or c.ratio) for c in (earlier, change)), strict=True
+    )
+    step, was = change.ratio / earlier.ratio, numbers.ratio(earlier.ratio)
+    if max(lows) <= min(highs) or max(step, 1 / step) <= 1 + (change.threshold or 0):
+        return [f"as at the last save ({was})"]
+    words = ("more", "less") if change.estimated else ("slower", "faster")
+    factor = max(step, 1 / step)
+    size = numbers.times(step) if factor >= _WORTH_SAYING else numbers.percent(factor - 1)
+    return [f"{size} {words[step < 1]} than at the last save ({was})"]
+
+
+def _statement(change: Change) -> str:
+    if not (change.from_test and change.from_test.statement):
+        return ""
+    name = re.sub(r"[^A-Za-z0-9_]", "_", change.from_test.function.rpartition(".")[2])
+    setup, call = change.from_test.statement
+    lines = "".join(f"    {json.dumps(line, ensure_ascii=False)},\n" for line in setup.splitlines())
+    stmt = json.dumps(call, ensure_ascii=False)
+    return f"[tool.adbench.statements.{name}]\nsetup = [\n{lines}]\nstmt = {stmt}"
+
+
+def _advice(change: Change, paired: bool, has_budget: bool) -> str:
     """What would settle an unsure row."""
     if not paired:
         return "to settle it, pair the two versions with `adbench compare`"
     if change.is_ordinary or change.code in (Reason.LOOP_UNDECIDED, Reason.TOO_BUSY):
         return "to settle it, run it again on a quieter machine"
-    if change.missed or change.pairs_to_settle <= _MANY_PAIRS:
+    if has_budget and (change.missed or change.pairs_to_settle <= _MANY_PAIRS):
         return "to settle it, allow more samples with a larger --budget"
     widest = max(change.high or 1, 1 / (change.low or 1)) - 1
+    if change.missed or not change.high:
+        return "to settle it, run it again"
     if widest < 1:
         enough = math.ceil(widest / _THRESHOLD_STEP) * _THRESHOLD_STEP
-        return f"more samples will hardly settle it, but a --threshold of {enough:.0%} would"
+        return f"to settle it, use a quieter machine, or a --threshold of {enough:.0%}"
     return "to settle it, make its calls take equal times, or use a quieter machine"
 
 

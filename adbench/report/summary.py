@@ -4,6 +4,7 @@ import math
 import statistics
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import combinations
 
 from adbench import names
@@ -14,9 +15,11 @@ from adbench.model.reasons import Reason
 from adbench.report import numbers, why
 from adbench.report.evidence import Evidence
 from adbench.report.rows import COUNTED, WORK, moved
+from adbench.report.rows import verdict as rows_verdict
 
 _FEWEST_FOR_A_CAUSE = 3
-_MOST_GAPS, _MOST_STATEMENTS = 5, 10
+_MOST_GAPS, _MOST_STATEMENTS, _FEW_STATEMENTS = 5, 10, 4
+_LONGEST_NAME = 90
 _WORTH_A_HEADLINE = 1.25  # the ratio of a figure other than the time
 _ANY_SIZE = 10
 _MOST_CLAUSES = 3
@@ -26,8 +29,10 @@ _NOTHING_COMPARED = "nothing was compared"
 def headline(changes: Sequence[Change], layout: str = "ratio") -> str:
     count = Counter("unaffected" if change.is_spared else change.verdict for change in changes)
     better, worse = ("Improved", "Worsened") if layout == "ops" else ("Faster", "Slower")
+    if any(change.estimated for change in changes):
+        better, worse = "Less memory", "More memory"
     parts = [("Total", len(changes)), (better, count["faster"]), (worse, count["slower"])]
-    parts.append(("Unsure", count["unsure"]))
+    parts += [("Same", count["same"]), ("Unsure", count["unsure"])]
     rare = ("failed", "new", "removed", "skipped", "incomparable", "unaffected")
     parts += [(verdict.title(), count[verdict]) for verdict in rare if count[verdict]]
     if missed := sum(not change.compared for change in changes) - count["unaffected"]:
@@ -55,7 +60,7 @@ def conclusion(evidence: Evidence, ranking: str = "") -> tuple[str, str]:
     if evidence.untimed and evidence.changes:
         count = len(evidence.untimed)
         reservations.append(
-            f"{counted(count, 'change')} {'was' if count == 1 else 'were'} not timed"
+            f"{counted(count, 'change')} {'was' if count == 1 else 'were'} not {_verb(evidence)}"
         )
     text = _joined(outcome)
     if reservations and tone in ("slower", "new"):
@@ -66,6 +71,10 @@ def conclusion(evidence: Evidence, ranking: str = "") -> tuple[str, str]:
     # A backend's name keeps its small letter.
     text = text if ranking else text[0].upper() + text[1:]
     return f"{text}.", "unsure" if reservations and tone == "faster" else tone
+
+
+def _verb(evidence: Evidence) -> str:
+    return "estimated" if evidence.is_estimate else "timed"
 
 
 def _joined(clauses: Sequence[str]) -> str:
@@ -112,7 +121,7 @@ def answers(evidence: Evidence) -> str:
     paired = [
         change
         for change in evidence.changes
-        if change.compared and change.name in evidence.commands
+        if change.compared and change.name in evidence.commands and not change.estimated
         if not change.from_test or change.from_test.is_call  # a whole test returns nothing
     ]
     count = Counter(change.answer for change in paired)
@@ -139,7 +148,22 @@ def coverage(evidence: Evidence) -> str:
             else "The cases ran the one changed statement."
         )
     told = f"The cases ran {len(code.run)} of {counted(total, 'changed statement')}."
-    return f"{told} Not run, and so not measured: {listed(code.not_run, _MOST_STATEMENTS)}."
+    return f"{told} Not run, and so not measured: {_places(code.not_run)}."
+
+
+def _places(places: Sequence[str]) -> str:
+    """Of many, each file is named once."""
+    if len(places) <= _FEW_STATEMENTS:
+        return listed(places)
+    lines: dict[str, list[str]] = {}
+    for place in places:
+        file, _, line = place.rpartition(":")
+        lines.setdefault(file, []).append(line)
+    files = [f"{file}:{listed(own, _FEW_STATEMENTS)}" for file, own in lines.items()]
+    more = len(files) - _FEW_STATEMENTS
+    return "; ".join(
+        [*files[:_FEW_STATEMENTS], *[f"and {counted(more, 'more file')}"] * (more > 0)]
+    )
 
 
 def gaps(evidence: Evidence) -> list[str]:
@@ -172,12 +196,17 @@ def gaps(evidence: Evidence) -> list[str]:
             f"Not compared: {pin}, which cannot be installed: {cause}."
             for pin, cause in evidence.failed_pins.items()
         ),
-        *(f"Not timed: {listed(own, _MOST_STATEMENTS)}: {why}." for why, own in untimed.items()),
+        *(
+            f"Not {_verb(evidence)}: {listed(own, _MOST_STATEMENTS)}: {why}."
+            for why, own in untimed.items()
+        ),
     ]
 
 
 def _some(cases: Sequence[str]) -> str:
-    return cases[0] + (f" and {counted(len(cases) - 1, 'other')}" if cases[1:] else "")
+    return names.shortened(cases[0], _LONGEST_NAME) + (
+        f" and {counted(len(cases) - 1, 'other')}" if cases[1:] else ""
+    )
 
 
 def _outcome(evidence: Evidence) -> tuple[list[str], str]:
@@ -192,7 +221,9 @@ def _outcome(evidence: Evidence) -> tuple[list[str], str]:
         faster = all(change.verdict == "faster" for change in differing)
         which = " that got faster" if faster else ""
         bad.append(f"the answer differs in {counted(len(differing), 'case')}{which}")
-    if count["slower"]:
+    if count["slower"] and evidence.is_estimate:
+        bad.append(f"the estimated GPU memory rose in {counted(count['slower'], 'case')}")
+    elif count["slower"]:
         bad.append(f"{counted(count['slower'], 'case')} got slower{_passing(changes)}")
     if accepted := sum(c.accepted and (c.verdict == "slower" or c in differing) for c in changes):
         bad.append(f"a commit message accepts the change in {counted(accepted, 'case')}")
@@ -200,19 +231,26 @@ def _outcome(evidence: Evidence) -> tuple[list[str], str]:
         bad.append(f"{counted(count['failed'], 'case')} failed")
     if evidence.profiles is not None:
         profiled = counted(len(evidence.profiles), "case")
-        return [f"profiled {profiled}", *bad], "slower" if bad else "new"
+        done = "estimated the GPU memory of" if evidence.is_estimate else "profiled"
+        return [f"{done} {profiled}", *bad], "slower" if bad else "new"
     if bad:
         return bad, "slower"
     if evidence.untimed is not None and not changes:
+        nothing = f"nothing was {_verb(evidence)}"
         if evidence.untimed:
             untimed = counted(len(evidence.untimed), "change")
-            return [f"nothing was timed, since no usable test was found for {untimed}"], "unsure"
-        return ["nothing was timed, since nothing that a test could use has changed"], "faster"
+            return [f"{nothing}, since no usable test was found for {untimed}"], "unsure"
+        return [f"{nothing}, since nothing that a test could use has changed"], "faster"
     if changes and evidence.spared == len(changes):
         return ["nothing was timed, since the change reaches no case"], "faster"
     if not (count["same"] or count["faster"] or count["unsure"]):
         alone = "there are no earlier results to compare with"
         return [_NOTHING_COMPARED if evidence.previous else alone], "new"
+    if evidence.is_estimate:
+        if not any(change.compared for change in changes):
+            return [_NOTHING_COMPARED], "unsure"
+        fell = [f"it fell in {counted(count['faster'], 'case')}"] if count["faster"] else []
+        return ["the estimated GPU memory did not rise", *fell], "faster"
     faster_ones = [f"{counted(count['faster'], 'case')} got faster"] if count["faster"] else []
     if count["unsure"]:
         # Those that were not compared have a clause of their own, and must not be counted twice.
@@ -245,6 +283,12 @@ def precision(evidence: Evidence) -> str:
 
 def method(evidence: Evidence) -> str:
     """How the two versions were measured."""
+    if evidence.is_estimate:
+        limits = {numbers.percent(c.threshold) for c in evidence.changes if c.threshold and c.ratio}
+        return (
+            "These are estimates of torch.cuda.max_memory_allocated in a second call, worked out "
+            "on a CPU. They leave out the workspaces of cuBLAS and cuDNN, and fragmentation."
+        ) + (f" The threshold is {limits.pop()}." if len(limits) == 1 else "")
     if evidence.profiles is not None:
         return "Each case was timed alone, and its profile is scaled to that time."
     if evidence.previous is None:
@@ -334,7 +378,8 @@ def causes(changes: Sequence[Change]) -> list[str]:
             which = " ".join([str(len(group)), *key])
             told.update(change.name for change in group)
             ratio = numbers.ratio(statistics.geometric_mean(change.ratio or 1 for change in group))
-            found.append(f"{group[0].verdict.title()}: all {which} cases: {ratio}x")
+            word = rows_verdict(replace(group[0], ratio=None, answer=None, accepted=False))
+            found.append(f"{word.capitalize()}: all {which} cases: {ratio}x")
     return found
 
 

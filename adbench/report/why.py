@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 
 from adbench.judge import Change
-from adbench.model.profiles import SEVERAL, UNEXPLAINED, Entry
+from adbench.model.profiles import MEMORY, SEVERAL, UNEXPLAINED, DiffLine, Entry
 from adbench.report import numbers
-from adbench.report.model import Branch
+from adbench.report.model import Branch, Hunk
 
 _MOST_LINES, _WORTH_A_LINE = 3, 0.1
 _OUTSIDE = "outside the project"
@@ -51,7 +51,19 @@ def in_brief(metric: Change) -> str:
     )
 
 
-def tree(entries: Sequence[Entry]) -> list[Branch]:
+def hunks(diff: Sequence[DiffLine], unit: str) -> list[Hunk]:
+    found, last = list[Hunk](), (0, 0)
+    for file, (was, now), text, costs in diff:
+        follows = found and found[-1].file == file and (was == last[0] + 1 or now == last[1] + 1)
+        follows = follows or (found and found[-1].file == file and not (was and now) and 0 in last)
+        found += [] if follows else [Hunk(file, lines := [])]
+        before, after = (numbers.quantity(cost, unit) if cost else "" for cost in costs)
+        lines.append((" " if was and now else "+" if now else "-", now or was, text, before, after))
+        last = (was or last[0], now or last[1]) if follows else (was, now)
+    return found
+
+
+def tree(entries: Sequence[Entry], unit: str) -> list[Branch]:
     """By file, function and line. The way to the largest change is open."""
 
     def gap(own: Sequence[Entry]) -> float:
@@ -68,7 +80,7 @@ def tree(entries: Sequence[Entry]) -> list[Branch]:
         found: list[Branch] = []
         for label, group in sorted(groups.items(), key=lambda item: -abs(gap(item[1]))):
             before, now = (
-                numbers.quantity(total, "seconds") if total else numbers.MISSING
+                numbers.quantity(total, unit) if total else numbers.MISSING
                 for total in map(sum, zip(*(entry.seconds for entry in group), strict=True))
             )
             first = group[0]
@@ -94,6 +106,11 @@ def _told(entry: Entry) -> str:
     text = f"{entry.what}, {entry.change}"
     if entry.change == SEVERAL:
         text = entry.what
+    elif entry.what == MEMORY:
+        rise = entry.seconds[1] - entry.seconds[0]
+        text = (
+            f"{numbers.quantity(abs(rise), 'bytes')} {'more' if rise > 0 else 'less'} at the peak"
+        )
     elif entry.what.startswith(("Python", "time ")):
         direction = "more" if entry.change in ("added", "more calls", "slower") else "less"
         text = f"{direction} {entry.what.replace('Python', 'Python time', 1)}"
@@ -103,7 +120,8 @@ def _told(entry: Entry) -> str:
         text += entry.change.removeprefix("added") if entry.change.startswith("added") else ""
     if entry.place == entry.edit:
         return f"{text}, at the edited line {entry.edit}" if entry.edit else text
-    places = [f"edit: {entry.edit}"] * bool(entry.edit) + [f"time spent: {entry.place}"] * bool(
-        entry.place
+    where = "allocated at" if entry.what.startswith(MEMORY) else "time spent:"
+    places = filter(
+        None, [entry.edit and f"edit: {entry.edit}", entry.place and f"{where} {entry.place}"]
     )
     return f"{text} ({'; '.join(places)})"

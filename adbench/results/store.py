@@ -76,6 +76,12 @@ class Store:
         found = {path.name: path for folder in self.folders for path in folder.rglob(pattern)}
         return [found[name] for name in sorted(found)]
 
+    def estimate_files(self) -> list[Path]:
+        """Oldest first. They have a suffix of their own, so nothing takes them for measurements."""
+        pattern = f"*{comparison.ESTIMATE_SUFFIX}"
+        found = {path.name: path for folder in self.folders for path in folder.rglob(pattern)}
+        return [found[name] for name in sorted(found)]
+
     def read(
         self, paths: Iterable[Path], is_wanted: Callable[[str], bool] = lambda selection: True
     ) -> Iterator[Comparison]:
@@ -91,15 +97,18 @@ class Store:
 
     def save_comparison(self, measured: Comparison) -> Path:
         head = measured.head.commit[:8] + ("-dirty" if measured.head.dirty else "")
-        name = f"{measured.id}-{measured.base.commit[:8] or 'none'}-{head}{comparison.SUFFIX}"
-        path = self.folder / ("rankings" if measured.against else "comparisons") / name
+        name = f"{measured.id}-{measured.base.commit[:8] or 'none'}-{head}"
+        folder = "rankings" if measured.against else "comparisons"
+        path = self.folder / folder / f"{name}{comparison.SUFFIX}"
+        if measured.is_estimate:
+            path = self.folder / "estimates" / f"{name}{comparison.ESTIMATE_SUFFIX}"
         files.write(path, comparison.dumps(measured))
         return path
 
     def export(self, measured: Comparison) -> None:
         """Files the committed sides as asv results. Other environments have no place there."""
         for side in (measured.base, measured.head):
-            if not side.dirty and not measured.environments:
+            if not side.dirty and not (measured.environments or measured.is_estimate):
                 figures = {
                     name: replace(figure, comparison=measured.id)
                     for name, figure in side.figures.items()

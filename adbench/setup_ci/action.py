@@ -21,6 +21,7 @@ FOLDER = ".github/actions/adbench"
 _DISTRIBUTION = "adbench-layers"
 _WHEEL = "Wheel-Version: 1.0\nGenerator: adbench\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
 _ENV = '"$RUNNER_TEMP/environment"'
+_UV = '"$RUNNER_TEMP/adbench/bin/uv"'
 _PRIVATE_HOST = re.compile(r"[^.]*|[\d.]+|.*\.(local|internal|lan|corp|home|localhost)")
 
 
@@ -114,31 +115,35 @@ def _commands(needs: Needs) -> Iterator[str]:
     def line(*words: str) -> str:
         return shlex.join(word for word in words if not re.search(r"\n|\$\{\{", word))
 
-    files = flags("-r", "file")
+    env, packages = _ENV, [*needs.packages, "numpy"]  # which is all that adbench's workers need
     if needs.manager == "pip":
         extras = f"[{','.join(needs.named('extra'))}]" if needs.named("extra") else ""
         project = ["-e", f"./{needs.folder}".rstrip("/") + extras] if needs.is_package else []
         settings = f"{needs.folder}/pyproject.toml:" if needs.folder else ""
         groups = [word for name in needs.named("group") for word in ("--group", settings + name)]
-        yield from ["python -m pip install --upgrade pip"] if groups else []
-        yield f"{line('pip', 'install', *project, *groups, *files, *needs.packages)} @SOURCE@"
-        return
-    yield from [line("cd", needs.folder)] if needs.folder else []
-    yield "pip install uv"
-    env = _ENV
-    if needs.manager == "uv":
-        chosen = ["--no-default-groups", *flags("--group", "group"), *flags("--extra", "extra")]
-        yield f"export UV_PROJECT_ENVIRONMENT={env}"
-        yield line("uv", "sync", *["--frozen"] * needs.is_locked, "--python", needs.python, *chosen)
-    elif needs.manager == "poetry":
-        chosen = ["--only", ",".join(["main", *needs.named("group")]), *flags("--extras", "extra")]
+        plain = (name for name in needs.named("file") if name not in needs.hashed)
+        files = [word for name in plain for word in ("-r", name)]
         yield f"python -m venv {env}"
-        yield f"VIRTUAL_ENV={env} {line('uv', 'tool', 'run', 'poetry', 'install', *chosen)}"
+        # Beside a file with hashes, pip refuses all that has none, even the project itself.
+        yield from (f"{_UV} pip install --python {env} {line('-r', n)}" for n in needs.hashed)
+        yield from [f"{env}/bin/pip install --upgrade pip"] if groups else []
+        yield f"{env}/bin/pip install {line(*project, *groups, *files, *packages)}"
     else:
-        (name,) = needs.named("environment") or ["default"]
-        yield line("pixi", "install", *["--frozen"] * needs.is_locked, "--environment", name)
-        env = f'"$PWD"/{line(f".pixi/envs/{name}")}'
-    yield " ".join(
-        filter(None, ["uv pip install --python", env, line(*needs.packages), "@SOURCE@"])
-    )
+        yield from [line("cd", needs.folder)] if needs.folder else []
+        if needs.manager == "uv":
+            chosen = ["--no-default-groups", *flags("--group", "group"), *flags("--extra", "extra")]
+            frozen = ["--frozen"] if needs.is_locked else []
+            yield f"export UV_PROJECT_ENVIRONMENT={env}"
+            yield f"{_UV} {line('sync', *frozen, '--python', needs.python, *chosen)}"
+        elif needs.manager == "poetry":
+            groups = ["--only", ",".join(["main", *needs.named("group")])]
+            poetry = line("tool", "run", "poetry", "install", *groups, *flags("--extras", "extra"))
+            yield f"python -m venv {env}"
+            yield f"VIRTUAL_ENV={env} {_UV} {poetry}"
+        else:
+            (name,) = needs.named("environment") or ["default"]
+            yield line("pixi", "install", *["--frozen"] * needs.is_locked, "--environment", name)
+            env = f'"$PWD"/{line(f".pixi/envs/{name}")}'
+        yield f"{_UV} pip install --python {env} {line(*packages)}"
     yield f'echo {env}/bin >> "$GITHUB_PATH"'
+    yield f'echo ADBENCH_PYTHON={env}/bin/python >> "$GITHUB_ENV"'

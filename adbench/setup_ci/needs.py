@@ -27,8 +27,9 @@ _WELL_KNOWN = {
     **{"yaml": "pyyaml", "PIL": "pillow", "sklearn": "scikit-learn", "cv2": "opencv-python"},
     **{"scipy": "scipy", "absl": "absl-py", "chex": "chex", "parameterized": "parameterized"},
     **{"pytest_benchmark": "pytest-benchmark", "pytest_codspeed": "pytest-codspeed"},
+    **{"matplotlib": "matplotlib", "packaging": "packaging", "asv_runner": "asv-runner"},
 }
-_WITH_ADBENCH = {"adbench", "asv", "asv_runner", "numpy", "matplotlib", "packaging"}
+_ALWAYS_THERE = {"adbench", "numpy"}
 _PLUGINS = {r"--cov\b": "pytest-cov", r"[ '\"]-n ?(auto|\d)|--numprocesses": "pytest-xdist"}
 _PLUGINS |= {r"--timeout\b": "pytest-timeout", r"--benchmark-": "pytest-benchmark"}
 
@@ -52,6 +53,8 @@ class Needs:
     unknown: Sequence[str]  # modules of which the package is not known
     has_submodules: bool
     has_lfs: bool
+    hashed: Sequence[str]  # those of the files that give hashes
+    uses_torch: bool
 
     def named(self, kind: str) -> list[str]:
         return [each.name for each in self.bundles if each.kind == kind]
@@ -71,13 +74,14 @@ def of_project(
         if manager == "pip" and name.endswith(".txt") and "constraint" not in name:
             found = pins.read(repo.root / name, name)
             bundles[Bundle("file", name)] = {*found.pins, *(each for each, _ in found.others)}
-    declared = always.union(*bundles.values())
-    wanted, unknown = _imported(repo.root, tracked, sources, declared)
+    usual = Bundle("file", str(PurePath(folder, "requirements.txt")))
+    declared, required = always.union(*bundles.values()), always or bundles.get(usual, set())
+    wanted, unknown = _imported(repo.root, tracked, sources, declared, required)
     wanted |= {*assumed, *_for_pytest(root, runner, declared)}
     wanted.discard(canonicalize_name(project.get("project", {}).get("name", "")))
     is_package = (root / "setup.py").is_file() or bool(project.keys() & {"project", "build-system"})
-    usual = Bundle("file", str(PurePath(folder, "requirements.txt")))
-    chosen = [usual] if usual in bundles and not always else []
+    is_a_lock = usual in bundles and "--hash" in _text(repo.root / usual.name)
+    chosen = [usual] if usual in bundles and (is_a_lock or not always) else []
     left = wanted.difference(always, *(bundles[each] for each in chosen))
     while best := _best(bundles, left):
         chosen.append(best)
@@ -94,6 +98,8 @@ def of_project(
         unknown=sorted(unknown),
         has_submodules=".gitmodules" in tracked,
         has_lfs=any("filter=lfs" in _text(path) for path in attributes),
+        hashed=[n for kind, n in chosen if kind == "file" and "--hash" in _text(repo.root / n)],
+        uses_torch="torch" in wanted.union(always, *(bundles[each] for each in chosen)),
     )
 
 
@@ -184,7 +190,11 @@ def _best(bundles: Mapping[Bundle, set[str]], wanted: set[str]) -> Bundle | None
 
 
 def _imported(
-    root: Path, tracked: Sequence[str], sources: Sequence[Path], declared: Collection[str]
+    root: Path,
+    tracked: Sequence[str],
+    sources: Sequence[Path],
+    declared: Collection[str],
+    always: Collection[str],
 ) -> tuple[set[str], set[str]]:
     """The packages that the sources need, and the modules of which the package is not known."""
     code = [root / name for name in tracked if name.endswith(".py")]
@@ -195,11 +205,13 @@ def _imported(
     for path in files:
         at_the_top, anywhere = _imports(path)
         modules |= (at_the_top - own) | (anywhere & _FRAMEWORKS)
-    for path in code:  # a script or a research project may declare nothing
+    # A research project may declare nothing. One that does declare a framework needs no other,
+    # whatever some converter of its own imports.
+    for path in code if _FRAMEWORKS.isdisjoint(always) else ():
         if not re.match(r"(docs?|examples?|scripts?)/", str(path.relative_to(root))):
             modules |= _imports(path)[0] & _FRAMEWORKS - own
     packages, unknown = set[str](), set[str]()
-    for module in modules - _WITH_ADBENCH - sys.stdlib_module_names:
+    for module in modules - _ALWAYS_THERE - sys.stdlib_module_names:
         known = [*filter(None, [_WELL_KNOWN.get(module)]), *installed.get(module, ())]
         guesses = map(canonicalize_name, [module, *known, f"py{module}", f"python-{module}"])
         if name := next((each for each in guesses if each in declared), next(iter(known), "")):
@@ -210,7 +222,7 @@ def _imported(
 
 
 def _imports(path: Path) -> tuple[set[str], set[str]]:
-    """The top-level modules that a file imports unconditionally, and all that it imports."""
+    """The modules that a file imports at its top, and all that it imports outside a `try`."""
 
     def named(nodes: Iterable[ast.AST]) -> set[str]:
         found = set()
@@ -223,7 +235,8 @@ def _imports(path: Path) -> tuple[set[str], set[str]]:
 
     with suppress(OSError, SyntaxError, ValueError):
         tree = ast.parse(path.read_bytes())
-        return named(tree.body), named(ast.walk(tree))
+        tried = {id(n) for each in ast.walk(tree) if isinstance(each, ast.Try) for n in each.body}
+        return named(tree.body), named(n for n in ast.walk(tree) if id(n) not in tried)
     return set(), set()
 
 

@@ -19,12 +19,9 @@ from adbench.setup_ci.needs import Needs
 
 _SCAFFOLD = resources.files("adbench") / "scaffold"
 _WORKFLOWS = ("adbench-pull-request.yml", "adbench-comment.yml", "adbench-nightly.yml")
-# Of every workflow that a release has written. See `_digest`.
-_RELEASED = {
-    *("13b1b234269e", "4536b5afbfe0", "5ae3016be373", "b4ffc9de323c"),
-    *("b9875ed03994", "c698e536b73b", "d11ce40f73a1", "e387c729c592"),
-}
-_RELEASED_ACTION = "2ac32a4b2a08"  # without its source and its pytest packages
+_STAMP = re.compile(r"^(# adbench template \d+)(?:, (\w+))?", re.MULTILINE)
+_ESTIMATE = re.compile(r"      - name: Estimate GPU memory\n(?:        .*\n)+")
+_LFS_OF_BOTH_SIDES = re.compile(r"      - name: Fetch both sides' LFS files\n(?:        .*\n)+")
 _WHOLE_HISTORY = "          fetch-depth: 0\n"
 
 
@@ -56,8 +53,10 @@ def add_workflows(
         text = text.replace(_WHOLE_HISTORY, _WHOLE_HISTORY + more)
         if more:
             text = re.sub(r"(checkout@\w+\n)(?= +- )", rf"\1        with:\n{more}", text)
+        text = text if needs.has_lfs else _LFS_OF_BOTH_SIDES.sub("", text)
+        text = text if needs.uses_torch else _ESTIMATE.sub("", text)
         # Only adbench's own suites have backends to rank.
-        return text.partition("  rank:\n")[0] if flags else text
+        return _stamped(text.partition("  rank:\n")[0] if flags else text)
 
     for name in _WORKFLOWS:
         if "--tests" in flags and name == "adbench-nightly.yml":  # their cases have no history
@@ -71,13 +70,12 @@ def add_action(root: Path, needs: Needs, source: str, update: bool) -> None:
     """Without a `source` that a runner can reach, a wheel of adbench goes beside the action."""
     path = root / action.FOLDER / "action.yml"
     own = path.read_text("utf-8-sig", "replace") if path.is_file() else ""
-    bare = re.sub(r'(?<=ADBENCH_SOURCE: ").*(?=")|(?<=install \.) pytest.*', "", own)
     if os.path.lexists(path) and not (update or source):
-        if _digest(bare) == _RELEASED_ACTION:
+        if _release(own) != _release(template("action.yml.txt")):
             say(f"{shown(path)} is from an earlier release: run `adbench init --ci --update`.")
         return
-    earlier = re.findall(r'ADBENCH_SOURCE: "(\S+://\S+)"|layers @ (\S+://[^\s\']+)', own)
-    source = source or action.own_source() or "".join(earlier[0] if earlier else ())
+    earlier = re.findall(r"layers @ (\S+://[^\s']+)", own)
+    source = source or action.own_source() or "".join(earlier[:1])
     if source:
         source = action.given_source(source)
     else:
@@ -88,8 +86,8 @@ def add_action(root: Path, needs: Needs, source: str, update: bool) -> None:
         create(folder / ".gitignore", "!*.whl\n")
         create(folder / ".gitattributes", "*.whl !filter binary\n")
         source = (folder / name).relative_to(root).as_posix()
-    now = action.text(template("action.yml.txt"), needs, source)
-    if _digest(bare) == _RELEASED_ACTION:
+    now = _stamped(action.text(template("action.yml.txt"), needs, source))
+    if own != now and _is_as_written(own):
         files.write(path.resolve(), now)
         say(f"Updated {shown(path)}")
     elif os.path.lexists(path) and own != now:
@@ -110,7 +108,7 @@ def _update(repo: Repo, path: Path, now: str, wanted: bool) -> None:
     """Merges in what has changed in the template since adbench last wrote this file."""
     raw = path.read_bytes().decode("utf-8-sig", "surrogateescape")
     own = raw.replace("\r\n", "\n")
-    if own == now or _stamp(own) == _stamp(now):
+    if own == now or _release(own) == _release(now):
         return
     if not wanted:
         say(f"{shown(path)} is from an earlier release: run `adbench init --ci --update`.")
@@ -139,21 +137,27 @@ def _update(repo: Repo, path: Path, now: str, wanted: bool) -> None:
 
 
 def _as_written(repo: Repo, path: Path, own: str) -> str:
-    """The newest text of this file that is just what a release wrote, from git's history."""
+    """The newest text of this file that is just what adbench wrote, from git's history."""
     name, texts = path.relative_to(repo.root).as_posix(), [own]
     with suppress(GitError):  # there is no commit yet
         for commit in git(repo.root, "rev-list", "HEAD", "--", name).split():
             with suppress(GitError):  # this commit removed the file
                 texts.append(git(repo.root, "show", f"{commit}:{name}") + "\n")
     texts = [text.replace("\r\n", "\n").removeprefix("\ufeff") for text in texts]
-    return next((text for text in texts if _digest(text) in _RELEASED), "")
+    return next((text for text in texts if _is_as_written(text)), "")
 
 
-def _digest(text: str) -> str:
-    """Without what `add_workflows` fills in for a project."""
-    bare = re.sub(r" (--pytest|--tests|--config) \S+| --asv", "", text).partition("  rank:\n")[0]
-    return hashlib.sha256(os.fsencode(bare.strip())).hexdigest()[:12]
+def _stamped(text: str) -> str:
+    """Its first line gets a digest of the rest, by which a later release can tell the user's edits
+    from its own."""
+    bare = _STAMP.sub(r"\1", text, count=1)
+    digest = hashlib.sha256(os.fsencode(bare)).hexdigest()[:12]
+    return _STAMP.sub(rf"\1, {digest}", bare, count=1)
 
 
-def _stamp(text: str) -> str:
-    return "".join(re.findall(r"^# adbench template (\d+)", text, re.MULTILINE)[:1])
+def _is_as_written(text: str) -> bool:
+    return bool(_release(text)) and _stamped(text) == text
+
+
+def _release(text: str) -> str:
+    return found[1] if (found := _STAMP.search(text)) else ""

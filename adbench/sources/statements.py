@@ -1,6 +1,7 @@
-"""The statements of --stmt, each timed after --setup, as by timeit."""
+"""The statements of --stmt and of the settings, each timed after its set-up, as by timeit."""
 
 import ast
+import linecache
 import os
 import sys
 from collections.abc import Callable
@@ -10,43 +11,60 @@ from textwrap import dedent
 from typing import Any, NoReturn
 
 from adbench.model.cases import CaseSpec
+from adbench.model.specs import Statement
 from adbench.sources.timed import Collection, Host, Serve, Timed, Unshared, distinct_names, spec
 
 TYPED_FILES = _SETUP, _STATEMENT = "<--setup>", "<--stmt>"
 
 
 def collect(host: Host, then: Callable[[Collection], NoReturn]) -> NoReturn:
-    """The fork server makes the imports with which the set-up begins, so that its workers share
+    """The fork server makes the imports with which every set-up begins, so that its workers share
     them."""
     existing = host.setup.existing
     os.chdir(os.path.join(host.setup.tree.root, existing.folder))
     sys.path.insert(0, os.getcwd())
-    setup = ast.parse(dedent("\n".join(existing.setup)))
-    imports = takewhile(lambda node: isinstance(node, ast.Import | ast.ImportFrom), setup.body)
+    names, setup = distinct_names(existing.statements, host.setup.tree), "\n".join(existing.setup)
+    typed = (Statement(n, setup, text) for n, text in zip(names, existing.statements, strict=True))
+    statements = [*typed, *existing.saved]
+    first, *others = (_leading_imports(each.setup) for each in statements)
     with suppress(Exception, SystemExit):  # a worker meets the same fault, and reports it
-        exec(compile(ast.Module(list(imports), []), _SETUP, "exec"), {})
-    then(_Statements(host, setup))
+        shared = (line for line in first if all(line in other for other in others))
+        exec(compile("\n".join(shared), _SETUP, "exec"), {})
+    then(_Statements(statements))
 
 
 class _Statements(Unshared):
-    def __init__(self, host: Host, setup: ast.Module) -> None:
-        self._tree, self._texts, self._setup = (
-            host.setup.tree,
-            host.setup.existing.statements,
-            setup,
-        )
+    def __init__(self, statements: list[Statement]) -> None:
+        self._statements = statements
 
     def cases(self) -> list[CaseSpec]:
-        names = distinct_names(self._texts, self._tree)
+        names = (each.name for each in self._statements)
         return [spec("stmt", name, "", name, index=index) for index, name in enumerate(names)]
 
     def run(self, case: CaseSpec, serve: Serve) -> None:
         from adbench.backends import seeds
 
         seeds.reset_all()
+        _, setup, text = self._statements[case.index]
+        for file, code in zip(TYPED_FILES, map(dedent, (setup, text)), strict=True):
+            linecache.cache[file] = len(code), None, code.splitlines(keepends=True), file
         variables: dict[str, Any] = {"__name__": "__main__"}
-        exec(compile(self._setup, _SETUP, "exec"), variables)
-        serve(Timed(_function(self._texts[case.index], variables)))
+        exec(compile(dedent(setup), _SETUP, "exec"), variables)
+        serve(Timed(_function(text, variables)))
+
+
+def _leading_imports(setup: str) -> list[str]:
+    """One for each module."""
+    body = ast.parse(dedent(setup)).body
+    return [
+        line
+        for node in takewhile(lambda node: isinstance(node, ast.Import | ast.ImportFrom), body)
+        for line in (
+            [f"import {each.name}" for each in node.names]
+            if isinstance(node, ast.Import)
+            else [ast.unparse(node)]
+        )
+    ]
 
 
 def _function(text: str, variables: dict[str, Any]) -> Callable[[], Any]:

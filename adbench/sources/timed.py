@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from types import ModuleType
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from adbench.model.api import Loaded, Preparation
 from adbench.model.cases import CaseSpec
@@ -17,6 +17,9 @@ from adbench.model.profiles import Profile
 from adbench.model.redaction import redacted_name
 from adbench.model.results import Figure
 from adbench.model.specs import Setup, Tree
+
+if TYPE_CHECKING:
+    from adbench.backends.framework import Estimator
 
 
 @dataclass
@@ -86,6 +89,7 @@ class Host(Protocol):
     """The version of the project that a source is collected in."""
 
     setup: Setup
+    estimator: "Estimator | None"  # with --estimate-gpu, once torch has been imported
 
     @property
     def confinement(self) -> Confinement | None: ...

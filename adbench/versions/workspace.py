@@ -7,7 +7,7 @@ import shutil
 import sys
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import count
 from pathlib import Path
 
@@ -26,6 +26,7 @@ from adbench.versions import benchmarks, build, cache, checkout, data, packages,
 from adbench.versions.benchmarks import Benchmarks
 from adbench.versions.changes import WorkingTree, is_native
 from adbench.versions.index import NotInstallable
+from adbench.versions.interpreter import project_python
 from adbench.versions.pins import Dependencies, Pin, is_dependency_file
 
 
@@ -35,9 +36,11 @@ class Version:
 
     commit: Commit
     dirty: bool = False
-    python: str = sys.executable
+    python: str = field(default_factory=project_python)
     pins: tuple[Pin, ...] = ()  # if there are any, `python` is a cached one with these releases
-    parent_python: str = sys.executable  # from which that takes everything else
+    parent_python: str = field(
+        default_factory=project_python
+    )  # from which that takes everything else
     requested: tuple[Pin, ...] = ()  # those of the pins that come from flags, and not from files
 
     @property
@@ -51,7 +54,7 @@ class Version:
         return Version(self.commit, self.dirty)
 
     def __str__(self) -> str:
-        python = "" if self.given_python == sys.executable else f" under {self.given_python}"
+        python = "" if self.given_python == project_python() else f" under {self.given_python}"
         pins = f" on {listed(list(map(str, self.pins)), 3)}" if self.pins else ""
         return ("the working tree" if self.dirty else self.commit.hash[:8]) + python + pins
 
@@ -179,6 +182,20 @@ class Workspace:
                     is_library = tests.is_product(root, name)
                 self.benchmarks.is_test |= {name: False} if is_library else {}
 
+    def refresh(self, keeping: Version) -> list[str]:
+        """Looks at the working tree anew, and forgets all copies but those of one commit that are
+        still right. Returns their roots, which the caller removes once nothing runs in them."""
+        before, self.working = self.working, WorkingTree(self.config, self.repo)
+        changed = {name for name, _ in before.edits.items() ^ self.working.edits.items()}
+        has_new_benchmarks = any(map(self.benchmarks.holds, changed))
+        stale = [
+            (version, suites)
+            for version, suites in self._made
+            if version.code != keeping.code or (has_new_benchmarks and suites != version)
+        ]
+        self._dependencies = {v: own for v, own in self._dependencies.items() if v == keeping.code}
+        return [self._made.pop(key).root for key in stale]
+
     def reclassify(self, is_test: Mapping[str, bool]) -> None:
         """The copies over which tests were laid are made again."""
         self.benchmarks.is_test |= is_test
@@ -289,15 +306,16 @@ def workspace(config: Config, existing: Existing | None = None) -> Iterator[Work
 def in_place(config: Config, repo: Repo, existing: Existing | None = None) -> Setup:
     """The working tree where it is, unbuilt."""
     return Setup(
-        python=sys.executable,
+        python=project_python(),
         suites=str(config.suites.resolve()),
         tree=_tree(config, repo, repo.root),
         existing=benchmarks.located(existing or Existing(), config, repo),
         timeout=config.timeout,
         memory_gb=config.memory_gb,
-        tune_malloc=config.tune_malloc,
+        tune_malloc=config.tune_malloc and not config.estimates,
         fork=config.fork,
         flush_l2=config.flush_l2,
+        estimates=config.estimates,
     )
 
 

@@ -1,12 +1,15 @@
 """A `Call` as something to time, and any plain call's result as an answer."""
 
+import enum
+import functools
 import inspect
 import math
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from adbench.answers import reading
-from adbench.backends import seeds, step
+from adbench.backends import live_objects, seeds, step
 from adbench.backends.framework import imported_runtimes
 from adbench.model.answers import Answer
 from adbench.model.compiling import CompileLog
@@ -18,6 +21,7 @@ from adbench.workloads import Call
 
 _MOST_COMPILING_CALLS = 12  # more than torch's recompile limit
 _SHORTEST_MISS, _LONGEST_HIT = 3e-4, 2e-5  # seconds
+_SURELY_A_MISS = 0.02
 _A_FEW_CALLS, _A_FEW_SECONDS, _SLOW_FIRST_CALL = 20, 0.005, 0.1
 _CACHE_HIT = (
     "after its first call it returns the same object at once, so probably only a cache hit is "
@@ -51,7 +55,8 @@ def answer(result: Any, folder: str, root: str = "", arguments: Mapping[str, Any
     def to_value(part: Any) -> step.Value | None:
         return next(filter(None, (runtime.value(part) for runtime in runtimes)), None)
 
-    return reading.of_result(result, folder, to_value, root, arguments)
+    found = reading.of_result(result, folder, to_value, root, arguments)
+    return replace(found, may_be_tf32=any(runtime.may_use_tf32() for runtime in runtimes))
 
 
 def settle(subject: Subject, log: CompileLog) -> list[str]:
@@ -69,8 +74,20 @@ def settle(subject: Subject, log: CompileLog) -> list[str]:
     may_be_a_miss = subject.seconds > _SHORTEST_MISS and not log.count and first is not None
     if may_be_a_miss and subject.time(1) < subject.seconds / 4:
         is_brief = min(subject.time(1) for _ in range(3)) < _LONGEST_HIT
-        return [_CACHE_HIT] if is_brief and subject.once_more() is first else []
+        return [_CACHE_HIT] if is_brief and _comes_from_a_cache(subject, first) else []
     return []
+
+
+def _comes_from_a_cache(subject: Subject, first: Any) -> bool:
+    """Python keeps one object for each small number and the like, and any first call may
+    lose a millisecond to page faults."""
+    caches = live_objects.instances(type(functools.cache(len)))
+    hits = sum(each.cache_info().hits for each in caches)
+    is_the_same = subject.once_more() is first
+    has_hit = sum(each.cache_info().hits for each in caches) > hits
+    is_shared = type(first) in (bool, str) or (type(first) is int and -6 < first < 257)
+    is_shared |= isinstance(first, enum.Enum | type)
+    return is_the_same and (has_hit or not is_shared or subject.seconds > _SURELY_A_MISS)
 
 
 def make_a_few(subject: Subject) -> None:

@@ -6,6 +6,7 @@ to import everything again. The exceptions are threads that no computation waits
 
 import os
 import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from importlib.machinery import ExtensionFileLoader, ModuleSpec, PathFinder
@@ -28,10 +29,16 @@ def watch_imports() -> None:
 def can_fork() -> bool:
     if sys.platform != "linux":  # macOS's own libraries do not survive a fork
         return False
-    if (trial := os.fork()) == 0:  # OpenBLAS ends its pool before a fork, and starts it on demand
+    if (trial := fork()) == 0:  # OpenBLAS ends its pool before a fork, and starts it on demand
         os._exit(0)
     os.waitpid(trial, 0)
     return sum(map(_is_needed, os.listdir(_TASKS))) == 1
+
+
+def fork() -> int:
+    """Python warns of other threads, and a project's pytest settings may make that an error."""
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        return os.fork()
 
 
 def _is_needed(thread: str) -> bool:

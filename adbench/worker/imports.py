@@ -35,7 +35,7 @@ class Redirect:
         self._setup, self._tree = setup, setup.tree
         self._paths: list[str] = []
         self._proved = set(_HARMLESS)
-        self._after_import: dict[str, Callable[[], Any]] = {}
+        self._after_import: dict[str, list[Callable[[], Any]]] = {}
         self.asked: list[str] = []  # the modules that were looked for, in order
 
     def install(self) -> None:
@@ -59,7 +59,7 @@ class Redirect:
         if sys.modules.get(module):
             action()
         else:
-            self._after_import[module] = action
+            self._after_import.setdefault(module, []).append(action)
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         self.asked.append(name)
@@ -130,10 +130,13 @@ class Redirect:
         folders = filter(None, [*ours, os.path.dirname(adbench.__file__), *pythons])
         return [f for f in map(os.path.realpath, folders) if inside(f, tree.origin)]
 
-    def _hooked(self, spec: Any, after: Callable[[], Any]) -> ModuleSpec | None:
+    def _hooked(self, spec: Any, after: list[Callable[[], Any]]) -> ModuleSpec | None:
         if spec and spec.loader:
             execute = spec.loader.exec_module
-            spec.loader.exec_module = lambda module: (execute(module), after())
+            spec.loader.exec_module = lambda module: (
+                execute(module),
+                [action() for action in after],
+            )
         return spec
 
     def _own(self, path: str) -> str:

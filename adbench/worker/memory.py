@@ -47,15 +47,15 @@ def peak(subject: Subject) -> Figure | None:
 
 
 def profile(subject: Subject, project: Project) -> Profile:
-    """What each line holds when a call is at its peak."""
+    """What each line holds when a call is at its peak, on the GPU if it uses one."""
     held: list[tuple[Sequence[Frame], int]] = []
     for call in _calls(subject, 1):
         marks = _Marks(project)
-        with _of_frameworks() as allocated, _tracemalloc():
+        with _of_frameworks(subject.on_gpu) as allocated, _tracemalloc():
             marks.follow(call)
-        changes = [each for own in allocated for each in own]
-        held = [*marks.holding(changes), *marks.holding(marks.of_python)]
-    for call in _calls(subject, 1):
+        held = marks.holding([each for own in allocated for each in own])
+        held += [] if subject.on_gpu else marks.holding(marks.of_python)
+    for call in () if subject.on_gpu else _calls(subject, 1):
         marks = _Marks(project)
         changes = _polled(lambda: marks.follow(call))  # noqa: B023 (called at once)
         if _is_native(_highest(changes), sum(size for _, size in held)):
@@ -82,9 +82,9 @@ def _counted(call: Callable[[], Any]) -> int:
 
 
 @contextmanager
-def _of_frameworks() -> Iterator[list[_Changes]]:
+def _of_frameworks(on_gpu: bool = False) -> Iterator[list[_Changes]]:
     with ExitStack() as stack:
-        yield [stack.enter_context(runtime.allocations()) for runtime in imported_runtimes()]
+        yield [stack.enter_context(runtime.allocations(on_gpu)) for runtime in imported_runtimes()]
 
 
 @contextmanager

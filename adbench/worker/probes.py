@@ -26,6 +26,7 @@ from adbench.worker.workload import Built
 # How far one reading may be off: a time on a GPU, and memory that holds an autotuned workspace.
 _ERROR_OF_A_TIME, _ERROR_IF_AUTOTUNED = 0.02, 0.15
 _CALLS_ON_A_GPU, _COUNTS = 5, Counts._fields[:3]
+ATTENTION = "attention"  # the key in a memo, of the case that has just been counted
 _VARIES = "the work differs from one call to the next"
 _NO_FRAMEWORK = "neither torch nor JAX is using the GPU"
 _NO_PEAK = "only torch's allocator has a peak that can be reset for one call"
@@ -80,9 +81,14 @@ def _memory(probed: Probed) -> dict[str, Figure]:
         peaks = built.runtime.peak_memory(built.step, built.case.hardware)
         note = built.runtime.memory_note
     if not peaks:
-        key = "host_memory" if probed.subject.on_gpu else "memory"
-        peak = memory.peak(probed.subject)
-        return {key: peak} if peak else _skipped([key], _NO_CALLS_LEFT)
+        subject, accelerator = probed.subject, probed.subject.accelerator
+        key, peak = (
+            "host_memory" if subject.on_gpu or accelerator else "memory",
+            memory.peak(subject),
+        )
+        found = {key: peak} if peak else _skipped([key], _NO_CALLS_LEFT)
+        lacking = ["memory", "reserved", "device", "kernels"] if accelerator else []
+        return found | _skipped(lacking, f"it can be measured on CUDA, but not on {accelerator}")
     return {name: Figure(int(n), "bytes", exact=True, reason=note) for name, n in peaks.items()}
 
 
@@ -149,7 +155,12 @@ def _work(probed: Probed) -> dict[str, Figure]:
         return {}
     if len(set(found)) > 1:
         return _skipped(_COUNTS, _VARIES)
-    counts, code = found[0], Reason.INCOMPLETE_COUNT if found[0].opaque else None
+    probed.memo[ATTENTION] = found[0].attention
+    return of_counts(found[0])
+
+
+def of_counts(counts: Counts) -> dict[str, Figure]:
+    code = Reason.INCOMPLETE_COUNT if counts.opaque else None
     unknown = f"the counts leave out the work inside {', '.join(sorted(counts.opaque))}"
     note = "; ".join(filter(None, [counts.note, unknown if code else ""]))
     return {
@@ -170,7 +181,7 @@ def _syncs(probed: Probed) -> dict[str, Figure]:
         for name, kind in {"syncs": "sync", "host_tensors": "host tensor"}.items():
             own = [stall for stall in stalls or () if stall.kind == kind]
             if stalls is not None:
-                memo[key][name] = _with_sites(own, built.project)
+                memo[key][name] = with_sites(own, built.project)
     return memo[key]
 
 
@@ -179,11 +190,11 @@ def _syncs_of_call(probed: Probed) -> dict[str, Figure]:
         return {}
     with closing(probed.subject.calls(1)) as calls:
         for call in islice(calls, 1):
-            return {"syncs": _with_sites(TORCH.runtime.stalls_of_call(call) or [], probed.project)}
+            return {"syncs": with_sites(TORCH.runtime.stalls_of_call(call) or [], probed.project)}
     return _skipped(["syncs"], _NO_CALLS_LEFT)
 
 
-def _with_sites(stalls: Sequence[Stall], project: Project) -> Figure:
+def with_sites(stalls: Sequence[Stall], project: Project) -> Figure:
     sites = Counter(f"{project.place(each.file, each.line)} ({each.what})" for each in stalls)
     return Figure(len(stalls), "count", exact=True, sites=dict(sites))
 

@@ -203,9 +203,10 @@ class Profiler:
             began = each.forward[0] if each.forward else each.start
             work = self._in_layer(work, kernel.stacks if kernel else each.stacks, began, is_reverse)
             record, host = overhead.record, each.end - each.start - each.inner
+            host -= each.waiting  # for kernels whose own lines are charged with them
             own = max(host - record * max(each.records - 1, 0), host / 4)
             tally.add(work, 1, max(own, each.on_device) / 1e9)
-            left[index] -= 0 if each.is_kernel else own + record * each.records
+            left[index] -= 0 if each.is_kernel else own + each.waiting + record * each.records
             spans.append((f"{name} {each.shapes}", each.start, each.end, False))
         for start, end in pauses:
             if (index := during(start)) is not None:

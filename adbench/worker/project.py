@@ -12,7 +12,7 @@ from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
 from types import CodeType, ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import adbench
 from adbench import limits
@@ -22,13 +22,16 @@ from adbench.model.failure import Failure
 from adbench.model.keys import key_of
 from adbench.model.reasons import Reason
 from adbench.model.redaction import note_secrets, redacted
-from adbench.model.specs import Setup, is_test_file
+from adbench.model.specs import Setup, is_test_file, with_advice_on_memory
 from adbench.sources.statements import TYPED_FILES
 from adbench.worker import confinement, heap
 from adbench.worker.import_clock import ImportClock
 from adbench.worker.imports import Redirect, file_of, inside, own_modules
 from adbench.worker.libraries import Libraries
 from adbench.worker.observe import Observer
+
+if TYPE_CHECKING:
+    from adbench.backends.framework import Estimator
 
 TOO_OLD = "this commit of adbench is too old to be measured: choose a later one"
 _UNDER_TEST = "adbench_under_test"
@@ -37,12 +40,14 @@ _OUR_ERRORS = {
     "Skip": Reason.SKIPPED,
     "NoGpu": Reason.CHECK,
     "NotInstalled": Reason.NOT_INSTALLED,
+    "NoShapeRule": Reason.NO_SHAPE_RULE,
     "SkipNotImplemented": Reason.SKIPPED,
 }
 # How torch, XLA and the CUDA libraries say that a GPU has no room for this process.
 _GPU_FULL = re.compile(
     "out of memory|OutOfMemory|RESOURCE_EXHAUSTED|ALLOC_FAILED|busy or unavailable"
 )
+_HOST_FULL = re.compile("can't allocate memory|not enough memory")  # torch's words
 # pytest and confinement give these another value in each worker.
 _OF_THE_HARNESS = re.compile("PYTEST_|ADBENCH_|TMPDIR$")
 
@@ -69,6 +74,18 @@ class Project:
             self.import_clock.start(self.imports.owns)
         if setup.traces:
             self.observer.follow()
+        self.estimator: Estimator | None = None
+        if setup.estimates:
+            os.environ["CUDA_VISIBLE_DEVICES"] = ""
+            self.imports.when_imported("torch", self._start_estimating)
+
+    def _start_estimating(self) -> None:
+        """Before the project can make a tensor, as it may when it is imported."""
+        from adbench.backends.framework import TORCH
+
+        with self.observer.unwatched():
+            self.estimator = TORCH.runtime.estimator(bool(self.setup.existing.tests))
+        TORCH.runtime.seed()
 
     def configure_on_import(self, device: Device, ordinary: bool, seeded: bool = False) -> None:
         """For code whose frameworks are not known until it imports them. This imports nothing, not
@@ -242,7 +259,10 @@ class Project:
         in_suites |= bool(places) and places[-1][0] in TYPED_FILES
         code = Reason.LACKING if in_suites and self._is_lack(error) else Reason.ERROR
         code = Reason.GPU_FULL if _GPU_FULL.search(text) else code
-        return Failure(f"{text} (at {self.place(*own[-1])})" if own else text, code)
+        text = f"{text} (at {self.place(*own[-1])})" if own else text
+        if code == Reason.GPU_FULL or _HOST_FULL.search(text):
+            text = with_advice_on_memory(text, self.setup)
+        return Failure(text, code)
 
     def _is_lack(self, error: BaseException) -> bool:
         """Whether a suite that met this error asked for something that the project lacks."""

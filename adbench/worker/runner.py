@@ -29,7 +29,7 @@ from adbench.model.api import (
 from adbench.model.calls import ChosenCall, Function, Growth, Listing, Rehearsal, TestRun
 from adbench.model.cases import Axes, CaseSpec, Discovery
 from adbench.model.failure import Failure
-from adbench.model.profiles import Footprint, Loop, Profile, Profiling
+from adbench.model.profiles import Footprint, Layer, Loop, Profile, Profiling
 from adbench.model.reasons import Reason
 from adbench.model.specs import Preload
 from adbench.sources import declaration, suites
@@ -246,7 +246,8 @@ class Runner:
             return Inspection()
         metrics = probes.run(self._probed(known := dict(memo)))
         peak = probes.peak_rate(self._built, known) if self._built else None
-        return Inspection(metrics, peak, known)
+        attention = known.pop(probes.ATTENTION, frozenset())
+        return Inspection(metrics, peak, known, attention)
 
     def footprint(self) -> Footprint:
         held, before = ordinary.held(), self._project.held_before
@@ -278,7 +279,7 @@ class Runner:
             return memory.profile(self._subject, self._project)
         return self._compilers.profile(figure)
 
-    def find_layers(self) -> dict[str, int]:
+    def find_layers(self) -> dict[str, Layer]:
         if self._elsewhere:
             return {}
         marks, call = LayerMarks(), lambda: self._subject.time(1) if self._subject.left else None
@@ -441,6 +442,7 @@ class Runner:
             self._project.observer.stop()
         self._subject, found = subject, subject.ready(how.warm, case.device.is_gpu)
         own = own | context.of_case(case) | ({"l2": "flushed"} if subject.flushes else {})
+        own |= {"accelerator": subject.accelerator} if subject.accelerator else {}
         if problem := self._compilers.log.problem:
             remarks.append(
                 f"compiling cannot be measured with this framework's release ({problem})"

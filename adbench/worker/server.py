@@ -110,7 +110,7 @@ def _serve(
                 continue
             with socket.socket(fileno=os.dup(channel.fileno())) as carrier:
                 own, output = socket.recv_fds(carrier, 1, 2)[1]
-            if (child := os.fork()) == 0:
+            if (child := forking.fork()) == 0:
                 os.setsid()
                 channel.send(os.getpid())  # from here on, the driver may signal this group
                 channel.close()
@@ -174,7 +174,12 @@ def _work(channel: Connection, project: Project, collection: "Collection | None"
     with suppress(OSError):  # if memory runs out, the kernel should pick this process
         Path("/proc/self/oom_score_adj").write_text("1000")
     conversation = Conversation(channel, project.tree, project.objection)
-    runner = Runner(project, collection, conversation)
+    if project.setup.estimates:
+        from adbench.worker.estimating import EstimatingRunner
+
+        runner: Runner = EstimatingRunner(project, collection, conversation)
+    else:
+        runner = Runner(project, collection, conversation)
     with suppress(KeyboardInterrupt):
         while True:
             conversation.answer(runner, project.failure)

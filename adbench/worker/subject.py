@@ -40,6 +40,11 @@ class Subject:
     def on_gpu(self) -> bool:
         return cuda.is_started()
 
+    @property
+    def accelerator(self) -> str:
+        """Any but NVIDIA's, for which there are only times."""
+        return next(filter(None, (each.accelerator() for each in imported_runtimes())), "")
+
     def take(self, timed: Timed) -> None:
         """The benchmark has been run again, or for the first time, as far as its call."""
         self.timed, self.left = timed, timed.untimed_rounds
@@ -71,7 +76,7 @@ class Subject:
         self.first_result += REAL.perf_counter() - started
 
     def ready(self, warm: bool, gpu: bool) -> Prepared:
-        timed, steady, gpu = self.timed, False, gpu or self.on_gpu
+        timed, steady, gpu = self.timed, False, gpu or self.on_gpu or bool(self.accelerator)
         computes, warm = not warm, warm and not timed.elsewhere
         if warm and not timed.only_sample and math.isinf(timed.rounds):
             self.seconds, untimed, steady, computes = timing.warm(lambda: self.time(1), gpu)
@@ -181,17 +186,20 @@ class Subject:
     def _is_queued(self) -> bool:
         """Whether calls can follow each other on a GPU with nothing in between."""
         timed = self.timed
-        is_bare = not (timed.before or timed.after or timed.timer) and math.isinf(self.left)
+        # What a workload does between its calls, it only queues, as when it puts its weights back.
+        is_between = timed.after or timed.timer or (timed.before and not timed.launch)
+        is_bare = not is_between and math.isinf(self.left)
         return is_bare and self._launches and self.on_gpu
 
     def _queued(self, number: int, fresh: bool) -> float:
         """As a training loop makes them, with one wait at the end. Copying inputs is queued too."""
-        launch, renew = self.timed.launch or self.timed.call, fresh and self.timed.renew
+        launch = self.timed.launch or self.timed.call
+        resets = [*filter(None, [self.timed.renew if fresh else None, self.timed.before])]
         with self.timed.mode():
             started = REAL.perf_counter()
             for _ in range(number):
-                if renew:
-                    renew()
+                for reset in resets:
+                    reset()
                 launch()
             self.queueing += REAL.perf_counter() - started
             cuda.wait()

@@ -1,9 +1,11 @@
 """Seeded weights and inputs, the same for every backend. Callers copy them and never write."""
 
+import math
 from functools import lru_cache
 
 import numpy as np
 
+from ..model.estimates import MOST_COMPUTED_FLOATS
 from .inputs import Input
 from .layer import Array, Shape, Weights
 from .workload import Workload
@@ -21,19 +23,26 @@ def weights(workload: Workload) -> Weights:
     }
 
 
-def inputs(workload: Workload) -> dict[int | str, Array]:
+def inputs(workload: Workload, estimated: bool = False) -> dict[int | str, Array]:
     return {
-        key: array.draw(np.random.default_rng([SEED, 1, index]))
+        key: _drawn(array, [SEED, 1, index], estimated)
         for index, (key, array) in enumerate(workload.arrays.items())
     }
 
 
-def loss_inputs(workload: Workload) -> dict[int | str, Array]:
+def loss_inputs(workload: Workload, estimated: bool = False) -> dict[int | str, Array]:
     return {
-        index: array.draw(np.random.default_rng([SEED, 2, index]))
+        index: _drawn(array, [SEED, 2, index], estimated)
         for index, array in enumerate(workload.loss_inputs)
         if isinstance(array, Input)
     }
+
+
+def _drawn(array: Input, seed: list[int], estimated: bool) -> Array:
+    """An estimate never reads a large array of floats, so that needs only its shape."""
+    if estimated and array.dtype == "float" and math.prod(array.shape) > MOST_COMPUTED_FLOATS:
+        return np.broadcast_to(np.float32(0), array.shape)
+    return array.draw(np.random.default_rng(seed))
 
 
 def direction(shape: Shape) -> Array:

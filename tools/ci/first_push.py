@@ -33,7 +33,7 @@ def first_push(clone: Path, temp: Path) -> str:
     if subprocess.run(["actionlint", *workflows], cwd=repo).returncode:
         return "actionlint failed"
     action = yaml.safe_load((repo / ".github/actions/adbench/action.yml").read_text())
-    steps = [s for s in action["runs"]["steps"] if "== 'none'" not in s.get("if", "")]
+    steps = action["runs"]["steps"]
     python = f"python{steps[0]['with']['python-version']}"
     subprocess.run([python, "-m", "venv", temp / "python"], check=True)
     job = yaml.safe_load((repo / ".github/workflows/adbench-pull-request.yml").read_text())

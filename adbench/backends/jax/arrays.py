@@ -10,7 +10,7 @@ from jax._src import core
 
 from adbench.backends import live_objects
 
-from ..arrays import Arrays, Saved, outer_frames
+from ..arrays import Arrays, Saved, outer_frames, random_source
 
 
 class _Arrays(Arrays):
@@ -32,6 +32,11 @@ class _Arrays(Arrays):
         if jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key):
             return jax.random.split(array.ravel()[0], tuple(shape))
         return jax.device_put(fill(np.asarray(array)), array.sharding if array.committed else None)
+
+    def source(self, array: Any, shape: Sequence[int]) -> tuple[str, str]:
+        values = np.asarray(array, np.float32 if array.dtype == jax.numpy.bfloat16 else None)
+        made = f"jnp.asarray({random_source(values, shape)}, {str(array.dtype)!r})"
+        return "import jax.numpy as jnp, numpy as np", made
 
     def spare(self, array: Any) -> Callable[[], Any] | None:
         if self.is_abstract(array) or array.is_deleted():

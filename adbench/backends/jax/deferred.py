@@ -14,6 +14,7 @@ from typing import Any
 
 _TRIALS = 5  # of which the first two may follow compiling
 _LEAST_SECONDS = 5e-5
+_TASKS = Path("/proc/self/task")
 
 
 class Deferred:
@@ -25,12 +26,21 @@ class Deferred:
 
     def wait(self, result: Any) -> None:
         if is_trial := self._calls < _TRIALS:
-            elsewhere = time.process_time() - time.thread_time()
+            elsewhere = _in_other_threads()
             self._is_needed |= self._calls > 1 and elsewhere > self._elsewhere + _LEAST_SECONDS
             self._calls, self._elsewhere = self._calls + 1, elsewhere
             self._find_threads()
-        while (is_trial or self._is_needed) and any(map(_is_running, self._states.values())):
+        while (is_trial or self._is_needed) and self._is_busy():
             time.sleep(_LEAST_SECONDS)
+
+    def _is_busy(self) -> bool:
+        """Without /proc, as on macOS, a thread is seen by the processor time that it takes. One of
+        the project's own could go on taking it for ever."""
+        if self._states or threading.active_count() > 1:
+            return any(map(_is_running, self._states.values()))
+        before = _in_other_threads()
+        time.sleep(4 * _LEAST_SECONDS)
+        return _in_other_threads() > before + _LEAST_SECONDS
 
     def __del__(self, close: Any = os.close) -> None:  # at exit, `os` may be gone
         for descriptor in self._states.values():
@@ -39,10 +49,14 @@ class Deferred:
     def _find_threads(self) -> None:
         known = {*self._states, *(thread.native_id for thread in threading.enumerate())}
         known.add(threading.get_native_id())  # after a fork, its `native_id` is the parent's
-        for thread in Path("/proc/self/task").glob("*"):
+        for thread in _TASKS.glob("*"):
             with suppress(OSError):  # it has ended
                 if int(thread.name) not in known:
                     self._states[int(thread.name)] = os.open(thread / "stat", os.O_RDONLY)
+
+
+def _in_other_threads() -> float:
+    return time.process_time() - time.thread_time()
 
 
 def _is_running(descriptor: int) -> bool:

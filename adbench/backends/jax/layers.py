@@ -9,6 +9,7 @@ from typing import Any
 
 import jax
 
+from ...model.profiles import Layer
 from ..framework import LayerListener
 from . import hlo
 from .form import path_name
@@ -16,7 +17,7 @@ from .form import path_name
 _FOR_GOOD = ExitStack()
 
 
-def find(call: Callable[[], Any], listener: LayerListener) -> dict[str, int]:
+def find(call: Callable[[], Any], listener: LayerListener) -> dict[str, Layer]:
     """A layer's bytes are those of its output."""
     marker = _Marker(listener)
     if linen := sys.modules.get("flax.linen"):
@@ -29,7 +30,7 @@ def find(call: Callable[[], Any], listener: LayerListener) -> dict[str, int]:
     jax.clear_caches()  # so that everything is traced again
     gc.collect()
     call()
-    return marker.sizes
+    return marker.layers
 
 
 def _follow_reverse_passes(listener: LayerListener) -> None:
@@ -51,14 +52,15 @@ def _follow_reverse_passes(listener: LayerListener) -> None:
 
 class _Marker:
     def __init__(self, listener: LayerListener) -> None:
-        self.sizes: dict[str, int] = {}
+        self.layers: dict[str, Layer] = {}
         self._listener, self._open = listener, list[str]()
         self._paths: dict[int, tuple[str, Any]] = {}  # with the module, which keeps its id taken
 
     def intercept(self, proceed: Any, args: Any, keywords: Any, context: Any) -> Any:
         if context.module.scope is None or context.method_name == "setup":
             return proceed(*args, **keywords)
-        return self._run(".".join(context.module.path), lambda: proceed(*args, **keywords))
+        path = ".".join(context.module.path)
+        return self._run(path, context.module, lambda: proceed(*args, **keywords))
 
     def wrapped(self, method: Any, parts: Callable[[Any], Iterator[tuple[str, Any]]]) -> Any:
         """A transformation rebuilds the modules, so paths are found anew from each unknown one."""
@@ -72,11 +74,11 @@ class _Marker:
                 for path, part in [("", module), *parts(module)]:
                     self._paths.setdefault(id(part), (".".join(filter(None, [*outer, path])), part))
             bound = method.__get__(module, type(module))
-            return self._run(self._paths[id(module)][0], lambda: bound(*args, **keywords))
+            return self._run(self._paths[id(module)][0], module, lambda: bound(*args, **keywords))
 
         return call
 
-    def _run(self, path: str, call: Callable[[], Any]) -> Any:
+    def _run(self, path: str, module: Any, call: Callable[[], Any]) -> Any:
         self._open.append(path)
         self._listener.enter(path)
         try:
@@ -88,7 +90,8 @@ class _Marker:
         # Under vmap, a tracer has the shape of one example, and holds the whole batch.
         arrays = (getattr(x, "val", x) for x in jax.tree.leaves(result) if isinstance(x, jax.Array))
         size = sum(x.size * x.dtype.itemsize for x in arrays)
-        self.sizes[path] = max(self.sizes.get(path, 0), size)
+        earlier = self.layers[path].memory if path in self.layers else 0
+        self.layers[path] = Layer(type(module).__name__, max(earlier, size))
         return result
 
 

@@ -9,8 +9,10 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax._src import xla_bridge
 
 from ...model.devices import Device
+from ...model.profiles import Layer
 from ...workloads.case import DTYPES
 from ..framework import Counts, LayerListener, NoGpu, NotCompiled, Operator, Runtime, Unavailable
 from ..step import Step, Value, first_line, leaves
@@ -69,14 +71,25 @@ class _Jax(Runtime):
             arrays and len(arrays) == len(jax.tree.leaves(result))
         ):
             return jax.block_until_ready
-        if not (self._compilations or jax.live_arrays()):
+        if not (_has_started() and (self._compilations or jax.live_arrays())):
             return None
-        if jax.default_backend() == "gpu":  # whose driver waits for all that has been queued
+        if (
+            jax.default_backend() == "gpu" and not self.accelerator()
+        ):  # whose driver waits for all that has been queued
             return None
         if self._inline and jax.default_backend() == "cpu":
             return Deferred().wait
         # A benchmark may drop its result, or hide it in an object, while the device works on.
         return lambda result: jax.block_until_ready(jax.live_arrays())
+
+    def accelerator(self) -> str:
+        kind = jax.default_backend() if _has_started() else "cpu"
+        is_nvidia = kind == "gpu" and "cuda" in jax.devices()[0].client.platform_version.lower()
+        return "" if kind == "cpu" or is_nvidia else kind
+
+    def may_use_tf32(self) -> bool:
+        is_exact = jax.config.jax_default_matmul_precision in ("highest", "float32")
+        return _has_started() and jax.default_backend() != "cpu" and not is_exact
 
     def threads(self) -> int | None:
         count = 0
@@ -108,7 +121,7 @@ class _Jax(Runtime):
             raise Unavailable(f"JAX {jax.__version__} cannot list the operators of a call")
         return recording.recording()
 
-    def find_layers(self, call: Callable[[], Any], listener: LayerListener) -> dict[str, int]:
+    def find_layers(self, call: Callable[[], Any], listener: LayerListener) -> dict[str, Layer]:
         self.keep_origins()
         import_module("jax._src.compilation_cache").reset_cache()
         return layers.find(call, listener)
@@ -123,7 +136,7 @@ class _Jax(Runtime):
         return bool(self._compilations) and jax.default_backend() == "gpu"
 
     def device_bytes(self) -> int:
-        if self._inline or not jax.live_arrays():
+        if self._inline or not (_has_started() and jax.live_arrays()):
             return 0
         return (jax.devices()[0].memory_stats() or {}).get("bytes_in_use", 0)
 
@@ -159,6 +172,11 @@ class _Jax(Runtime):
         self._compilations += event.endswith("/backend_compile_duration")  # cache hits too
         if event.startswith("/jax/core/compile/"):
             self._compile_seconds += seconds
+
+
+def _has_started() -> bool:
+    """Almost any other question would start a backend, which a CUDA case of torch's may lack."""
+    return xla_bridge.backends_are_initialized()
 
 
 RUNTIME = _Jax()

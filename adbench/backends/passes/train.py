@@ -104,12 +104,13 @@ def _torch_optimizer(torch: Any, case: Case, weights: Mapping[str, Any]) -> Any:
 def _restoring(
     torch: Any, model: "TorchModel", weights: Mapping[str, Any], call: Callable[[], Any]
 ) -> Program:
+    if model.options.estimated:  # where the copies would count as the model's own memory
+        return Program(call, model.read_output)
     first = {name: weight.detach().clone() for name, weight in weights.items()}
 
     def restore() -> None:
         with torch.no_grad():
             torch._foreach_copy_(list(weights.values()), list(first.values()))
-        model.wait()
 
     def read(loss: Any) -> dict[str, Value]:
         values = model.read_gradients(loss, {name: x.grad for name, x in weights.items()}, {})

@@ -9,6 +9,7 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from ..arrays import NOT_CONTIGUOUS, Arrays, Saved, outer_frames, strides_like
+from . import accelerators
 
 
 @lru_cache(maxsize=256)
@@ -53,16 +54,31 @@ class _Tensors(Arrays):
             return torch.nn.Parameter(made, array.requires_grad)
         return made.requires_grad_(array.requires_grad)
 
+    def source(self, array: Any, shape: Sequence[int]) -> tuple[str, str]:
+        low, high = array.min().item(), array.max().item()
+        dtype = "" if array.dtype in (torch.float32, torch.int64) else f", dtype={array.dtype}"
+        if not array.is_floating_point():
+            return "import torch", f"torch.randint({low:d}, {high + 1}, {tuple(shape)}{dtype})"
+        made = f"torch.{'randn' if low < 0 else 'rand'}({tuple(shape)}{dtype}"
+        return "import torch", made + (", requires_grad=True)" if array.requires_grad else ")")
+
     def wait_for_device(self) -> None:
-        if torch.cuda.is_initialized():
+        if wait := accelerators.waiter():
+            wait(None)
+        elif torch.cuda.is_initialized():
             torch.cuda.synchronize()
 
     def saved(self, value: Any) -> Saved | None:
         if isinstance(value, torch.Generator):
             state = value.get_state()
             return Saved(lambda: not value.get_state().equal(state), lambda: value.set_state(state))
-        if not self.holds(value) or self.is_abstract(value) or value.layout != torch.strided:
+        if not self.holds(value) or self.is_abstract(value):
             return None
+        if hasattr(value, "to_local"):  # a DTensor, which compares only with the help of its peers
+            with torch.no_grad():
+                return self.saved(value.to_local())
+        if value.layout != torch.strided:
+            return _saved_sparse(value)
         # Writes through `data` leave the version as it is, and so do batch norm's kernels.
         copy, grad = value.detach().clone(), value.grad if value.is_leaf else None
         kept = None if grad is None else grad.clone()
@@ -116,6 +132,20 @@ class _Tensors(Arrays):
             if not each.f_code.co_qualname.startswith("DisableContext")
         ]
         return wrappers[-1] if wrappers else None
+
+
+def _saved_sparse(value: Any) -> Saved:
+    def parts(x: Any) -> list[Any]:
+        entries = x.detach().to_sparse_coo().coalesce()
+        return [entries.indices(), entries.values().nan_to_num()]
+
+    copy = value.detach().clone()
+
+    def restore() -> None:
+        with torch.no_grad():
+            value.copy_(copy) if value.is_sparse else value.resize_as_sparse_(copy).copy_(copy)
+
+    return Saved(lambda: not all(map(torch.equal, parts(value), parts(copy))), restore)
 
 
 ARRAYS = _Tensors()

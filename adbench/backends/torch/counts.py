@@ -10,9 +10,9 @@ from torch.utils._pytree import tree_leaves
 from torch.utils.flop_counter import flop_registry
 
 from ..framework import Counts
-from . import compiling
+from . import attention, compiling
 
-_COMPOSITE = torch.DispatchKey.CompositeImplicitAutograd
+COMPOSITE = torch.DispatchKey.CompositeImplicitAutograd
 _UNWRITTEN = ("empty", "new_empty", "_unsafe_view")
 _GATHERS = ("embedding", "index", "index_select", "gather")  # they read only what they return
 _REDUCTIONS = ("norm", "softmax", "pool", "loss", "cum")
@@ -21,10 +21,34 @@ _UNKNOWN_FLOPS = ("rnn", "fft", "linalg", "transformer", "multi_head", "cdist", 
 
 def count(call: Callable[[], Any]) -> Counts:
     """Nothing compiles under a dispatch mode, so compiled code is counted as it was written."""
-    with compiling.eagerly() as compiled, _Counter() as seen:
+    with compiling.eagerly() as compiled, attention.choices() as kernels, _Counter() as seen:
         call()
     note = "counted before compiling" if compiled else ""
-    return Counts(seen.operators, seen.flops, seen.traffic, note, frozenset(seen.opaque))
+    return seen.tally.counts()._replace(note=note, attention=frozenset(map(str, kernels)))
+
+
+class Tally:
+    def __init__(self) -> None:
+        self._operators = self._flops = self._traffic = 0
+        self._opaque: set[str] = set()
+
+    def add(self, func: Any, args: Sequence[Any], kwargs: Any, result: Any) -> None:
+        self._operators += 1
+        name = func.__name__.partition(".")[0]
+        if getattr(func, "is_view", False) or name.startswith(_UNWRITTEN):
+            return
+        read, written = _tensors((args, kwargs)), _tensors(result)
+        read = [*read[1:], *written] if name in _GATHERS else read
+        self._traffic += sum(_elements(x) * x.element_size() for x in [*read, *written])
+        if formula := flop_registry.get(getattr(func, "_overloadpacket", None)):
+            self._flops += formula(*args, **kwargs, out_val=result)
+        elif func.namespace != "aten" or any(word in name for word in _UNKNOWN_FLOPS):
+            self._opaque.add(f"{func.namespace}::{name}")
+        else:
+            self._flops += _flops(func, name, read, written)
+
+    def counts(self) -> Counts:
+        return Counts(self._operators, self._flops, self._traffic, opaque=frozenset(self._opaque))
 
 
 class _Counter(TorchDispatchMode):
@@ -32,8 +56,7 @@ class _Counter(TorchDispatchMode):
 
     def __init__(self) -> None:
         super().__init__()
-        self.operators = self.flops = self.traffic = 0
-        self.opaque: set[str] = set()
+        self.tally = Tally()
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -42,35 +65,21 @@ class _Counter(TorchDispatchMode):
     def __torch_dispatch__(
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
-        if _is_composite(func, (args, kwargs)):
+        kwargs = kwargs or {}
+        if is_composite(func, _tensors((args, kwargs))):
             with self:
-                return func._op_dk(_COMPOSITE, *args, **(kwargs or {}))
-        result = func(*args, **(kwargs or {}))
-        if func.namespace == "profiler":
-            return result
-        self.operators += 1
-        name = func.__name__.partition(".")[0]
-        if getattr(func, "is_view", False) or name.startswith(_UNWRITTEN):
-            return result
-        read, written = _tensors((args, kwargs)), _tensors(result)
-        read = [*read[1:], *written] if name in _GATHERS else read
-        self.traffic += sum(_elements(x) * x.element_size() for x in [*read, *written])
-        if formula := flop_registry.get(getattr(func, "_overloadpacket", None)):
-            self.flops += formula(*args, **(kwargs or {}), out_val=result)
-        elif func.namespace != "aten" or any(word in name for word in _UNKNOWN_FLOPS):
-            self.opaque.add(f"{func.namespace}::{name}")
-        else:
-            self.flops += _flops(func, name, read, written)
+                return func._op_dk(COMPOSITE, *args, **kwargs)
+        result = func(*args, **kwargs)
+        if func.namespace != "profiler":
+            self.tally.add(func, args, kwargs, result)
         return result
 
 
-def _is_composite(func: Any, arguments: Any) -> bool:
+def is_composite(func: Any, tensors: Sequence[Any]) -> bool:
     """Autograd splits an operator such as `linear` into others, but inference mode skips that."""
-    skipped = torch.is_inference_mode_enabled() or all(
-        x.is_inference() for x in _tensors(arguments)
-    )
+    skipped = torch.is_inference_mode_enabled() or all(x.is_inference() for x in tensors)
     has_kernel = getattr(func, "has_kernel_for_dispatch_key", None)
-    return bool(skipped and func.namespace == "aten" and has_kernel and has_kernel(_COMPOSITE))
+    return bool(skipped and func.namespace == "aten" and has_kernel and has_kernel(COMPOSITE))
 
 
 def _flops(func: Any, name: str, read: Sequence[Any], written: Sequence[Any]) -> int:

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch.nn.modules import module as modules
 
-from ...model.profiles import LAYER
+from ...model.profiles import LAYER, Layer
 from ..framework import LayerListener
 from . import compiling
 
@@ -20,7 +20,7 @@ _Allocations = Callable[[], AbstractContextManager[list[tuple[int, int]]]]
 
 def find(
     call: Callable[[], Any], listener: LayerListener, allocations: _Allocations
-) -> dict[str, int]:
+) -> dict[str, Layer]:
     """A layer's bytes are the peak of its eager forward pass, above what was held before it."""
     spans, starts = list[tuple[Any, int, int]](), list[int]()
     with (
@@ -33,15 +33,15 @@ def find(
     ):
         call()
     seen = {id(module): module for module, _, _ in spans if not hasattr(module, "_orig_mod")}
-    paths = _paths(seen)
-    inside_graphs = _recompile(call, paths) if is_compiled else set()
+    named = paths(seen)
+    inside_graphs = _recompile(call, named) if is_compiled else set()
     plain = torch.compiler.disable if is_compiled else lambda hook: hook
-    for key in paths.keys() - inside_graphs:
-        seen[key].register_forward_pre_hook(plain(lambda own, _: listener.enter(paths[id(own)])))
+    for key in named.keys() - inside_graphs:
+        seen[key].register_forward_pre_hook(plain(lambda own, _: listener.enter(named[id(own)])))
         seen[key].register_forward_hook(plain(lambda *_: listener.leave()), always_call=True)
     # The reverse pass comes last, and its changes have earlier times.
     peaks, moments = (
-        dict.fromkeys(paths.values(), 0),
+        dict.fromkeys(named.values(), 0),
         list(accumulate((t for t, _ in changes), max)),
     )
     changes = [
@@ -50,12 +50,17 @@ def find(
     ]
     for module, start, end in spans:
         during = changes[bisect_left(moments, start) : bisect_left(moments, end)]
-        if (path := paths.get(id(module))) is not None:
+        if (path := named.get(id(module))) is not None:
             peaks[path] = max(peaks[path], *accumulate((size for _, size in during), initial=0))
-    return peaks
+    return {path: Layer(type(seen[key]).__name__, peaks[path]) for key, path in named.items()}
 
 
-def _paths(seen: Mapping[int, Any]) -> dict[int, str]:
+def plain_attributes(module: Any) -> list[Any]:
+    """The tensors of a module that are neither parameters nor buffers."""
+    return [each for each in vars(module).values() if type(each) is torch.Tensor]
+
+
+def paths(seen: Mapping[int, Any]) -> dict[int, str]:
     """The largest module is the model. Any other that is not part of it is named by its class."""
     found: dict[int, str] = {}
     for root in sorted(seen.values(), key=lambda module: -len(list(module.modules()))):

@@ -32,6 +32,8 @@ from ..step import (
 from . import dropout, function, precision
 from .loss import finite_sum_of_squares, sum_of_squares
 
+_MOST_DENSE, _BUCKETS = 2**24, 1_000_003  # elements
+
 
 class Pure(NamedTuple):
     """A model as a function with no state of its own, for torch.func's transforms."""
@@ -65,7 +67,7 @@ class TorchModel:
             self.module.get_parameter(name).data.copy_(self.place(array))
         if not options.dropout:
             dropout.zero_rates(self.module)
-        self._given = nests.Arguments(case.workload, _flatten, _seed)
+        self._given = nests.Arguments(case.workload, _flatten, _seed, options.estimated)
         self.inputs = {key: self.place(x) for key, x in self._given.arrays.items()}
         self.float_inputs = {key: x for key, x in self.inputs.items() if x.is_floating_point()}
         self._copies: dict[int | str, Any] = {}
@@ -160,10 +162,6 @@ class TorchModel:
             caveats=self._caveats,
             context={"weights": "closed over"} if self._closes_over() else {},
         )
-
-    def wait(self) -> None:
-        if self.device.type == "cuda":
-            torch.cuda.synchronize(self.device)
 
     def _loss(self, output: Any, changed: Mapping[int | str, Any] | None = None) -> Any:
         if self._own_loss is None:
@@ -273,11 +271,25 @@ def _by_gradient_name(parameters: Mapping[str, Any], inputs: Mapping[int | str, 
 
 
 def value(tensor: Any, copy: bool = True) -> Value:
-    host = torch.as_tensor(tensor).detach().resolve_conj().to_dense().to("cpu", copy=copy)
+    own = torch.as_tensor(tensor).detach()
+    own = own.to_local() if hasattr(own, "to_local") else own  # of a DTensor
+    is_too_large = own.layout != torch.strided and own.numel() > _MOST_DENSE
+    host = (_folded(own) if is_too_large else own.resolve_conj().to_dense()).to("cpu", copy=copy)
     array = (host.float() if host.dtype == torch.bfloat16 else host).numpy()
     return Value(
         array, torch.as_tensor(tensor).device.type, str(tensor.dtype).removeprefix("torch.")
     )
+
+
+def _folded(sparse: Any) -> Any:
+    """A sparse tensor that is too large to be made dense. Each entry is added at its place in the
+    flattened tensor, modulo a prime, so a wrong value or a wrong index still shows."""
+    entries, places = sparse.to_sparse_coo().coalesce(), 0
+    for size, indices in zip(entries.shape, entries.indices(), strict=False):
+        places = (places * size + indices) % _BUCKETS
+    values = entries.values()
+    rows = max(1, _BUCKETS // values.shape[1:].numel())
+    return values.new_zeros((rows, *values.shape[1:])).index_add_(0, places % rows, values)
 
 
 def _waiting(call: Callable[[], Any], device: Any) -> Callable[[], Any]:

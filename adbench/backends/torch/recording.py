@@ -24,6 +24,7 @@ _BACKWARD = "autograd::engine::evaluate_function: "
 _HANDLE = re.compile(r"# \[Provenance debug handles\] (\S+)")
 _CUDA_CALL = re.compile(r"cu(da)?[A-Z]")  # of the runtime or the driver, unlike cutlass::gemm
 _LAUNCH = re.compile(r"cu(da)?(Launch(Cooperative)?Kernel|GraphLaunch)")
+_WAITS = re.compile(r"cu(da)?(\w+Synchronize|Memcpy)")
 _MOST_SHAPES = 4
 
 
@@ -65,6 +66,9 @@ def recording() -> Iterator[list[Operator]]:
         """CUDA's own calls are numbered apart from torch's."""
         return 0 if _CUDA_CALL.match(node.name) else kernels[node.event.correlation_id()]
 
+    def waited(nodes: Sequence[_Node]) -> int:
+        return sum(node.end - node.start for node in nodes if _WAITS.match(node.name))
+
     def visit(node: _Node, backward: _Node | None) -> None:
         begins_backward = node.name.startswith(_BACKWARD)
         backward, step, forward = node if begins_backward else backward, "", None
@@ -77,7 +81,12 @@ def recording() -> Iterator[list[Operator]]:
             on_device = sum(launched(each) for each in inner) if kernels else 0
             name = f"{node.name} in {step}" if step else node.name
             described = name, *_inputs(node.event), node.start, node.end
-            found.append(Operator(*described, (), forward, len(inner), on_device))
+            found.append(
+                Operator(*described, (), forward, len(inner), on_device, waiting=waited(inner))
+            )
+            return
+        if _WAITS.match(node.name):  # as by `torch.cuda.synchronize`
+            found.append(Operator(node.name, "", "", node.start, node.end, waiting=waited([node])))
             return
         first = len(found)
         if kernels and (on_device := launched(node)):

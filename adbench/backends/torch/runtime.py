@@ -13,10 +13,12 @@ import torch
 from torch.autograd import DeviceType, profiler
 
 from ...model.devices import Device
+from ...model.profiles import Layer
 from ...workloads import Case, data
 from ...workloads.case import DTYPES
 from ..framework import (
     Counts,
+    Estimator,
     Kernel,
     LayerListener,
     NoGpu,
@@ -27,7 +29,7 @@ from ..framework import (
     Stall,
 )
 from ..step import Prepare, Step, Value, first_line
-from . import model, precision, steps  # noqa: F401 (so that a fork server has imported them)
+from . import accelerators, model, precision, steps  # noqa: F401 (so that a fork server has imported them)
 
 _PROBES = ("counts", "recording", "syncs")  # they use private parts of torch, which may have gone
 _UNSEEDED = torch.initial_seed()  # any other is the project's
@@ -56,12 +58,12 @@ class _Torch(Runtime):
     def configure(self, device: Device, code: str, ordinary: bool) -> dict[str, str]:
         # The graph caches are keyed on the forward graph, in which a custom operator is only a
         # name. Compiled kernels are keyed on their source, so versions still share those.
-        if device.is_gpu:
+        if device.is_gpu and _can_key_graphs_alone():
             # Inductor keys its autotuning on the tag as well, so each version would tune the same
             # kernels apart and could keep another choice for good. This keys the graphs alone.
             from torch._inductor import config
 
-            getattr(config, "unsafe_marked_cacheable_functions", {})["adbench.version"] = code
+            config.unsafe_marked_cacheable_functions["adbench.version"] = code
             return {}
         if not find_spec("torch.compiler.config"):  # before torch 2.6, which caches no backward
             return {}
@@ -90,6 +92,15 @@ class _Torch(Runtime):
 
     def value(self, result: Any) -> Value | None:
         return model.value(result, copy=False) if isinstance(result, torch.Tensor) else None
+
+    def waiter(self, result: Any) -> Callable[[Any], Any] | None:
+        return accelerators.waiter()
+
+    def accelerator(self) -> str:
+        return accelerators.in_use()
+
+    def may_use_tf32(self) -> bool:
+        return torch.cuda.is_initialized() and precision.uses_tf32()
 
     def stop_autotuning(self) -> None:
         torch.backends.cudnn.benchmark = False
@@ -169,15 +180,16 @@ class _Torch(Runtime):
         return {"host_memory" if device.is_gpu else "memory": peak}
 
     @contextmanager
-    def allocations(self, device: Any = DeviceType.CPU) -> Iterator[list[tuple[int, int]]]:
+    def allocations(self, on_gpu: bool = False) -> Iterator[list[tuple[int, int]]]:
+        device = DeviceType.CUDA if on_gpu else DeviceType.CPU
         found: list[tuple[int, int]] = []
         with profiler.profile(profile_memory=True, use_kineto=True) as profile:
             yield found
         found += _probe("recording").allocations(profile.kineto_results.events(), device)
 
-    def find_layers(self, call: Callable[[], Any], listener: LayerListener) -> dict[str, int]:
-        device = DeviceType.CUDA if torch.cuda.is_initialized() else DeviceType.CPU
-        return _probe("layers").find(call, listener, partial(self.allocations, device))
+    def find_layers(self, call: Callable[[], Any], listener: LayerListener) -> dict[str, Layer]:
+        allocations = partial(self.allocations, torch.cuda.is_initialized())
+        return _probe("layers").find(call, listener, allocations)
 
     def kernels(self, call: Callable[[], Any]) -> list[tuple[int, int]] | None:
         return _probe("recording").kernels(call) if torch.cuda.is_initialized() else None
@@ -200,10 +212,18 @@ class _Torch(Runtime):
     def stalls_of_call(self, call: Callable[[], Any]) -> list[Stall]:
         return _probe("syncs").of_call(call)
 
+    def estimator(self, computes_everything: bool) -> Estimator:
+        return _probe("estimate").TorchEstimator(computes_everything)
+
     def matrix_product(self, device: Device, dtype: str, size: int) -> Callable[[], Any]:
         matrix = torch.rand(size, size, device=device.kind, dtype=getattr(torch, DTYPES[dtype]))
         wait = torch.cuda.synchronize if device.is_gpu else lambda: None
         return lambda: (matrix @ matrix, wait())
+
+
+def _can_key_graphs_alone() -> bool:
+    """From torch 2.8 on."""
+    return hasattr(import_module("torch._inductor.config"), "unsafe_marked_cacheable_functions")
 
 
 def _probe(name: str) -> Any:

@@ -17,7 +17,7 @@ from adbench import limits, machine
 from adbench.model.failure import Failure, OutOfTime
 from adbench.model.reasons import Reason
 from adbench.model.redaction import redacted
-from adbench.model.specs import Setup
+from adbench.model.specs import Setup, with_advice_on_memory
 from adbench.versions import cache
 
 _KEPT_OUTPUT = 4096  # bytes; the rest of a flood is dropped
@@ -135,13 +135,12 @@ class Channel:
             raise self._death()
         if min(time.monotonic(), self._aside_since) - self._asked > timeout:
             self.close()
-            fix = 'if it is only slow, raise its own limit, or else "timeout" in asv.conf.json'
+            fix = 'if it is only slow, raise its own limit, or else the "timeout" setting'
             raise Failure(f"timed out after {timeout:g} s: {fix}", Reason.TIMED_OUT)
         if self.most_memory() > limit * 2**30:
             self.close()
-            raise Failure(
-                f'ran out of memory: it took over {limit:.3g} GB ("memory_gb")', Reason.CRASHED
-            )
+            told = f'ran out of memory: it took over {limit:.3g} GB ("memory_gb")'
+            raise Failure(with_advice_on_memory(told, self.limits), Reason.CRASHED)
 
     def _await_end(self) -> None:
         patience = time.monotonic() + _TEARDOWN_SECONDS
@@ -163,7 +162,7 @@ class Channel:
         self.close()
         code = self._status or 0
         if code == -signal.SIGKILL:
-            return Failure(code=Reason.KILLED)
+            return Failure(with_advice_on_memory(Reason.KILLED.text, self.limits), Reason.KILLED)
         if disk := limits.full_disk(self._last_output.decode(errors="replace"), cache.root()):
             return Failure(f"the worker died, and {disk}", Reason.CRASHED)
         if limits.address_space() < math.inf:

@@ -9,7 +9,7 @@ import socket
 import subprocess
 import tempfile
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
@@ -92,11 +92,20 @@ class ProcessLauncher:
             channel.close()
         self._servers, self._kept = {}, []
 
+    def renew(self, roots: Collection[str], deadline: float) -> None:
+        self.deadline = deadline
+        self.stop_kept()
+        for spec in sorted(self._servers, key=lambda spec: not spec.parent):  # forks first
+            is_stale = spec.owner and spec.owner.tree.root in roots
+            if is_stale and (channel := self._servers.pop(spec).channel):
+                channel.close()
+
     def stop_kept(self) -> None:
         with self._lock:
             kept, self._kept = self._kept, []
         for _, _, channel, _ in kept:
             channel.close()
+        self._close([item for item in [*self._servers.items()] if not item[1].forks])
 
     def preload(self, server_specs: Sequence[ServerSpec], cores: Sequence[int]) -> None:
         def start(server_spec: ServerSpec) -> None:
@@ -176,7 +185,8 @@ class ProcessLauncher:
                 }
                 self._servers = others | {server_spec: server}
             if not server.channel:
-                self._retire([item for item in others.items() if not item[1].children])
+                idle = [item for item in others.items() if not item[1].children]
+                self._close(idle[:-_MOST_IDLE_SERVERS])
             with server.lock:
                 if self._servers.get(server_spec) is server:  # or it has become a worker meanwhile
                     try:
@@ -201,8 +211,8 @@ class ProcessLauncher:
         )
         server.forks, server.channel = channel.receive(), channel
 
-    def _retire(self, idle: list[tuple[ServerSpec, _Server]]) -> None:
-        for server_spec, server in idle[:-_MOST_IDLE_SERVERS]:
+    def _close(self, idle: list[tuple[ServerSpec, _Server]]) -> None:
+        for server_spec, server in idle:
             if server.channel and server.lock.acquire(blocking=False):
                 if not server.children and self._withdraw(server_spec, server):
                     server.channel.close()

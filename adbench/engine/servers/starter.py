@@ -10,6 +10,7 @@ from adbench.engine.resources import Slot
 from adbench.engine.servers.plan import Plan, Purpose
 from adbench.engine.workers import Launcher, ReuseKey, Worker
 from adbench.model.api import Loaded, Preparation, Prepared, ServerSpec
+from adbench.model.estimates import NAMES_CUDA
 from adbench.model.failure import Failure
 from adbench.model.reasons import Reason
 from adbench.model.specs import Preload, RowSpec, Target
@@ -197,6 +198,12 @@ def _remedy(started: Sequence[Started], notes: list[str]) -> list[Target]:
         if is_new or not any(each.is_first or (each.variables and not is_first) for each in had):
             usual = Preload(is_first=is_first)
             return [replace(s.target, preload=s.loaded.needed or usual) for s in started]
+    late = [each.failure and each.failure.code == Reason.NAMES_CUDA for each in started]
+    if any(late):
+        return [
+            replace(target, adjustments=frozenset([NAMES_CUDA])) if is_late else target
+            for target, is_late in zip(targets, late, strict=True)
+        ]
     for each in started:
         supplied, path = data.supply(each.target.setup.tree, str(each.failure or ""))
         if supplied:

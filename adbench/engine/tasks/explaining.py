@@ -100,11 +100,11 @@ def breakdown(row: Row, place: JobContext) -> Profiled:
     how = Profiling(min(math.ceil(_SAMPLE_SECONDS / seconds), _MOST_CALLS))
     try:
         with place.start(row.spec, Preparation(origins=True)) as (side,):
-            memory = side.worker.find_layers()
+            known = side.worker.find_layers()
             (samples,) = _profiles([side.worker], how, [seconds], place.clock)
     except Failure as failure:
         return Profiled(row.name, Breakdown(note=f"The profile failed: {failure}."))
-    return Profiled(row.name, layers.breakdown(samples, seconds, memory))
+    return Profiled(row.name, layers.breakdown(samples, seconds, known))
 
 
 def _edits(row: Row, place: JobContext, loaded: Sequence[str], ordinary: bool) -> list[Edit]:

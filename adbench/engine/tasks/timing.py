@@ -165,11 +165,15 @@ def _timed(
     return found
 
 
-def _without_base(row: Row, failure: Failure, found: Timing) -> Timing:
+def of_the_base(row: Row, failure: Failure) -> Failure:
     """If the base lacks what the case needs, it is skipped. Any other error there is a failure."""
     if failure.code == Reason.LACKING or (failure.code == Reason.ERROR and row.spec.is_new):
-        failure = Failure(str(failure), Reason.SKIPPED)
-    head = found.head
+        return Failure(str(failure), Reason.SKIPPED)
+    return failure
+
+
+def _without_base(row: Row, failure: Failure, found: Timing) -> Timing:
+    head, failure = found.head, of_the_base(row, failure)
     if head and found.pair:
         head = replace(head, value=statistics.median(found.pair.head), samples=found.pair.head)
     return Timing(row.name, figures.absent(row.case, failure), head)
@@ -238,6 +242,11 @@ def _with_figures(found: Timing, place: JobContext, sides: Sequence[Started]) ->
         context = {key: side.prepared.packages[key] for key in differing} | {**figure.context}
         context |= {key: side.prepared.settings[key] for key in settings}
         both.append(replace(figure, metrics=inspected.metrics, context=context))
+    if was.attention and now.attention and was.attention != now.attention:
+        before, after = (" and ".join(sorted(each.attention)) for each in (was, now))
+        note = f"{found.name}: on a GPU, attention would now use {after}. Before, it used {before}."
+        is_on_cpu = not head.target.case.device.is_gpu
+        found = replace(found, notes=(f"{note} Try --estimate-gpu.",) if is_on_cpu else ())
     return replace(found, base=both[0], head=both[1], shared=head.prepared.shared, peak=now.peak)
 
 

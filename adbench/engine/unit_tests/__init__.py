@@ -140,7 +140,8 @@ class _Attempt:
         self._whole = WholeRows(
             search, {c.origin.test for c in self._calls.found.values()}, patterns
         )
-        self._whole.choose()
+        if not sides.head.setup.estimates:  # a whole test cannot be grown
+            self._whole.choose()
         self._rows = self._calls.found | self._whole.found
         others = (lead for lead in search.leads if lead.best and not lead.change.function)
         self._calls.choose_users(

@@ -176,13 +176,16 @@ class CallRows:
         origin = FromTest(call.test, False, function=str(call.function), stores=head.changes_state)
         why = (grown.why_not_grown or head.why_not_grown) if not grown.grown else ""
         origin = replace(origin, grown_as=grown.grown_name, why_not_grown=why)
+        origin = replace(origin, statement=head.statement)
         rows = {head.name: (call, origin)}
         if grown.grown:
             own = FromTest(call.test, True, origin.function, argument_bytes=grown.grown_bytes)
-            rows[grown.grown_name] = grown.grown, own
+            rows[grown.grown_name] = grown.grown, replace(own, statement=grown.grown_statement)
         has_state = base.changes_state or head.changes_state
         if has_state and base.can_keep_state and head.can_keep_state and not call.reverse:
             rows[with_state_kept(head.name)] = replace(call, keeps_state=True), origin
+        if self._search.sides.head.setup.estimates and grown.grown:
+            del rows[head.name]
         for name, (own_call, own) in rows.items():
             self.found.setdefault(name, Candidate(own_call, own, seen.lines)).labels.add(
                 target.lead.change.label

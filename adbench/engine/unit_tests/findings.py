@@ -11,7 +11,7 @@ from adbench.model.records import Record
 from adbench.model.results import ChangedCode, Comparison, Figure, FromTest, OtherWay
 
 _STATE_KEPT = ", with its state kept"
-_DROPS_ITS_ROW = (Reason.REFUSED, Reason.UNREPEATABLE)
+_DROPS_ITS_ROW = (Reason.REFUSED, Reason.UNREPEATABLE, Reason.NOT_ESTIMATED)
 _BY_SEVERITY = ("faster", "same", "unsure", "slower", "failed")
 
 
@@ -53,7 +53,11 @@ class Findings:
         measured = replace(measured, from_tests=self.origins)
         measured = _worse_way(measured.without(dropped))
         changes = judge.comparison(measured)
-        compared = {each.name for each in changes if each.ratio is not None}
+        compared = {
+            each.name
+            for each in changes
+            if each.ratio is not None or (each.estimated and each.compared)
+        }
         slower = {each.name for each in changes if each.verdict == "slower"}
         untimed = {}
         for label, names in self.rows.items():
@@ -96,7 +100,8 @@ def _drop(record: Record) -> tuple[str, str] | None:
     """The row and the reason, if this record shows that it must not be repeated."""
     for figure in filter(None, (getattr(record, side, None) for side in ("head", "base"))):
         if figure.code in _DROPS_ITS_ROW:
-            return record.name, f"{record.name} cannot be timed: {figure.reason}"
+            verb = "estimated" if figure.estimated else "timed"
+            return record.name, f"{record.name} cannot be {verb}: {figure.reason}"
     if record.code in _DROPS_ITS_ROW:
         return record.name, f"{record.name} cannot be timed: {getattr(record, 'failure', '')}"
     return None

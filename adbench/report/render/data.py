@@ -10,6 +10,7 @@ from typing import Any
 from adbench.console import printable
 from adbench.judge import Change
 from adbench.judge.verdicts import Cause
+from adbench.model.estimates import MemoryBreakdown
 from adbench.model.profiles import Breakdown
 from adbench.report.model import Mark, Report
 
@@ -57,6 +58,9 @@ def as_json(report: Report) -> str:
             | {key: getattr(row.change, key) for key in ("threshold", "detectable", "pairs")}
             | {"compared": row.change.compared, "paired": row.paired, "reproduce": row.command}
             | {"accepted": row.change.accepted}
+            | ({"estimated": True} if row.change.estimated else {})
+            | ({"statement": row.statement} if row.statement else {})
+            | ({"ratio_at_last_save": row.earlier.ratio} if row.earlier else {})
             | {"package": row.change.package and row.change.package._asdict()}
             | {"affected": None if row.change.affected is None else bool(row.change.affected)}
             | {
@@ -105,7 +109,17 @@ def _metric(metric: Change) -> dict[str, Any]:
     return _fields(metric) | ({"why": list(map(_cause, metric.why))} if metric.why else {})
 
 
-def _profile(found: Breakdown) -> dict[str, Any]:
+def _profile(found: Breakdown | MemoryBreakdown) -> dict[str, Any]:
+    if isinstance(found, MemoryBreakdown):
+        return {
+            "kinds": found.kinds,
+            "layers": [{"name": n, "memory": size, "kind": kind} for n, size, kind in found.layers],
+            "lines": [
+                {"place": n, "memory": size, "source": text} for n, size, text in found.lines
+            ],
+            "timeline": found.timeline,
+            "profile_note": found.note or None,
+        }
     return {
         "lines": [{"place": p.name, "seconds": p.seconds, "source": p.detail} for p in found.lines],
         "operators": [

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
+from adbench import names
 from adbench.model.profiles import Span
-from adbench.report.model import Report
+from adbench.report.model import SAVING, Report
 from adbench.report.render import plots
 
 
@@ -31,6 +32,9 @@ def render(report: Report) -> str:
         history=report.history(),
         galleries=galleries,
         zip=zip,
+        shortened=names.shortened,
+        saving=SAVING,
+        timelines={p.name: Markup(plots.memory(p.timeline)) for p in report.profiles if p.timeline},
         trace_link=_trace_link,
     )
 

@@ -5,12 +5,14 @@ import string
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
+from adbench import names
 from adbench.console import printable
-from adbench.report.model import Report, Row, Side
+from adbench.report.model import SAVING, Report, Row, Side
 
 LIMIT = 65_536  # GitHub's, for a comment
 _RESERVE = 600  # for the line that says what was left out, and a comment's marker
 _LONGEST = 400  # characters of any one name or note
+_LONGEST_NAME = 100  # in a table
 _INERT_CODE = re.compile(r"[^`|<&\\$@]+")
 _INERT_WORD = re.compile(
     r"""[("']*(?:[+-]?[^\W_]+(?:[-_.,/'][^\W_]+|:\d+)*%?|=>|-+\w*)[)"'.,;:]*"""
@@ -50,9 +52,9 @@ def render(report: Report) -> str:
     return "\n\n".join(parts) + "\n"
 
 
-def code(value: str) -> str:
+def code(value: str, most: int = _LONGEST) -> str:
     """Inside code, GitHub makes no mention, link, emoji or formula of anything."""
-    value = printable(value if len(value) <= _LONGEST else value[:_LONGEST] + "...")
+    value = printable(names.shortened(value, most))
     if _INERT_CODE.fullmatch(value) and value == value.strip():
         return f"`{value}`"
     escaped = "".join(f"&#{ord(char)};" if char in string.punctuation else char for char in value)
@@ -136,11 +138,18 @@ def _blocks(report: Report) -> list[_Block]:
                 "notes",
                 [f"- {prose(cause)}" for cause in [*section.causes[:20], *section.advice]],
             ),
-            _Block(2, "changed rows", list(map(_row, section.changed)), _heading(report.columns)),
+            _Block(2, "changed rows", _rows(section.changed), _heading(report.columns)),
         ]
-        commands = [f"- {code(row.command)}" for row in section.changed if row.command]
+        commands = [f"- {code(row.command, LIMIT)}" for row in section.changed if row.command]
         blocks.append(_folded(4, "commands", "Reproduce", commands))
-        rest, title = list(map(_row, section.rest)), f"{len(section.rest)} other rows"
+        if saved := [row.statement for row in section.changed if row.statement][:1]:
+            lines = [f"    {printable(line)}" for line in saved[0].splitlines()]
+            blocks.append(
+                _folded(
+                    4, "lines", "Save a call as a statement", ["\n".join(lines)], f"{SAVING}\n\n"
+                )
+            )
+        rest, title = _rows(section.rest), f"{len(section.rest)} other rows"
         if report.previous is None:
             blocks.append(_Block(5, "other rows", rest, _heading(report.columns)))
         else:
@@ -167,13 +176,23 @@ def _side(title: str, side: Side) -> str:
     return f"{title}: {code(side.label)}{subject}."
 
 
+def _rows(rows: Sequence[Row]) -> list[str]:
+    """A heading goes with the first of its rows, so that both are kept or left out."""
+    lines = []
+    for before, row in zip([None, *rows], rows, strict=False):
+        heading = _line([f"**{code(row.group, _LONGEST_NAME)}**", *[""] * (len(row.cells) - 1)])
+        is_first = row.group and not (before and before.group == row.group)
+        lines.append(f"{heading}\n{_row(row)}" if is_first else _row(row))
+    return lines
+
+
 def _row(row: Row) -> str:
-    name, *figures, verdict = row.cells
+    _, *figures, verdict = row.cells
     verdict = f"**{verdict}**" if row.tone in ("slower", "faster", "failed") else verdict
     why = "".join(f"<br>&emsp;{code(line)}" for line in row.why)
     return _line(
         [
-            code(name) + why,
+            ("&emsp;" if row.group else "") + code(row.label, _LONGEST_NAME) + why,
             *map(text, figures),
             verdict + (f": {text(row.note)}" if row.note else ""),
         ]

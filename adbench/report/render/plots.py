@@ -5,6 +5,7 @@ import logging
 import math
 import re
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import matplotlib.style
@@ -82,6 +83,16 @@ def galleries(report: Report) -> dict[str, list[Plot]]:
             "History" + _of(histories, len(trends)): list(map(_history, trends[:histories])),
         }
     return {title: figures for title, figures in found.items() if figures}
+
+
+def memory(levels: Sequence[int]) -> str:
+    with matplotlib.style.context(["default", _STYLE]):
+        axes = _axes(2.0)
+        axes.fill_between(range(len(levels)), levels, step="post", color=_BLUE, alpha=0.6, lw=0)
+        axes.plot(levels.index(max(levels)), max(levels), "v", color=_RED, clip_on=False)
+        axes.set(xticks=[], xlabel="allocations, in order", ylim=(0, 1.05 * max(levels) or 1))
+        axes.yaxis.set_major_formatter(lambda value, _: numbers.quantity(value, "bytes"))
+        return _svg(axes)
 
 
 def _of(shown: int, total: int) -> str:

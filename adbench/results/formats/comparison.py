@@ -13,6 +13,7 @@ from adbench.results import encoding, text
 
 NAME = "an adbench comparison"
 SUFFIX = ".comparison"  # asv takes every *.json under results/ for one of its own
+ESTIMATE_SUFFIX = ".estimate"
 FORMAT, VERSION = "adbench-comparison", 3
 _OF_A_SIDE = (
     *("commit", "dirty", "date", "subject", "machine", "environment"),

@@ -91,7 +91,7 @@ class Arguments:
 
         told = [
             shown(label, value)
-            for label, value in self._with_sizes(sizes).labelled()
+            for label, value in self.with_sizes(sizes).labelled()
             if label not in ("self", "cls") or _held(value, grown)
             if label not in defaults or _told(defaults[label]) != _told(value, grown)
         ]
@@ -105,7 +105,7 @@ class Arguments:
         }
         if not made:
             return self
-        return self._with_sizes(sizes).replaced(lambda value: made.get(id(value), value), True)
+        return self.with_sizes(sizes).replaced(lambda value: made.get(id(value), value), True)
 
     def replaced(self, function: Replace, in_objects: bool) -> "Arguments":
         """What holds a replaced part is copied, and the rest is shared."""
@@ -115,7 +115,7 @@ class Arguments:
         named = dict(zip(self.named, values[count:], strict=True))
         return replace(self, positional=tuple(values[:count]), named=named)
 
-    def _with_sizes(self, sizes: Sequence[Shape]) -> "Arguments":
+    def with_sizes(self, sizes: Sequence[Shape]) -> "Arguments":
         """A size that is given as numbers, such as (height, width), grows with its array."""
         growable = self.growable() if sizes else []
         endings = {

@@ -72,10 +72,15 @@ def elements(shapes: Sequence[Shape], doublings: Sequence[Doubling], steps: int)
     return sum(math.prod(grown[index]) for index in touched)
 
 
-def most_steps(shapes: Sequence[Shape], doublings: Sequence[Doubling]) -> int:
-    """Those that come nearest to a realistic size."""
-    sizes = [elements(shapes, doublings, steps) or 1 for steps in range(20 if doublings else 1)]
-    return min(range(len(sizes)), key=lambda steps: abs(math.log(sizes[steps] / _REALISTIC)))
+def most_steps(
+    shapes: Sequence[Shape], doublings: Sequence[Doubling], wanted: int = _REALISTIC
+) -> int:
+    """Those that come nearest to so many elements."""
+    sizes = [
+        elements(shapes, doublings, steps) or 1
+        for steps in range(wanted.bit_length() + 2 if doublings else 1)
+    ]
+    return min(range(len(sizes)), key=lambda steps: abs(math.log(sizes[steps] / wanted)))
 
 
 def grown(value: Any, shape: Shape, variation: Variation) -> Any:

@@ -19,7 +19,7 @@ from adbench.backends.framework import imported_runtimes
 from adbench.model.calls import ChosenCall, Doubling, Growth, Rehearsal, Shape, Variation
 from adbench.model.failure import Failure
 from adbench.sources.timed import Timed
-from adbench.sources.unit_tests import growing, state
+from adbench.sources.unit_tests import growing, state, writing
 from adbench.sources.unit_tests.arguments import Arguments, kind_of, shape_of, size_of
 from adbench.sources.unit_tests.watching import Call, defaults_of
 
@@ -85,6 +85,7 @@ class Repeatable:
             *(self._name(chosen), self._call.arguments.shapes(), not self._call.compiler),
             growable=self._sizes,
             changes_state=self._changes_state,
+            statement=self._statement(chosen),
         )
         if growth:
             with _memory_limit(_MOST_MEMORY):
@@ -92,6 +93,7 @@ class Repeatable:
             if grown:
                 found = replace(found, grown=grown, grown_name=self._name(grown))
                 found = replace(found, grown_bytes=size_of(self._resized(grown).values))
+                found = replace(found, grown_statement=self._statement(grown))
             else:
                 found = replace(found, why_not_grown=self._why_not_grown(cost))
         return replace(found, can_keep_state=self._can_keep_state())
@@ -99,7 +101,7 @@ class Repeatable:
     def timed(self, chosen: ChosenCall) -> Timed:
         """Makes the call once, to see what it changes, and puts that back."""
         given = self._resized(chosen)
-        bound = _Bound(self._target, given, self._items, spares(given) if self._donates else {})
+        bound = Bound(self._target, given, self._items, spares(given) if self._donates else {})
         call = self._whole_call(bound)
         saved = self._globals + state.of_arguments([*given.values, self._target], self._modules)
         generators, changed = state.of_generators(), list[arrays.Saved]()
@@ -126,6 +128,12 @@ class Repeatable:
     def _name(self, chosen: ChosenCall) -> str:
         sizes = growing.doubled(self._sizes, chosen.doublings, chosen.steps) if chosen.steps else ()
         return name_of(replace(self._call, arguments=self._given), sizes, chosen.reverse)
+
+    def _statement(self, chosen: ChosenCall) -> tuple[str, str] | None:
+        if self._call.compiler or chosen.reverse:
+            return None
+        sizes = growing.doubled(self._sizes, chosen.doublings, chosen.steps)
+        return writing.statement(self._call, self._given, sizes)
 
     def _resized(self, chosen: ChosenCall) -> Arguments:
         self._given = _renewed(self._call.arguments, self._call.spares)
@@ -231,7 +239,7 @@ class Repeatable:
         if objection := self._objection():
             raise objection
 
-    def _whole_call(self, bound: "_Bound") -> Callable[[], Any]:
+    def _whole_call(self, bound: "Bound") -> Callable[[], Any]:
         """It returns only when the function's body has run to its end."""
         call: Callable[[], Any] = bound.call
         flags = self._call.frame.f_code.co_flags
@@ -250,7 +258,7 @@ class Repeatable:
         return call
 
 
-class _Bound:
+class Bound:
     """A function with its arguments. An iterator or a donated array serves one call only."""
 
     def __init__(

@@ -23,7 +23,7 @@ from adbench.sources.unit_tests.collecting import Collector
 
 if TYPE_CHECKING:
     from adbench.sources.unit_tests.repeating import Repeatable
-    from adbench.sources.unit_tests.watching import Files
+    from adbench.sources.unit_tests.watching import Call, Files
     from adbench.sources.unit_tests.whole import Rounds
 
 _T = TypeVar("_T")
@@ -228,8 +228,7 @@ class UnitTests(pytest_suite.Suite):
         def use(call: watching.Call) -> None:
             try:
                 with self._repeating():
-                    own = repeating.Repeatable(call, chosen, self._modules(), self.host.objection)
-                    results.append(work(own))
+                    results.append(work(self._repeatable(call, chosen)))
             except Exception as error:
                 errors.append(self.explained(self.host.failure(error)))
 
@@ -261,6 +260,14 @@ class UnitTests(pytest_suite.Suite):
         cause = f"did not pass: {self.outcome}" if self.outcome else "makes no such call"
         is_refused = self.outcome and self.outcome.code == Reason.REFUSED
         raise Failure(f"{chosen.test} {cause}", Reason.REFUSED if is_refused else Reason.LACKING)
+
+    def _repeatable(self, call: "Call", chosen: ChosenCall) -> "Repeatable":
+        from adbench.sources.unit_tests.full_size import FullSize
+        from adbench.sources.unit_tests.repeating import Repeatable
+
+        if self.host.estimator:
+            return FullSize(call, chosen, self.host.estimator)
+        return Repeatable(call, chosen, self._modules(), self.host.objection)
 
     @contextmanager
     def _repeating(self) -> Iterator[None]:

@@ -1,6 +1,17 @@
 const rows = [...document.querySelectorAll(".cases tbody")];
 const [filter, verdict, shown] = ["filter", "verdict", "shown"].map((id) => document.getElementById(id));
 
+// A group's heading stands above each of its rows that does not follow another of them.
+function showHeadings() {
+  for (const table of document.querySelectorAll(".cases")) {
+    let group = "";
+    for (const row of [...table.tBodies].filter((row) => !row.hidden)) {
+      if (row.dataset.group) row.rows[0].hidden = row.dataset.group === group;
+      group = row.dataset.group;
+    }
+  }
+}
+
 function applyFilter() {
   const words = filter.value.toLowerCase().split(/[\s*]+/);
   for (const row of rows) {
@@ -11,6 +22,7 @@ function applyFilter() {
   if (filter.value || verdict.value) {
     for (const folded of document.querySelectorAll(".rest")) folded.open = true;
   }
+  showHeadings();
   shown.value = `${rows.filter((row) => !row.hidden).length} of ${rows.length} rows`;
 }
 
@@ -25,8 +37,9 @@ function sortBy(heading) {
     if (x === undefined) return sign * collator.compare(a.textContent, b.textContent);
     return x && y ? sign * (x - y) : !x - !y; // rows with no figure go last either way
   };
-  const cell = (row) => row.rows[0].cells[heading.cellIndex];
+  const cell = (row) => row.querySelector(".case").cells[heading.cellIndex];
   table.append(...[...table.tBodies].sort((a, b) => compare(cell(a), cell(b))));
+  showHeadings();
 }
 
 filter.addEventListener("input", applyFilter);

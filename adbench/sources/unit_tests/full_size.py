@@ -1,0 +1,81 @@
+"""One live call at the size for which its GPU memory is estimated. Its state is never put back,
+since the copies for that would count as the call's own memory."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from adbench.backends.framework import Estimator
+from adbench.model.calls import ChosenCall, Growth, Rehearsal, Shape, Variation
+from adbench.model.estimates import MOST_COMPUTED_FLOATS
+from adbench.sources.timed import Timed
+from adbench.sources.unit_tests import growing
+from adbench.sources.unit_tests.arguments import Arguments, kind_of, shape_of
+from adbench.sources.unit_tests.repeating import Bound, Repeatable
+from adbench.sources.unit_tests.watching import Call
+
+_ELEMENTS = 2**26
+_STEPS_BACK = 3  # at a time, from a size that the call has refused
+
+
+class FullSize(Repeatable):
+    def __init__(self, call: Call, chosen: ChosenCall, estimator: Estimator) -> None:
+        estimator.compute_only_small_tensors()
+        super().__init__(call, chosen, (), lambda: None)
+        self._estimator = estimator
+
+    def rehearse(self, growth: Growth | None) -> Rehearsal:
+        self.timed(self._chosen).call()
+        found = Rehearsal(
+            *(self._name(self._chosen), self._call.arguments.shapes(), not self._call.compiler),
+            growable=self._sizes,
+            statement=self._statement(self._chosen),
+        )
+        growable = self._given.growable()
+        if not (growable and all(type(each).__module__.startswith("torch") for each in growable)):
+            return replace(found, why_not_grown="it is given no tensor")
+        if not (growth and (grown := self._largest_accepted(growth))):
+            return replace(found, why_not_grown="it accepts no larger arguments")
+        found = replace(found, grown_statement=self._statement(grown))
+        return replace(found, grown=grown, grown_name=self._name(grown))
+
+    def timed(self, chosen: ChosenCall) -> Timed:
+        bound = Bound(self._target, self._resized(chosen), self._items, {})
+        return Timed(self._whole_call(bound), before=bound.renew)
+
+    def _largest_accepted(self, growth: Growth) -> ChosenCall | None:
+        doublings = self._doublings(growth)
+        most = growing.most_steps(self._sizes, doublings, _ELEMENTS)
+        most = min(most, growth.within.steps) if growth.within else most
+        sizes = (
+            replace(self._chosen, doublings=doublings, steps=steps)
+            for steps in range(most, 0, -_STEPS_BACK)
+        )
+        return next(filter(self._accepts, sizes), None)
+
+    def _accepts(self, chosen: ChosenCall) -> bool:
+        """An error that follows a made-up value says nothing of the size, and is the row's to
+        report."""
+        doubts = len(self._estimator.doubts())
+        try:
+            self.timed(chosen).call()
+        except Exception as error:
+            return len(self._estimator.doubts()) > doubts or type(error).__name__ == "NoShapeRule"
+        return True
+
+    def _resized(self, chosen: ChosenCall) -> Arguments:
+        sizes = growing.doubled(self._sizes, chosen.doublings, chosen.steps)
+        return self._given.resized(sizes, self._grown_tensor)
+
+    def _grown_tensor(self, tensor: Any, shape: Shape) -> Any:
+        kind = kind_of(tensor)
+        if not kind or math.prod(shape) <= MOST_COMPUTED_FLOATS:
+            return growing.grown(tensor, shape, Variation.NONE)
+        if not tensor.is_floating_point():
+            repeats = [new // (old or 1) for old, new in zip(shape_of(tensor), shape, strict=True)]
+            return kind.grown(tensor, shape, lambda values: np.tile(values, repeats))
+        made = kind.grown(tensor, shape, lambda values: np.zeros(shape, values.dtype))
+        self._estimator.forget_values(made)
+        return made

@@ -1,0 +1,58 @@
+"""The Python in which the project runs, which need not be the one that runs adbench."""
+
+import os
+import shutil
+import sys
+from contextlib import suppress
+from functools import cache
+from importlib import metadata
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from adbench.console import say, shown
+from adbench.errors import UserError
+from adbench.git import enclosing
+
+_IN_ANY_ENVIRONMENT = {"pip", "setuptools", "wheel"}
+
+
+def project_python() -> str:
+    """adbench's own, unless that is in an environment that holds only adbench, as one of uvx or
+    pipx does. Then it is that of the active environment, or of the project's .venv."""
+    if given := os.environ.get("ADBENCH_PYTHON"):
+        return at(given)
+    return _detected(os.environ.get("VIRTUAL_ENV"), os.environ.get("CONDA_PREFIX"), Path.cwd())
+
+
+def at(given: str) -> str:
+    """A Python, or an environment's folder. Symlinks stay, since they make it that environment."""
+    found = shutil.which(os.path.join(given, "bin", "python") if os.path.isdir(given) else given)
+    if found is None:
+        raise UserError(f"there is no Python at {given}: give an interpreter or its environment")
+    return os.path.abspath(found)
+
+
+@cache
+def _detected(active: str | None, conda: str | None, folder: Path) -> str:
+    root = enclosing(folder)
+    own = [each / ".venv" for each in (folder, *folder.parents) if each.is_relative_to(root)]
+    for prefix in map(Path, filter(None, [active, *own, conda])):
+        if (python := prefix / "bin" / "python").exists():
+            if prefix.samefile(sys.prefix) or not _holds_only_adbench():
+                break
+            say(f"The project runs in {shown(prefix)}.")
+            return os.path.abspath(python)
+    return sys.executable
+
+
+def _holds_only_adbench() -> bool:
+    needed, waiting = set(_IN_ANY_ENVIRONMENT), ["adbench-layers", "nvidia-ml-py"]
+    while waiting:
+        if (name := canonicalize_name(waiting.pop())) not in needed:
+            needed.add(name)
+            with suppress(metadata.PackageNotFoundError):
+                own = map(Requirement, metadata.requires(name) or ())
+                waiting += [r.name for r in own if not r.marker or r.marker.evaluate({"extra": ""})]
+    return all(canonicalize_name(each.name) in needed for each in metadata.distributions())
