@@ -39,6 +39,7 @@ def isolated(tmp_path, tmp_path_factory, monkeypatch):
     for name in (
         "ADBENCH_MACHINE",
         "ADBENCH_MATRIX",
+        "ADBENCH_PYTHON",
         "GITHUB_TOKEN",
         "GITHUB_RUN_ID",
         "FORCE_COLOR",

@@ -1,4 +1,4 @@
-# adbench template 5. `adbench init --ci --update` reads this line.
+# adbench template 5, 7900abcdc3a7. `adbench init --ci --update` reads this line.
 # Has a write token, so it runs only the default branch's code, and takes the artifact as data.
 name: adbench comment
 on:

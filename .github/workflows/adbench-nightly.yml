@@ -1,4 +1,4 @@
-# adbench template 5. `adbench init --ci --update` reads this line.
+# adbench template 5, 45252ca37cc2. `adbench init --ci --update` reads this line.
 # Results gather on the branch adbench-results. The report is the job summary and an artifact.
 # Repository variables add more: ADBENCH_GPU_RUNNER is the label of a runner with a GPU,
 # ADBENCH_ISSUE=true keeps an issue up to date, and ADBENCH_PAGES=true deploys the report to GitHub

@@ -1,4 +1,4 @@
-# adbench template 5. `adbench init --ci --update` reads this line.
+# adbench template 5, 1ef7ab9831cd. `adbench init --ci --update` reads this line.
 # Runs the pull request's code, so its token can only read. adbench-comment.yml posts the result.
 name: adbench pull request
 on:
@@ -26,14 +26,6 @@ jobs:
         with:
           fetch-depth: 0
           persist-credentials: false
-      - name: Fetch both sides' LFS files
-        # Only this step has the token, and it comes before any code of the pull request.
-        env:
-          TOKEN: ${{ github.token }}
-        run: |
-          login=$(printf 'x-access-token:%s' "$TOKEN" | base64 -w0)
-          git -c "http.$GITHUB_SERVER_URL/.extraheader=AUTHORIZATION: basic $login" \
-            lfs fetch origin "$(git merge-base "$BASE" "$HEAD")" "$HEAD"
       - uses: ./.github/actions/adbench
       - name: Compare with the merge base
         run: >-

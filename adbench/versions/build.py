@@ -4,12 +4,12 @@ import os
 import re
 import shlex
 import subprocess
-import sys
 from pathlib import Path
 
 from adbench.config import Config
 from adbench.errors import UserError
 from adbench.model.redaction import redacted
+from adbench.versions.interpreter import project_python
 
 
 class BuildFailed(Exception):
@@ -96,7 +96,7 @@ def _run(
     if not arguments:
         raise UserError(f"asv.conf.json: the command {command!r} names no program: add one")
     folder, codes = settings.pop("in-dir", words["build_dir"]), settings.pop("return-code", "0")
-    path = [f"{words['env_dir']}/bin", os.path.dirname(sys.executable), os.environ.get("PATH", "")]
+    path = [f"{words['env_dir']}/bin", os.path.dirname(project_python()), os.getenv("PATH", "")]
     variables = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"}
     variables |= {f"ASV_{key.upper()}": value for key, value in words.items()}
     variables |= {"PATH": os.pathsep.join(path), "VIRTUAL_ENV": words["env_dir"], "PIP_USER": "0"}

@@ -12,6 +12,8 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import VERSION_PATTERN
 
+from adbench.versions import interpreter
+
 _OF_AN_EXTRA = re.compile(
     r"""\bextra\s*[=!]=\s*(["']).*?\1"""
     r"""|(["'])[^"']*\2\s*([=!]=\s*extra|(not\s+)?in\s+(extras|dependency_groups))\b"""
@@ -143,4 +145,5 @@ class Declared:
 
 def applies(marker: str) -> bool:
     """Which extras and groups are installed is not known, so those conditions count as met."""
-    return not marker or Marker(_OF_AN_EXTRA.sub("python_version >= '0'", marker)).evaluate()
+    any_extra = _OF_AN_EXTRA.sub("python_version >= '0'", marker)
+    return not marker or Marker(any_extra).evaluate(interpreter.markers())

@@ -1,7 +1,9 @@
 """The Python in which the project runs, which need not be the one that runs adbench."""
 
 import os
+import platform
 import shutil
+import subprocess
 import sys
 from contextlib import suppress
 from functools import cache
@@ -26,12 +28,29 @@ def project_python() -> str:
     return _detected(os.environ.get("VIRTUAL_ENV"), os.environ.get("CONDA_PREFIX"), Path.cwd())
 
 
+def markers() -> dict[str, str]:
+    """The variables of a requirement's marker that give the project's release of Python."""
+    release = _release(project_python())
+    short = ".".join(release.split(".")[:2])
+    return {"python_version": short, "python_full_version": release}
+
+
 def at(given: str) -> str:
     """A Python, or an environment's folder. Symlinks stay, since they make it that environment."""
     found = shutil.which(os.path.join(given, "bin", "python") if os.path.isdir(given) else given)
     if found is None:
         raise UserError(f"there is no Python at {given}: give an interpreter or its environment")
     return os.path.abspath(found)
+
+
+@cache
+def _release(python: str) -> str:
+    if python == sys.executable:
+        return platform.python_version()
+    done = subprocess.run([python, "--version"], capture_output=True, text=True)
+    if not done.stdout.startswith("Python "):
+        raise UserError(f"{python} does not run as Python: give an interpreter or its environment")
+    return done.stdout.split()[1]
 
 
 @cache

@@ -24,7 +24,7 @@ from packaging.utils import canonicalize_name
 from adbench.console import listed, say
 from adbench.files import explained
 from adbench.model.keys import key_of
-from adbench.versions import build
+from adbench.versions import build, interpreter
 from adbench.versions import cache as cache_folder
 from adbench.versions.declared import USUAL, Pin, Source
 from adbench.versions.index import OUT_OF_TIME, Installer, NotInstallable, Request
@@ -75,7 +75,8 @@ class Package:
             except InvalidRequirement:
                 continue
             marker, requirement.name = requirement.marker, canonicalize_name(requirement.name)
-            if not marker or any(marker.evaluate({"extra": each}) for each in ["", *extras]):
+            settings = (interpreter.markers() | {"extra": each} for each in ["", *extras])
+            if not marker or any(map(marker.evaluate, settings)):
                 found.append(requirement)
         return found
 

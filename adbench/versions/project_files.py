@@ -1,7 +1,6 @@
 """Reads the dependencies in a pyproject.toml, with the indexes of uv, Poetry and PDM."""
 
 import os
-import platform
 import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping
@@ -15,6 +14,7 @@ from packaging.requirements import Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 
+from adbench.versions import interpreter
 from adbench.versions.declared import (
     CONFIGURED,
     NO_INDEX,
@@ -139,11 +139,12 @@ def uv_indexes(settings: Table, folder: Path) -> list[tuple[Table, Index]]:
 
 def suits_this_python(constraint: str) -> bool:
     """For one of Poetry's constraints. One that is not understood counts as met."""
+    release = interpreter.markers()["python_full_version"]
     for option in constraint.split("||"):
         text = re.sub(r"~(?!=)\s*(\d+\.\d+)[\d.]*", r"==\1.*", option.replace("^", ">="))
         text = re.sub(r"^\s*(\d+\.\d+)(\.\*)?\s*$", r"==\1.*", text)
         with suppress(InvalidSpecifier):
-            if not SpecifierSet(text).contains(platform.python_version(), prereleases=True):
+            if not SpecifierSet(text).contains(release, prereleases=True):
                 continue
         return True
     return False

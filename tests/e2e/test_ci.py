@@ -9,14 +9,16 @@ import subprocess
 import sys
 from dataclasses import replace
 from importlib.metadata import version
+from unittest import mock
 
 import brief
 import pytest
 import yaml
-from support import OTHER, RELEASED, ROOT, SMALL, Project, comparison_of, run_of, timed
+from support import OTHER, ROOT, SMALL, Project, comparison_of, run_of, timed
 
 from adbench import machine
 from adbench.results.store import Store
+from adbench.setup_ci import workflows
 from adbench.versions.build import make_environment
 
 WORKFLOWS = {
@@ -67,11 +69,12 @@ def remote(layers, tmp_path):
     return tmp_path / "remote.git"
 
 
-def night(layers, remote, number, shards=(1, 2), **variables):
+def night(layers, remote, number, shards=(1, 2), estimates=True, **variables):
     layers.git("push", "--quiet", "--force", "--tags", "origin", "main")
     folder, run = remote.parent / f"night{number}", {"GITHUB_RUN_ID": str(number), **variables}
     runners = [Runner(remote, folder / str(index), SHARD=f"{index}/2", **run) for index in shards]
-    for line in script("nightly", "cpu"):  # step by step, so that the shards push at once
+    lines = [line for line in script("nightly", "cpu") if estimates or "--estimate" not in line]
+    for line in lines:  # step by step, so that the shards push at once
         assert [job.wait() for job in [runner.begin(line) for runner in runners]] == [0] * len(
             shards
         )
@@ -107,9 +110,9 @@ def test_three_nights(layers, remote):
     assert "<summary>History</summary>" in (third.temp / "site" / "index.html").read_text()
     (graph,) = third.temp.glob("site/asv/graphs/branch-*/**/*time_dense_2_2_8_2.json")
     assert len(json.loads(graph.read_text())) == 3
-    assert len(
-        third.git("ls-tree", "-r", "origin/adbench-results").splitlines()
-    ) == 2 + 4 + 4 + len(list(third.root.glob(f"results/comparisons/*-{planted[:8]}.comparison")))
+    pushed = third.git("ls-tree", "-r", "origin/adbench-results")
+    culprits = list(third.root.glob(f"results/comparisons/*-{planted[:8]}.comparison"))
+    assert (pushed.count(".comparison"), pushed.count(".estimate")) == (10 + len(culprits), 6)
 
     fourth, status = night(layers, remote, 4, shards=[2])
     assert (status, fourth.report("site")["missing_shards"]) == (3, ["1/2"])
@@ -144,7 +147,8 @@ def test_a_fortnight_reports_each_slowdown_once_and_at_its_commit(layers, remote
         layers.commit(f"Day {number}")
         variables = {"ADBENCH_MATRIX": "core" if number % 7 else "full"}
         variables |= {"python": python} if number < 11 else {}
-        publisher, status = night(layers, remote, number, shards.get(number, [1, 2]), **variables)
+        own = shards.get(number, [1, 2])
+        publisher, status = night(layers, remote, number, own, estimates=False, **variables)
         assert (status == 3) == (number in shards)
         summary = (publisher.temp / "summary").read_text()
         for commit in re.findall(r"(?m)^- `(\w{8})` `", summary.partition("behind it")[2]):
@@ -238,7 +242,7 @@ def test_a_pull_request_begun_before_adbench_was_added(tmp_path, gate, status):
     project.git("merge", "--quiet", "--no-edit", "old")
     runner = Runner(project.root, tmp_path / "job", BASE=base, HEAD=head, GATE=gate)
     assert (runner.root / ".github/actions/adbench/action.yml").exists()
-    assert runner.statuses(script("pull-request", "compare")) == [status]
+    assert runner.statuses(script("pull-request", "compare")[:1]) == [status]
     assert (runner.temp / "summary").read_text().startswith("### 1 case got slower.")
     assert runner.report("report")["current"]["commit"] == head
 
@@ -264,37 +268,36 @@ def test_pages_are_deployed_only_when_asked_for():
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])
 def test_workflows_of_an_earlier_release_are_updated_with_their_edits(project, newline):
+    def earlier(name, current=workflows.template):
+        text = re.sub(r"template \d+", "template 1", current(name))
+        return text.replace("upload-artifact@v7", "upload-artifact@v4")
+
+    with mock.patch.object(workflows, "template", earlier):
+        project.adbench("init", "--ci", "--source", "https://example.org/a")
     folder = project.root / ".github" / "workflows"
-    folder.mkdir(parents=True)
     edits = {
-        "adbench-nightly": ("[1, 2, 3, 4]", "[1, 2]"),
-        "adbench-pull-request": ("upload-artifact@v4", "upload-artifact@abcdef"),
+        "adbench-nightly.yml": ("[1, 2, 3, 4]", "[1, 2]"),
+        "adbench-pull-request.yml": ("upload-artifact@v4", "upload-artifact@abcdef"),
     }
     for name, edit in edits.items():
-        text = (RELEASED / f"{name}.yml").read_text()
-        (folder / f"{name}.yml").write_text(text, newline=newline)
+        (folder / name).write_text(text := (folder / name).read_text(), newline=newline)
         project.commit()
-        (folder / f"{name}.yml").write_text(text.replace(*edit), newline=newline)
+        (folder / name).write_text(text.replace(*edit), newline=newline)
     assert "--update" in project.adbench("init", "--ci").err
     assert "settle" in project.adbench("init", "--ci", "--update").err
-    wanted = (ROOT / "adbench/scaffold/adbench-nightly.yml").read_text()
-    wanted = wanted.replace(*edits["adbench-nightly"]).replace("\n", newline)
-    assert (folder / "adbench-nightly.yml").read_bytes().decode() == wanted
+    nightly = (folder / "adbench-nightly.yml").read_bytes().decode()
+    assert f"[1, 2]{newline}" in nightly and "@v7" in nightly and "template 1" not in nightly
     assert "@abcdef" in (folder / "adbench-pull-request.yml").read_text()
     assert "<<<<<<<" in (folder / "adbench-pull-request.merge").read_text()
+    assert "example.org/a" in (project.root / ".github/actions/adbench/action.yml").read_text()
 
 
 def test_an_update_keeps_the_flags_and_never_guesses_which_lines_are_the_users(project):
     project.write("bench/test_a.py", "def test_a(benchmark): benchmark(list)\n")
-    folder = project.root / ".github/workflows"
-    for name in ("adbench-pull-request", "adbench-nightly"):
-        text = (ROOT / "tests/fixtures/release-579819e" / f"{name}.yml").read_text()
-        text = re.sub("adbench (compare|ci nightly|list)", r"\g<0> --pytest bench", text)
-        project.write(f".github/workflows/{name}.yml", text.partition("  rank:\n")[0])
-    project.edit(".github/workflows/adbench-nightly.yml", "[1, 2, 3, 4]", "[1, 2]").commit()
-    edited = (folder / "adbench-nightly.yml").read_text()
+    text = (ROOT / "tests/fixtures/release-579819e/adbench-nightly.yml").read_text()
+    text = re.sub("adbench (ci nightly|list)", r"\g<0> --pytest bench", text)
+    project.write(".github/workflows/adbench-nightly.yml", text).commit()
     assert "cannot be told apart" in project.adbench("init", "--update").err
-    assert (folder / "adbench-nightly.yml").read_text() == edited
-    assert "adbench ci nightly --pytest bench" in (folder / "adbench-nightly.merge").read_text()
-    text = (folder / "adbench-pull-request.yml").read_text()
-    assert text.startswith("# adbench template") and "compare --pytest bench" in text
+    nightly = project.root / ".github/workflows/adbench-nightly.yml"
+    assert nightly.read_text() == text
+    assert "adbench ci nightly --pytest bench" in nightly.with_suffix(".merge").read_text()

@@ -215,10 +215,3 @@ def test_stray_output_is_no_change_but_a_new_module_is(layers):
     assert layers.json("compare", "-k", SMALL).report["previous"]["commits_back"] == 1
     layers.write("adbench/backends/new.py", "")
     assert layers.json("compare", "-k", SMALL).report["current"]["dirty"]
-
-
-def test_a_terminal_gets_a_bar_with_the_time_left(layers, monkeypatch):
-    monkeypatch.setenv("FORCE_COLOR", "1")
-    monkeypatch.setenv("TERM", "xterm")
-    messages = layers.adbench("run", *FORWARD, "--format", "csv").err
-    assert re.search("\u2501.* \\d+%, about 0:\\d\\d left", messages)

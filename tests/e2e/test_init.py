@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import pytest
+import yaml
 from support import ROOT, Project
 
 
@@ -99,6 +100,8 @@ def test_the_workflows_pass_actionlint(fresh):
         assert done.returncode == 0, done.stdout + done.stderr
 
 
+ACTION = ".github/actions/adbench/action.yml"
+PULL_REQUEST = ".github/workflows/adbench-pull-request.yml"
 TESTS = {"tests/test_a.py": "import yaml, nowhere_to_be_found\ndef test_a():\n    import torch\n"}
 PROJECTS = {
     "pip": (
@@ -119,7 +122,7 @@ PROJECTS = {
             'base = ["torch"]\ntest = ["pytest", {include-group = "base"}]\n',
             "uv.lock": "",
         },
-        "uv sync --frozen --python 3.19 --no-default-groups --group test\n",
+        '/uv" sync --frozen --python 3.19 --no-default-groups --group test\n',
     ),
     "poetry": (
         {
@@ -142,10 +145,11 @@ def test_the_action_installs_the_project_as_its_files_say(fresh, kind):
     for name, text in (files | TESTS | others).items():
         fresh.write(name, text)
     said = fresh.adbench("init", "--ci").err
-    assert command in (fresh.root / ".github/actions/adbench/action.yml").read_text()
+    assert command in (fresh.root / ACTION).read_text()
     assert "nowhere_to_be_found" in said and "submodules and Git LFS" in said
-    workflow = (fresh.root / ".github/workflows/adbench-pull-request.yml").read_text()
+    workflow = (fresh.root / PULL_REQUEST).read_text()
     assert "submodules: recursive" in workflow and "lfs: true" in workflow
+    assert workflow.index("lfs fetch") < workflow.index("./.github/actions/adbench")
     assert ".whl" in fresh.git("ls-files", "--others", "--exclude-standard")
     if shutil.which("actionlint"):
         assert subprocess.run(["actionlint"], cwd=fresh.root).returncode == 0
@@ -176,13 +180,56 @@ def test_the_wheel_that_goes_with_the_action_can_be_installed(fresh, tmp_path):
         ("git@example.org:a/b.git", "git+ssh://git@example.org/a/b.git"),
     ],
 )
-def test_a_source_is_written_as_pip_takes_it_and_replaces_a_released_action(fresh, given, written):
-    path = ".github/actions/adbench/action.yml"
-    fresh.write(path, (ROOT / "tests/fixtures/release-579819e/action.yml").read_text())
-    assert "--update" in fresh.adbench("init", "--ci").err
+def test_a_source_is_written_as_pip_takes_it_and_replaces_an_unedited_action(fresh, given, written):
+    fresh.adbench("init", "--ci", "--source", "https://example.org/earlier")
     fresh.adbench("init", "--ci", "--source", given)
-    assert f"'adbench-layers @ {written}'" in (fresh.root / path).read_text()
+    assert f"'adbench-layers @ {written}'" in (fresh.root / ACTION).read_text()
     assert not list(fresh.root.glob(".github/**/*.whl"))
+
+
+def test_an_action_that_may_hold_edits_gets_a_draft_beside_it(fresh):
+    fresh.write(ACTION, own := (ROOT / "tests/fixtures/release-579819e/action.yml").read_text())
+    assert "--update" in fresh.adbench("init", "--ci").err
+    assert "action.merge" in fresh.adbench("init", "--ci", "--update").err
+    assert (fresh.root / ACTION).read_text() == own
+    assert "ADBENCH_PYTHON" in (fresh.root / ACTION).with_suffix(".merge").read_text()
+
+
+def commands_for(project, files):
+    for name, text in files.items():
+        project.write(name, text)
+    project.adbench("init", "--ci", "--source", "https://example.org/a")
+    return yaml.safe_load((project.root / ACTION).read_text())["runs"]["steps"][-1]["run"]
+
+
+def test_adbench_and_a_file_with_hashes_are_each_installed_apart(fresh):
+    hashed = "click==8.1.7 \\\n    --hash=sha256:" + "0" * 64
+    files = {"requirements.txt": hashed, "test_a.py": "import click\ndef test_a(): pass\n"}
+    lines = commands_for(fresh, files).splitlines()
+    (with_hashes,) = (line for line in lines if "-r requirements.txt" in line)
+    assert with_hashes.endswith("-r requirements.txt")
+    assert not any("adbench-layers" in line for line in lines)
+
+
+@pytest.mark.parametrize(
+    "library",
+    ["try:\n    import jax\nexcept ImportError:\n    jax = None\n", "import jax\n"],
+    ids=["in a try", "in a converter"],
+)
+def test_a_framework_that_the_library_does_not_need_is_not_installed(fresh, library):
+    files = {
+        "pyproject.toml": '[project]\nname = "lib"\ndependencies = ["torch"]\n',
+        "lib/convert.py": library,
+        "tests/test_a.py": "import torch\ndef test_a(): pass\n",
+    }
+    assert "jax" not in commands_for(fresh, files)
+    assert "--estimate-gpu" in (fresh.root / PULL_REQUEST).read_text()
+
+
+def test_only_a_project_with_lfs_files_fetches_them_and_only_one_with_torch_estimates(fresh):
+    commands_for(fresh, {"tests/test_a.py": "def test_a(): pass\n"})
+    plain = (fresh.root / PULL_REQUEST).read_text()
+    assert "lfs" not in plain and "--estimate-gpu" not in plain
 
 
 def test_no_workflow_is_written_that_would_fail_or_hold_a_secret(fresh):

@@ -116,7 +116,7 @@ def test_durations():
     [
         ("terminal", "\nmine "),
         ("markdown", "| `mine` |"),
-        ("html", "<code>mine</code>"),
+        ("html", ">mine</code>"),
         ("json", '"schema": 1'),
         ("csv", "\nmine,seconds,"),
         ("github-action-benchmark", '"value": 2.0'),

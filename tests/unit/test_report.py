@@ -76,8 +76,8 @@ def test_markdown_leads_with_what_changed_worst_first_and_folds_the_rest():
     }
     text = render(report_of(comparison_of(ratios)), "markdown")
     assert text.startswith("### 2 cases got slower.")
-    assert "**cpu**: Total: 4. Faster: 1. Slower: 2. Unsure: 0." in text
-    assert "**cuda**: Total: 1. Faster: 0. Slower: 0. Unsure: 0." in text
+    assert "**cpu**: Total: 4. Faster: 1. Slower: 2. Same: 1. Unsure: 0." in text
+    assert "**cuda**: Total: 1. Faster: 0. Slower: 0. Same: 1. Unsure: 0." in text
     assert "| Benchmark suite | Current: bbbbbbbb | Previous: aaaaaaaa | Ratio | Verdict |" in text
     places = [text.index(word) for word in ("worst/", "bad/", "good/", "<details>", "quiet/")]
     assert places == sorted(places)
@@ -105,7 +105,7 @@ def test_faster_with_another_answer_leads():
     )
     report = report_of(comparison)
     assert report.conclusion.startswith("The answer differs in 1 case that got faster, and 1 case")
-    assert report.sections[0].changed[0].cells[::4] == ["cheat", "faster, answer differs"]
+    assert report.sections[0].changed[0].cells[::4] == ["cheat", "faster, but the answer differs"]
 
 
 def test_library_differences_stand_above_the_table():

@@ -10,6 +10,7 @@ import argparse
 import csv
 import importlib.abc
 import importlib.machinery
+import importlib.metadata
 import io
 import json
 import re
@@ -26,11 +27,12 @@ from unittest import mock
 
 from adbench.backends.framework import TORCH
 from adbench.git import git
-from tools.estimates.running import MIB, in_a_new_process
+from tools.estimates.running import MIB, PRELOADED, in_a_new_process
 
 DATA = "benchmark/data/all_benchmark_data.csv"
 TUNED_ON = {"cross_entropy", "swiglu", "geglu", "embedding", "rms_norm", "layer_norm", "kl_div"}
-_ABSENT = ("triton", "liger_kernel.ops", "matplotlib", "seaborn", "pandas", "deepspeed", "peft")
+_ABSENT = ("triton", "matplotlib", "seaborn", "pandas", "deepspeed", "peft", "liger_kernel.ops")
+_ABSENT += tuple(f"liger_kernel.transformers.{n}" for n in ("monkey_patch", "auto_model", "model"))
 Row = dict[str, str]
 
 
@@ -52,8 +54,8 @@ class _Stubs(importlib.abc.MetaPathFinder, importlib.abc.Loader):
 
 def _estimates(root: Path, script: Path, rows: list[Row]) -> list[float | str]:
     """In MiB, or else the error."""
-    import transformers.models.llama.modeling_llama  # noqa: F401 (before it could find Triton)
-
+    version = importlib.metadata.version
+    importlib.metadata.version = lambda name: "0.0" if "liger" in name else version(name)
     estimator, declared = TORCH.runtime.estimator(computes_everything=False), []
     sys.path[:0] = [str(script.parent), str(root), str(root / "src")]
     sys.meta_path.insert(0, _Stubs())
@@ -104,6 +106,7 @@ def main() -> None:
         is_wanted = row["kernel_name"] in (options.operators or [row["kernel_name"]])
         if is_plain and is_wanted and row["metric_name"] == "memory" and float(row["y_value_50"]):
             groups[row["kernel_name"], line.split()[0].lstrip("^")].append(row)
+    PRELOADED.append("transformers.models.llama.modeling_llama")  # before it could find Triton
     errors: dict[bool, list[float]] = {True: [], False: []}
     for (operator, commit), rows in groups.items():
         with tempfile.TemporaryDirectory() as folder:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from adbench.backends.framework import TORCH, Stack, Usage
 
 MIB = 2**20
+PRELOADED = ["torch._dynamo", "adbench.backends.torch.estimate", __name__]
 _IMPORTS = "import torch, torch.nn as nn, torch.nn.functional as F"
 
 
@@ -24,7 +25,7 @@ class Found(NamedTuple):
 
 def in_a_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["torch._dynamo", "adbench.backends.torch.estimate", __name__])
+    context.set_forkserver_preload(PRELOADED)
     with ProcessPoolExecutor(1, context) as pool:
         return pool.submit(function, *arguments).result()
 

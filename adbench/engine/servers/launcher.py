@@ -230,11 +230,13 @@ class ProcessLauncher:
         return {CONFINED_TO: self._confined_to}
 
     def _remove_shared_memory(self) -> None:
-        """The files and folders that confined processes have made in /dev/shm."""
+        """The files and folders that confined processes have left in /dev/shm. A name that they
+        have removed may be another program's by now."""
         with suppress(OSError):
-            for name in set(Path(self._temporary, MADE_IN_SHARED_MEMORY).read_bytes().split(b"\0")):
+            entries = Path(self._temporary, MADE_IN_SHARED_MEMORY).read_bytes().split(b"\0")
+            for name, sign in {entry[1:]: entry[:1] for entry in entries}.items():
                 path = Path(os.fsdecode(name))
-                if path.parent == Path("/dev/shm") and path.name != "..":
+                if sign == b"+" and path.parent == Path("/dev/shm") and path.name != "..":
                     shutil.rmtree(path, ignore_errors=True)
                     with suppress(OSError):
                         path.unlink()

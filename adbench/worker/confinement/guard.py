@@ -35,7 +35,7 @@ class Rules(NamedTuple):
     has_landlock: bool
     has_own_network: bool
     taken_ports: list[int]  # by the machine's own services
-    made: str = ""  # the file that lists what is made in /dev/shm, for the driver to remove
+    made: str = ""  # the file that lists what is made (+) and removed (-) in /dev/shm
 
 
 class Guard:
@@ -83,7 +83,9 @@ class Guard:
         own = f"/proc/{os.getpid()}/"  # to which /dev/stdout leads, if it is a pipe
         return (real_path + os.sep).startswith((*self._folders, own, "/dev/fd/"))
 
-    def _outside(self, path: Any, folder: int | None = None, follows: bool = True) -> str | None:
+    def _outside(
+        self, path: Any, folder: int | None = None, follows: bool = True, removes: bool = False
+    ) -> str | None:
         """The real path, if it is not writable. The last part is resolved only if it `follows`."""
         if isinstance(path, int):
             return None
@@ -92,9 +94,9 @@ class Guard:
             parent, name = os.path.split(given.rstrip(os.sep))
             real = os.path.join(os.path.realpath(parent), name)
             real = os.path.realpath(given) if follows or name in (".", "..") else real
-            if os.path.dirname(real) == "/dev/shm" and not os.path.lexists(real):
+            if os.path.dirname(real) == "/dev/shm" and (removes or not os.path.lexists(real)):
                 with open(self.rules.made, "ab") as made:
-                    made.write(os.fsencode(real) + b"\0")
+                    made.write((b"-" if removes else b"+") + os.fsencode(real) + b"\0")
             return None if self.may_write(real) else real
         return None
 
@@ -112,10 +114,11 @@ class Guard:
         return f"create {real}" if real and not os.path.lexists(real) else None
 
     def _deleting(self, path: Any, folder: int | None) -> str | None:
-        return (real := self._outside(path, folder, follows=False)) and f"delete {real}"
+        real = self._outside(path, folder, follows=False, removes=True)
+        return real and f"delete {real}"
 
     def _renaming(self, old: Any, new: Any, old_folder: int, new_folder: int) -> str | None:
-        if real := self._outside(old, old_folder, follows=False):
+        if real := self._outside(old, old_folder, follows=False, removes=True):
             return f"rename {real}"
         return (real := self._outside(new, new_folder, follows=False)) and f"write to {real}"
 

@@ -1,0 +1,125 @@
+"""`--estimate-gpu` through each kind of case and each command."""
+
+import pytest
+from support import Project
+
+pytestmark = pytest.mark.slow
+GIB = 2**30
+LIBRARY = """
+import torch
+
+def scores(x):
+    y = x + 1
+    return y.FORM
+
+def kept(x):
+    return x[x > 0]
+
+def logged(x):
+    print(x.sum().item())
+"""
+SETUP = ("--setup", "import lib, torch; x = torch.randn(2**15, 2**13, device='cuda')")  # 1 GiB
+
+
+@pytest.fixture
+def project(tmp_path):
+    """The last commit but one makes `scores` hold one more tensor."""
+    made = Project(tmp_path / "my project")
+    for form in ("relu_()", "relu()"):
+        made.write("lib.py", LIBRARY.replace("FORM", form)).commit(form)
+    made.write("notes.md", "").commit()
+    return made
+
+
+def statements(*texts):
+    return [*SETUP, "--estimate-gpu", *(word for text in texts for word in ("--stmt", text))]
+
+
+def test_statements_get_exact_verdicts_and_are_stored_apart(project):
+    texts = ["lib.scores(x)", "lib.logged(x)", "lib.kept(x)", "torch.compile(abs)(x)", "1 + 1"]
+    result = project.json("compare", "HEAD~2", *statements(*texts), "--command", "true", "--gate")
+    scores, logged, kept, *others = (result.rows[name] for name in [*texts, "true"])
+    assert (scores["previous"], scores["current"], scores["unit"]) == (2 * GIB, 3 * GIB, "bytes")
+    assert (scores["verdict"], scores["why"][0]["edit"], result.status) == ("slower", "lib.py:6", 1)
+    assert (scores["estimated"], scores["answer"]) == (True, None)
+    assert (logged["verdict"], logged["metrics"]["syncs"]["current"]) == ("same", 1)
+    assert (kept["verdict"], kept["compared"], "lib.py:9" in kept["reason"]) == (
+        "unsure",
+        False,
+        True,
+    )
+    assert [row["verdict"] for row in others] == ["skipped"] * 3
+    stored = [path for path in project.root.glob(".adbench/results/**/*.*") if path.is_file()]
+    assert [path.suffix for path in stored if path.name != ".lock"] == [".estimate"]
+    (path,) = project.root.glob(".adbench/results/estimates/*")
+    assert project.json("report", path).verdicts == result.verdicts
+
+
+def test_a_size_that_depends_on_values_fails_the_gate(project):
+    assert project.adbench("compare", *statements("lib.kept(x)"), "--gate").status == 4
+
+
+def test_bisect_finds_the_commit_and_profile_the_line(project):
+    found = project.adbench("bisect", "HEAD~2", "HEAD", *statements("lib.scores(x)"))
+    assert f"First commit with more memory: {project.git('rev-parse', 'HEAD~1')}" in found.out
+    (row,) = project.json("profile", *statements("lib.scores(x)")).rows.values()
+    held = {line["place"]: line["memory"] for line in row["lines"]}
+    assert (held["lib.py:5"], held["lib.py:6"], row["kinds"]["inputs"]) == (GIB, GIB, GIB)
+    assert "<svg" in (project.root / ".adbench/reports/report.html").read_text()
+
+
+def test_a_call_from_a_test_is_grown_to_full_size(project):
+    test = "import lib, torch\ndef test_it():\n    assert lib.scores(torch.ones(4, 4)).min() == 2\n"
+    project.write("test_lib.py", test)
+    result = project.json("compare", "HEAD~2", "--estimate-gpu")
+    row = result.rows["lib.scores(x=(8192, 8192))"]
+    assert (row["previous"], row["current"], row["grown"]) == (GIB // 2, GIB * 3 // 4, True)
+
+
+def test_a_night_estimates_workloads_and_calls_beside_benchmarks(project):
+    suite = """
+    from adbench import Call, Dense, Suite, Workload
+    def make():
+        import lib, torch
+        x = torch.randn(2**28)
+        return lambda: lib.scores(x)
+    class Layers(Suite):
+        backends, passes = ["torch.eager", "torch.func", "torch.compile", "jax.jit"], ["forward"]
+        workloads = [Workload(Dense(2**14, 2**14), (2**14, 2**14)), Call("scores", make)]
+    """
+    benchmark = "import lib, torch\ndef test_it(benchmark):\n    assert benchmark(lib.scores, torch.ones(2**28)).min() == 2\n"
+    project.configure({"threshold": "5%"}).write("suites/layers.py", suite)
+    project.write("bench/test_it.py", benchmark).commit()
+    assert project.adbench("ci", "nightly", "--night", "1", "--estimate-gpu").status == 0
+    assert "Estimated GPU memory" in project.adbench("ci", "publish", "--night", "1").out
+    rows = project.json("report", *project.root.glob("results/estimates/*")).rows
+    found = {name.split("/")[3]: row["current"] for name, row in rows.items()}
+    about = pytest.approx(3 * GIB, rel=1e-3)
+    wanted = {"torch.eager": about, "torch.func": about, "python": about}
+    assert found == wanted | {"torch.compile": None, "jax.jit": None}
+    (row,) = project.json("compare", "HEAD~3", "--pytest", "bench", "--estimate-gpu").rows.values()
+    assert (row["previous"], row["current"]) == (2 * GIB, 3 * GIB)
+
+
+def test_timing_on_a_cpu_says_what_a_gpu_would_do_otherwise(project):
+    library = """
+    from torch.nn.functional import scaled_dot_product_attention as attention
+    def attend(x):
+        if x.is_cuda:
+            x = x * FACTOR
+        return attention(*[x.VIEW] * 3)
+    """
+    for factor, view in (("1", "detach()"), ("2", "squeeze(0)")):
+        project.write("lib.py", library.replace("FACTOR", factor).replace("VIEW", view)).commit()
+    flags = ["--setup", "import lib, torch; x = torch.ones(1, 2, 8, 8)", "--stmt", "lib.attend(x)"]
+    said = project.adbench("compare", *flags, "--no-explain", "--threshold", "400%").out
+    assert "lib.py:5 branches on the device" in said
+    assert "attention would now use the math kernel" in said
+
+
+def test_a_change_that_uses_no_torch_is_named_and_passes_the_gate(project):
+    project.write("test_text.py", "import text\ndef test_it():\n    assert text.words('a b')\n")
+    for form in ("split()", "split(' ')"):
+        project.write("text.py", f"def words(line):\n    return line.{form}\n").commit()
+    result = project.json("compare", "--estimate-gpu", "--gate")
+    assert (result.status, list(result.report["untimed"])) == (0, ["text.words"])
