@@ -59,7 +59,7 @@ def test_a_call_from_a_test_can_be_saved_and_reproduced(project):
     project.write("test_lib.py", test).commit()
     project.write("lib.py", WORK.format(200)).commit()
     flags = ("--threshold", "100%", "--no-explain")
-    row = project.json("compare", "-k", "x=(300,)", *flags).rows["lib.work(x=(300,))"]
+    (row,) = project.json("compare", "-k", "x=(300,)", *flags).rows.values()
     project.write("pyproject.toml", row["statement"])
     assert project.adbench("list").out == "work\n"
 

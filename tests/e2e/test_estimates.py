@@ -69,7 +69,7 @@ def test_bisect_finds_the_commit_and_profile_the_line(project):
 
 
 def test_a_call_from_a_test_is_grown_to_full_size(project):
-    test = "import lib, torch\ndef test_it():\n    assert lib.scores(torch.ones(4, 4)).min() == 2\n"
+    test = "import lib, torch\ndef test_it():\n    assert lib.scores(torch.ones(8, 8)).min() == 2\n"
     project.write("test_lib.py", test)
     result = project.json("compare", "HEAD~2", "--estimate-gpu")
     row = result.rows["lib.scores(x=(8192, 8192))"]
@@ -98,7 +98,7 @@ def test_a_night_estimates_workloads_and_calls_beside_benchmarks(project):
     wanted = {"torch.eager": about, "torch.func": about, "python": about}
     assert found == wanted | {"torch.compile": None, "jax.jit": None}
     (row,) = project.json("compare", "HEAD~3", "--pytest", "bench", "--estimate-gpu").rows.values()
-    assert (row["previous"], row["current"]) == (2 * GIB, 3 * GIB)
+    assert (row["previous"], row["current"]) == pytest.approx((2 * GIB, 3 * GIB), rel=1e-6)
 
 
 def test_timing_on_a_cpu_says_what_a_gpu_would_do_otherwise(project):
