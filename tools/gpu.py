@@ -1,4 +1,4 @@
-"""The whole proof of adbench on a GPU, in about ten minutes.
+"""The whole proof of adbench on a GPU, in at most 16 minutes.
 
     python tools/gpu.py [--out gpu-proof] [--part planted,tests,...]
     python tools/gpu.py --device cpu    # a rehearsal, whose figures say nothing of a GPU
@@ -32,6 +32,18 @@ class Plants(Suite):
 """
 SLOWED = ["three_percent", "more_launches", "a_new_wait"]
 LONG = ["long_product", "long_copy", "long_softmax"]
+UNTIMED = "every_backend_is_right"
+DTYPES = ["float32", "bfloat16"]
+ATTENTION = """
+layer = nn.TransformerEncoderLayer(1024, 16, batch_first=True)
+x, optimiser = torch.randn(16, 2048, 1024), torch.optim.AdamW(layer.parameters())
+def step():
+    with torch.autocast("cuda", torch.bfloat16, enabled=torch.{} != torch.float32):
+        loss = layer(x).float().square().mean()
+    loss.backward()
+    optimiser.step()
+    optimiser.zero_grad()
+"""
 Result = tuple[bool, Any]
 
 
@@ -61,11 +73,32 @@ def of_plants(names: list[str], flags: list[str], seconds: int, **settings: Any)
 
 
 def tests(device: str) -> Result:
-    """Only one file is collected, since the others import what such a machine may lack."""
+    """Only one file is collected, since the others import what such a machine may lack. The tests
+    that compile but time nothing share the GPU, and each of the others has it alone."""
     command = [sys.executable, "-m", "pytest", "tests/frameworks/test_cuda.py", "-q", "--tb=short"]
-    command += ["-n", "auto", "--maxprocesses=8", *(["-m", "cuda"] if device == "cuda" else [])]
-    done = run(command, ROOT, 170)
-    return done.returncode == 0 and " passed" in done.stdout, done.stdout[-8000:]
+    command += ["-m", "cuda"] if device == "cuda" else []
+    done = [run([*command, "-k", f"not {UNTIMED}"], ROOT, 240)]
+    if device == "cuda":
+        done.append(run([*command, "-k", UNTIMED, "-n", "auto", "--maxprocesses=8"], ROOT, 240))
+    holds = all(each.returncode == 0 and " passed" in each.stdout for each in done)
+    return holds, [each.stdout[-8000:] for each in done]
+
+
+def estimates(device: str) -> Result:
+    """Each must lie within 3% of the real peak, apart from the workspaces of cuBLAS."""
+    sys.path.insert(0, str(ROOT))
+    from tools.estimates import on_cpu, running
+
+    sources = {f"model {seed}": on_cpu.model(seed) for seed in range(6)}
+    measure, workspaces = running.measured_on_the_cpu, 0
+    if device == "cuda":
+        sources |= {f"attention in {dtype}": ATTENTION.format(dtype) for dtype in DTYPES}
+        measure, workspaces = running.measured_on_a_gpu, 65 * running.MIB
+    told = {name: (running.estimated(text).peak, measure(text)) for name, text in sources.items()}
+    holds = all(
+        -0.03 * real <= real - own <= 0.03 * real + workspaces for own, real in told.values()
+    )
+    return holds, {name: {"estimate": own, "real": real} for name, (own, real) in told.items()}
 
 
 def core(device: str) -> Result:
@@ -136,7 +169,7 @@ def by_clock(step: Callable[[], Any]) -> float:
     return statistics.median(timeit.repeat(step, number=1, repeat=50))
 
 
-PARTS = {part.__name__: part for part in (planted, tests, peers, core)}
+PARTS = {part.__name__: part for part in (planted, estimates, tests, peers, core)}
 
 
 def main() -> None:

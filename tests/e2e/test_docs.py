@@ -61,6 +61,9 @@ def test_the_tutorial_prints_what_it_shows(tmp_path):
 
     lines = map(without_figures, shown.splitlines())
     assert [line for line in lines if line not in without_figures(printed)] == []
+    # Times depend on the machine, but memory does not, and the slowdown is too large to miss.
+    assert re.search(r"Peak memory rose from \S+ kB to \S+ MB", shown)[0] in printed
+    assert float(re.search(r"\(x=\(256, 256\)\) .* ([\d.]+) times slower", printed)[1]) > 5
 
 
 def anchors(page):

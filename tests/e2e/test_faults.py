@@ -1,7 +1,9 @@
 """Workers and drivers that die in every way, and what is left afterwards."""
 
 import os
+import pickle
 import signal
+import struct
 import time
 
 import psutil
@@ -41,8 +43,12 @@ def test_a_bad_case_is_one_failed_row_and_the_rest_still_run(layers, command, st
 
 
 def test_printing_cannot_corrupt_a_result(layers):
-    layers.plant("""print('{"result": 99}\\n' * 9999, flush=True)""").commit()
-    assert 0 < layers.json("run", "-k", SMALL).rows[SMALL]["current"] < 99
+    """The bytes are a reply as a worker frames it, on both of the standard streams."""
+    reply = pickle.dumps((99.0, None))
+    framed = struct.pack("!i", len(reply)) + reply
+    layers.plant(f"[__import__('os').write(n, {framed!r}) for n in (1, 2)]").commit()
+    result = layers.json("run", "-k", SMALL)
+    assert (result.status, 0 < result.rows[SMALL]["current"] < 99) == (0, True)
 
 
 def test_a_base_that_crashes_midway_gives_a_new_row(layers):

@@ -122,7 +122,8 @@ def main() -> None:
             continue
         own = [mib / float(row["y_value_50"]) - 1 for mib, row in zip(found, rows, strict=True)]
         errors[operator in TUNED_ON] += map(abs, own)
-        told = (f"{float(r['y_value_50']):.0f}: {e:+.1%}" for r, e in zip(rows, own, strict=True))
+        peaks = (float(row["y_value_50"]) for row in rows)
+        told = (f"{n:.0f}: {n * e:+.0f} ({e:+.1%})" for n, e in zip(peaks, own, strict=True))
         print(f"{operator} on {rows[0]['gpu_name']}, in MiB: {', '.join(told)}", flush=True)
     for is_tuned, own in errors.items():
         if own:

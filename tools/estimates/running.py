@@ -56,6 +56,20 @@ def measured_on_the_cpu(source: str) -> int:
     return in_a_new_process(_measure, source)
 
 
+def measured_on_a_gpu(source: str) -> int:
+    return in_a_new_process(_measure_on_a_gpu, source)
+
+
+def _measure_on_a_gpu(source: str) -> int:
+    import torch
+
+    torch.set_default_device("cuda")
+    (step := step_of(source))()
+    torch.cuda.reset_peak_memory_stats()
+    step()
+    return torch.cuda.max_memory_allocated()
+
+
 def _measure(source: str) -> int:
     runtime = TORCH.runtime
     runtime.seed()
