@@ -18,7 +18,7 @@ from adbench.git import Commit
 from adbench.judge import Change
 from adbench.model.failure import OutOfTime
 from adbench.model.results import Comparison
-from adbench.report import numbers, why
+from adbench.report import numbers, rows, why
 from adbench.versions.workspace import Version, Workspace, workspace
 
 _WORTH_A_SEARCH = 0.1  # a slowdown that remains after a culprit is searched for if it is this large
@@ -62,7 +62,8 @@ def bisect(config: Config, good: str, bad: str, plan: Plan) -> int:
             for commit in commits[fast + 1 : slow + 1]:
                 print(f"  {commit.hash} {printable(commit.subject)}")
         earlier = commits[fast].hash[:8]
-        print(f"Against {earlier}, {case.name} is {with_interval(step)}: {step.verdict}.")
+        word = rows.verdict(step) if step.estimated else step.verdict
+        print(f"Against {earlier}, {case.name} is {with_interval(step)}: {word}.")
         for line in filter(None, [step.reason if step.is_ordinary else "", *why.sentences(step)]):
             print(f"    {printable(line)}")
         if step.package:

@@ -1,6 +1,7 @@
 """Measures two versions together, for `compare`, `bisect` and the nightly run."""
 
 import math
+import shutil
 import time
 from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -274,7 +275,7 @@ def measure(
 
 def _show(names: Collection[str], change: judge.Change) -> None:
     if change.name in names:
-        console.say(f"  {rows.in_brief(change)}")
+        console.say(f"  {rows.in_brief(change, shutil.get_terminal_size().columns - 2)}")
 
 
 def _changed_code(goal: Goal, known: Collection[Row]) -> ChangedCode:

@@ -152,6 +152,7 @@ class _Work:
                         continue
                     if not running:
                         return
+                    self._announce(next(iter(running.values()))[0])  # which has run the longest
                     for future in wait(running, return_when=FIRST_COMPLETED).done:
                         job, slot, has_other_jobs = running.pop(future)
                         free.append(slot)

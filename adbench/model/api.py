@@ -42,6 +42,7 @@ class ServerSpec:
     parent: "ServerSpec | None" = None  # the fork server that this one is a fork of
     ordinary: int = 0  # if set, it has so many cores, and none of the conditions of steady timing
     gpu: str = ""  # the only one that it sees
+    estimates: bool = False  # its workers estimate GPU memory
     generation: int = 0  # tells apart fork servers that are alike but for their memory layout
 
     @property

@@ -21,7 +21,8 @@ class Function(NamedTuple):
     name: str  # as `__qualname__` has it
 
     def __str__(self) -> str:
-        module = self.file.removesuffix(".py").removesuffix("/__init__").removeprefix("src/")
+        module = self.file.removesuffix(".py").removesuffix("/__init__")
+        module = f"/{module}".partition("/src/")[2] or module
         return f"{module.replace('/', '.')}.{self.name.replace('<locals>.', '')}"
 
 

@@ -10,7 +10,7 @@ from adbench.model.estimates import MemoryBreakdown
 from adbench.model.profiles import Breakdown, Span
 from adbench.model.results import ChangedCode
 
-SAVING = "To keep timing this call at a realistic size, add it to pyproject.toml and edit it:"
+SAVING = "To keep comparing this call at a realistic size, add it to pyproject.toml and edit it:"
 
 
 class Side(NamedTuple):

@@ -25,6 +25,7 @@ _LARGE = 1.5  # a ratio that is worth a look however weak the evidence
 _MANY_PAIRS = 60
 _THRESHOLD_STEP = 0.05
 _WORTH_SAYING = 2  # a ratio that is also given in words
+_LEAST_SHOWN = 0.001  # of a change in a count
 _LAST = "Ratio", "Verdict"
 _Cell = tuple[str, float | None]
 
@@ -89,10 +90,11 @@ def verdict(change: Change) -> str:
     return word + (", accepted" if change.accepted and rank(change) else "")
 
 
-def in_brief(change: Change) -> str:
+def in_brief(change: Change, width: int) -> str:
     """For a row that is shown before the report is."""
-    ratio = f", {numbers.ratio(change.ratio)}" if change.ratio else ""
-    return f"{names.shortened(change.name, 70)}: {verdict(change)}{ratio}"
+    told = verdict(change)
+    told += f", {numbers.ratio(change.ratio)}" if change.ratio and "times" not in told else ""
+    return f"{names.shortened(change.name, max(width - len(told) - 2, 30))}: {told}"
 
 
 def grouped(table: Sequence[Row]) -> list[Row]:
@@ -234,6 +236,8 @@ def _moved_by(metric: Change) -> str:
     if metric.unit == "count" or not (metric.ratio and 0.5 < metric.ratio < 2):
         before, now = (numbers.quantity(v, metric.unit) for v in (metric.previous, metric.current))
         return f"from {before} to {now}"
+    if abs(metric.ratio - 1) < _LEAST_SHOWN:
+        return f"{'rose' if metric.ratio > 1 else 'fell'} by under {_LEAST_SHOWN:.1%}"
     return "-+"[metric.ratio > 1] + numbers.percent(abs(metric.ratio - 1))
 
 

@@ -2,6 +2,7 @@
 
 import os
 import platform
+import shlex
 import shutil
 import subprocess
 import sys
@@ -24,7 +25,7 @@ def project_python() -> str:
     """adbench's own, unless that is in an environment that holds only adbench, as one of uvx or
     pipx does. Then it is that of the active environment, or of the project's .venv."""
     if given := os.environ.get("ADBENCH_PYTHON"):
-        return at(given)
+        return _with_numpy(at(given))
     return _detected(os.environ.get("VIRTUAL_ENV"), os.environ.get("CONDA_PREFIX"), Path.cwd())
 
 
@@ -41,6 +42,17 @@ def at(given: str) -> str:
     if found is None:
         raise UserError(f"there is no Python at {given}: give an interpreter or its environment")
     return os.path.abspath(found)
+
+
+@cache
+def _with_numpy(python: str) -> str:
+    finds = "import importlib.util as u; print(u.find_spec('numpy'))"
+    if subprocess.run([python, "-c", finds], capture_output=True).stdout.strip() == b"None":
+        own = shlex.quote(shown(Path(python)))
+        has_pip = Path(python).with_name("pip").exists()
+        fix = f"{own} -m pip install numpy" if has_pip else f"uv pip install --python {own} numpy"
+        raise UserError(f"adbench's workers need NumPy in the project's environment: run `{fix}`")
+    return python
 
 
 @cache
@@ -62,7 +74,7 @@ def _detected(active: str | None, conda: str | None, folder: Path) -> str:
             if prefix.samefile(sys.prefix) or not _holds_only_adbench():
                 break
             say(f"The project runs in {shown(prefix)}.")
-            return os.path.abspath(python)
+            return _with_numpy(os.path.abspath(python))
     return sys.executable
 
 

@@ -4,6 +4,7 @@ import enum
 import functools
 import inspect
 import math
+import sys
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
@@ -79,14 +80,15 @@ def settle(subject: Subject, log: CompileLog) -> list[str]:
 
 
 def _comes_from_a_cache(subject: Subject, first: Any) -> bool:
-    """Python keeps one object for each small number and the like, and any first call may
-    lose a millisecond to page faults."""
-    caches = live_objects.instances(type(functools.cache(len)))
+    """A number or a text may be a constant or an argument, and any first call may lose a
+    millisecond to page faults."""
+    every = live_objects.instances(type(functools.cache(len)))
+    ours = {"adbench", *sys.stdlib_module_names}
+    caches = [c for c in every if str(getattr(c, "__module__", "")).partition(".")[0] not in ours]
     hits = sum(each.cache_info().hits for each in caches)
     is_the_same = subject.once_more() is first
     has_hit = sum(each.cache_info().hits for each in caches) > hits
-    is_shared = type(first) in (bool, str) or (type(first) is int and -6 < first < 257)
-    is_shared |= isinstance(first, enum.Enum | type)
+    is_shared = isinstance(first, int | float | str | enum.Enum | type)
     return is_the_same and (has_hit or not is_shared or subject.seconds > _SURELY_A_MISS)
 
 

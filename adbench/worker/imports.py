@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable
 from functools import cached_property
 from importlib.machinery import ModuleSpec, PathFinder
+from importlib.util import spec_from_file_location
 from pathlib import Path
 from typing import Any
 
@@ -67,10 +68,16 @@ class Redirect:
             return self._hooked(PathFinder.find_spec(name, path), self._after_import[name])
         if not self._paths or "." in name:
             return None
-        own = filter(self.owns, map(os.path.abspath, sys.path))
-        folders = [*own, *self._paths] if name in self._tree.packages else self._editable(name)
-        spec = PathFinder.find_spec(name, folders)
-        if folders and spec is None:
+        if name in self._tree.packages:
+            own = filter(self.owns, map(os.path.abspath, sys.path))
+            spec = PathFinder.find_spec(name, [*own, *self._paths])
+        elif not (file := self._editable(name)):
+            return None
+        elif file.exists():  # whose folder may have another name, as under `package-dir`
+            spec = spec_from_file_location(name, file)
+        else:
+            spec = PathFinder.find_spec(name, [str(file.parents[file.name == "__init__.py"])])
+        if spec is None:
             raise ModuleNotFoundError(f"No module named {name!r} in this version", name=name)
         return spec
 
@@ -145,15 +152,14 @@ class Redirect:
         within = os.path.relpath(os.path.realpath(path), self._tree.origin)
         return os.path.normpath(os.path.join(self._tree.root, within))
 
-    def _editable(self, name: str) -> list[str]:
+    def _editable(self, name: str) -> Path | None:
         """Where this version keeps a package that another hook would take from the working tree."""
         for finder in sys.meta_path:
             if "editable" in f"{getattr(finder, '__module__', '')} {finder!r}".lower():
                 spec = finder.find_spec(name, None)
                 if spec and spec.origin and self.is_foreign(spec.origin):
-                    file = Path(self._own(spec.origin))
-                    return [str(file.parents[1] if file.name == "__init__.py" else file.parent)]
-        return []
+                    return Path(self._own(spec.origin))
+        return None
 
     def _changed_packages(self) -> set[Path]:
         """Whatever could be installed under its own name, and holds or lies beside a change."""

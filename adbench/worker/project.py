@@ -25,6 +25,8 @@ from adbench.model.redaction import note_secrets, redacted
 from adbench.model.specs import Setup, is_test_file, with_advice_on_memory
 from adbench.sources.statements import TYPED_FILES
 from adbench.worker import confinement, heap
+from adbench.worker.confinement.estimates import FileGuard
+from adbench.worker.confinement.guard import Guard
 from adbench.worker.import_clock import ImportClock
 from adbench.worker.imports import Redirect, file_of, inside, own_modules
 from adbench.worker.libraries import Libraries
@@ -75,9 +77,21 @@ class Project:
         if setup.traces:
             self.observer.follow()
         self.estimator: Estimator | None = None
+        if self.confinement:
+            self._check_native_writers(self.confinement.guard)
+        elif setup.estimates:
+            self._check_native_writers(FileGuard(confinement.folders()))
         if setup.estimates:
-            os.environ["CUDA_VISIBLE_DEVICES"] = ""
+            # transformers would download kernels for the GPU that it seems to have.
+            os.environ.update(CUDA_VISIBLE_DEVICES="", USE_HUB_KERNELS="0")
             self.imports.when_imported("torch", self._start_estimating)
+
+    def _check_native_writers(self, guard: Guard) -> None:
+        def check(module: str, name: str) -> None:
+            guard.check_writes_of(sys.modules[module], name)
+
+        self.imports.when_imported("torch", partial(check, "torch._C", "PyTorchFileWriter"))
+        self.imports.when_imported("safetensors", partial(check, "safetensors", "serialize_file"))
 
     def _start_estimating(self) -> None:
         """Before the project can make a tensor, as it may when it is imported."""
@@ -98,8 +112,6 @@ class Project:
             self.context |= runtime.configure(device, self.tree.digest, ordinary)
             if seeded:
                 runtime.seed()
-            if self.confinement and name == "torch":  # as which `torch.save` opens its file
-                self.confinement.check_writes_of(sys.modules["torch._C"], "PyTorchFileWriter")
 
         for name in ("torch", "jax"):
             self.imports.when_imported(name, partial(configure, name))

@@ -130,8 +130,10 @@ def _serve(
 
 def _preload(server_spec: ServerSpec) -> Project | None:
     project, path = Project(server_spec.owner) if server_spec.owner else None, sys.path[:]
-    if project and (os.path.isdir(project.tree.data) or server_spec.traits.is_confined):
-        project.observer.watch()
+    if project:
+        has_other_data = not all(name.endswith(".py") for name in project.setup.changed)
+        if has_other_data or os.path.isdir(project.tree.data) or server_spec.traits.is_confined:
+            project.observer.watch()
     if not project:
         sys.path[:] = [e for e in path if not inside(e, server_spec.origin) or _is_env(e)]
     if project and server_spec.preload.before:  # it may compile something as it is imported

@@ -30,10 +30,13 @@ def test_each_save_gets_a_verdict_on_the_same_base_and_only_the_last_is_stored(p
     project.write("lib.py", WORK.format(400))
     watching = project.start("compare", "--watch", "--no-explain", "--format", "json")
 
+    def save(name, text):
+        (draft := project.root.parent / "draft").write_text(text)
+        draft.rename(project.root / name)
+
     def after(**files):
         for name, text in files.items():
-            (draft := project.root.parent / "draft").write_text(text)
-            draft.rename(project.root / f"{name}.py")
+            save(f"{name}.py", text)
         report = json.loads(watching.stdout.readline())
         assert report["previous"]["commit"] == base
         return report["rows"][0]
@@ -45,6 +48,12 @@ def test_each_save_gets_a_verdict_on_the_same_base_and_only_the_last_is_stored(p
         row = after(helper=WORK.format(1))
         assert (row["name"], row["verdict"]) == ("work", "faster")
         assert row["ratio_at_last_save"] > 2
+        endless = f"open({str(project.root.parent / 'begun')!r}, 'w')\nwhile True: pass\n"
+        save("helper.py", endless)
+        wait_until((project.root.parent / "begun").exists)
+        assert after(helper=WORK.format(400))["verdict"] == "slower"
+        save("pyproject.toml", SETTINGS.replace("statements.work", "statements.other"))
+        assert after()["name"] == "other"
         children = psutil.Process(watching.pid).children(recursive=True)
     finally:
         watching.send_signal(signal.SIGINT)

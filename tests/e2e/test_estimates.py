@@ -123,3 +123,14 @@ def test_a_change_that_uses_no_torch_is_named_and_passes_the_gate(project):
         project.write("text.py", f"def words(line):\n    return line.{form}\n").commit()
     result = project.json("compare", "--estimate-gpu", "--gate")
     assert (result.status, list(result.report["untimed"])) == (0, ["text.words"])
+
+
+def test_made_up_values_reach_none_of_the_users_files(project, tmp_path):
+    (mine := tmp_path / "model.pt").write_text("mine")
+    saving = [f"torch.save(x[:1], {str(mine)!r})", f"open({str(mine)!r}, 'w')"]
+    saving.append(f"import safetensors.torch as s; s.save_file({{'x': x[0, :9]}}, {str(mine)!r})")
+    scratch = "import tempfile; tempfile.TemporaryFile(); open('log.txt', 'w'); x + 1"
+    rows = list(project.json("compare", *statements(*saving, scratch)).rows.values())
+    assert mine.read_text() == "mine"
+    assert sorted("no real values" in (row["reason"] or "") for row in rows) == [False, *[True] * 3]
+    assert [row["verdict"] for row in rows].count("same") == 1

@@ -1,10 +1,14 @@
 """Verdicts from statements, commands and unit tests, in projects with no settings."""
 
 import shlex
+import subprocess
+import sys
 import textwrap
 
 import pytest
 from support import Project
+
+from adbench.versions.build import make_environment
 
 pytestmark = pytest.mark.slow
 WORK = "def work():\n    return [sum(range(3000)) for _ in range(N)][0]\n"
@@ -426,3 +430,27 @@ def test_code_that_runs_in_a_tests_child_gets_that_tests_row(project):
     versions(project, library, test, times=(1, 100))
     result = project.json("compare", "--no-explain", *WIDE)
     assert (result.verdicts, result.report["untimed"]) == ({"test_lib.py::test_it": "slower"}, {})
+
+
+def test_a_data_file_that_is_read_on_import_counts_as_loaded(project):
+    project.write("lib.py", "N = int(open('count.txt').read())\n" + WORK)
+    for count in ("1", "10"):
+        project.write("count.txt", count).commit()
+    result = project.json("compare", "--setup", "import lib", "--stmt", "lib.work()", *WIDE)
+    assert (list(result.verdicts.values()), result.report["warnings"]) == (["slower"], [])
+
+
+def test_a_monorepo_with_two_tests_of_one_name_and_a_renamed_folder(project, tmp_path, monkeypatch):
+    settings = "[project]\nname = 'beta'\nversion = '0'\n[tool.setuptools]\npackages = ['beta']\npackage-dir = {beta = 'source'}\n"
+    project.write("beta/pyproject.toml", settings).write(".gitignore", "*.egg-info\n")
+    project.write("pytest.ini", "[pytest]\naddopts = --import-mode=importlib\n")
+    project.write("alpha/tests/test_core.py", "def test_it(): pass\n")
+    project.write("beta/tests/test_core.py", "import beta\ndef test_it(): beta.work()\n")
+    for count in ("1", "10"):
+        project.write("beta/source/__init__.py", WORK.replace("N", count)).commit()
+    make_environment(sys.executable, tmp_path / "env")
+    install = [tmp_path / "env/bin/python", "-m", "pip", "install", "-q", "--no-build-isolation"]
+    subprocess.run([*install, "--no-deps", "-e", project.root / "beta"], check=True)
+    monkeypatch.setenv("ADBENCH_PYTHON", str(tmp_path / "env"))
+    result = project.json("compare", *WIDE, "--no-explain")
+    assert result.verdicts["beta/tests/test_core.py::test_it"] == "slower"

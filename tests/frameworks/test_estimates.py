@@ -65,6 +65,35 @@ PEAKS = {
         "with Pool() as pool: pool.submit(torch.exp, x).result()",
         2048,
     ),
+    "a checkpoint that is not reentrant": (
+        "from torch.utils.checkpoint import checkpoint\n"
+        "m = nn.Sequential(nn.Linear(8, 8), nn.GELU(), nn.Linear(8, 8)).requires_grad_(False)\n"
+        "x = torch.randn(2**25, 8, requires_grad=True)",
+        "torch.autograd.grad(checkpoint(m, x, use_reentrant=False).sum(), x)",
+        4096,
+    ),
+    "a stream": (
+        f"x, s = {GIB}.cuda(), torch.cuda.Stream()",
+        "x.record_stream(s); torch.accelerator.current_stream(); x * 2",
+        2048,
+    ),
+    "a storage that is freed for a while": (
+        f"x = {GIB}",
+        "x.untyped_storage().resize_(0); torch.empty(2**29); x.untyped_storage().resize_(2**30)",
+        2048,
+    ),
+    "a type of the old kind": (f"x = {GIB}", "x.type(torch.cuda.HalfTensor)", 512),
+    "a fused norm": (f"x = {GIB}.bfloat16().view(-1, 1024)", "F.rms_norm(x, [1024])", 1024),
+    "generation to its limit": (
+        f"x, end = {GIB}, torch.tensor([2])",
+        "y = x if torch.isin(x.argmax(), end) else x * 2",
+        2048,
+    ),
+    "a loader with a worker": (
+        "data = torch.utils.data.TensorDataset(torch.randn(8, 2**22))",
+        "[x.cuda() for x, in torch.utils.data.DataLoader(data, 4, num_workers=1, pin_memory=True)]",
+        128,
+    ),
     "a mask with known values": (
         "x, keep = torch.randn(2**14, 2**14), torch.arange(2**14) % 4 == 0",
         "x[keep]",
@@ -150,6 +179,7 @@ DEPENDS = {
     "torch.zeros(int(x.argmax()))": True,
     "torch.zeros((x > 0).sum().item())": True,
     "x[: (x > 0).sum()]": True,
+    "torch.zeros(__import__('math').ceil(x.mean().item() * 8))": True,
     "loss = float(x.sum()); y = x * 2 if loss > 1 else x": True,
     "seen.append(x.sum().item()); y = x * 2 if seen[-1] * 2 > 1 else x": True,
     "y = [x * 2 for _ in range(x.argmax().item())]": True,

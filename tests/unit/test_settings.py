@@ -78,6 +78,13 @@ def test_beside_adbench_alone_the_project_runs_in_its_own_environment(
     assert interpreter.project_python() == wanted
 
 
+def test_an_environment_without_numpy_gets_a_command_to_paste(bare, other_python, monkeypatch):
+    bare.write(".venv/bin/python", "#!/bin/sh\necho None\n").write("test_a.py", "").commit()
+    monkeypatch.setenv("ADBENCH_PYTHON", ".venv")
+    with pytest.raises(UserError, match=r"`uv pip install --python .venv/bin/python numpy`"):
+        interpreter.project_python()
+
+
 def test_pins_are_chosen_for_the_projects_python(other_python, monkeypatch):
     marker = "python_full_version >= '3.99' and python_version == '3.99'"
     assert not declared.applies(marker)

@@ -19,7 +19,7 @@ def taken(file, is_wanted):
     nodes = [node for node in ast.walk(ast.parse(open(file).read())) if is_wanted(node)]
     return compile(ast.Module(nodes, []), __import__("os").path.abspath(file), "exec")
 def define(file, ending):
-    exec(taken(file, lambda node: getattr(node, "name", "").endswith(ending)), globals())
+    exec(taken(file, lambda node: str(getattr(node, "name", "")).endswith(ending)), globals())
 """
 _LLAMA_OUTPUT = """
 output = torch.nn.Linear(4096, 128256, bias=False, device="cuda", dtype=torch.bfloat16)

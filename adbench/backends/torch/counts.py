@@ -92,7 +92,7 @@ def _flops(func: Any, name: str, read: Sequence[Any], written: Sequence[Any]) ->
     if name in ("mv", "addmv", "dot", "vdot"):
         return 2 * max(x.numel() for x in read)
     floats = [x.numel() for x in written if x.is_floating_point()]
-    if name.startswith("_foreach") and "copy" not in name:
+    if name.startswith(("_foreach", "_fused")) and "copy" not in name:
         return sum(floats) or sum(x.numel() for x in read if x.is_floating_point())
     tags = {tag.name for tag in func.tags}
     if "pointwise" in tags and name != "clone":

@@ -42,6 +42,7 @@ class Channel:
         self.tears_down = False  # it may hold fixtures, so it is interrupted before it is killed
         self._output, self._last_output, self._reap = output, b"", reap
         self._status: int | None = None
+        self._is_abandoned = False  # its next message would be the reply to an earlier request
         os.set_blocking(output, False)
         self._selector = selectors.PollSelector()
         for descriptor in (own, output):
@@ -61,11 +62,14 @@ class Channel:
     def receive(self) -> Any:
         """Enforces the limits while it waits."""
         while self._status is None:
+            if self._is_abandoned:
+                raise OutOfTime
             wait = min(self._next_check, self._deadline()) - time.monotonic()
             ready = [key.fd for key, _ in self._selector.select(max(wait, 0))]
             if self._output in ready and not self._drain():
                 self._selector.unregister(self._output)
             if (now := time.monotonic()) >= self._deadline():
+                self._is_abandoned = True
                 raise OutOfTime
             if self.connection.fileno() in ready:
                 with suppress(EOFError, OSError):

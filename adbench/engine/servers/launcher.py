@@ -9,6 +9,7 @@ import socket
 import subprocess
 import tempfile
 import threading
+import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
@@ -93,6 +94,8 @@ class ProcessLauncher:
         self._servers, self._kept = {}, []
 
     def renew(self, roots: Collection[str], deadline: float) -> None:
+        if self.deadline <= time.monotonic():  # any fork server may owe a reply
+            self.restart()
         self.deadline = deadline
         self.stop_kept()
         for spec in sorted(self._servers, key=lambda spec: not spec.parent):  # forks first
@@ -250,7 +253,8 @@ class ProcessLauncher:
 
     def _spawn(self, server_spec: ServerSpec) -> Channel:
         variables = conditions.of_server(server_spec, self._inherited)
-        variables |= self._confinement() if server_spec.traits.is_confined else {}
+        if server_spec.traits.is_confined or server_spec.estimates:
+            variables |= self._confinement()
         (ours, theirs), (output, printed) = socket.socketpair(), os.pipe()
         with theirs, open(printed, "wb"):
             process = subprocess.Popen(
@@ -306,6 +310,7 @@ def fresh_worker(setup: Setup, device: Device = CPU, source: str = "") -> Iterat
     server_spec = ServerSpec(
         setup.python, device.name, False, setup.tree.origin, owner=setup, fork=False, source=source
     )
+    server_spec = replace(server_spec, estimates=setup.estimates)
     preload = Preload(setup.existing.variables if source else ())
     with ProcessLauncher() as launcher:
         yield launcher.start(replace(server_spec, watches=True, preload=preload), setup, ())

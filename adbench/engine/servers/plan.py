@@ -75,6 +75,7 @@ class Plan:
             preload=Preload(variables),
             fork=setup.fork and not case.alone,
             gpu=slot.gpu.gpu.identity if slot.gpu else "",
+            estimates=setup.estimates,
         )
         own = replace(shared, owner=setup, preload=preload)
         if case.traits.is_collected:

@@ -13,9 +13,8 @@ import re
 import shutil
 import signal
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from functools import wraps
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from typing import Any
@@ -43,11 +42,20 @@ _started: list["Confinement"] = []
 def start() -> None:
     """Before anything of the project's is imported, and while there is only one thread."""
     if not _started:
-        _started.append(Confinement(Confined(*json.loads(os.environ[CONFINED_TO]))))
+        _started.append(Confinement(folders()))
 
 
 def current() -> "Confinement | None":
     return _started[0] if _started else None
+
+
+def folders() -> Confined:
+    return Confined(*json.loads(os.environ[CONFINED_TO]))
+
+
+def writable_paths(own: Iterable[str]) -> list[str]:
+    devices = (path for name in _DEVICES for path in glob.glob(f"/dev/{name}"))
+    return [os.path.realpath(path) for path in (*own, *devices)]
 
 
 class Confinement:
@@ -55,25 +63,24 @@ class Confinement:
 
     def __init__(self, folders: Confined) -> None:
         self._folders, taken = folders, guard.ports() or set()
-        devices = (path for name in _DEVICES for path in glob.glob(f"/dev/{name}"))
-        writable = [os.path.realpath(path) for path in (*folders, *devices)]
+        writable = writable_paths(folders)
         has_own_network = kernel.isolate_network()
         has_landlock = kernel.restrict(writable, None if has_own_network else taken)
         made = os.path.join(folders.temporary, MADE_IN_SHARED_MEMORY)
-        self._guard = guard.Guard(
+        self.guard = guard.Guard(
             guard.Rules(writable, "", has_landlock, has_own_network, sorted(taken), made)
         )
         self._read = 0
         self._settle()
-        self._guard.install()
-        _redirect_bytecode(os.path.join(folders.cache, "bytecode"), self._guard.may_write)
+        self.guard.install()
+        _redirect_bytecode(os.path.join(folders.cache, "bytecode"), self.guard.may_write)
         paths = filter(None, [_STARTUP, os.environ.get("PYTHONPATH")])
         os.environ["PYTHONPATH"] = os.pathsep.join(paths)
         self._children: set[int] | None = None  # that were running before the first repeated call
 
     def after_fork(self) -> None:
         """A fork gets its own ports, unless it needs those that the tests opened on import."""
-        if self._guard.rules.has_own_network and not guard.ports():
+        if self.guard.rules.has_own_network and not guard.ports():
             kernel.renew_network()
         self._read = 0
         self._settle()
@@ -101,20 +108,6 @@ class Confinement:
             return None
         return self.refusal() or self._processes_left(self._children) or self._files_left()
 
-    def check_writes_of(self, module: Any, name: str) -> None:
-        """Native code raises no audit event, so its entry point is made to check its path."""
-        create, own = getattr(module, name), self._guard
-
-        @wraps(create, updated=())
-        def checked(path: Any, *args: Any, **keywords: Any) -> Any:
-            if isinstance(path, str | os.PathLike):
-                real = os.path.realpath(path)
-                if not own.may_write(real):
-                    own.refuse(f"write to {real}")
-            return create(path, *args, **keywords)
-
-        setattr(module, name, checked)
-
     def end_processes(self) -> None:
         """In a loop, since one may start another meanwhile."""
         ended = set[int]()
@@ -128,9 +121,9 @@ class Confinement:
         """Gives this process a temporary folder, which the driver removes when it has ended."""
         own = self._temporary = os.path.join(self._folders.temporary, str(os.getpid()))
         os.makedirs(own, exist_ok=True)
-        self._guard.rules = self._guard.rules._replace(log=f"{own}.refused")
-        self._log = os.open(self._guard.rules.log, os.O_RDONLY | os.O_CREAT | os.O_CLOEXEC)
-        os.environ[guard.VARIABLE] = json.dumps(self._guard.rules)
+        self.guard.rules = self.guard.rules._replace(log=f"{own}.refused")
+        self._log = os.open(self.guard.rules.log, os.O_RDONLY | os.O_CREAT | os.O_CLOEXEC)
+        os.environ[guard.VARIABLE] = json.dumps(self.guard.rules)
         os.environ["TMPDIR"] = os.environ["PYTEST_DEBUG_TEMPROOT"] = tempfile.tempdir = own
         # Inductor keeps its precompiled headers in the temporary folder, and they are slow to make.
         with suppress(OSError, KeyError):

@@ -13,6 +13,7 @@ import stat
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import wraps
 from types import FrameType
 from typing import Any, NamedTuple
 
@@ -42,7 +43,7 @@ class Guard:
     def __init__(self, rules: Rules) -> None:
         self.rules = rules
         self._folders = tuple(path + os.sep for path in rules.writable)
-        self._checks: dict[str, Callable[..., str | None]] = {
+        self._file_checks: dict[str, Callable[..., str | None]] = {
             "open": lambda path, mode, flags: self._writing(path) if flags & WRITING else None,
             "os.truncate": lambda path, length: self._writing(path),
             "os.mkdir": lambda path, mode, folder: self._creating(path, folder),
@@ -56,6 +57,9 @@ class Guard:
                 lambda path, *_: self._writing(path),
             ),
             "sqlite3.connect": self._opening_database,
+        }
+        self._checks: dict[str, Callable[..., str | None]] = {
+            **self._file_checks,
             "socket.bind": self._binding,
             **dict.fromkeys(["socket.connect", "socket.sendto", "socket.sendmsg"], self._sending),
             **dict.fromkeys(["socket.getaddrinfo", "socket.gethostbyname"], _looking_up),
@@ -78,6 +82,19 @@ class Guard:
             with suppress(OSError), open(self.rules.log, "ab") as log:
                 log.write(f"{json.dumps(action)}\n".encode())
         raise PermissionError(errno.EACCES, f"adbench does not let a test {action}")
+
+    def check_writes_of(self, module: Any, name: str) -> None:
+        """Native code raises no audit event, so its entry point is made to check its path."""
+        create = getattr(module, name)
+
+        @wraps(create, updated=())
+        def checked(*args: Any, **keywords: Any) -> Any:
+            for path in (each for each in args[:2] if isinstance(each, str | os.PathLike)):
+                if not self.may_write(real := os.path.realpath(path)):
+                    self.refuse(f"write to {real}")
+            return create(*args, **keywords)
+
+        setattr(module, name, checked)
 
     def may_write(self, real_path: str) -> bool:
         own = f"/proc/{os.getpid()}/"  # to which /dev/stdout leads, if it is a pipe

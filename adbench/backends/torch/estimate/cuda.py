@@ -14,13 +14,24 @@ import torch
 from .memory import Values, allocated, untouched
 from .state import State
 
-_CAPACITY = 80 * 2**30
+_CAPACITY, _CUDA = 80 * 2**30, torch.device("cuda")
 _PROPERTIES = SimpleNamespace(
     name="NVIDIA A100 (estimated)",
     major=8,
     minor=0,
     total_memory=_CAPACITY,
     multi_processor_count=108,
+    max_threads_per_multi_processor=2048,
+    regs_per_multiprocessor=65536,
+    shared_memory_per_block=49152,
+    shared_memory_per_block_optin=166912,
+    shared_memory_per_multiprocessor=167936,
+    warp_size=32,
+    clock_rate=1410000,
+    memory_clock_rate=1593000,
+    memory_bus_width=5120,
+    L2_cache_size=40 * 2**20,
+    is_integrated=0,
 )
 _DO_NOTHING = (
     *("init", "synchronize", "empty_cache", "set_device", "set_rng_state", "set_rng_state_all"),
@@ -47,6 +58,9 @@ class _Queue:
     def query(self) -> bool:
         return True
 
+    def is_capturing(self) -> bool:
+        return False
+
     def elapsed_time(self, other: Any) -> float:
         return 1.0
 
@@ -69,18 +83,40 @@ def pretend(state: State) -> None:
         **{"get_device_capability": (8, 0), "mem_get_info": (_CAPACITY, _CAPACITY)},
         **{"get_rng_state": torch.zeros(16, dtype=torch.uint8), "get_rng_state_all": []},
         **{"current_stream": _Queue(), "default_stream": _Queue()},
+        **{"current_device_index": 0, "set_device_index": None, "current_accelerator": _CUDA},
         **{"stream": nullcontext(), "device": nullcontext(), "device_of": nullcontext()},
     }
     functions = {name: constant(value) for name, value in answers.items()}
     for name in ("memory_allocated", "memory_reserved"):
         functions |= {name: in_use, f"max_{name}": in_use}
     for name, function in (functions | {"Stream": _Queue, "Event": _Queue}).items():
-        for module in (torch.cuda, torch.cuda.memory):
+        for module in (torch.cuda, torch.cuda.memory, getattr(torch, "accelerator", None)):
             if hasattr(module, name):
                 setattr(module, name, function)
     for name in ("range_push", "range_pop", "mark"):
         setattr(torch.cuda.nvtx, name, constant(None))
+    torch.Tensor.record_stream = constant(None)
     _replace_generators()
+    _follow_resizing(state)
+
+
+def _follow_resizing(state: State) -> None:
+    """FSDP frees a storage by resizing it. A mapping stays as it is, and only its count changes."""
+    resize, size = torch.UntypedStorage.resize_, torch.UntypedStorage.size
+
+    def resize_(storage: Any, nbytes: int) -> Any:
+        block = state.ledger.blocks.get(storage._cdata)
+        if not block or storage.resizable() or nbytes > storage.nbytes():
+            resize(storage, nbytes)
+        if block:
+            state.ledger.resize(block, nbytes)
+        return storage
+
+    def counted_size(storage: Any) -> int:
+        block = state.ledger.blocks.get(storage._cdata)
+        return block.nbytes if block else size(storage)
+
+    torch.UntypedStorage.resize_, torch.UntypedStorage.size = resize_, counted_size
 
 
 def _replace_generators() -> None:

@@ -47,8 +47,10 @@ class Device(syncs.Audit):
             return 0 if self.on_gpu(args[0]) else -1
         if name in _MOVES:
             return self._move(name, args, kwargs)
-        if name in ("pin_memory", "record_stream"):
-            return args[0] if name == "pin_memory" else None
+        if name == "type" and (legacy := _legacy_type(*args[1:2])):
+            return self._move("to", (args[0], "cuda", legacy.dtype), {})
+        if name == "pin_memory":
+            return args[0]
         if "pin_memory" in kwargs:
             kwargs["pin_memory"] = False
         if kwargs.get("device") is None and func in default_device._device_constructors():
@@ -86,7 +88,7 @@ class Device(syncs.Audit):
     def reentered(self) -> Iterator[None]:
         """For the user's code that torch calls back, while this mode is set aside for its call."""
         is_on = self in torch.overrides._get_current_function_mode_stack()
-        with self.calling(None), nullcontext() if is_on else self:
+        with self.calling(None), torch._C._EnableTorchFunction(), nullcontext() if is_on else self:
             yield
 
     def copy(self, x: Any, to_gpu: bool, options: dict[str, Any]) -> Any:
@@ -106,6 +108,8 @@ class Device(syncs.Audit):
             return False if torch.device(device).type == "cpu" else None
         if self.state.counts_everything and not self.ignores_naming:
             raise NamesCuda
+        if (device if isinstance(device, int) else torch.device(device).index) not in (None, 0):
+            self.state.assume("all GPUs are one")
         self.state.names_cuda = True
         return True
 
@@ -202,6 +206,13 @@ class _Move(torch.autograd.Function):
     @staticmethod
     def backward(context: Any, gradient: Any) -> Any:
         return _Move.apply(gradient, *context.way_back), None, None, None
+
+
+def _legacy_type(given: Any = None) -> Any:
+    """One such as `torch.cuda.FloatTensor`, if that or its name is given."""
+    if isinstance(given, str) and given.startswith("torch.cuda."):
+        return getattr(torch, given.removeprefix("torch.cuda."))
+    return given if isinstance(given, type) and getattr(given, "is_cuda", False) else None
 
 
 def _is_dtype(value: Any) -> bool:

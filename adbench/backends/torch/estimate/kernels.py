@@ -1,4 +1,4 @@
-"""The paths that torch takes only on CUDA, for autocast, attention, dropout and softmax."""
+"""The paths that torch takes only on CUDA, for autocast, attention, dropout, and others."""
 
 from collections.abc import Callable
 from functools import partial
@@ -39,6 +39,7 @@ class Kernels:
             attention.OPERATOR: self._attention,
             aten.dropout.default: _dropout,
             aten.one_hot.default: _one_hot,
+            aten.rms_norm.default: _rms_norm,
             aten.softmax.int: partial(_softmax, aten.softmax.int, aten._softmax),
             aten.log_softmax.int: partial(_softmax, aten.log_softmax.int, aten._log_softmax),
         }
@@ -175,6 +176,33 @@ def _one_hot(indices: Any, classes: int = -1) -> Any:
     if classes < 0:
         return aten.one_hot(indices, classes)
     return indices.new_zeros((*indices.shape, classes)).scatter_(-1, indices.unsqueeze(-1), 1)
+
+
+def _rms_norm(x: Any, shape: Any, weight: Any = None, eps: float | None = None) -> Any:
+    """From torch 2.9 on CUDA has one kernel for it, where a CPU keeps several float32 copies."""
+    is_fused = hasattr(aten, "_fused_rms_norm") and (weight is None or weight.dtype == x.dtype)
+    if is_fused and x.numel() > MOST_COMPUTED_FLOATS:
+        return _FusedNorm.apply(x, weight)
+    return aten.rms_norm(x, shape, weight, eps)
+
+
+class _FusedNorm(torch.autograd.Function):
+    """It allocates what that kernel does, but for a number in each row. No value is computed."""
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(x: Any, weight: Any) -> Any:
+        return x * 1
+
+    @staticmethod
+    def setup_context(context: Any, inputs: Any, output: Any) -> None:
+        context.save_for_backward(*inputs)
+
+    @staticmethod
+    def backward(context: Any, gradient: Any) -> Any:
+        x, weight = context.saved_tensors
+        return gradient * x, None if weight is None else gradient.sum_to_size(weight.shape)
 
 
 def _softmax(usual: Any, fused: Any, x: Any, dim: int, dtype: Any = None) -> Any:

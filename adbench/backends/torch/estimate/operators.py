@@ -127,6 +127,14 @@ class Operators(TorchDispatchMode):
         on_gpu, written = self._place(name, real), _written(func, args, kwargs)
         read = [] if name in _TAKE_ONLY_A_SHAPE else real[1:] if name in _OVERWRITE else real
         values = max((state.block(x).values for x in read), default=Values.COMPUTED)
+        if (
+            func is aten.isin.Tensor_Tensor
+            and not kwargs.get("invert")
+            and _looks_for_tokens(state, *args[:2])
+        ):
+            state.assume("no token that was not computed is one that it looks for, such as the end")
+            func, args, values = aten.zeros_like.default, args[:1], Values.COMPUTED
+            kwargs = {"dtype": torch.bool}
         if call and call.has_unknown_arguments:
             values = Values.UNKNOWN
         described = None
@@ -275,6 +283,11 @@ class Operators(TorchDispatchMode):
             turns = torch.arange(indices.numel(), device="cpu") % experts
             indices.copy_(turns.view(indices.shape))
             self.state.block(indices).values = Values.ASSUMED
+
+
+def _looks_for_tokens(state: State, tokens: Any, wanted: Any) -> bool:
+    """As generation does, which could otherwise not even end at its limit."""
+    return (state.values(tokens), state.values(wanted)) == (Values.UNKNOWN, Values.COMPUTED)
 
 
 @cache

@@ -21,7 +21,7 @@ from .shapes import A_SIZE
 from .state import State
 
 A_BRANCH, A_NUMBER = "a branch", "a number that may decide a size or a branch"
-_MOST_TURNS = 1000  # of a loop that waits for a value that will never come
+_MOST_TURNS = 200  # of a loop that waits for a value that will never come
 _TORCH = os.path.dirname(torch.__file__)
 _PLUMBING = (os.path.dirname(__file__), *(f"{_TORCH}/{n}.py" for n in ("overrides", "_ops")))
 _PLUMBING += (f"{_TORCH}/utils/_device.py",)
@@ -102,8 +102,13 @@ class Unknown:
 
     __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __pow__ = __rpow__ = _same
     __truediv__ = __rtruediv__ = __floordiv__ = __rfloordiv__ = __mod__ = __rmod__ = _same
-    __neg__ = __pos__ = __abs__ = __round__ = __floor__ = __ceil__ = _same
+    __neg__ = __pos__ = __abs__ = _same
     __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = __bool__ = _compared
+
+    def __round__(self, digits: Any = None, /) -> Any:
+        return _Integer(1) if digits is None else self
+
+    __floor__ = __ceil__ = __trunc__ = __round__
 
     def __hash__(self) -> int:
         return 1

@@ -114,7 +114,7 @@ _RULES: dict[str, Callable[..., list[int]]] = {
     "binary_cross_entropy_with_logits": _loss_with_logits,
     **dict.fromkeys(["sum", "mean", "prod"], _reduction),
     "logsumexp": lambda result, x, *args, **kwargs: [x.nbytes],
-    "_safe_softmax": lambda result, x, *args: [result.nbytes, x.numel()],
+    "_safe_softmax": lambda result, x, *args: [x.numel()],
     "_softmax_backward_data": lambda result, grad, *args: [grad.nbytes],
     "sort": _sort,
     "index": _index,
