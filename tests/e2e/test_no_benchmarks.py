@@ -442,15 +442,15 @@ def test_a_data_file_that_is_read_on_import_counts_as_loaded(project):
 
 def test_a_monorepo_with_two_tests_of_one_name_and_a_renamed_folder(project, tmp_path, monkeypatch):
     settings = "[project]\nname = 'beta'\nversion = '0'\n[tool.setuptools]\npackages = ['beta']\npackage-dir = {beta = 'source'}\n"
-    project.write("beta/pyproject.toml", settings).write(".gitignore", "*.egg-info\n")
+    project.write("second/pyproject.toml", settings).write(".gitignore", "*.egg-info\n")
     project.write("pytest.ini", "[pytest]\naddopts = --import-mode=importlib\n")
     project.write("alpha/tests/test_core.py", "def test_it(): pass\n")
-    project.write("beta/tests/test_core.py", "import beta\ndef test_it(): beta.work()\n")
+    project.write("second/tests/test_core.py", "import beta\ndef test_it(): beta.work()\n")
     for count in ("1", "10"):
-        project.write("beta/source/__init__.py", WORK.replace("N", count)).commit()
+        project.write("second/source/__init__.py", WORK.replace("N", count)).commit()
     make_environment(sys.executable, tmp_path / "env")
     install = [tmp_path / "env/bin/python", "-m", "pip", "install", "-q", "--no-build-isolation"]
-    subprocess.run([*install, "--no-deps", "-e", project.root / "beta"], check=True)
+    subprocess.run([*install, "--no-deps", "-e", project.root / "second"], check=True)
     monkeypatch.setenv("ADBENCH_PYTHON", str(tmp_path / "env"))
     result = project.json("compare", *WIDE, "--no-explain")
-    assert result.verdicts["beta/tests/test_core.py::test_it"] == "slower"
+    assert result.verdicts["second/tests/test_core.py::test_it"] == "slower"

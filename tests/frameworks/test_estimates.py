@@ -84,6 +84,12 @@ PEAKS = {
     ),
     "a type of the old kind": (f"x = {GIB}", "x.type(torch.cuda.HalfTensor)", 512),
     "a fused norm": (f"x = {GIB}.bfloat16().view(-1, 1024)", "F.rms_norm(x, [1024])", 1024),
+    "experts in float32": (
+        "x, w = torch.randn(2**18, 1024), torch.randn(2, 1024, 8 * 32)\n"
+        "ends = torch.tensor([2**17, 2**18], dtype=torch.int32)",
+        "torch._grouped_mm(x, w, ends)",
+        1024 + 2 + 256,
+    ),
     "generation to its limit": (
         f"x, end = {GIB}, torch.tensor([2])",
         "y = x if torch.isin(x.argmax(), end) else x * 2",
@@ -179,6 +185,7 @@ DEPENDS = {
     "torch.zeros(int(x.argmax()))": True,
     "torch.zeros((x > 0).sum().item())": True,
     "x[: (x > 0).sum()]": True,
+    "next(iter(torch.utils.data.DataLoader(x, 8, num_workers=1))).nonzero()": True,
     "torch.zeros(__import__('math').ceil(x.mean().item() * 8))": True,
     "loss = float(x.sum()); y = x * 2 if loss > 1 else x": True,
     "seen.append(x.sum().item()); y = x * 2 if seen[-1] * 2 > 1 else x": True,

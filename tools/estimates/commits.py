@@ -26,6 +26,15 @@ output = torch.nn.Linear(4096, 128256, bias=False, device="cuda", dtype=torch.bf
 hidden = torch.randn(1, 8192, 4096, device="cuda", dtype=torch.bfloat16, requires_grad=True)
 labels = torch.randint(128256, (1, 8192), device="cuda")
 """
+_ONLY_THE_STEP = """
+def shortened(node):
+    if getattr(node, "name", "") == "main":
+        blocks = (each for each in ast.walk(node) if isinstance(each, ast.With))
+        node.body = [each for each in blocks if ast.unparse(each.body[0]).startswith("pred = ")]
+        return True
+record, JobConfig = lambda function: function, None
+exec(taken("train.py", shortened))
+"""
 
 
 class Commit(NamedTuple):
@@ -51,9 +60,8 @@ COMMITS = [
         3.9 * GIB,
         _LLAMA_OUTPUT + "model, input_ids = lambda x: output(x).float(), hidden\n"
         "loss_parallel_ctx = contextlib.nullcontext\ndefine('train.py', 'loss_fn')\n"
-        "is_step = lambda n: isinstance(n, ast.With) and 'pred = ' in ast.unparse(n.body[0])[:7]\n"
-        "step = taken('train.py', is_step)",
-        "exec(step, globals(), {})",
+        + _ONLY_THE_STEP,
+        "main(None)",
     ),
     Commit(  # whose author gives the sizes in other pull requests for the same change
         "trl",

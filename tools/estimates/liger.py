@@ -31,6 +31,7 @@ from tools.estimates.running import MIB, PRELOADED, in_a_new_process
 
 DATA = "benchmark/data/all_benchmark_data.csv"
 TUNED_ON = {"cross_entropy", "swiglu", "geglu", "embedding", "rms_norm", "layer_norm", "kl_div"}
+TUNED_ON |= {"megatron_rms_norm"}  # which showed that CUDA has a fused kernel for it
 _ABSENT = ("triton", "matplotlib", "seaborn", "pandas", "deepspeed", "peft", "liger_kernel.ops")
 _ABSENT += tuple(f"liger_kernel.transformers.{n}" for n in ("monkey_patch", "auto_model", "model"))
 Row = dict[str, str]

@@ -43,6 +43,7 @@ class TorchEstimator(Estimator):
         self._for_good, kernels = ExitStack(), Kernels(state)
         cuda.pretend(state)
         cuda.note_compiled_calls(state)
+        cuda.load_data_in_this_process()
         cuda.map_checkpoints(state, self._device.destination)
         self._for_good.enter_context(attention.intercepting(kernels.all()))
         self._follow_callbacks()

@@ -1,4 +1,4 @@
-"""Stand-ins for `torch.cuda`, which describe one A100, and for what would read a checkpoint."""
+"""Stand-ins for `torch.cuda`, which describe one A100, and for what loads weights and data."""
 
 import copy
 import os
@@ -131,6 +131,18 @@ def _replace_generators() -> None:
             return real("cpu")
 
     torch.Generator = Generator
+
+
+def load_data_in_this_process() -> None:
+    """A batch from a worker process would not say which of its values were computed."""
+    iterate = torch.utils.data.DataLoader.__iter__
+
+    def without_workers(loader: Any) -> Any:
+        twin = copy.copy(loader)
+        vars(twin).update(num_workers=0, timeout=0, persistent_workers=False)
+        return iterate(twin)
+
+    torch.utils.data.DataLoader.__iter__ = without_workers
 
 
 def note_compiled_calls(state: State) -> None:

@@ -37,6 +37,11 @@ def results(state: State, func: Any, args: Sequence[Any], kwargs: dict[str, Any]
     """What the operator returns, with a `Result` in place of each tensor."""
     if rule := _SIZED_BY_VALUES.get(func):
         return _mapped(lambda x: _result(x, []), rule(state, *args, **kwargs))
+    if func.name() == "aten::_grouped_mm" and args[0].dtype != torch.bfloat16:
+        # Its meta kernel takes only bfloat16, though the real one takes more.
+        halves = [_meta(x).bfloat16() for x in args[:2]]
+        made = results(state, func, [*halves, *args[2:]], kwargs)
+        return made._replace(dtype=args[0].dtype, nbytes=made.nbytes * args[0].itemsize // 2)
     key = func, torch.get_default_dtype(), _signature([args, list(kwargs.items())])
     if key not in _known:
         on_meta, named = _mapped(_meta, args), {k: _mapped(_meta, v) for k, v in kwargs.items()}
