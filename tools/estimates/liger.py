@@ -34,6 +34,7 @@ TUNED_ON = {"cross_entropy", "swiglu", "geglu", "embedding", "rms_norm", "layer_
 TUNED_ON |= {"megatron_rms_norm"}  # which showed that CUDA has a fused kernel for it
 _ABSENT = ("triton", "matplotlib", "seaborn", "pandas", "deepspeed", "peft", "liger_kernel.ops")
 _ABSENT += tuple(f"liger_kernel.transformers.{n}" for n in ("monkey_patch", "auto_model", "model"))
+_CUBLAS = 64  # MiB that its two workspaces take on an H100, and which an estimate leaves out
 Row = dict[str, str]
 
 
@@ -84,6 +85,9 @@ def _estimates(root: Path, script: Path, rows: list[Row]) -> list[float | str]:
 
     utils._test_memory, utils.run_benchmarks = peak, lambda **own: declared.append(own)
     runpy.run_path(str(script), run_name="__main__")
+    for module in list(sys.modules.values()):
+        if isinstance(module, mock.Mock):  # which holds the tensors of a script's warm-up
+            module.reset_mock()
     return list(map(estimate, rows))
 
 
@@ -109,6 +113,7 @@ def main() -> None:
             groups[row["kernel_name"], line.split()[0].lstrip("^")].append(row)
     PRELOADED.append("transformers.models.llama.modeling_llama")  # before it could find Triton
     errors: dict[bool, list[float]] = {True: [], False: []}
+    beside_cublas = 0
     for (operator, commit), rows in groups.items():
         with tempfile.TemporaryDirectory() as folder:
             root, archive = Path(folder, "liger"), f"{folder}/liger.tar"
@@ -123,7 +128,9 @@ def main() -> None:
             continue
         own = [mib / float(row["y_value_50"]) - 1 for mib, row in zip(found, rows, strict=True)]
         errors[operator in TUNED_ON] += map(abs, own)
-        peaks = (float(row["y_value_50"]) for row in rows)
+        peaks = [float(row["y_value_50"]) for row in rows]
+        is_close = (abs(n * e) <= 0.03 * n + _CUBLAS for n, e in zip(peaks, own, strict=True))
+        beside_cublas += 0 if operator in TUNED_ON else sum(is_close)
         told = (f"{n:.0f}: {n * e:+.0f} ({e:+.1%})" for n, e in zip(peaks, own, strict=True))
         print(f"{operator} on {rows[0]['gpu_name']}, in MiB: {', '.join(told)}", flush=True)
     for is_tuned, own in errors.items():
@@ -131,6 +138,7 @@ def main() -> None:
             close, middle = sum(error <= 0.03 for error in own), statistics.median(own)
             which = "Tuned on" if is_tuned else "Others"
             print(f"{which}: {close} of {len(own)} rows within 3%, median error {middle:.2%}")
+    print(f"Of the others, {beside_cublas} are within 3% and {_CUBLAS} MiB")
 
 
 if __name__ == "__main__":

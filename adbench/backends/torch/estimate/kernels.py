@@ -202,7 +202,8 @@ class _FusedNorm(torch.autograd.Function):
     @staticmethod
     def backward(context: Any, gradient: Any) -> Any:
         x, weight = context.saved_tensors
-        return gradient * x, None if weight is None else gradient.sum_to_size(weight.shape)
+        dense = gradient.contiguous()
+        return dense * x, None if weight is None else dense.sum_to_size(weight.shape)
 
 
 def _softmax(usual: Any, fused: Any, x: Any, dim: int, dtype: Any = None) -> Any:
