@@ -83,7 +83,7 @@ def test_sorting_is_by_value_and_not_by_text(page):
 
 
 def test_rows_that_are_the_same_and_the_plots_are_folded_away(page):
-    assert column(page, 5) == ["12 times slower", "slower", "faster"]
+    assert column(page, 5) == ["12 times slower", "2.0 times slower", "faster"]
     assert page.locator("details:has(svg) > summary").all_inner_texts() == [
         "Time against size",
         "Backends, relative to torch.eager",

@@ -170,9 +170,9 @@ def test_a_loop_of_training_steps_waits_only_at_its_end(monkeypatch):
 
 def test_before_torch_2_8_each_version_has_its_own_compile_cache_on_a_gpu(monkeypatch):
     monkeypatch.setattr(runtime, "_can_key_graphs_alone", lambda: False)
-    monkeypatch.setattr(torch.compiler.config, "cache_key_tag", "")
-    TORCH.runtime.configure(GPU, "a version", False)
-    assert "a version" in torch.compiler.config.cache_key_tag
+    with torch.compiler.config.patch(cache_key_tag=""):
+        TORCH.runtime.configure(GPU, "a version", False)
+        assert "a version" in torch.compiler.config.cache_key_tag
 
 
 def sparse(size, index, value=1.0):

@@ -180,14 +180,14 @@ def test_each_gpu_gets_a_slot_before_any_gets_another_and_an_exclusive_one_only_
         assert slots[1].gpu is slots[2].gpu
 
 
-def test_two_versions_share_their_autotuning_on_a_gpu_but_not_their_graphs(monkeypatch):
+def test_two_versions_share_their_autotuning_on_a_gpu_but_not_their_graphs():
     from torch._inductor import config
 
-    monkeypatch.setattr(config, "unsafe_marked_cacheable_functions", {})
     tag, keys = torch.compiler.config.cache_key_tag, []
     for version in "ab":
-        TORCH.runtime.configure(GPU, version, False)
-        keys.append(repr(config.save_config_portable()))
+        with config.patch(unsafe_marked_cacheable_functions={}):
+            TORCH.runtime.configure(GPU, version, False)
+            keys.append(repr(config.save_config_portable()))
     assert (torch.compiler.config.cache_key_tag, keys[0] == keys[1]) == (tag, False)
 
 
