@@ -204,10 +204,10 @@ def test_a_slower_row_needs_none(row):
     assert (change.ratio, change.compared, processes) == (pytest.approx(2), True, 0)
 
 
-@pytest.mark.parametrize("timing", [0.02, 1, 1.2])
-def test_a_hidden_cost_gives_the_row_its_ratio_and_its_reason(row, timing):
+@pytest.mark.parametrize(("timing", "probes"), [(0.02, 1), (1, 1), (1.2, 0)])
+def test_a_hidden_cost_gives_the_row_its_ratio_and_its_reason(row, timing, probes):
     change, results, *_ = row(timing, ordinary=[2], pinned=2)
-    assert (change.verdict, change.ratio, results) == ("slower", pytest.approx(2), 3)
+    assert (change.verdict, change.ratio, results) == ("slower", pytest.approx(2), 3 + probes)
     assert "work that only some calls do" in change.reason
     assert change.why
 

@@ -58,7 +58,8 @@ def main() -> None:
         source = path.read_text()
 
         def save(times: int, number: int) -> None:
-            repeated = f"[{options.line} for _ in range({times})][{-(number % 2)}]"
+            """Only the base takes the first result, so that no save has its code."""
+            repeated = f"[{options.line} for _ in range({times})][{-bool(number)}]"
             path.write_text(source.replace(options.line, repeated) + f"# Save {number}\n")
 
         save(2, 0)

@@ -30,6 +30,7 @@ _SLOW_CALL = 0.05  # seconds, beside which the base makes no calls
 _SECOND_LOOK = Length(0.15, 1, 0.15)
 # Below this, an operator gains nothing from more threads: torch's own limit is 32,768 elements.
 _LEAST_BYTES_IN_PARALLEL = 2**17
+_MAY_BE_SLOWER = 1.03  # the ratio of one pair
 _MOST_SPEED_UP = 4  # that a longer loop on one core makes up for
 
 
@@ -54,7 +55,11 @@ def probe(row: Row, place: JobContext, sides: Sequence[Started], pair: Pair) -> 
     paired = statistics.median(head / base for base, head in zip(*pair, strict=True))
     with loops.looping([side.worker for side in sides], place.clock) as (base, head):
         found = base.footprint(), head.footprint()
-        doubts |= _from_loops(base, head, times[0], paired, speed_up)
+        # An ordinary process can make the long loop itself, but it takes all the cores. So this
+        # one is still made where other jobs can run beside it, and for a slower row, which may get
+        # no ordinary process.
+        if Doubt.CONDITIONS not in doubts or place.has_other_jobs or paired > _MAY_BE_SLOWER:
+            doubts |= _from_loops(base, head, times[0], paired, speed_up)
     # Shared libraries were imported before either side, so this says only whether to look closer.
     footprints = tuple(
         replace(own, importing=seconds)
