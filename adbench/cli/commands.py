@@ -91,7 +91,7 @@ def compare(settings: config.Config, selection: Any, output: Any, **given: Any) 
     With no arguments, compares uncommitted changes with HEAD, or a clean HEAD with its parent.
     HEAD defaults to the working tree. `main...` means the merge base with main.
     """
-    from adbench.commands.compare import compare
+    from adbench.commands.compare import Asked, compare
     from adbench.commands.pipeline import OutOfBudget, Plan, deadline
     from adbench.engine.selection import NotInstalled
 
@@ -109,15 +109,17 @@ def compare(settings: config.Config, selection: Any, output: Any, **given: Any) 
         pins=not given["no_pins"],
         shows_rows=True,
     )
-    pythons = given["base_python"], given["head_python"]
-    pins = given["base_with"], given["head_with"]
-    revisions = given["base"], given["head"]
+    asked = Asked(
+        (given["base"], given["head"]),
+        (given["base_python"], given["head_python"]),
+        (given["base_with"], given["head_with"]),
+    )
     if given["watch"]:
         from adbench.commands.watch import watch
 
-        return watch(settings, revisions, pythons, pins, plan, output, given["budget"])
+        return watch(settings, asked, plan, output, given["budget"])
     try:
-        return compare(settings, revisions, pythons, pins, plan, output)
+        return compare(settings, asked, plan, output)
     except (NotInstalled, OutOfBudget) as error:
         if not output.gate:
             raise

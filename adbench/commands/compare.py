@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from adbench import console
 from adbench.commands import INTERRUPTED
@@ -24,21 +25,22 @@ from adbench.versions.tests import is_product
 from adbench.versions.workspace import Version, Workspace, workspace
 
 
-def compare(
-    config: Config,
-    revisions: tuple[str | None, str | None],
-    pythons: tuple[str | None, str | None],
-    pins: tuple[Sequence[Pin], Sequence[Pin]],
-    plan: Plan,
-    output: Output,
-) -> int:
+class Asked(NamedTuple):
+    """What the command line says of the base and of the head."""
+
+    revisions: tuple[str | None, str | None]
+    pythons: tuple[str | None, str | None]
+    pins: tuple[Sequence[Pin], Sequence[Pin]]
+
+
+def compare(config: Config, asked: Asked, plan: Plan, output: Output) -> int:
     store, interrupted = Store.of(config), False
     with (
         workspace(config, plan.selection.existing) as space,
         session(space.scratch, plan.jobs, plan.deadline) as running,
     ):
         with console.progress("finding the two versions"):
-            base, head, chosen = resolved(space, running, revisions, pythons, pins, plan)
+            base, head, chosen = resolved(space, running, asked, plan)
         try:
             measured = measure(space, running, (base, head), plan, chosen)
             store.export(measured)
@@ -53,14 +55,10 @@ def compare(
 
 
 def resolved(
-    space: Workspace,
-    running: Session,
-    revisions: tuple[str | None, str | None],
-    pythons: tuple[str | None, str | None],
-    pins: tuple[Sequence[Pin], Sequence[Pin]],
-    plan: Plan,
+    space: Workspace, running: Session, asked: Asked, plan: Plan
 ) -> tuple[Version, Version, Chosen | None]:
     """The base, the head, and the head's cases if they had to be found to choose the base."""
+    revisions, pythons, pins = asked
     base, head = versions(space, *revisions, same_by_default=any([*pythons, *pins]))
     base, head = (
         space.with_requested(

@@ -6,7 +6,7 @@ import math
 import shutil
 import sys
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -28,7 +28,6 @@ from adbench.model.redaction import note_secrets
 from adbench.report import evidence
 from adbench.results.store import Store
 from adbench.versions.changes import WorkingTree, is_code
-from adbench.versions.pins import Pin
 from adbench.versions.workspace import Version, Workspace, workspace
 
 _QUIET_MILLISECONDS = 60  # an editor may write a file in several steps
@@ -39,33 +38,25 @@ _KEYED_BY_A_COPY = ("adbench.reach.", "adbench.versions.tests")  # modules with 
 
 
 def watch(
-    config: Config,
-    revisions: tuple[str | None, str | None],
-    pythons: tuple[str | None, str | None],
-    pins: tuple[Sequence[Pin], Sequence[Pin]],
-    plan: Plan,
-    output: Output,
-    budget: float | None,
+    config: Config, asked: compare.Asked, plan: Plan, output: Output, budget: float | None
 ) -> int:
-    if revisions[1] or (".." in (revisions[0] or "") and not (revisions[0] or "").endswith("..")):
+    base, head = asked.revisions
+    if head or (base and ".." in base and not base.endswith("..")):
         raise UserError("--watch compares the working tree, so name only a base")
     output, stored = replace(output, is_one_of_many=True), list[Path]()
     try:
         while True:
-            base, new = _until_settings_change(
-                config, revisions, pythons, pins, plan, output, stored, budget
-            )
+            base, new = _until_settings_change(config, asked, plan, output, stored, budget)
             console.say("The settings have changed, so the workers are started anew.")
-            config, plan, revisions = *_with_settings(config, plan, new), (base, None)
+            config, plan = _with_settings(config, plan, new)
+            asked = asked._replace(revisions=(base, None))
     except KeyboardInterrupt:
         return INTERRUPTED
 
 
 def _until_settings_change(
     config: Config,
-    revisions: tuple[str | None, str | None],
-    pythons: tuple[str | None, str | None],
-    pins: tuple[Sequence[Pin], Sequence[Pin]],
+    asked: compare.Asked,
     plan: Plan,
     output: Output,
     stored: list[Path],
@@ -79,9 +70,9 @@ def _until_settings_change(
         seen, settings = _state(space), _settings(config.root)
         working, commit = space.working, space.repo.commit("HEAD")
         # Uncommitted work is what will be edited, so it is never set against an older commit.
-        if not revisions[0] and (working.is_dirty or not space.repo.log(commit.hash, 2)[1:]):
-            revisions = commit.hash, None
-        base, head, _ = compare.resolved(space, running, revisions, pythons, pins, plan)
+        if not asked.revisions[0] and (working.is_dirty or not space.repo.log(commit.hash, 2)[1:]):
+            asked = asked._replace(revisions=(commit.hash, None))
+        base, head, _ = compare.resolved(space, running, asked, plan)
         loop = _Loop(space, running, replace(plan, keep=False), output, stored)
         while True:
             head = replace(head, commit=space.repo.commit("HEAD"), dirty=space.working.is_dirty)

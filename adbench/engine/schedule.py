@@ -41,6 +41,8 @@ from adbench.model.records import (
 )
 from adbench.model.results import Comparison, Run
 
+_FAR_SLOWER, _FAR_MORE_SECONDS = 2, 1e-4
+
 Task = Callable[[Row, JobContext], Record]
 
 _MOST_BASE_FAILURES = 2  # after its first pair, for a row to go on
@@ -162,7 +164,7 @@ def _wanted(
 
 def _in_ordinary_processes(row: Row, change: judge.Change) -> Job | None:
     """A probe on all the cores, or another pair of the measurement that a probe has called for."""
-    if not row.may_differ or row.ordinary_failure:
+    if not row.may_differ or row.ordinary_failure or _fails_the_gate_anyway(row, change):
         return None
     count = len(row.ordinary_pairs)
     if row.lacks_ordinary_probe:
@@ -178,6 +180,14 @@ def _in_ordinary_processes(row: Row, change: judge.Change) -> Job | None:
     is_due = is_open or (row.is_suspect and count < paired.PAIRS_FOR_AN_ALARM)
     task, label = partial(ordinary.run, is_probe=False), f"ordinary pair {count + 1}"
     return Job(row, task, label, count + 1, is_ordinary=True) if is_due else None
+
+
+def _fails_the_gate_anyway(row: Row, change: judge.Change) -> bool:
+    """Of a row from a unit test, whose exact ratio says little. Each ordinary process would import
+    and collect anew, only to raise that ratio."""
+    added = (change.current or 0) - (change.previous or 0)
+    is_far_slower = (change.ratio or 0) >= _FAR_SLOWER and added >= _FAR_MORE_SECONDS
+    return row.case.traits.is_confined and change.verdict == "slower" and is_far_slower
 
 
 def _for_other_figures(row: Row, change: judge.Change, goal: Goal) -> Iterator[tuple[Urgency, Job]]:

@@ -200,7 +200,7 @@ class _Work:
         return (self._session.clock() - self._began) / whole if whole < math.inf else None
 
     def _announce(self, job: Job) -> None:
-        count = f"{len(self._decided)} of {len(self.rows)} done; " if len(self.rows) > 1 else ""
+        count = f"{len(self._decided)} of {len(self.rows)} decided; " if len(self.rows) > 1 else ""
         self.advance(f"{count}{job.label or 'starting'}: {job.row.name}")
 
     def _note_decided(self) -> None:

@@ -1,5 +1,6 @@
 """Verdicts from statements, commands and unit tests, in projects with no settings."""
 
+import re
 import shlex
 import subprocess
 import sys
@@ -48,6 +49,8 @@ def test_statements_get_verdicts_answers_and_causes_and_leave_the_repository_cle
         1,
         "",
     )
+    page = (project.root / ".adbench/reports/report.html").read_text()
+    assert re.search(r'class="added"><code>.*range\(10\).*<span>[\d.]+ [µm]s</span>', page)
     again = project.json(*shlex.split(work["reproduce"])[1:], "--no-explain")
     assert again.verdicts == {"n += 1; lib.work()": "slower"}
     found = project.adbench("bisect", "HEAD~1", "HEAD", *flags)

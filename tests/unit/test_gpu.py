@@ -4,6 +4,7 @@ import json
 import threading
 from dataclasses import replace
 from types import SimpleNamespace as Fake
+from unittest import mock
 
 import fake
 import pytest
@@ -11,9 +12,14 @@ from support import adbench, comparison_of
 
 from adbench import judge
 from adbench.backends.framework import Runtime
+from adbench.commands import pipeline
+from adbench.engine import session
 from adbench.engine.gpus import Gpu
-from adbench.engine.resources import Access
+from adbench.engine.journal import Journal
+from adbench.engine.resources import Access, Slot
+from adbench.engine.schedule import Goal
 from adbench.model.results import Figure
+from adbench.model.specs import Existing, Setup
 from adbench.results.formats import comparison
 from adbench.sources.timed import Timed
 from adbench.worker import cuda, probes, settings
@@ -100,3 +106,20 @@ def test_jobs_prepare_together_and_never_while_another_is_timing():
         for thread in threads:
             getattr(thread, action)()
     assert state.seen == [0, 0]
+
+
+def test_nothing_is_started_ahead_on_a_gpu_in_exclusive_mode():
+    launcher = mock.Mock()
+    work = session._Work(session.Session(launcher, None), [], Goal(), Journal())
+    for is_exclusive in (True, False):
+        slot = Slot([0], gpu=Access(Gpu("a", is_exclusive=is_exclusive)))
+        work._preload([], [slot])
+        assert launcher.preload.called != is_exclusive
+
+
+@pytest.mark.parametrize(("device", "locks"), [("", True), ("cuda", True), ("cpu", False)])
+def test_the_search_of_unit_tests_holds_the_gpu_that_they_may_use(monkeypatch, device, locks):
+    monkeypatch.setattr(pipeline.devices, "has_driver", lambda: True)
+    running = mock.Mock()
+    pipeline._on_a_locked_gpu(running, Setup("", "", existing=Existing(device=device)))
+    assert running.lease.called == locks

@@ -68,3 +68,11 @@ def test_a_tight_ulimit_gets_one_line(project, limit):
     )
     (line,) = done.stderr.splitlines()
     assert done.returncode == 2 and f"`ulimit {limit[:2]}`" in line
+
+
+def test_a_fork_beside_a_thread_raises_no_warning_as_an_error():
+    code = "import os, threading; from adbench.worker import forking\n"
+    code += "threading.Thread(target=threading.Event().wait, daemon=True).start()\n"
+    code += "forking.fork() or os._exit(0)"
+    done = subprocess.run([sys.executable, "-W", "error", "-c", code], capture_output=True)
+    assert (done.returncode, done.stderr) == (0, b"")

@@ -56,6 +56,7 @@ def row(tmp_path, monkeypatch):
         operators=None,
         threads=(1, 1),
         busy=False,
+        source="suite",
         **fields,
     ):
         def result(worker):
@@ -90,7 +91,9 @@ def row(tmp_path, monkeypatch):
         launcher.conditions = lambda worker: Conditions(threads=threads[worker.side == "head"])
         launcher.metrics = work if operators else launcher.metrics
         base, head = (replace(side, changed=(file,)) for side in (fake.BASE, fake.HEAD))
-        row_spec = RowSpec(*(Target(fake.case("x"), side) for side in (head, base)), **fields)
+        row_spec = RowSpec(
+            *(Target(fake.case("x", source=source), side) for side in (head, base)), **fields
+        )
         for remembered in (edits.of_statements, later._contents):  # each test has other files
             remembered.cache_clear()
         found = fake.measured(launcher, [row_spec], tmp_path, explain="changed")
@@ -364,3 +367,9 @@ def test_the_headline_counts_an_unsure_row_that_was_not_compared_only_once(row, 
     row(ordinary=[Failure("out of memory")])
     report = build(evidence.from_comparisons([read(tmp_path / "stored")]), "ratio")
     assert report.conclusion == "No slowdown is confirmed, but 1 case was not compared."
+
+
+@pytest.mark.parametrize(("timing", "ratio"), [(3, 3), (1.5, 9)])
+def test_a_row_from_a_test_that_is_far_slower_gets_no_ordinary_process(row, timing, ratio):
+    change, *_ = row(timing, ordinary=[9], pinned=9, source="tests")
+    assert (change.verdict, change.compared, change.ratio) == ("slower", True, pytest.approx(ratio))

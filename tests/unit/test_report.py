@@ -9,9 +9,11 @@ import pytest
 from markdown_it import MarkdownIt
 from support import adbench, case, comparison_of, run_of, timed
 
-from adbench.model.results import Figure
+from adbench import names
+from adbench.model.profiles import Breakdown, LayerCost
+from adbench.model.results import Figure, FromTest
 from adbench.model.thresholds import Thresholds
-from adbench.report import evidence, numbers
+from adbench.report import evidence, numbers, profile
 from adbench.report.build import build
 from adbench.report.render import FORMATS, markdown, render
 
@@ -253,3 +255,30 @@ def test_absurd_figures_do_not_break_the_page(extreme):
     found = evidence.from_runs(run(1.0), run(extreme), Thresholds())
     report = build(replace(found, history=lambda: [run(1.0)] * 4 + [run(extreme)] * 4))
     assert all(render(report, form) for form in FORMATS)
+
+
+def test_a_functions_rows_share_a_heading_and_fit_a_narrow_terminal(monkeypatch):
+    calls = [f"lib.work(x=({n},), {'option=1, ' * 20}last=2)" for n in (4, 4096)]
+    origins = dict.fromkeys(calls, FromTest("test_lib.py::test_it", False, "lib.work"))
+    measured = comparison_of(dict.fromkeys(calls, 0.0182), from_tests=origins)
+    monkeypatch.setenv("COLUMNS", "80")
+    lines = render(report_of(replace(measured, command="")), "terminal").splitlines()
+    assert lines.count("lib.work") == 1
+    assert sum("0.0182" in line and line.endswith("55 times faster") for line in lines) == 2
+    assert all(len(line) <= 80 for line in lines if not line.startswith("Reproduce"))
+    shortened = next(line for line in lines if "x=(4096,)" in line).strip()
+    assert "..." in shortened and names.matching(shortened, calls) == calls[1:]
+
+
+def test_a_profile_adds_up_repeated_layers_and_classes():
+    kinds = {"fc1": "Linear", "fc2": "Linear", "norm": "LayerNorm"}
+    layers = [
+        LayerCost(f"blocks.{n}.{name}", 0.01, 0, 8, 0, kind)
+        for n in range(4)
+        for name, kind in kinds.items()
+    ]
+    (change,) = report_of(comparison_of({"x": 1})).rows
+    found = profile.of_case(change.change, Breakdown(tuple(layers)))
+    by_path, by_class = ({row[0]: row[1] for row in table.rows} for table in found.tables)
+    assert by_path == {f"blocks.*.{name} (4)": "40.0 ms" for name in kinds}
+    assert by_class == {"Linear (8)": "80.0 ms", "LayerNorm (4)": "40.0 ms"}
