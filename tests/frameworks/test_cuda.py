@@ -165,9 +165,11 @@ def test_a_call_with_no_benchmark_gets_its_time_memory_and_ordinary_process(
     need("torch")
     setup = ["--setup", f"import lib, torch; x = torch.ones(512, 512, device={device!r})"]
     flags = [*setup, "--stmt", "lib.work(x)"] if source == "--stmt" else ["--tests", "tests"]
-    row, *_ = slowed.json("compare", *flags, "--device", device, "--no-explain").rows.values()
-    assert (row["verdict"], row["metrics"]["memory"]["verdict"]) == ("slower", "slower")
-    assert row["metrics"]["plain"]["ratio"] > 2
+    backwards = ["HEAD", "HEAD~1"]  # since a slower row needs no ordinary process
+    result = slowed.json("compare", *backwards, *flags, "--device", device, "--no-explain")
+    row = next(row for name, row in result.rows.items() if name.startswith("lib.work"))
+    assert (row["verdict"], row["metrics"]["memory"]["verdict"]) == ("faster", "faster")
+    assert row["metrics"]["plain"]["ratio"] < 0.5
 
 
 @pytest.mark.slow
