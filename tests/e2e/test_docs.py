@@ -49,9 +49,10 @@ def test_the_tutorial_prints_what_it_shows(tmp_path):
         for who in ("AUTHOR", "COMMITTER")
         for what in ("NAME", "EMAIL")
     }
-    path = {"PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])}
+    shell = {"PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])}
+    shell["COLUMNS"] = "200"
     printed = subprocess.check_output(
-        ["bash", "-ec", commands], cwd=tmp_path, env=os.environ | identity | path, text=True
+        ["bash", "-ec", commands], cwd=tmp_path, env=os.environ | identity | shell, text=True
     )
 
     def without_figures(text):

@@ -2,7 +2,7 @@
 
 import json
 import os
-import shlex
+import subprocess
 
 import psutil
 import pytest
@@ -110,7 +110,8 @@ def test_asv_benchmarks(tmp_path):
     assert named(result, "waiting")["previous"] < 0.005
     assert named(result, "deep_calls")["current"] < 500  # no call maps a new block for its frames
     assert named(result, "rate")["ratio"] == pytest.approx(20)
-    command = shlex.split(named(result, "text")["reproduce"].replace("\n", " "))
+    pasted = f"printf '%s\\0' {named(result, 'text')['reproduce']}"
+    command = subprocess.check_output(["bash", "-c", pasted], text=True).split("\0")[:-1]
     assert "--no-build" in command
     assert project.adbench("list", "--asv", "-k", command[-1]).out.startswith("b.time_text(one")
 
