@@ -1,11 +1,14 @@
 """A probe meets a rare cost wherever in its loop that falls."""
 
 import statistics
+from types import SimpleNamespace
 
 import pytest
 
 from adbench.engine.tasks import loops, probing
+from adbench.engine.tasks.loops import Looping
 from adbench.model.profiles import Loop
+from adbench.model.sampling import SCREEN
 
 
 class Periodic:
@@ -38,3 +41,16 @@ def test_a_periodic_cost_is_doubted_at_every_phase(call, slowdown):
         with loops.looping(workers, lambda: Periodic.now) as (base, head):
             doubts = probing._from_loops(base, head, call, paired=1, speed_up=1)
         assert bool(doubts) == (slowdown > 1), step
+
+
+def test_a_loop_of_many_short_parts_ends_however_long_it_takes_between_them():
+    """As for a benchmark that allows few rounds, and is started again for each part."""
+    time = SimpleNamespace(now=0.0)
+
+    def resume():
+        time.now += 0.01
+
+    part = Loop(40, 1e-4, 1e-4, wall=1e-4)
+    worker = SimpleNamespace(resume=resume, pause=list, loop=lambda seconds, fresh: part)
+    Looping(worker, lambda: time.now).loop_until(SCREEN)
+    assert time.now == pytest.approx(SCREEN.most, rel=0.01)

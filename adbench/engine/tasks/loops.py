@@ -28,16 +28,16 @@ class Looping:
 
     def loop(self, seconds: float, fresh: bool = True) -> Loop:
         """Only a loop on `fresh` inputs is counted."""
+        started = self._clock()
         with self._running():
-            started = self._clock()
             found = self.worker.loop(seconds, fresh)
-            self._waited += self._clock() - started
         if fresh:
             self.loops.append(found)
             # A part that holds little but one long call has that call for its median.
             most = MOST_DRIFT * min(each.typical_call for each in self.loops)
             typical = sum(min(each.typical, most * each.calls) for each in self.loops)
-            self.total = replace(summed(self.loops), typical=typical)
+            self.total = replace(summed([self.total, found]), typical=typical)
+        self._waited += self._clock() - started
         return found
 
     def loop_until(self, length: Length, share: float = 1) -> None:
