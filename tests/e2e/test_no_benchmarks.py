@@ -457,3 +457,13 @@ def test_a_monorepo_with_two_tests_of_one_name_and_a_renamed_folder(project, tmp
     monkeypatch.setenv("ADBENCH_PYTHON", str(tmp_path / "env"))
     result = project.json("compare", *WIDE, "--no-explain")
     assert result.verdicts["second/tests/test_core.py::test_it"] == "slower"
+
+
+def test_a_call_is_no_trade_off_because_another_is_faster_at_the_same_grown_size(project):
+    tests = "import lib\ndef test_a(): lib.work([-1, 1])\ndef test_b(): lib.work([1, 1])\n"
+    project.write("test_lib.py", tests)
+    for count in ("200_000 if xs[0] < 0 else 1000", "20_000"):
+        project.write("lib.py", f"def work(xs):\n    sum(range({count}))\n").commit()
+    result = project.json("compare", "--gate", *WIDE, "--no-explain")
+    slower = result.rows["lib.work(xs=[1, 1])"]
+    assert (result.status, slower["verdict"], slower["passes"]) == (1, "slower", None)

@@ -175,6 +175,10 @@ class CallRows:
         base, head, grown = self._on_both_sides(call, growth)
         origin = FromTest(call.test, False, function=str(call.function), stores=head.changes_state)
         why = (grown.why_not_grown or head.why_not_grown) if not grown.grown else ""
+        if grown.grown_name in self.found and head.name not in self.found:
+            # Another call has grown to the same size, and its verdict says nothing of this one.
+            small = head.name.removeprefix(origin.function)
+            grown = replace(grown, grown_name=f"{grown.grown_name}, grown from {small}")
         origin = replace(origin, grown_as=grown.grown_name, why_not_grown=why)
         origin = replace(origin, statement=head.statement)
         rows = {head.name: (call, origin)}
