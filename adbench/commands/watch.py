@@ -32,8 +32,8 @@ from adbench.versions.workspace import Version, Workspace, workspace
 
 _QUIET_MILLISECONDS = 60  # an editor may write a file in several steps
 _MILLISECONDS_BETWEEN_LOOKS = 2000  # for a folder that has no events, as on a network
-_SECONDS_TO_FINISH = 8
-_State = tuple[str, dict[str, str], dict[str, int]]
+_SECONDS_TO_FINISH = 8  # before a save may end a comparison
+_State = tuple[str, dict[str, str], dict[str, int]]  # HEAD, the edits' digests, the write times
 _KEYED_BY_A_COPY = ("adbench.reach.", "adbench.versions.tests")  # modules with such caches
 
 

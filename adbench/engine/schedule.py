@@ -41,7 +41,7 @@ from adbench.model.records import (
 )
 from adbench.model.results import Comparison, Run
 
-_FAR_SLOWER, _FAR_MORE_SECONDS = 2, 1e-4
+_FAR_SLOWER, _FAR_MORE_SECONDS = 2, 1e-4  # a ratio, and the seconds added to a call
 
 Task = Callable[[Row, JobContext], Record]
 

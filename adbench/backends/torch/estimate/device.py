@@ -109,7 +109,7 @@ class Device(syncs.Audit):
         if self.state.counts_everything and not self.ignores_naming:
             raise NamesCuda
         if (device if isinstance(device, int) else torch.device(device).index) not in (None, 0):
-            self.state.assume("all GPUs are one")
+            self.state.assume("all tensors are on one GPU")
         self.state.names_cuda = True
         return True
 

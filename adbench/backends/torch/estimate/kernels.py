@@ -1,4 +1,4 @@
-"""The paths that torch takes only on CUDA, for autocast, attention, dropout, and others."""
+"""The paths that torch takes only on CUDA: autocast, attention, dropout, softmax and RMS norm."""
 
 from collections.abc import Callable
 from functools import partial
@@ -187,7 +187,7 @@ def _rms_norm(x: Any, shape: Any, weight: Any = None, eps: float | None = None) 
 
 
 class _FusedNorm(torch.autograd.Function):
-    """It allocates what that kernel does, but for a number in each row. No value is computed."""
+    """Stands in for that kernel, apart from its small statistics. Only the sizes are right."""
 
     generate_vmap_rule = True
 

@@ -132,7 +132,7 @@ class Operators(TorchDispatchMode):
             and not kwargs.get("invert")
             and _looks_for_tokens(state, *args[:2])
         ):
-            state.assume("no token that was not computed is one that it looks for, such as the end")
+            state.assume("torch.isin finds no match, so generation runs to its length limit")
             func, args, values = aten.zeros_like.default, args[:1], Values.COMPUTED
             kwargs = {"dtype": torch.bool}
         if call and call.has_unknown_arguments:
@@ -286,7 +286,7 @@ class Operators(TorchDispatchMode):
 
 
 def _looks_for_tokens(state: State, tokens: Any, wanted: Any) -> bool:
-    """As generation does, which could otherwise not even end at its limit."""
+    """Generation looks for its end token in this way. With no answer, it would never stop."""
     return (state.values(tokens), state.values(wanted)) == (Values.UNKNOWN, Values.COMPUTED)
 
 
