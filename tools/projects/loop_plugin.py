@@ -1,31 +1,52 @@
-"""A pytest plugin for `mutations`, which shares no code with adbench.
+"""The independent loop of `mutations`: a pytest plugin that shares no code with adbench.
 
-With $CALLS_TO it counts the calls that each of a sample of the tests makes to each function. With
-$TIMES_TO it repeats each test, and records its quickest run if it always passes.
+The task "calls" counts the calls that each of a sample of the tests makes to each function. The
+task "times" repeats each test, and records its quickest run if it always passes.
 """
 
 import cProfile
 import json
 import os
 import random
+import sys
 import time
+from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 from _pytest.runner import runtestprotocol
 
-SAMPLE, SECONDS, MOST_SECONDS_OF_CALLS = 1500, 0.1, 60
+SAMPLE, SECONDS, MOST_SECONDS_OF_CALLS = 1500, 0.05, 30
 
 
-def pytest_runtestloop(session: pytest.Session) -> bool:
-    if path := os.environ.get("TIMES_TO"):
-        found: object = {item.nodeid: quickest(item) for item in session.items}
-    else:
-        path, end = os.environ["CALLS_TO"], time.monotonic() + MOST_SECONDS_OF_CALLS
-        sample = random.Random(0).sample(session.items, min(SAMPLE, len(session.items)))
-        found = {item.nodeid: calls(item) for item in sample if time.monotonic() < end}
-    Path(path).write_text(json.dumps(found))
-    return True
+def run(repo: Path, task: str, tests: list[str], output: str) -> None:
+    """In a process of its own. pytest may have imported an installed copy of the library."""
+    os.chdir(repo)
+    for stream in (1, 2):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
+    sys.path[:0] = [str(repo / "src"), str(repo)]
+    own = {path.parent.name for path in repo.glob("src/*/__init__.py")}
+    for name in [name for name in sys.modules if name.partition(".")[0] in own]:
+        del sys.modules[name]
+    if torch := sys.modules.get("torch"):
+        torch.set_num_threads(1)
+    pytest.main(["-p", "no:cacheprovider", *tests], plugins=[Loop(task, Path(output))])
+
+
+@dataclass(eq=False)
+class Loop:
+    task: str
+    output: Path
+
+    def pytest_runtestloop(self, session: pytest.Session) -> bool:
+        if self.task == "times":
+            found: object = {item.nodeid: quickest(item) for item in session.items}
+        else:
+            end = time.monotonic() + MOST_SECONDS_OF_CALLS
+            sample = random.Random(0).sample(session.items, min(SAMPLE, len(session.items)))
+            found = {item.nodeid: calls(item) for item in sample if time.monotonic() < end}
+        self.output.write_text(json.dumps(found))
+        return True
 
 
 def quickest(item: pytest.Item) -> float | None:

@@ -1,110 +1,139 @@
 """Whether a bare `adbench compare --gate` catches seeded, mechanical slowdowns in a library.
 
     python -m tools.projects.mutations CLONE PACKAGE [--count 20] [--seed 0] [--tests PATH]
+        [--preload torch] [--kept FILE] [-k FILE:LINE]
 
 PACKAGE is the library's folder in the clone. Edits of six kinds are tried in turn. One is kept if
 an independent loop, run twice, shows a test that still passes and takes at least twice as long.
-That loop is given the tests of `--tests`, while adbench is told nothing.
+That loop is given the tests of `--tests`, while adbench is told nothing. Finding the edits takes
+long, so `--kept` stores them for the next run, and `--preload` names a module to import only once.
 """
 
 import argparse
 import ast
+import importlib.util
 import itertools
 import json
+import multiprocessing
 import os
+import queue
 import random
 import statistics
-import subprocess
 import sys
 import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from contextlib import suppress
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from adbench.git import git
 from tools.common import commit
+from tools.projects import loop_plugin
 from tools.projects.no_benchmarks import compared, copy, show
-from tools.projects.planted_edits import Edit, edits
+from tools.projects.planted_edits import edits
 
 SLOWER, TESTS_OF_AN_EDIT, MOST_TRIES_OF_A_KIND = 2, 4, 40
-Candidate = tuple[Path, Edit, list[str]]
+FORKS = multiprocessing.get_context("forkserver")
 
 
-def looped(repo: Path, variable: str, tests: list[str], limit: float) -> dict[str, Any]:
-    paths = [repo / "src", repo, Path(__file__).parent]
-    command = [sys.executable, "-B", "-m", "pytest", "-p", "loop_plugin", "-p", "no:cacheprovider"]
-    with tempfile.NamedTemporaryFile("r") as file, suppress(subprocess.TimeoutExpired):
-        variables = {variable: file.name, "PYTHONPATH": os.pathsep.join(map(str, paths))}
-        subprocess.run(
-            [*command, *tests],
-            cwd=repo,
-            env=os.environ | variables | {"OMP_NUM_THREADS": "1"},
-            capture_output=True,
-            timeout=limit,
-        )
+class Mutation(NamedTuple):
+    kind: str
+    file: str
+    line: int
+    text: str  # of the whole file
+    tests: list[str]  # that call the edited code most often
+    ratio: float = 0
+
+
+def looped(repo: Path, task: str, tests: list[str], limit: float) -> dict[str, Any]:
+    with tempfile.NamedTemporaryFile("r") as file:
+        process = FORKS.Process(target=loop_plugin.run, args=(repo, task, tests, file.name))
+        process.start()
+        process.join(limit)
+        process.kill()
         found: dict[str, Any] = json.loads(file.read() or "{}")
         return found
-    return {}
 
 
-def candidates(repo: Path, package: str, tests: list[str], seed: int) -> Iterator[Candidate]:
-    """Each with the tests that call the edited code most often."""
+def candidates(repo: Path, package: str, tests: list[str], seed: int) -> Iterator[Mutation]:
     callers = defaultdict[str, Counter[str]](Counter)
-    for test, calls in looped(repo, "CALLS_TO", tests, 600).items():
+    for test, calls in looped(repo, "calls", tests, 600).items():
         for function, count in calls.items():
             callers[function][test] = count
-    by_kind = defaultdict[str, list[Candidate]](list)
+    if not callers:
+        sys.exit("No test of this library passes: run its pytest to see why.")
+    by_kind = defaultdict[str, list[Any]](list)
     for path in sorted((repo / package).rglob("*.py")):
-        if "test" in str(name := path.relative_to(repo)):
+        if "test" in (name := str(path.relative_to(repo))):
             continue
-        for edit in edits(ast.parse(path.read_bytes())):
+        for edit in edits(ast.parse(source := path.read_text())):
             lines = (min(n.lineno for n in [f, *f.decorator_list]) for f in edit.users)
-            using = sum((callers[f"{name}:{line}"] for line in lines), Counter[str]())
-            if using:
+            if using := sum((callers[f"{name}:{line}"] for line in lines), Counter[str]()):
                 chosen = [test for test, _ in using.most_common(TESTS_OF_AN_EDIT)]
-                by_kind[edit.kind].append((path, edit, chosen))
+                by_kind[edit.kind].append((name, source, edit, chosen))
     for each in by_kind.values():
         random.Random(seed).shuffle(each)
         del each[MOST_TRIES_OF_A_KIND:]
-    return filter(None, itertools.chain(*itertools.zip_longest(*by_kind.values())))
+    in_turn = filter(None, itertools.chain(*itertools.zip_longest(*by_kind.values())))
+    for name, source, edit, chosen in in_turn:
+        yield Mutation(edit.kind, name, edit.node.lineno, edit.applied(source), chosen)
 
 
-def slowdown(repo: Path, path: Path, edited: str, tests: list[str]) -> float:
+def rewrite(path: Path, text: str) -> None:
+    """Cached bytecode would hide an edit that keeps the file's size, within one second."""
+    path.write_text(text)
+    Path(importlib.util.cache_from_source(str(path))).unlink(missing_ok=True)
+
+
+def slowdown(repo: Path, mutation: Mutation) -> float:
     """The largest among the tests, or 0 if the edit breaks one."""
-    original, ratios = path.read_text(), list[float]()
+    path, ratios = repo / mutation.file, list[float]()
+    original = path.read_text()
     while len(ratios) < 2 and min(ratios, default=SLOWER) >= SLOWER:
-        path.write_text(edited)
-        after = looped(repo, "TIMES_TO", tests, 30)
-        path.write_text(original)
+        rewrite(path, mutation.text)
+        after = looped(repo, "times", mutation.tests, 20)
+        rewrite(path, original)
         if not after or None in after.values():
             return 0
-        before = looped(repo, "TIMES_TO", tests, 30)
+        before = looped(repo, "times", mutation.tests, 20)
         ratios.append(max((after[t] / before[t] for t in after if before.get(t)), default=0))
     return min(ratios)
 
 
-def study(repo: Path, found: Iterator[Candidate], count: int) -> None:
+def slowing(repos: list[Path], found: Iterator[Mutation], count: int) -> list[Mutation]:
+    """The first so many. Each copy of the library tries one edit at a time."""
+    free = queue.SimpleQueue[Path]()
+    for repo in repos:
+        free.put(repo)
+
+    def timed(mutation: Mutation) -> Mutation:
+        ratio = slowdown(repo := free.get(), mutation)
+        free.put(repo)
+        print(f"Tried to {mutation.kind} at {mutation.file}:{mutation.line}: {ratio:.1f} times")
+        return mutation._replace(ratio=ratio)
+
+    with ThreadPoolExecutor(len(repos)) as pool:
+        slower = (each for each in pool.map(timed, found) if each.ratio >= SLOWER)
+        kept = list(itertools.islice(slower, count))
+        pool.shutdown(cancel_futures=True)
+    return kept
+
+
+def study(repo: Path, kept: list[Mutation]) -> None:
     base, counts, times = git(repo, "rev-parse", "HEAD"), Counter[str](), []
-    for path, edit, tests in found:
-        edited = edit.applied(path.read_text())
-        if (ratio := slowdown(repo, path, edited, tests)) < SLOWER:
-            continue
-        path.write_text(edited)
-        report, status, seconds = compared(repo, commit(repo, edit.kind))
+    for kind, file, line, text, tests, ratio in kept:
+        (repo / file).write_text(text)
+        report, status, seconds = compared(repo, commit(repo, kind))
         git(repo, "checkout", "--quiet", base)
         is_silent = "Nothing got slower" in report.get("conclusion", "")
-        counts.update({"kept": 1, edit.kind: 1, f"status {status}": 1, "silent": int(is_silent)})
+        counts.update({"kept": 1, kind: 1, f"status {status}": 1, "silent": int(is_silent)})
         times.append(seconds)
-        place = f"{path.relative_to(repo)}:{edit.node.lineno}"
-        print(f"{edit.kind} at {place}: {ratio:.1f} times; status {status} in {seconds:.0f} s")
+        print(f"{kind} at {file}:{line}: {ratio:.1f} times; status {status} in {seconds:.0f} s")
         if status != 1:
             print(f"    {report.get('conclusion')} The loop ran {tests}")
             show(report, only_changed=False)
         print(f"  So far: {dict(counts)}, median {statistics.median(times):.0f} s", flush=True)
-        if len(times) == count:
-            break
 
 
 def main() -> None:
@@ -116,12 +145,22 @@ def main() -> None:
     parser.add_argument("--tests", action="append", default=[])
     parser.add_argument("--count", type=int, default=20)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--preload", action="append", default=[])
+    parser.add_argument("--kept", type=Path)
+    parser.add_argument("-k", action="append", default=[], help="a part of an edit's FILE:LINE")
     options = parser.parse_args()
+    FORKS.set_forkserver_preload([loop_plugin.__name__, *options.preload])
     with tempfile.TemporaryDirectory() as folder:
-        copy(options.clone.resolve(), folder)
-        repo = Path(folder).resolve()
-        git(repo, "checkout", "--quiet", "--detach", git(options.clone, "rev-parse", "HEAD"))
-        study(repo, candidates(repo, options.package, options.tests, options.seed), options.count)
+        repos = [Path(folder, str(core)).resolve() for core in os.sched_getaffinity(0)]
+        for repo in repos:
+            copy(options.clone.resolve(), str(repo))
+            git(repo, "checkout", "--quiet", "--detach", git(options.clone, "rev-parse", "HEAD"))
+        if not (stored := options.kept or Path(folder, "kept.json")).exists():
+            found = candidates(repos[0], options.package, options.tests, options.seed)
+            stored.write_text(json.dumps(slowing(repos, found, options.count)))
+        kept = [Mutation(*each) for each in json.loads(stored.read_text())]
+        wanted = options.k or [""]
+        study(repos[0], [m for m in kept if any(k in f"{m.file}:{m.line}" for k in wanted)])
 
 
 if __name__ == "__main__":
