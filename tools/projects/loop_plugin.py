@@ -1,10 +1,11 @@
 """The independent loop of `mutations`: a pytest plugin that shares no code with adbench.
 
-The task "calls" counts the calls that each of a sample of the tests makes to each function. The
-task "times" repeats each test, and records its quickest run if it always passes.
+The task "calls" profiles a sample of the quick tests, for the calls that each makes to a function and
+their share of its time. The task "times" repeats each test, and records its quickest run.
 """
 
 import cProfile
+import itertools
 import json
 import os
 import random
@@ -16,7 +17,7 @@ from pathlib import Path
 import pytest
 from _pytest.runner import runtestprotocol
 
-SAMPLE, SECONDS, MOST_SECONDS_OF_CALLS = 1500, 0.05, 30
+SAMPLE, SECONDS, MOST_SECONDS_OF_CALLS, SLOWEST_TEST = 3000, 0.02, 25, 0.3
 
 
 def run(repo: Path, task: str, tests: list[str], output: str) -> None:
@@ -24,6 +25,7 @@ def run(repo: Path, task: str, tests: list[str], output: str) -> None:
     os.chdir(repo)
     for stream in (1, 2):
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
+    sys.dont_write_bytecode = False
     sys.path[:0] = [str(repo / "src"), str(repo)]
     own = {path.parent.name for path in repo.glob("src/*/__init__.py")}
     for name in [name for name in sys.modules if name.partition(".")[0] in own]:
@@ -40,7 +42,8 @@ class Loop:
 
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
         if self.task == "times":
-            found: object = {item.nodeid: quickest(item) for item in session.items}
+            times = itertools.takewhile(bool, map(quickest, session.items))
+            found: object = dict(itertools.zip_longest([i.nodeid for i in session.items], times))
         else:
             end = time.monotonic() + MOST_SECONDS_OF_CALLS
             sample = random.Random(0).sample(session.items, min(SAMPLE, len(session.items)))
@@ -59,13 +62,17 @@ def quickest(item: pytest.Item) -> float | None:
     return min(times)
 
 
-def calls(item: pytest.Item) -> dict[str, int]:
+def calls(item: pytest.Item) -> dict[str, tuple[int, float]]:
     with cProfile.Profile() as profile:
         reports = runtestprotocol(item, log=False)
-    root = f"{Path.cwd()}/"
+    if not all(report.passed for report in reports) or reports[1].duration > SLOWEST_TEST:
+        return {}
+    root, whole = f"{Path.cwd()}/", reports[1].duration
     return {
-        f"{code.co_filename.removeprefix(root)}:{code.co_firstlineno}": entry.callcount
+        f"{code.co_filename.removeprefix(root)}:{code.co_firstlineno}": (
+            entry.callcount,
+            entry.totaltime / whole,
+        )
         for entry in profile.getstats()
         if not isinstance(code := entry.code, str) and code.co_filename.startswith(root)
-        if all(report.passed for report in reports)
     }

@@ -33,7 +33,8 @@ from tools.projects import loop_plugin
 from tools.projects.no_benchmarks import compared, copy, show
 from tools.projects.planted_edits import edits
 
-SLOWER, TESTS_OF_AN_EDIT, MOST_TRIES_OF_A_KIND = 2, 4, 40
+SLOWER, MOST_TRIES_OF_A_KIND = 2, 60
+MANY_CALLS, LARGE_PERCENTAGE = 20, 15  # of a test's time. An edit with neither is not tried
 FORKS = multiprocessing.get_context("forkserver")
 
 
@@ -42,7 +43,7 @@ class Mutation(NamedTuple):
     file: str
     line: int
     text: str  # of the whole file
-    tests: list[str]  # that call the edited code most often
+    tests: list[str]  # that call the edited code most often, or spend most of their time there
     ratio: float = 0
 
 
@@ -57,10 +58,10 @@ def looped(repo: Path, task: str, tests: list[str], limit: float) -> dict[str, A
 
 
 def candidates(repo: Path, package: str, tests: list[str], seed: int) -> Iterator[Mutation]:
-    callers = defaultdict[str, Counter[str]](Counter)
+    callers, shares = (defaultdict[str, Counter[str]](Counter) for _ in range(2))
     for test, calls in looped(repo, "calls", tests, 600).items():
-        for function, count in calls.items():
-            callers[function][test] = count
+        for function, (count, share) in calls.items():
+            callers[function][test], shares[function][test] = count, round(100 * share)
     if not callers:
         sys.exit("No test of this library passes: run its pytest to see why.")
     by_kind = defaultdict[str, list[Any]](list)
@@ -68,10 +69,13 @@ def candidates(repo: Path, package: str, tests: list[str], seed: int) -> Iterato
         if "test" in (name := str(path.relative_to(repo))):
             continue
         for edit in edits(ast.parse(source := path.read_text())):
-            lines = (min(n.lineno for n in [f, *f.decorator_list]) for f in edit.users)
-            if using := sum((callers[f"{name}:{line}"] for line in lines), Counter[str]()):
-                chosen = [test for test, _ in using.most_common(TESTS_OF_AN_EDIT)]
-                by_kind[edit.kind].append((name, source, edit, chosen))
+            keys = [f"{name}:{min(n.lineno for n in [f, *f.decorator_list])}" for f in edit.users]
+            often, long = (
+                sum((table[key] for key in keys), Counter[str]()).most_common(2)
+                for table in (callers, shares)
+            )
+            if (often and often[0][1] >= MANY_CALLS) or (long and long[0][1] >= LARGE_PERCENTAGE):
+                by_kind[edit.kind].append((name, source, edit, list(dict(often + long))))
     for each in by_kind.values():
         random.Random(seed).shuffle(each)
         del each[MOST_TRIES_OF_A_KIND:]
@@ -92,7 +96,7 @@ def slowdown(repo: Path, mutation: Mutation) -> float:
     original = path.read_text()
     while len(ratios) < 2 and min(ratios, default=SLOWER) >= SLOWER:
         rewrite(path, mutation.text)
-        after = looped(repo, "times", mutation.tests, 20)
+        after = looped(repo, "times", mutation.tests, 8)
         rewrite(path, original)
         if not after or None in after.values():
             return 0
