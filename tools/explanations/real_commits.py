@@ -118,4 +118,44 @@ FRESH = [  # --tests had not been run on these when they were chosen
     Commit("optax", "d2763036", "import jax, optax; tree = [jax.numpy.ones(256)] * 50; "
            "f = jax.jit(optax.tree_utils.tree_sum)", "f(tree)", {"_tree_math.py": (185, 198)}),
 ]
+_TORCH = "import torch; torch.manual_seed(0); torch.set_grad_enabled(False)"
+_PEFT = f"{_TORCH}; from peft import LoraConfig, get_peft_model; from torch import nn"
+_MANY_TARGETS = (
+    f"{_PEFT}; names = [f'{{i}}.q' for i in range(300)]; model = lambda: nn.ModuleList("
+    "nn.ModuleDict({key: nn.Linear(2, 2) for key in 'qkvo'}) for _ in names)"
+)
+OF_MODELS = [  # chosen later still, from libraries of models
+    Commit("timm", "97341fec", f"{_TORCH}; from timm.layers import resample_patch_embed; "
+           "weight = torch.rand(768, 3, 16, 16)",
+           "resample_patch_embed(weight, [12, 12])", {"patch_embed.py": (183, 438)}),
+    Commit("timm", "f6037738", f"{_TORCH}; from timm.layers import PatchEmbedInterpolator; "
+           "f, weight = PatchEmbedInterpolator((16, 16)), torch.rand(768, 768)",
+           "f.resample_linear_weight(weight, (12, 12))", {"patch_embed.py": (364, 576)}),
+    Commit("timm", "0c90043d", f"{_TORCH}; from timm.models.hiera import MaskUnitAttention; "
+           "f, x = MaskUnitAttention(384, 384, 4), torch.rand(2, 1024, 384)",
+           "f(x)", {"hiera.py": (302, 341)}),
+    Commit("peft", "f6b0a2dd4", _MANY_TARGETS,
+           "get_peft_model(model(), LoraConfig(target_modules=names)).training",
+           {"tuners_utils.py": (671, 702)}),
+    Commit("peft", "01275b4cb", _MANY_TARGETS,
+           "get_peft_model(model(), LoraConfig(target_modules=names)).training",
+           {"tuners_utils.py": (442, 460, 810, 890)}),
+    Commit("peft", "338aeff38", f"{_PEFT}; x = torch.rand(2048, 512); f = get_peft_model("
+           "nn.Sequential(nn.Linear(512, 512)), LoraConfig(target_modules=['0'], use_dora=True))",
+           "f(x)", {"dora.py": (65, 98), "layer.py": (588, 600)}),
+    Commit("numpyro", "e37e7d7e", "import jax, numpyro.distributions as d; "
+           "from numpyro.distributions.batch_util import promote_batch_shape; "
+           "normal = d.Normal(jax.numpy.ones((64, 512)), 1.0)",
+           "promote_batch_shape(normal).batch_shape",
+           {"batch_util.py": (517, 531), "module.py": (298, 551)}),
+    Commit("pytorch_geometric", "76337403f", f"{_NX}gnm_random_graph(500, 3000, 0); "
+           "from torch_geometric.utils import from_networkx",
+           "from_networkx(G).num_nodes", {"convert.py": (207, 211)}),
+    Commit("pytorch_geometric", "bdaa2e773", f"{_TORCH}; x = torch.rand(10000, 64); "
+           "mask = x[:, 0] > 0.5; from torch_geometric.utils import mask_select",
+           "mask_select(x, 0, mask)", {"mask.py": (30, 38)}),
+    Commit("pytorch_geometric", "d167d6e1c", f"{_TORCH}; x = torch.rand(8, 64, 64); "
+           "from torch_geometric.nn.attention import PerformerAttention; "
+           "f = PerformerAttention(64, 4, 16)", "f(x)", {"performer.py": (46, 61)}),
+]
 # fmt: on

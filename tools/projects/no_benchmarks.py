@@ -2,11 +2,12 @@
 
     python -m tools.projects.no_benchmarks tuning FOLDER [-k HASH]
     python -m tools.projects.no_benchmarks fresh FOLDER [-k HASH]
+    python -m tools.projects.no_benchmarks models FOLDER [-k HASH]
     python -m tools.projects.no_benchmarks rows FOLDER [-k HASH]
     python -m tools.projects.no_benchmarks consecutive CLONE --count 25
 
-`tuning` and `fresh` take commits that claim a speed-up, and `consecutive` a library's last commits.
-`rows` times nothing: it lists the rows of both sets of commits, and the changes that get none.
+The first three take commits that claim a speed-up, and `consecutive` a library's last commits.
+`rows` times nothing: it lists the rows of all three sets, and the changes that get none.
 FOLDER holds the clones that real_commits.py names, whose dependencies this Python must have. Each
 commit starts with an empty cache. The reference is timeit on a call that a model wrote.
 """
@@ -30,8 +31,9 @@ from adbench.git import Repo, git
 from adbench.model.specs import Existing
 from tools.common import ADBENCH
 from tools.explanations.named_edits import is_right
-from tools.explanations.real_commits import COMMITS, FRESH, Commit
+from tools.explanations.real_commits import COMMITS, FRESH, OF_MODELS, Commit
 
+SETS = {"tuning": COMMITS, "fresh": FRESH, "models": OF_MODELS}
 LARGE = 1.3
 LOOP = """
 import timeit
@@ -142,12 +144,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("study", choices=["tuning", "fresh", "rows", "consecutive"])
+    parser.add_argument("study", choices=[*SETS, "rows", "consecutive"])
     parser.add_argument("folder", type=Path)
     parser.add_argument("-k", action="append", default=[], help="a project or a hash")
     parser.add_argument("--count", type=int, default=25)
     options = parser.parse_args()
-    commits = {"tuning": COMMITS, "fresh": FRESH}.get(options.study, [*COMMITS, *FRESH])
+    commits = SETS.get(options.study, [*COMMITS, *FRESH, *OF_MODELS])
     commits = [each for each in commits if not options.k or set(options.k) & set(each[:2])]
     if options.study == "consecutive":
         consecutive(options.folder.resolve(), options.count)
