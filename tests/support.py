@@ -15,8 +15,8 @@ import numpy as np
 import psutil
 
 from adbench.cli import invoke
-from adbench.git import git
 from adbench.model.results import Comparison, Figure, Pair, Run, new_id
+from adbench.system.git import git
 
 ROOT = Path(__file__).resolve().parent.parent
 RELEASED = ROOT / "tests" / "fixtures" / "release-0135c4e"
@@ -100,7 +100,7 @@ class Project:
         return self.write("suites/__init__.py", "")
 
     def copy_layers(self):
-        ignore = shutil.ignore_patterns("__pycache__", "scaffold")
+        ignore = shutil.ignore_patterns("__pycache__", "templates")
         shutil.copytree(ROOT / "adbench", self.root / "adbench", ignore=ignore)
         self.configure().write("suites/layers.py", NUMPY_SUITE).commit("Start")
         return self

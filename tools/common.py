@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from adbench.git import git
+from adbench.system.git import git
 
 ROOT = Path(__file__).resolve().parent.parent
 THIRTY = ["-k", "Dense", "-k", "3 => 3)", "--backend", "torch.eager,torch.func,jax.jit"]

@@ -19,7 +19,7 @@ from pathlib import Path
 
 from common import ROOT
 
-from adbench.git import git
+from adbench.system.git import git
 
 FOR_THE_PROOF = ["nvidia-ml-py", "pytest-benchmark", "pytest-xdist"]
 # torch, JAX and pytest bring the first four, and the proof installs nothing, so it needs no uv.

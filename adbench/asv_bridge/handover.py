@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from adbench.errors import UserError
+from adbench.model.errors import UserError
 from adbench.model.results import Figure
 from adbench.model.specs import Setup
 from adbench.results import encoding

@@ -20,7 +20,7 @@ from adbench.commands.pipeline import Plan, measure
 from adbench.engine.selection import Selection
 from adbench.engine.servers.launcher import ProcessLauncher
 from adbench.engine.session import Session
-from adbench.errors import UserError
+from adbench.model.errors import UserError
 from adbench.model.redaction import without_secrets
 from adbench.model.results import Comparison, Figure, Run
 from adbench.results.archive import Archive

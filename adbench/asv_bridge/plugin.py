@@ -17,13 +17,13 @@ from asv.console import log
 from asv.environment import Environment, EnvironmentUnavailable
 from asv.machine import Machine, MachineCollection
 
-from adbench import config, machine
+from adbench import config
 from adbench.asv_bridge import handover, measuring, pairing
 from adbench.asv_bridge.recording import RecordingResults
 from adbench.engine.selection import NoCases, Selection, choose
-from adbench.errors import UserError
-from adbench.git import Repo
+from adbench.model.errors import UserError
 from adbench.model.specs import Setup
+from adbench.system import machine
 from adbench.versions.workspace import Version, Workspace, in_place, workspace
 
 _cleanup = ExitStack()
@@ -41,7 +41,7 @@ def install() -> None:
     _cleanup.enter_context(measuring.serving())
     with suppress(UserError):  # for `--python=same`, which measures the working tree
         settings = config.load()
-        os.environ[handover.SETUP] = handover.pack(in_place(settings, Repo.of(settings)))
+        os.environ[handover.SETUP] = handover.pack(in_place(settings, settings.repository()))
 
 
 class CurrentEnvironment(Environment):

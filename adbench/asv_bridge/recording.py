@@ -12,7 +12,7 @@ from asv.console import log
 from asv.results import Results
 
 from adbench.asv_bridge import handover
-from adbench.errors import UserError
+from adbench.model.errors import UserError
 from adbench.model.results import Figure, Run
 from adbench.results.formats.asv import case_name
 from adbench.results.store import Store

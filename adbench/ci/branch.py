@@ -9,14 +9,14 @@ import tempfile
 import time
 from pathlib import Path
 
-from adbench import files
 from adbench.commands import DONE
 from adbench.config import Config
-from adbench.console import counted, say
-from adbench.errors import UserError
-from adbench.git import GitError, Repo, git
+from adbench.model.errors import UserError
 from adbench.results.formats.comparison import ESTIMATE_SUFFIX, SUFFIX
 from adbench.results.store import Store
+from adbench.system import files
+from adbench.system.console import counted, say
+from adbench.system.git import GitError, Repo, git
 from adbench.versions.checkout import export
 
 _FOLDER = "comparisons"
@@ -25,7 +25,7 @@ _IDENTITY = {"NAME": "adbench", "EMAIL": "adbench@localhost"}
 
 
 def fetch(config: Config, remote: str, branch: str) -> int:
-    repo = Repo.of(config)
+    repo = config.repository()
     tip = _tip(repo, remote, branch)
     if tip is None:
         say(f"{remote} has no branch {branch} yet.")
@@ -44,7 +44,7 @@ def fetch(config: Config, remote: str, branch: str) -> int:
 
 
 def push(config: Config, remote: str, branch: str) -> int:
-    repo = Repo.of(config)
+    repo = config.repository()
     folders = [
         f / name for f in Store.of(config).folders for name in (_FOLDER, "rankings", "estimates")
     ]

@@ -8,14 +8,14 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from adbench.ci.github import GitHub, Refused, connect, retrying
 from adbench.commands import DONE
-from adbench.console import say
-from adbench.errors import UserError
-from adbench.github import GitHub, Refused, connect, retrying
+from adbench.model.errors import UserError
 from adbench.report import evidence
 from adbench.report.build import build
 from adbench.report.render import render
 from adbench.results.store import Store
+from adbench.system.console import say
 
 MARKER = "<!-- adbench -->"
 

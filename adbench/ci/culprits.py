@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from adbench import judge
 from adbench.ci import nights
-from adbench.console import counted
 from adbench.model.results import Comparison
 from adbench.report import numbers, why
 from adbench.report.render.markdown import code, text
+from adbench.system.console import counted
 
 _MOST_CASES = 5  # for each commit
 

@@ -4,16 +4,16 @@ import hashlib
 from functools import partial
 
 from adbench.ci import culprits
+from adbench.ci.github import GitHub, connect, retrying
 from adbench.ci.nights import ROLES
 from adbench.ci.publish import of_night, recent
 from adbench.commands import DONE
 from adbench.config import Config
-from adbench.console import say
-from adbench.github import GitHub, connect, retrying
 from adbench.judge import gate
 from adbench.report.build import build
 from adbench.report.render.markdown import LIMIT, code
 from adbench.results.store import Store
+from adbench.system.console import say
 
 MARKER = "<!-- adbench nightly -->"
 _NIGHT = "<!-- night "

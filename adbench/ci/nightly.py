@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from typing import TypeVar
 
-from adbench import console, judge
+from adbench import judge
 from adbench.ci import nights
 from adbench.ci.nights import ACCEPTED, CULPRIT, ROLES, label
 from adbench.commands import BROKEN, DONE, dependencies
@@ -18,9 +18,8 @@ from adbench.config import Config
 from adbench.engine.schedule import Goal, estimating_goal
 from adbench.engine.selection import Chosen, Selection, choose
 from adbench.engine.session import session
-from adbench.errors import UserError
-from adbench.git import SHALLOW
 from adbench.judge import acceptance
+from adbench.model.errors import UserError
 from adbench.model.failure import OutOfTime
 from adbench.model.reasons import Reason
 from adbench.model.redaction import redacted
@@ -28,6 +27,8 @@ from adbench.model.results import Comparison, Figure, Run
 from adbench.model.specs import RowSpec, Target
 from adbench.report.summary import headline
 from adbench.results.store import Store
+from adbench.system import console
+from adbench.system.git import SHALLOW
 from adbench.versions import packages
 from adbench.versions.pins import Pin
 from adbench.versions.workspace import Version, Workspace, workspace

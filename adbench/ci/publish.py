@@ -12,14 +12,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from adbench import files
 from adbench.ci import culprits
 from adbench.ci.nights import CULPRIT, ROLES, has_role, label
 from adbench.commands import BROKEN, DONE, GATED, NOT_COMPARED
 from adbench.commands.output import Output, present
 from adbench.config import Config
-from adbench.console import say, shown
-from adbench.git import Repo
 from adbench.model.results import Comparison, Figure, Run
 from adbench.report import evidence
 from adbench.report.build import build
@@ -28,6 +25,8 @@ from adbench.report.render import render
 from adbench.report.timeline import Timeline
 from adbench.results.formats.asv import case_name
 from adbench.results.store import Shelf, Store
+from adbench.system import files
+from adbench.system.console import say, shown
 
 _BARE = Figure()  # a year's figures share its empty tables
 _PAGES = {
@@ -42,7 +41,7 @@ _PAGES = {
 
 def publish(config: Config, night: str, out: Path, gate: bool) -> int:
     """Prints markdown, for the job summary."""
-    store, repo = Store.of(config), Repo.of(config)
+    store, repo = Store.of(config), config.repository()
     comparisons = recent(store, night)
     pages = {role: found for role in ROLES if (found := of_night(comparisons, night, role))}
     if not pages:
@@ -142,7 +141,7 @@ def _asv_site(config: Config, history: Sequence[Run], target: Path) -> Path | No
         settings = {
             "version": 1,
             "project": config.project,
-            "repo": str(Repo.of(config).root),
+            "repo": str(config.repository().root),
             "branches": ["HEAD"],
             "html_dir": str(Path(folder, "html")),  # which asv empties first
         }

@@ -11,11 +11,11 @@ from typing import NoReturn
 
 import click
 
-from adbench import limits
 from adbench.cli.commands import adbench
 from adbench.commands import BROKEN, DONE, INTERRUPTED, USAGE
-from adbench.console import heartbeat, say
-from adbench.errors import UserError
+from adbench.model.errors import UserError
+from adbench.system import limits
+from adbench.system.console import heartbeat, say
 
 
 def main() -> NoReturn:

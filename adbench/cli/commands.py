@@ -9,7 +9,7 @@ from adbench import config
 from adbench.cli import options
 from adbench.cli.ci import ci
 from adbench.commands import DONE, NOT_COMPARED
-from adbench.console import say
+from adbench.system.console import say
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})

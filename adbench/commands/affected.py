@@ -3,8 +3,6 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from adbench import console
-from adbench.console import counted
 from adbench.engine.journal import Journal
 from adbench.engine.schedule import Goal
 from adbench.engine.session import Session
@@ -14,6 +12,8 @@ from adbench.model.specs import RowSpec
 from adbench.reach import cache
 from adbench.reach import cases as reach
 from adbench.reach.cases import Reach
+from adbench.system import console
+from adbench.system.console import counted
 
 
 def worked_out(

@@ -13,12 +13,12 @@ from packaging.utils import canonicalize_name
 
 from adbench import judge
 from adbench.commands.binary_search import search
-from adbench.console import listed, say
-from adbench.errors import UserError
 from adbench.judge import Change
+from adbench.model.errors import UserError
 from adbench.model.failure import OutOfTime
 from adbench.model.metrics import LARGE_RISES
 from adbench.model.results import Comparison, PackageChange
+from adbench.system.console import listed, say
 from adbench.versions import packages
 from adbench.versions.pins import Pin
 from adbench.versions.workspace import Version, Workspace

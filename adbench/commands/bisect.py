@@ -10,15 +10,15 @@ from adbench.commands import DONE
 from adbench.commands.binary_search import search
 from adbench.commands.pipeline import Plan, measure, sides_of, suites_for
 from adbench.config import Config
-from adbench.console import printable, say
 from adbench.engine.selection import Chosen, choose
 from adbench.engine.session import Session, session
-from adbench.errors import UserError
-from adbench.git import Commit
 from adbench.judge import Change
+from adbench.model.errors import UserError
 from adbench.model.failure import OutOfTime
 from adbench.model.results import Comparison
 from adbench.report import numbers, rows, why
+from adbench.system.console import printable, say
+from adbench.system.git import Commit
 from adbench.versions.workspace import Version, Workspace, workspace
 
 _WORTH_A_SEARCH = 0.1  # a slowdown that remains after a culprit is searched for if it is this large

@@ -18,17 +18,17 @@ from adbench.commands.binary_search import search
 from adbench.commands.bisect import clearest, with_interval
 from adbench.commands.pipeline import Plan, measure, suites_for
 from adbench.config import Config
-from adbench.console import printable, say
 from adbench.engine.selection import choose
 from adbench.engine.session import session
-from adbench.errors import UserError
 from adbench.judge import Change
 from adbench.model.cases import CaseSpec
+from adbench.model.errors import UserError
 from adbench.model.redaction import redacted
 from adbench.model.results import Comparison
 from adbench.model.specs import Setup
 from adbench.report import numbers, why
 from adbench.report.render.markdown import code, text
+from adbench.system.console import printable, say
 from adbench.versions.index import Installer, NotInstallable
 from adbench.versions.pins import Pin
 from adbench.versions.workspace import Version, workspace

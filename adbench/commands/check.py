@@ -6,17 +6,18 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from rich.text import Text
 
-from adbench import console, names
 from adbench.commands import BROKEN, DONE
 from adbench.config import Config
-from adbench.console import counted
 from adbench.engine.selection import Selection, choose, with_first_implementations
 from adbench.engine.session import session
 from adbench.engine.tasks import proving
+from adbench.model import names
 from adbench.model.records import Proof
 from adbench.model.specs import Target
 from adbench.report.render import terminal
 from adbench.report.rows import COUNTED
+from adbench.system import console
+from adbench.system.console import counted
 from adbench.versions.workspace import Version, workspace
 
 

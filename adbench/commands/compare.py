@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from adbench import console
 from adbench.commands import INTERRUPTED
 from adbench.commands.output import Output, present
 from adbench.commands.pipeline import INTERRUPTED_LINE, Plan, measure, suites_for
@@ -12,13 +11,14 @@ from adbench.config import Config
 from adbench.engine.selection import Chosen, choose
 from adbench.engine.session import Interrupted, Session, session
 from adbench.engine.tasks import tracing
-from adbench.errors import UserError
+from adbench.model.errors import UserError
 from adbench.model.records import Record, Trace
 from adbench.model.specs import Target
 from adbench.report import evidence
 from adbench.report.sources import Sources
 from adbench.results.archive import Archive
 from adbench.results.store import Store
+from adbench.system import console
 from adbench.versions import interpreter
 from adbench.versions.pins import Pin, is_dependency_file
 from adbench.versions.tests import is_product

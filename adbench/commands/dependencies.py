@@ -7,14 +7,14 @@ from dataclasses import dataclass, field
 from packaging.utils import canonicalize_name
 
 from adbench.commands.sides import Sides
-from adbench.console import listed, say
 from adbench.engine.selection import CannotLoad, NotInstalled
 from adbench.engine.session import Session
 from adbench.engine.tasks import tracing
-from adbench.errors import UserError
 from adbench.model.cases import CaseSpec
+from adbench.model.errors import UserError
 from adbench.model.records import Trace
 from adbench.model.specs import Setup, Target
+from adbench.system.console import listed, say
 from adbench.versions import packages, pin_changes
 from adbench.versions.index import NotInstallable
 from adbench.versions.pin_changes import Changes

@@ -9,11 +9,11 @@ from pathlib import Path, PurePath
 
 from adbench import config as configuration
 from adbench.config import Config
-from adbench.console import say
-from adbench.errors import UserError
-from adbench.git import Repo, enclosing
+from adbench.model.errors import UserError
 from adbench.model.redaction import note_secrets
 from adbench.model.specs import Existing, is_test_file, is_unit_test_file
+from adbench.system.console import say
+from adbench.system.git import Repo, enclosing
 
 THRESHOLD_OF_TESTS = 0.2  # their calls were not chosen for timing, and there are many
 _USES_FIXTURE = rb"def test\w*\([^)]*\bbenchmark\b"
@@ -53,7 +53,7 @@ def source(config: Config, given: Existing) -> Existing:
         return given
     if config.statements:
         return with_statements(config, given)
-    repo = Repo.of(config)
+    repo = config.repository()
 
     def from_here(places: list[str]) -> tuple[str, ...]:
         return tuple(os.path.relpath(repo.root / place, Path.cwd().resolve()) for place in places)

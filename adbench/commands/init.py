@@ -9,15 +9,15 @@ from pathlib import Path
 from typing import Any
 
 from adbench import config as configuration
-from adbench import files, machine
 from adbench.commands import DONE, detection
 from adbench.config import PLUGIN, Config
-from adbench.console import say, shown
-from adbench.git import Repo
+from adbench.config.packaging_rules import would_be_packaged
 from adbench.model.specs import Existing
-from adbench.packaging_rules import would_be_packaged
-from adbench.setup_ci import action, needs
-from adbench.setup_ci.workflows import add_action, add_workflows, create, template
+from adbench.scaffold import action, needs
+from adbench.scaffold.workflows import add_action, add_workflows, create, template
+from adbench.system import files, machine
+from adbench.system.console import say, shown
+from adbench.system.git import Repo
 
 
 def init(core: bool, ci: bool, update: bool = False, source: str = "") -> int:

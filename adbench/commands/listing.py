@@ -6,18 +6,17 @@ from adbench.commands import DONE, affected
 from adbench.commands.compare import versions
 from adbench.commands.pipeline import Plan, sides_of, with_devices
 from adbench.config import Config
-from adbench.console import printable, say
 from adbench.engine.selection import Chosen, Selection, choose
 from adbench.engine.session import session
 from adbench.engine.tasks import estimating
-from adbench.git import Repo
 from adbench.model.cases import CaseSpec
 from adbench.model.reasons import Reason
+from adbench.system.console import printable, say
 from adbench.versions.workspace import in_place, workspace
 
 
 def list_cases(config: Config, selection: Selection) -> int:
-    cases = choose(in_place(config, Repo.of(config), selection.existing), selection).cases
+    cases = choose(in_place(config, config.repository(), selection.existing), selection).cases
     _print([case for case in cases if not (selection.estimates and estimating.why_not(case))])
     return DONE
 

@@ -6,15 +6,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from adbench import files
 from adbench.commands import BROKEN, DONE
 from adbench.config import Config
-from adbench.console import doing, listed, say, shown
 from adbench.judge import gate
 from adbench.report import render
 from adbench.report.build import build
 from adbench.report.evidence import Evidence
 from adbench.report.numbers import percent
+from adbench.system import files
+from adbench.system.console import doing, listed, say, shown
 
 
 @dataclass(frozen=True)

@@ -9,11 +9,10 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
-from adbench import console, judge
+from adbench import judge
 from adbench.commands import affected, attribution, dependencies
 from adbench.commands.sides import Sides
 from adbench.config import Config
-from adbench.console import counted
 from adbench.engine import devices, figures, resuming, unit_tests
 from adbench.engine import journal as journals
 from adbench.engine.journal import Journal
@@ -22,11 +21,11 @@ from adbench.engine.schedule import Goal, estimating_goal
 from adbench.engine.selection import Chosen, Selection, choose, discover
 from adbench.engine.session import Session
 from adbench.engine.tasks import tracing
-from adbench.errors import UserError
 from adbench.judge import acceptance
 from adbench.judge.paired import PAIRS_FOR_AN_ALARM
 from adbench.model.cases import Discovery
 from adbench.model.devices import GPU
+from adbench.model.errors import UserError
 from adbench.model.failure import Failure, OutOfTime
 from adbench.model.keys import key_of
 from adbench.model.profiles import CUT_OFF, Explaining, Explanation
@@ -39,6 +38,8 @@ from adbench.model.thresholds import Thresholds
 from adbench.reach import changed_code, changes, files, on_devices
 from adbench.report import rows
 from adbench.results.store import Store
+from adbench.system import console
+from adbench.system.console import counted
 from adbench.versions import packages
 from adbench.versions.changes import is_inert
 from adbench.versions.interpreter import project_python

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-from adbench import console
 from adbench.commands import INTERRUPTED
 from adbench.commands.compare import versions
 from adbench.commands.listing import report_untimed
@@ -17,6 +16,7 @@ from adbench.model.records import Estimated, Profiled
 from adbench.model.results import Comparison, Run, new_id
 from adbench.model.specs import RowSpec, Target
 from adbench.report import evidence
+from adbench.system import console
 from adbench.versions.workspace import Version, workspace
 
 

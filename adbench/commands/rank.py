@@ -3,17 +3,16 @@
 import shlex
 from dataclasses import replace
 
-from adbench import console, names
 from adbench.backends import BACKENDS
 from adbench.backends.framework import FRAMEWORKS
 from adbench.commands import INTERRUPTED
 from adbench.commands.output import Output, present
 from adbench.commands.pipeline import INTERRUPTED_LINE, Plan, journalled
 from adbench.config import Config
-from adbench.console import counted, shown
 from adbench.engine.schedule import Goal
 from adbench.engine.selection import NoCases, Selection, choose, shard
 from adbench.engine.session import Interrupted, session
+from adbench.model import names
 from adbench.model.cases import CaseSpec, Discovery
 from adbench.model.devices import Device
 from adbench.model.keys import key_of
@@ -21,6 +20,8 @@ from adbench.model.results import Comparison, new_id
 from adbench.model.specs import RowSpec, Target
 from adbench.report import evidence
 from adbench.results.store import Store
+from adbench.system import console
+from adbench.system.console import counted, shown
 from adbench.versions.workspace import Version, workspace
 
 BASELINE = "torch.eager"

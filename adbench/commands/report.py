@@ -6,11 +6,11 @@ from pathlib import Path
 
 from adbench import config as configuration
 from adbench.commands.output import Output, present
-from adbench.errors import UserError
-from adbench.git import NoRepository, Repo, enclosing
+from adbench.model.errors import UserError
 from adbench.report.sources import Sources
 from adbench.results.archive import Archive
 from adbench.results.store import Store
+from adbench.system.git import NoRepository, enclosing
 from adbench.versions.changes import WorkingTree
 
 
@@ -32,7 +32,7 @@ def report(
     repo = None
     # Only the newest results of this very project need its settings to be right.
     with suppress(UserError if base or results else NoRepository):
-        repo = Repo.of(config)
+        repo = config.repository()
     store = Store(results) if results else Store.of(config)
     archive = Archive(store, repo, machine, environment, foreign=results is not None)
     sources = Sources(archive, config.thresholds, threshold)

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-from adbench import console
 from adbench.commands import INTERRUPTED
 from adbench.commands.output import Output, present
 from adbench.commands.pipeline import INTERRUPTED_LINE
@@ -21,6 +20,7 @@ from adbench.model.specs import RowSpec, Target
 from adbench.report.sources import Sources
 from adbench.results.archive import Archive
 from adbench.results.store import Store
+from adbench.system import console
 from adbench.versions.workspace import Version, workspace
 
 

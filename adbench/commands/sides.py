@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from adbench import names
 from adbench.engine.selection import Chosen, Selection
+from adbench.model import names
 from adbench.model.cases import CaseSpec, Discovery
 from adbench.model.reasons import Reason
 from adbench.model.results import Figure

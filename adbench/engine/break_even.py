@@ -3,8 +3,8 @@
 import math
 from collections.abc import Mapping
 
-from adbench import names
 from adbench.backends import BACKENDS
+from adbench.model import names
 from adbench.model.results import Figure
 
 

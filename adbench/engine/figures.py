@@ -4,7 +4,6 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import replace
 
-from adbench import machine
 from adbench.engine import resources
 from adbench.model import method
 from adbench.model.api import Prepared
@@ -14,6 +13,7 @@ from adbench.model.reasons import Reason
 from adbench.model.results import Figure
 from adbench.model.specs import Target
 from adbench.results import units
+from adbench.system import machine
 
 
 def measured(target: Target, prepared: Prepared, samples: Sequence[float], number: int) -> Figure:

@@ -10,7 +10,6 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from adbench.files import explained, make_folder
 from adbench.model.reasons import add_codes
 from adbench.model.records import (
     ColdStart,
@@ -26,6 +25,7 @@ from adbench.model.records import (
 )
 from adbench.model.results import new_id
 from adbench.results import encoding
+from adbench.system.files import explained, make_folder
 
 VERSION = 5
 _TASKS: dict[str, type[Record]] = {

@@ -16,12 +16,12 @@ from typing import NamedTuple
 import psutil
 from filelock import FileLock, Timeout
 
-from adbench import limits
-from adbench.console import say
 from adbench.engine import gpus
-from adbench.errors import UserError
 from adbench.model.devices import Device
+from adbench.model.errors import UserError
 from adbench.model.failure import OutOfTime
+from adbench.system import limits
+from adbench.system.console import say
 
 CAN_PIN = hasattr(os, "sched_setaffinity")
 _SLOTS_OF_A_GPU = 4  # where there are cores for them. They prepare together, and time one by one

@@ -6,19 +6,19 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from adbench import names
 from adbench.config import Config
-from adbench.console import say, shell_words
 from adbench.engine import devices, resources
 from adbench.engine.schedule import cost
 from adbench.engine.servers.launcher import fresh_worker
-from adbench.errors import UserError
+from adbench.model import names
 from adbench.model.cases import Axes, CaseSpec, Discovery
 from adbench.model.devices import CPU, GPU, Device
+from adbench.model.errors import UserError
 from adbench.model.failure import Failure
 from adbench.model.keys import key_of
 from adbench.model.reasons import Reason
 from adbench.model.specs import Existing, Setup
+from adbench.system.console import say, shell_words
 
 
 class CannotLoad(UserError):

@@ -9,7 +9,6 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from adbench import console, machine
 from adbench.engine import resources, schedule
 from adbench.engine.assembly import assemble
 from adbench.engine.job_context import JobContext
@@ -27,6 +26,7 @@ from adbench.model.reasons import Reason
 from adbench.model.records import Record
 from adbench.model.results import Comparison
 from adbench.model.specs import RowSpec, Target
+from adbench.system import console, machine
 
 _MOST_SLOTS = 16  # by default, since one driver can serve about so many
 _LEAST_BYTES_OF_A_JOB = 2**30  # assumed for a row until its memory has been measured

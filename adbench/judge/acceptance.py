@@ -6,9 +6,9 @@ from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
 
-from adbench import names
-from adbench.git import Repo
 from adbench.judge.verdicts import Change
+from adbench.model import names
+from adbench.system.git import Repo
 
 # Anywhere in the message, since squashing a branch moves its trailers out of the last paragraph,
 # and may indent them.

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from adbench import names
+from adbench.model import names
 
 
 @dataclass(frozen=True)

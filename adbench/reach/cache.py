@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from adbench import files
-from adbench.errors import UserError
+from adbench.model.errors import UserError
 from adbench.model.keys import key_of
 from adbench.reach.cases import Reach
 from adbench.results import encoding
+from adbench.system import files
 from adbench.versions import cache
 
 VERSION = 2

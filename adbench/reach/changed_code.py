@@ -4,12 +4,12 @@ import ast
 import os
 from collections.abc import Collection, Iterable, Sequence
 
-from adbench.console import listed
 from adbench.model.api import Traced
 from adbench.model.edits import Edit
 from adbench.model.specs import Tree
 from adbench.reach import edits, files
 from adbench.reach.outline import ON_IMPORT, SIGNATURE
+from adbench.system.console import listed
 from adbench.versions.changes import is_code
 from adbench.versions.tests import is_product
 

@@ -5,9 +5,9 @@ import re
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 
-from adbench.console import listed
 from adbench.model.specs import Tree
 from adbench.reach import changed_code, files
+from adbench.system.console import listed
 
 _ASKS_FOR_THE_DEVICE = re.compile(
     r"\.is_(cuda|cpu)\b|\bdevice\w*(\.type)?\)? (==|!=|in|not in) |['\"](cuda|gpu)\b"

@@ -5,10 +5,10 @@ import re
 from collections.abc import Iterator
 from itertools import pairwise
 
-from adbench import names
+from adbench.model import names
 from adbench.model.metrics import labels
+from adbench.model.names import Name
 from adbench.model.results import Figure, Run
-from adbench.names import Name
 from adbench.report import numbers
 from adbench.report.model import Grid, Multiples, Scaling, Table
 

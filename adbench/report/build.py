@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
 
-from adbench import names
-from adbench.console import listed
+from adbench.model import names
 from adbench.model.results import Run
 from adbench.report import backends, profile, ranking, rows, summary
 from adbench.report.axis import Axis
 from adbench.report.evidence import Evidence
 from adbench.report.model import History, Report, Row, Section, Side
 from adbench.results import units
+from adbench.system.console import listed
 
 _MOST_REPEATS = 2  # of one piece of advice, in the rows themselves
 

@@ -6,7 +6,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from adbench import judge
-from adbench.console import listed
 from adbench.judge import Change, unpaired
 from adbench.model.estimates import MemoryBreakdown
 from adbench.model.profiles import Breakdown, Explanation
@@ -14,6 +13,7 @@ from adbench.model.results import ChangedCode, Comparison, Figure, Run
 from adbench.model.thresholds import Thresholds
 from adbench.report import numbers
 from adbench.report.timeline import Timeline
+from adbench.system.console import listed
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,6 @@ import time
 from collections.abc import Sequence
 from itertools import pairwise
 
-from adbench.console import counted
-from adbench.git import Commit
 from adbench.judge import Change, steps
 from adbench.judge import history as paired
 from adbench.judge.unpaired import FEWEST_TO_MOVE_TOGETHER
@@ -16,6 +14,8 @@ from adbench.report import numbers
 from adbench.report.evidence import Evidence
 from adbench.report.model import History, Mark, Trend
 from adbench.report.timeline import Timeline
+from adbench.system.console import counted
+from adbench.system.git import Commit
 
 STEP, UPGRADE = "step", "library upgrade"
 _FEWEST_RUNS = 3

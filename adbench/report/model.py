@@ -4,11 +4,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from adbench.git import Commit
 from adbench.judge import Change
 from adbench.model.estimates import MemoryBreakdown
 from adbench.model.profiles import Breakdown, Span
 from adbench.model.results import ChangedCode
+from adbench.system.git import Commit
 
 SAVING = "To keep comparing this call at a realistic size, add it to pyproject.toml and edit it:"
 

@@ -7,14 +7,14 @@ from dataclasses import replace
 from itertools import combinations
 from typing import NamedTuple
 
-from adbench import names
-from adbench.console import counted
 from adbench.judge import Change
+from adbench.model import names
 from adbench.model.results import Figure
 from adbench.report import numbers
 from adbench.report.backends import Times
 from adbench.report.evidence import Evidence
 from adbench.report.model import Table
+from adbench.system.console import counted
 
 _FIGURES = {"memory": "Peak memory", "first_result": "First result, cold"}
 _COLUMNS = ["Backend", "Time", "Relative", *_FIGURES.values(), "Break-even calls", "Place"]

@@ -8,9 +8,8 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import replace
 
-from adbench import names
-from adbench.console import counted, shell_words
 from adbench.judge import Change
+from adbench.model import names
 from adbench.model.metrics import labels
 from adbench.model.profiles import Explanation
 from adbench.model.reasons import Reason
@@ -19,6 +18,7 @@ from adbench.report import numbers, why
 from adbench.report.axis import Axis
 from adbench.report.evidence import Evidence
 from adbench.report.model import Row
+from adbench.system.console import counted, shell_words
 
 COUNTED, WORK = labels("events"), labels("work")
 _LARGE = 1.5  # a ratio that is worth a look however weak the evidence

@@ -6,9 +6,8 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from adbench.console import listed
-from adbench.errors import UserError
 from adbench.judge import acceptance
+from adbench.model.errors import UserError
 from adbench.model.results import Comparison, Run
 from adbench.model.thresholds import Thresholds
 from adbench.report import evidence
@@ -17,6 +16,7 @@ from adbench.report.timeline import Timeline
 from adbench.results import formats
 from adbench.results.archive import Archive
 from adbench.results.store import Shelf
+from adbench.system.console import listed
 
 _DRIFT_RUNS = 12  # recent enough to describe the machine as it is now
 _HISTORY_RUNS = 1000

@@ -7,15 +7,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import combinations
 
-from adbench import names
-from adbench.console import counted, listed
 from adbench.judge import Change, unpaired
+from adbench.model import names
 from adbench.model.metrics import METRICS
 from adbench.model.reasons import Reason
 from adbench.report import numbers, why
 from adbench.report.evidence import Evidence
 from adbench.report.rows import COUNTED, WORK, moved
 from adbench.report.rows import verdict as rows_verdict
+from adbench.system.console import counted, listed
 
 _FEWEST_FOR_A_CAUSE = 3
 _MOST_GAPS, _MOST_STATEMENTS, _FEW_STATEMENTS = 5, 10, 4

@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from itertools import pairwise
 
 from adbench import judge
-from adbench.git import Commit, Repo
 from adbench.judge import acceptance
 from adbench.judge.history import History, Reading, follow
 from adbench.model.results import LIBRARIES, Comparison, Figure, Run
+from adbench.system.git import Commit, Repo
 
 
 class Timeline:

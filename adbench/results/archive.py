@@ -7,12 +7,12 @@ from functools import cached_property
 from itertools import islice
 from pathlib import Path
 
-from adbench import machine
-from adbench.errors import UserError
-from adbench.git import Commit, Repo
+from adbench.model.errors import UserError
 from adbench.model.results import Comparison, Run
 from adbench.results import formats
 from adbench.results.store import Shelf, Store
+from adbench.system import machine
+from adbench.system.git import Commit, Repo
 
 
 @dataclass

@@ -10,12 +10,12 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from adbench import files
 from adbench.config import Config
-from adbench.console import say
 from adbench.model.results import Comparison, Figure, Run
 from adbench.results import asv_export, details, encoding, formats, text
 from adbench.results.formats import asv, comparison
+from adbench.system import files
+from adbench.system.console import say
 
 
 class Shelf(NamedTuple):

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from adbench.errors import UserError
+from adbench.model.errors import UserError
 
 MOST_BYTES = 256 * 2**20
 _MOST_CONTAINERS = 5_000_000  # each takes up to 200 bytes once it is read

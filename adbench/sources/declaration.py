@@ -6,9 +6,9 @@ from dataclasses import replace
 from itertools import product
 from typing import Any, NamedTuple
 
-from adbench import names
 from adbench.backends import BACKENDS, CORE
 from adbench.backends.step import wants_device
+from adbench.model import names
 from adbench.model.cases import Axes, CaseSpec
 from adbench.model.devices import Device, is_device
 from adbench.model.passes import CALL, CORE_PASSES, PASSES

@@ -7,9 +7,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from adbench.config import Config
-from adbench.errors import UserError
-from adbench.git import Repo
+from adbench.model.errors import UserError
 from adbench.model.specs import Existing, Setup, is_test_file
+from adbench.system.git import Repo
 from adbench.versions import checkout, data
 
 _FOR_BENCHMARKS = re.compile(r"(asv_)?bench(mark)?s?|tests?|perf(ormance)?(_tests?)?")

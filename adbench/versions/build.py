@@ -7,7 +7,7 @@ import subprocess
 from pathlib import Path
 
 from adbench.config import Config
-from adbench.errors import UserError
+from adbench.model.errors import UserError
 from adbench.model.redaction import redacted
 from adbench.versions.interpreter import project_python
 

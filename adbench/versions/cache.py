@@ -15,9 +15,9 @@ from pathlib import Path
 
 from filelock import BaseFileLock, FileLock, Timeout
 
-from adbench.errors import UserError
-from adbench.files import explained, own_folder
+from adbench.model.errors import UserError
 from adbench.model.keys import key_of
+from adbench.system.files import explained, own_folder
 
 _COMPILERS = {
     "TORCHINDUCTOR_CACHE_DIR": "inductor",

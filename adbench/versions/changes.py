@@ -7,8 +7,8 @@ from functools import cached_property
 from pathlib import Path, PurePath
 
 from adbench.config import FILE_NAMES, Config
-from adbench.git import Repo
 from adbench.model.results import Contents
+from adbench.system.git import Repo
 
 _CODE = {
     *(".py", ".pyx", ".pxd", ".pxi", ".so", ".toml", ".rs", ".cmake", ".f", ".f90"),

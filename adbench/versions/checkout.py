@@ -6,8 +6,8 @@ import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
-from adbench.errors import UserError
-from adbench.git import GitError, Repo, git
+from adbench.model.errors import UserError
+from adbench.system.git import GitError, Repo, git
 from adbench.versions import data
 from adbench.versions.changes import WorkingTree, is_code
 

@@ -15,7 +15,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from adbench.errors import UserError
+from adbench.model.errors import UserError
 from adbench.model.redaction import redacted
 from adbench.versions.declared import CONFIGURED, Index, Source
 from adbench.versions.project_files import Table, as_list, uv_indexes

@@ -14,9 +14,9 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from adbench.console import say, shown
-from adbench.errors import UserError
-from adbench.git import enclosing
+from adbench.model.errors import UserError
+from adbench.system.console import say, shown
+from adbench.system.git import enclosing
 
 _IN_ANY_ENVIRONMENT = {"pip", "setuptools", "wheel"}
 

@@ -21,9 +21,9 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
-from adbench.console import listed, say
-from adbench.files import explained
 from adbench.model.keys import key_of
+from adbench.system.console import listed, say
+from adbench.system.files import explained
 from adbench.versions import build, interpreter
 from adbench.versions import cache as cache_folder
 from adbench.versions.declared import USUAL, Pin, Source

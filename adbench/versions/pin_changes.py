@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from packaging.version import Version as Release
 
-from adbench.errors import UserError
+from adbench.model.errors import UserError
 from adbench.versions.declared import USUAL, Pin, Weight
 from adbench.versions.pins import Dependencies, authority, is_unread
 

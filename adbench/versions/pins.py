@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path, PurePath
 
-from adbench.errors import UserError
+from adbench.model.errors import UserError
 from adbench.model.redaction import without_secrets
 from adbench.versions import lock_files, project_files, requirements_files
 from adbench.versions.declared import CONFIGURED, NO_INDEX, USUAL, Declared, Pin, Source

@@ -13,15 +13,15 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from adbench import files, machine
 from adbench.config import Config
-from adbench.console import listed, say
-from adbench.errors import UserError
-from adbench.files import explained
-from adbench.git import Commit, GitError, Repo
+from adbench.model.errors import UserError
 from adbench.model.keys import key_of
 from adbench.model.results import Run
 from adbench.model.specs import Existing, Setup, Tree
+from adbench.system import files, machine
+from adbench.system.console import listed, say
+from adbench.system.files import explained
+from adbench.system.git import Commit, GitError, Repo
 from adbench.versions import benchmarks, build, cache, checkout, data, packages, tests
 from adbench.versions.benchmarks import Benchmarks
 from adbench.versions.changes import WorkingTree, is_native
@@ -298,7 +298,7 @@ class Workspace:
 
 @contextmanager
 def workspace(config: Config, existing: Existing | None = None) -> Iterator[Workspace]:
-    repo = Repo.of(config)
+    repo = config.repository()
     with cache.scratch(config.cache_gb) as scratch:
         yield Workspace(config, repo, scratch, existing or Existing())
 

@@ -8,7 +8,7 @@ import sys
 from contextlib import suppress
 from functools import cache
 
-from adbench import limits
+from adbench.system import limits
 
 _TRIM_THRESHOLD, _MMAP_THRESHOLD, _MMAP_MAX = -1, -3, -4  # options of mallopt
 _HIGHEST_THRESHOLD = 2**25  # to which glibc raises its own

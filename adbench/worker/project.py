@@ -15,7 +15,6 @@ from types import CodeType, ModuleType
 from typing import TYPE_CHECKING, Any
 
 import adbench
-from adbench import limits
 from adbench.model.api import Traced
 from adbench.model.devices import Device
 from adbench.model.failure import Failure
@@ -24,6 +23,7 @@ from adbench.model.reasons import Reason
 from adbench.model.redaction import note_secrets, redacted
 from adbench.model.specs import Setup, is_test_file, with_advice_on_memory
 from adbench.sources.statements import TYPED_FILES
+from adbench.system import limits
 from adbench.worker import confinement, heap
 from adbench.worker.confinement.estimates import FileGuard
 from adbench.worker.confinement.guard import Guard

@@ -16,9 +16,9 @@ import pytest
 import yaml
 from support import OTHER, ROOT, SMALL, Project, comparison_of, run_of, timed
 
-from adbench import machine
 from adbench.results.store import Store
-from adbench.setup_ci import workflows
+from adbench.scaffold import workflows
+from adbench.system import machine
 from adbench.versions.build import make_environment
 
 WORKFLOWS = {

@@ -169,7 +169,9 @@ def test_the_wheel_that_goes_with_the_action_can_be_installed(fresh, tmp_path):
         tmp_path / "t",
     ]
     subprocess.run([*install, wheel], check=True, capture_output=True)
-    assert (tmp_path / "t/bin/adbench").exists() and (tmp_path / "t/adbench/scaffold").is_dir()
+    assert (tmp_path / "t/bin/adbench").exists() and (
+        tmp_path / "t/adbench/scaffold/templates"
+    ).is_dir()
 
 
 @pytest.mark.parametrize(

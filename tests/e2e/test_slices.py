@@ -12,7 +12,6 @@ from adbench import config
 from adbench.engine import alternation, resources
 from adbench.engine.selection import Selection, choose
 from adbench.engine.servers.launcher import ProcessLauncher
-from adbench.git import Repo
 from adbench.model.api import Computed, Preparation, ServerSpec
 from adbench.model.failure import Failure
 from adbench.versions.workspace import in_place
@@ -36,7 +35,7 @@ def prepared(layers):
 
         def prepare(statement, warm=False):
             settings = config.load(layers.plant(statement).root / "asv.conf.json")
-            setup = in_place(settings, Repo.of(settings))
+            setup = in_place(settings, settings.repository())
             (case,) = choose(setup, Selection([SMALL])).cases
             launcher, server_spec = (
                 stack.enter_context(ProcessLauncher()),

@@ -8,8 +8,9 @@ from support import ROOT, adbench
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
-from adbench import Conv, Custom, Dense, Input, Suite, Workload, names
+from adbench import Conv, Custom, Dense, Input, Suite, Workload
 from adbench.backends import CORE, prepare
+from adbench.model import names
 from adbench.model.cases import Axes
 from adbench.sources import declaration
 from adbench.workloads import Case, data, models, serialization

@@ -1,7 +1,7 @@
 import pytest
 
-from adbench.git import Repo
 from adbench.judge import acceptance
+from adbench.system.git import Repo
 
 ACCEPTING = "Do more\n\nBenchmark-accept: vgg"
 

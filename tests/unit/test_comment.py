@@ -9,7 +9,7 @@ from urllib.parse import parse_qs, urlsplit
 import pytest
 from support import adbench, comparison_of
 
-from adbench import github
+from adbench.ci import github
 from adbench.ci.comment import MARKER
 from adbench.results.store import Store
 

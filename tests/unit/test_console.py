@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from adbench import console
+from adbench.system import console
 
 
 @pytest.fixture

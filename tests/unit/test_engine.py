@@ -6,7 +6,7 @@ from dataclasses import replace
 import fake
 import pytest
 
-from adbench import judge, machine
+from adbench import judge
 from adbench.engine import resources, schedule
 from adbench.engine.journal import Journal
 from adbench.engine.rows import Row
@@ -16,6 +16,7 @@ from adbench.model.reasons import Reason
 from adbench.model.records import OrdinaryRun, Timing
 from adbench.model.results import Figure, Pair
 from adbench.model.specs import Preload, Target
+from adbench.system import machine
 
 
 @pytest.fixture(autouse=True)

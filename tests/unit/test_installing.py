@@ -16,7 +16,7 @@ from adbench.commands import dependencies
 from adbench.config import Config
 from adbench.engine.selection import CannotLoad, NotInstalled
 from adbench.engine.session import Session
-from adbench.errors import UserError
+from adbench.model.errors import UserError
 from adbench.model.records import Trace
 from adbench.versions import cache, packages, pin_changes
 from adbench.versions.declared import Pin

@@ -6,10 +6,10 @@ import sys
 
 import pytest
 
-from adbench import limits
 from adbench.engine import resources
 from adbench.model.devices import CPU, Device
 from adbench.model.failure import OutOfTime
+from adbench.system import limits
 
 V1 = "cpu/job/cpu.cfs_quota_us", "cpu/job/cpu.cfs_period_us"
 

@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from adbench import names
-from adbench.errors import UserError
+from adbench.model import names
+from adbench.model.errors import UserError
 from adbench.results.formats.asv import case_name
 
 NAMES = [

@@ -9,12 +9,13 @@ from urllib.parse import quote
 import pytest
 from support import ROOT, adbench, case, changed, comparison_of, run_of, scatter, timed
 
-from adbench import config, files
+from adbench import config
+from adbench.config.packaging_rules import would_be_packaged
 from adbench.model.failure import Failure
 from adbench.model.redaction import redacted, redacted_name
 from adbench.model.specs import Tree
-from adbench.packaging_rules import would_be_packaged
 from adbench.results.store import Store
+from adbench.system import files
 from adbench.versions import cache, data
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from adbench.errors import UserError
+from adbench.model.errors import UserError
 from adbench.versions import index, pin_changes, pins
 from adbench.versions.declared import USUAL, Index, Pin, Source
 from adbench.versions.index import Request

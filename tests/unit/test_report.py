@@ -9,7 +9,7 @@ import pytest
 from markdown_it import MarkdownIt
 from support import adbench, case, comparison_of, run_of, timed
 
-from adbench import names
+from adbench.model import names
 from adbench.model.profiles import Breakdown, LayerCost
 from adbench.model.results import Figure, FromTest
 from adbench.model.thresholds import Thresholds

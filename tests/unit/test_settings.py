@@ -6,7 +6,7 @@ import pytest
 from support import Project
 
 from adbench import config
-from adbench.errors import UserError
+from adbench.model.errors import UserError
 from adbench.versions import declared, interpreter
 
 SAVED = '[tool.adbench.statements.decode]\nsetup = ["import lib", "n = 4"]\nstmt = "lib.f(n)"\n'

@@ -9,9 +9,8 @@ from dataclasses import replace
 import pytest
 from support import ROOT, adbench, case, comparison_of, run_of, timed
 
-from adbench.errors import UserError
-from adbench.git import Repo
 from adbench.judge import acceptance
+from adbench.model.errors import UserError
 from adbench.model.results import Figure
 from adbench.model.thresholds import Thresholds
 from adbench.report.history import history
@@ -19,6 +18,7 @@ from adbench.report.sources import Sources
 from adbench.results import details
 from adbench.results.archive import Archive
 from adbench.results.store import Store
+from adbench.system.git import Repo
 
 X, Y = case("x"), case("y")
 

@@ -17,7 +17,7 @@ from pathlib import Path
 
 import yaml
 
-from adbench.git import git
+from adbench.system.git import git
 from tools.common import ADBENCH, commit
 
 

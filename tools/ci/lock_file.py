@@ -13,7 +13,7 @@ import tempfile
 import zipfile
 from pathlib import Path
 
-from adbench.git import git
+from adbench.system.git import git
 from tools.common import commit, report_of
 
 NAMES = [f"part{number:02}" for number in range(20)]

@@ -18,17 +18,17 @@ from typing import Any
 
 import numpy as np
 
-from adbench import machine
 from adbench.engine import schedule
 from adbench.engine.assembly import assemble
 from adbench.engine.rows import Row
-from adbench.git import Commit, Repo, git
 from adbench.model.records import Timing
 from adbench.model.results import Comparison, Figure, Pair, Run
 from adbench.model.specs import RowSpec, Setup, Target
 from adbench.report.timeline import Timeline
 from adbench.results.store import Store
 from adbench.sources.timed import spec
+from adbench.system import machine
+from adbench.system.git import Commit, Repo, git
 from adbench.versions.workspace import Version
 from tools.common import ADBENCH, ROOT
 

@@ -8,7 +8,7 @@ import resource
 import tempfile
 from pathlib import Path
 
-from adbench.git import git
+from adbench.system.git import git
 from tools.common import commit, report_of
 
 _OF_TRANSFORMERS = """

@@ -26,7 +26,7 @@ from typing import Any
 from unittest import mock
 
 from adbench.backends.framework import TORCH
-from adbench.git import git
+from adbench.system.git import git
 from tools.estimates.running import MIB, PRELOADED, in_a_new_process
 
 DATA = "benchmark/data/all_benchmark_data.csv"

@@ -9,7 +9,7 @@ whole multiples of 2 MiB, so they include the allocator's reserve, which an esti
 import tempfile
 from pathlib import Path
 
-from adbench.git import git
+from adbench.system.git import git
 from tools.common import commit, compare
 
 PEAKS = {

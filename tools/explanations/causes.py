@@ -14,7 +14,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from adbench.git import git
+from adbench.system.git import git
 from tools.common import ADBENCH, commit
 from tools.explanations.plants import LATER, TUNING, Plant
 

@@ -16,7 +16,7 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
-from adbench.git import git
+from adbench.system.git import git
 from tools.common import report_of
 from tools.projects.existing import on_one_core
 from tools.projects.history import own_seconds

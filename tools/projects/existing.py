@@ -23,9 +23,9 @@ from pathlib import Path
 from typing import Any
 
 from adbench import config
-from adbench.git import Repo, git
 from adbench.model.results import Run
 from adbench.results import formats
+from adbench.system.git import Repo, git
 from tools.common import ADBENCH
 
 GAP = 1.5

@@ -15,7 +15,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from adbench.git import git
+from adbench.system.git import git
 from tools.common import compare
 from tools.projects.existing import on_one_core
 

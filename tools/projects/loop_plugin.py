@@ -1,7 +1,7 @@
 """The independent loop of `mutations`: a pytest plugin that shares no code with adbench.
 
-The task "calls" profiles a sample of the quick tests, for the calls that each makes to a function and
-their share of its time. The task "times" repeats each test, and records its quickest run.
+The task "calls" profiles a sample of the quick tests, for the calls that each makes to a function
+and their share of its time. The task "times" repeats each test, and records its quickest run.
 """
 
 import cProfile
@@ -9,15 +9,17 @@ import itertools
 import json
 import os
 import random
+import signal
 import sys
 import time
+from collections.abc import Generator
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 from _pytest.runner import runtestprotocol
 
-SAMPLE, SECONDS, MOST_SECONDS_OF_CALLS, SLOWEST_TEST = 3000, 0.02, 25, 0.3
+SAMPLE, SECONDS, MOST_SECONDS_OF_CALLS, SLOWEST_TEST = 3000, 0.01, 15, 0.05
 
 
 def run(repo: Path, task: str, tests: list[str], output: str) -> None:
@@ -51,6 +53,14 @@ class Loop:
         self.output.write_text(json.dumps(found))
         return True
 
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_call(self) -> Generator[None, None, None]:
+        signal.setitimer(signal.ITIMER_REAL, 4 * SLOWEST_TEST if self.task == "calls" else 0)
+        try:
+            yield
+        finally:
+            signal.setitimer(signal.ITIMER_REAL, 0)
+
 
 def quickest(item: pytest.Item) -> float | None:
     times, end = list[float](), time.monotonic() + SECONDS
@@ -63,6 +73,7 @@ def quickest(item: pytest.Item) -> float | None:
 
 
 def calls(item: pytest.Item) -> dict[str, tuple[int, float]]:
+    signal.signal(signal.SIGALRM, lambda *details: pytest.skip("it is too slow"))
     with cProfile.Profile() as profile:
         reports = runtestprotocol(item, log=False)
     if not all(report.passed for report in reports) or reports[1].duration > SLOWEST_TEST:

@@ -22,7 +22,7 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
-from adbench.git import git
+from adbench.system.git import git
 from tools.common import ADBENCH
 from tools.projects.breakages import KINDS, sites
 

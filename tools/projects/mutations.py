@@ -27,13 +27,13 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from adbench.git import git
+from adbench.system.git import git
 from tools.common import commit
 from tools.projects import loop_plugin
 from tools.projects.no_benchmarks import compared, copy, show
 from tools.projects.planted_edits import edits
 
-SLOWER, MOST_TRIES_OF_A_KIND = 2, 60
+SLOWER, MOST_TRIES_OF_A_KIND = 2, 30
 MANY_CALLS, LARGE_PERCENTAGE = 20, 15  # of a test's time. An edit with neither is not tried
 FORKS = multiprocessing.get_context("forkserver")
 
@@ -76,9 +76,10 @@ def candidates(repo: Path, package: str, tests: list[str], seed: int) -> Iterato
             )
             if (often and often[0][1] >= MANY_CALLS) or (long and long[0][1] >= LARGE_PERCENTAGE):
                 by_kind[edit.kind].append((name, source, edit, list(dict(often + long))))
-    for each in by_kind.values():
+    for kind, each in by_kind.items():
         random.Random(seed).shuffle(each)
-        del each[MOST_TRIES_OF_A_KIND:]
+        if kind != "repeat a statement":  # which fills up the count, since few of the others matter
+            del each[MOST_TRIES_OF_A_KIND:]
     in_turn = filter(None, itertools.chain(*itertools.zip_longest(*by_kind.values())))
     for name, source, edit, chosen in in_turn:
         yield Mutation(edit.kind, name, edit.node.lineno, edit.applied(source), chosen)

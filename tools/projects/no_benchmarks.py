@@ -27,8 +27,8 @@ from pathlib import Path
 from typing import Any
 
 from adbench.commands import detection
-from adbench.git import Repo, git
 from adbench.model.specs import Existing
+from adbench.system.git import Repo, git
 from tools.common import ADBENCH
 from tools.explanations.named_edits import is_right
 from tools.explanations.real_commits import COMMITS, FRESH, OF_MODELS, Commit

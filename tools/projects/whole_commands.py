@@ -16,7 +16,7 @@ from pathlib import Path
 
 import numpy as np
 
-from adbench.git import git
+from adbench.system.git import git
 from tools.common import commit, compare
 
 COMMAND = (

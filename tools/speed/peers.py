@@ -26,8 +26,8 @@ from pathlib import Path
 
 from adbench.engine.selection import Selection
 from adbench.engine.servers import conditions
-from adbench.git import git
 from adbench.model.api import ServerSpec
+from adbench.system.git import git
 from tools.common import ADBENCH, ROOT, THIRTY, busy_cores, commit, compare, scratch_clone
 from tools.verdicts import overhead
 from tools.verdicts.planting import calibrate, plant

@@ -13,10 +13,10 @@ from pathlib import Path
 
 import numpy as np
 
-from adbench.git import git
 from adbench.model.results import Figure, Run
 from adbench.results import asv_export, details
 from adbench.results.store import Store
+from adbench.system.git import git
 from tools.common import ROOT
 
 BACKENDS = ("torch.eager", "torch.compile", "torch.func", "jax.jit")

@@ -20,7 +20,7 @@ from pathlib import Path
 
 import psutil
 
-from adbench.git import git
+from adbench.system.git import git
 from tools.common import ADBENCH, commit, compare
 
 LIBRARY = """import torch

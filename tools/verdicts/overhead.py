@@ -19,7 +19,6 @@ from adbench.engine.selection import Selection, choose
 from adbench.engine.servers import conditions
 from adbench.engine.servers.launcher import ProcessLauncher
 from adbench.engine.workers import alone
-from adbench.git import Repo
 from adbench.model import sampling
 from adbench.model.api import Preparation, ServerSpec
 from adbench.model.cases import CaseSpec
@@ -78,7 +77,7 @@ def measure(
 ) -> dict[str, tuple[float, float]]:
     """Each case's ratio of adbench to the loop, and the loop's time: medians over the pairs."""
     settings = config.load(ROOT / "asv.conf.json")
-    setup = in_place(settings, Repo.of(settings))
+    setup = in_place(settings, settings.repository())
     groups: dict[str, list[CaseSpec]] = {}
     for case in choose(setup, selection).cases:
         groups.setdefault(case.framework, []).append(case)

@@ -19,7 +19,7 @@ import sys
 from collections import Counter
 from pathlib import Path
 
-from adbench.git import git
+from adbench.system.git import git
 from tools.common import commit, compare, scratch_project
 from tools.verdicts.slowdowns import DATA, HEAD, KINDS, OF_WORKLOADS, VARIABLES
 

@@ -13,11 +13,11 @@ from typing import Any
 
 import psutil
 
-from adbench import limits, machine
 from adbench.model.failure import Failure, OutOfTime
 from adbench.model.reasons import Reason
 from adbench.model.redaction import redacted
 from adbench.model.specs import Setup, with_advice_on_memory
+from adbench.system import limits, machine
 from adbench.versions import cache
 
 _KEPT_OUTPUT = 4096  # bytes; the rest of a flood is dropped

@@ -20,7 +20,6 @@ from typing import Self, cast
 
 import psutil
 
-from adbench import limits
 from adbench.engine import resources
 from adbench.engine.resources import CAN_PIN
 from adbench.engine.servers import conditions
@@ -28,11 +27,12 @@ from adbench.engine.servers.channel import Channel
 from adbench.engine.servers.process import Process
 from adbench.engine.servers.watchdog import Watchdog
 from adbench.engine.workers import ReuseKey, Worker
-from adbench.files import explained
 from adbench.model.api import CONFINED_TO, MADE_IN_SHARED_MEMORY, Confined, ServerSpec
 from adbench.model.devices import CPU, Device
 from adbench.model.failure import Failure, OutOfTime
 from adbench.model.specs import Preload, Setup
+from adbench.system import limits
+from adbench.system.files import explained
 from adbench.versions import cache
 
 BOOT = Path(__file__).parents[2] / "worker" / "boot.py"

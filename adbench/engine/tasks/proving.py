@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from adbench import names
 from adbench.answers import comparison
 from adbench.engine.job_context import JobContext
 from adbench.engine.rows import Row
+from adbench.model import names
 from adbench.model.api import Preparation
 from adbench.model.cases import CaseSpec
 from adbench.model.failure import Failure

@@ -13,7 +13,6 @@ from adbench.engine.rows import Row
 from adbench.engine.servers.starter import Started
 from adbench.engine.tasks import answers, probing, sequential, tracing
 from adbench.engine.workers import alone
-from adbench.files import explained
 from adbench.model import sampling
 from adbench.model.api import Inspection, Preparation, Prepared
 from adbench.model.edits import Edit
@@ -21,6 +20,7 @@ from adbench.model.failure import Failure
 from adbench.model.reasons import Reason
 from adbench.model.records import Doubt, Probe, Recheck, Timing
 from adbench.model.results import Figure, Pair
+from adbench.system.files import explained
 
 # Sharing the core within a call costs each side some percent in cache misses. That cancels between
 # two versions, but not between two backends, so a ranking does it only for calls in which drift

@@ -8,7 +8,6 @@ from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
-from adbench.console import counted, say
 from adbench.engine.selection import CannotLoad, Chosen, Selection, of_found
 from adbench.engine.session import Session
 from adbench.engine.unit_tests import breakages, unconfined
@@ -17,15 +16,16 @@ from adbench.engine.unit_tests.findings import Candidate, Findings, with_state_k
 from adbench.engine.unit_tests.search import Lead, Search
 from adbench.engine.unit_tests.side import Side, Sides, file_of
 from adbench.engine.unit_tests.whole_rows import WholeRows
-from adbench.errors import UserError
 from adbench.model.cases import CaseSpec, Discovery
 from adbench.model.edits import Edit
+from adbench.model.errors import UserError
 from adbench.model.failure import Failure
 from adbench.model.reasons import Reason
 from adbench.model.specs import Setup
 from adbench.reach import changes, functions
 from adbench.reach.changes import Change
 from adbench.sources.timed import spec
+from adbench.system.console import counted, say
 from adbench.versions.changes import is_native
 from adbench.versions.tests import is_imported_by_library
 

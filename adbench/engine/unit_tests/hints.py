@@ -8,11 +8,11 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from adbench import files
-from adbench.errors import UserError
 from adbench.model.calls import Function, TestRun
+from adbench.model.errors import UserError
 from adbench.model.keys import key_of
 from adbench.results import encoding
+from adbench.system import files
 from adbench.versions import cache
 
 VERSION = 1

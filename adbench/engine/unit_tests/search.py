@@ -11,13 +11,13 @@ from itertools import islice, zip_longest
 
 from packaging.utils import canonicalize_name
 
-from adbench.console import counted, say
 from adbench.engine.unit_tests.hints import Hints
 from adbench.engine.unit_tests.side import Batch, Sides, file_of, in_parallel, most_workers
 from adbench.model.calls import Function, TestRun
 from adbench.model.failure import Failure
 from adbench.reach import functions
 from adbench.reach.changes import Change, Use
+from adbench.system.console import counted, say
 from adbench.versions import packages
 from adbench.versions.changes import is_native
 from adbench.versions.tests import is_product

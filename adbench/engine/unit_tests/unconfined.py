@@ -11,15 +11,15 @@ from dataclasses import replace
 from multiprocessing import Pipe
 from pathlib import Path
 
-from adbench.console import listed, say
 from adbench.engine import resources
 from adbench.engine.servers.launcher import BOOT
 from adbench.engine.unit_tests.side import file_of
-from adbench.files import explained, write
 from adbench.model.api import UnconfinedRun
 from adbench.model.failure import OutOfTime
 from adbench.model.keys import key_of
 from adbench.model.specs import Setup
+from adbench.system.console import listed, say
+from adbench.system.files import explained, write
 from adbench.versions import cache
 
 _MOST_SECONDS = 120  # of the whole run, which is enough to download a small model

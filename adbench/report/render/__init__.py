@@ -6,7 +6,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from adbench import files
+from adbench.system import files
 
 if TYPE_CHECKING:  # `--help` lists the formats, and must not wait for the rest
     from adbench.report.model import Report

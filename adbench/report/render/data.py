@@ -7,12 +7,12 @@ import statistics
 from dataclasses import asdict
 from typing import Any
 
-from adbench.console import printable
 from adbench.judge import Change
 from adbench.judge.verdicts import Cause
 from adbench.model.estimates import MemoryBreakdown
 from adbench.model.profiles import Breakdown
 from adbench.report.model import Mark, Report
+from adbench.system.console import printable
 
 SCHEMA = 1
 _FIELDS = (

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from adbench import names
+from adbench.model import names
 from adbench.model.profiles import Span
 from adbench.report.model import SAVING, Report
 from adbench.report.render import plots

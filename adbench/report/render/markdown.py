@@ -5,9 +5,9 @@ import string
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from adbench import names
-from adbench.console import printable
+from adbench.model import names
 from adbench.report.model import SAVING, Report, Row, Side
+from adbench.system.console import printable
 
 LIMIT = 65_536  # GitHub's, for a comment
 _RESERVE = 600  # for the line that says what was left out, and a comment's marker

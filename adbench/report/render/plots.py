@@ -12,10 +12,10 @@ import matplotlib.style
 from matplotlib import colors, ticker
 from matplotlib.figure import Figure
 
-from adbench.console import printable
 from adbench.judge.history import Kind
 from adbench.report import history, numbers
 from adbench.report.model import Grid, Multiples, Report, Row, Scaling, Trend
+from adbench.system.console import printable
 
 Plot = tuple[str, str]
 """A caption and an SVG element."""

@@ -9,10 +9,10 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
-from adbench import names
-from adbench.console import printable
+from adbench.model import names
 from adbench.report.model import SAVING, Report, Row, Section, Table
 from adbench.report.rows import grouped
+from adbench.system.console import printable
 
 _STYLES = {"slower": "bold red", "failed": "bold red", "faster": "bold blue", "unsure": "yellow"}
 _PROSE_WIDTH, _A_SCREEN = 100, 24

@@ -9,7 +9,7 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from adbench import names
+from adbench.model import names
 from adbench.model.reasons import Reason
 from adbench.model.results import Figure, Run
 from adbench.results import details, text, units

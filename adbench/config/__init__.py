@@ -12,16 +12,17 @@ from pathlib import Path
 from textwrap import dedent
 from typing import Any
 
-from adbench.errors import UserError
-from adbench.files import PROJECT_FOLDER
-from adbench.git import enclosing
+from adbench.config.packaging_rules import would_be_packaged
+from adbench.model.errors import UserError
 from adbench.model.metrics import GATED
 from adbench.model.specs import Statement
 from adbench.model.thresholds import Thresholds
-from adbench.packaging_rules import would_be_packaged
+from adbench.system.files import PROJECT_FOLDER
+from adbench.system.git import Repo, enclosing
 
 FILE_NAMES = ("asv.conf.json", "asv.conf.jsonc")
 PLUGIN = ".adbench.asv_bridge"
+_URL = re.compile(r"\w+://|[\w.-]+@[\w.-]+:")
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,19 @@ class Config:
     @property
     def builds(self) -> bool:
         return bool(self.build_command or self.install_command)
+
+    def repository(self) -> Repo:
+        """For a URL, that is the clone around the configuration."""
+        folder = self.root / self.repo
+        if not folder.is_dir() and not _URL.match(self.repo):
+            raise UserError(f'asv.conf.json: there is no "repo" at {self.repo}: correct the path')
+        repo = Repo.around(folder if folder.is_dir() else self.root)
+        if not (repo.root / self.repo_subdir).is_dir():
+            raise UserError(
+                f'asv.conf.json: the repository has no "repo_subdir" {self.repo_subdir}: '
+                "correct the path"
+            )
+        return repo
 
 
 def locate(start: Path) -> Path | None:

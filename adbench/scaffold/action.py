@@ -13,9 +13,9 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 import adbench
-from adbench.console import listed
-from adbench.errors import UserError
-from adbench.setup_ci.needs import Needs
+from adbench.model.errors import UserError
+from adbench.scaffold.needs import Needs
+from adbench.system.console import listed
 
 FOLDER = ".github/actions/adbench"
 _DISTRIBUTION = "adbench-layers"

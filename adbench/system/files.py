@@ -13,8 +13,8 @@ from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 
-from adbench.errors import UserError
-from adbench.limits import DISK_IS_FULL
+from adbench.model.errors import UserError
+from adbench.system.limits import DISK_IS_FULL
 
 PROJECT_FOLDER = ".adbench"
 """Holds adbench's output in a project. Git and build tools both pass it over."""

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from http.client import HTTPException
 from typing import Any, TypeVar
 
-from adbench.errors import UserError
+from adbench.model.errors import UserError
 
 _T = TypeVar("_T")
 _ATTEMPTS, _LONGEST_WAIT = 4, 240

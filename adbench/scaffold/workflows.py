@@ -11,13 +11,13 @@ from contextlib import suppress
 from importlib import resources
 from pathlib import Path
 
-from adbench import files
-from adbench.console import say, shown
-from adbench.git import GitError, Repo, git
-from adbench.setup_ci import action
-from adbench.setup_ci.needs import Needs
+from adbench.scaffold import action
+from adbench.scaffold.needs import Needs
+from adbench.system import files
+from adbench.system.console import say, shown
+from adbench.system.git import GitError, Repo, git
 
-_SCAFFOLD = resources.files("adbench") / "scaffold"
+_TEMPLATES = resources.files("adbench") / "scaffold" / "templates"
 _WORKFLOWS = ("adbench-pull-request.yml", "adbench-comment.yml", "adbench-nightly.yml")
 _STAMP = re.compile(r"^(# adbench template \d+)(?:, (\w+))?", re.MULTILINE)
 _ESTIMATE = re.compile(r"      - name: Estimate GPU memory\n(?:        .*\n)+")
@@ -26,7 +26,7 @@ _WHOLE_HISTORY = "          fetch-depth: 0\n"
 
 
 def template(name: str) -> str:
-    return (_SCAFFOLD / name).read_text(encoding="utf-8")
+    return (_TEMPLATES / name).read_text(encoding="utf-8")
 
 
 def create(path: Path, text: str | bytes) -> None:

@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 
-from adbench.errors import UserError
-from adbench.git import Repo
+from adbench.model.errors import UserError
+from adbench.system.git import Repo
 from adbench.versions import pins
 
 _OLDEST_MINOR, _NEWEST_MINOR = 11, 20  # of Python 3

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from adbench.errors import UserError
+from adbench.model.errors import UserError
 from adbench.model.passes import CALL, PASSES
 
 

@@ -6,19 +6,15 @@ import subprocess
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
-from adbench import limits
-from adbench.errors import UserError
+from adbench.model.errors import UserError
 from adbench.model.redaction import without_secrets
-
-if TYPE_CHECKING:
-    from adbench.config import Config
+from adbench.system import limits
 
 SHALLOW = "this is a shallow clone: run `git fetch --unshallow` (in Actions, set fetch-depth: 0)"
 # Set inside git hooks, where they would point every command at the hook's own index.
 _HOOK_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_PREFIX")
-_URL = re.compile(r"\w+://|[\w.-]+@[\w.-]+:")
 
 
 class GitError(UserError):
@@ -76,20 +72,6 @@ class Repo:
             raise NoRepository(
                 f"{folder} is not in a git repository: run `git init` and commit your code"
             ) from None
-
-    @classmethod
-    def of(cls, config: "Config") -> "Repo":
-        """The project's repository. For a URL, that is the clone around the configuration."""
-        folder = config.root / config.repo
-        if not folder.is_dir() and not _URL.match(config.repo):
-            raise UserError(f'asv.conf.json: there is no "repo" at {config.repo}: correct the path')
-        repo = cls.around(folder if folder.is_dir() else config.root)
-        if not (repo.root / config.repo_subdir).is_dir():
-            raise UserError(
-                f'asv.conf.json: the repository has no "repo_subdir" {config.repo_subdir}: '
-                "correct the path"
-            )
-        return repo
 
     def commit(self, revision: str) -> Commit:
         try:

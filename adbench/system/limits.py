@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from adbench.errors import UserError
+from adbench.model.errors import UserError
 
 _LEAST_ADDRESS_SPACE = 2**30  # with less, OpenBLAS can retry an allocation for ever
 _LEAST_FREE_BYTES = 2**20

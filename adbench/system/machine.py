@@ -10,7 +10,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from adbench import limits
+from adbench.system import limits
 
 ENVIRONMENT_TYPE = "adbench"
 PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"

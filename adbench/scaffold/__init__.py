@@ -1,0 +1,1 @@
+"""What `init` writes, and what it has to find out about a project for that."""

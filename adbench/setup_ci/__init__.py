@@ -1,1 +1,0 @@
-"""What `init --ci` writes, and what it has to find out about a project for that."""
