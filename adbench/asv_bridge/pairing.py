@@ -16,7 +16,8 @@ from asv.console import log
 
 from adbench.asv_bridge import handover, measuring
 from adbench.asv_bridge.recording import RecordingResults, cases_of
-from adbench.commands.pipeline import Plan, measure
+from adbench.commands.pipeline import measure
+from adbench.commands.plan import Plan
 from adbench.engine.selection import Selection
 from adbench.engine.servers.launcher import ProcessLauncher
 from adbench.engine.session import Session

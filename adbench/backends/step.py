@@ -127,6 +127,12 @@ def wants_device(factory: Factory) -> bool:
     return wanted is not None and wanted.default is wanted.empty
 
 
+class NotCallable(TypeError):
+    def __init__(self, returned: str) -> None:
+        super().__init__(f"the factory returned {returned}, not a module or a function")
+        self.returned = returned
+
+
 def build(factory: Factory, device: Any, /, **parameters: Any) -> Any:
     """Calls a user's factory, with the device if it asks for one."""
     try:
@@ -134,7 +140,7 @@ def build(factory: Factory, device: Any, /, **parameters: Any) -> Any:
     except NotImplementedError as error:  # asv's way to skip
         raise Skip(str(error) or "the factory raised NotImplementedError") from error
     if not callable(model):
-        raise TypeError(f"the factory returned {type(model).__name__}, not a module or a function")
+        raise NotCallable(type(model).__name__)
     return model
 
 

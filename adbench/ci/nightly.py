@@ -12,8 +12,10 @@ from adbench.ci import nights
 from adbench.ci.nights import ACCEPTED, CULPRIT, ROLES, label
 from adbench.commands import BROKEN, DONE, dependencies
 from adbench.commands.bisect import Search
-from adbench.commands.pipeline import Plan, deadline, measure, suites_for
+from adbench.commands.pipeline import measure
+from adbench.commands.plan import Plan, deadline
 from adbench.commands.run import as_shard, reached
+from adbench.commands.sides import suites_for
 from adbench.config import Config
 from adbench.engine.schedule import Goal, estimating_goal
 from adbench.engine.selection import Chosen, Selection, choose

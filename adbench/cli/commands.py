@@ -92,7 +92,8 @@ def compare(settings: config.Config, selection: Any, output: Any, **given: Any) 
     HEAD defaults to the working tree. `main...` means the merge base with main.
     """
     from adbench.commands.compare import Asked, compare
-    from adbench.commands.pipeline import OutOfBudget, Plan, deadline
+    from adbench.commands.plan import Plan, deadline
+    from adbench.commands.sides import OutOfBudget
     from adbench.engine.selection import NotInstalled
 
     plan = Plan(
@@ -133,7 +134,7 @@ def compare(settings: config.Config, selection: Any, output: Any, **given: Any) 
 @options.reporting
 def profile(settings: config.Config, selection: Any, output: Any, budget: float | None) -> int:
     """Show where the working tree's time and memory go, by layer, line and operator."""
-    from adbench.commands.pipeline import Plan, deadline
+    from adbench.commands.plan import Plan, deadline
     from adbench.commands.profile import profile
 
     return profile(settings, Plan(selection, settings.thresholds, deadline(budget)), output)
@@ -152,7 +153,7 @@ def profile(settings: config.Config, selection: Any, output: Any, budget: float 
 @options.reporting
 def rank(settings: config.Config, selection: Any, output: Any, **given: Any) -> int:
     """Rank the working tree's backends, implementations, precisions and thread counts."""
-    from adbench.commands.pipeline import Plan, deadline
+    from adbench.commands.plan import Plan, deadline
     from adbench.commands.rank import rank
     from adbench.engine.selection import NoCases
 
@@ -239,7 +240,7 @@ def bisect(settings: config.Config, selection: Any, good: str, bad: str, **given
     """Find the commit, or the release of a package, that slowed the selected cases."""
     from adbench.commands.bisect import bisect
     from adbench.commands.bisect_package import bisect_package
-    from adbench.commands.pipeline import Plan
+    from adbench.commands.plan import Plan
 
     thresholds = settings.thresholds.with_default(given["threshold"])
     plan = Plan(

@@ -8,7 +8,9 @@ from dataclasses import dataclass, replace
 from adbench import judge
 from adbench.commands import DONE
 from adbench.commands.binary_search import search
-from adbench.commands.pipeline import Plan, measure, sides_of, suites_for
+from adbench.commands.pipeline import measure
+from adbench.commands.plan import Plan
+from adbench.commands.sides import sides_of, suites_for
 from adbench.config import Config
 from adbench.engine.selection import Chosen, choose
 from adbench.engine.session import Session, session

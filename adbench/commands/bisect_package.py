@@ -16,7 +16,9 @@ from adbench import judge
 from adbench.commands import DONE
 from adbench.commands.binary_search import search
 from adbench.commands.bisect import clearest, with_interval
-from adbench.commands.pipeline import Plan, measure, suites_for
+from adbench.commands.pipeline import measure
+from adbench.commands.plan import Plan
+from adbench.commands.sides import suites_for
 from adbench.config import Config
 from adbench.engine.selection import choose
 from adbench.engine.session import session

@@ -4,9 +4,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from adbench.commands import INTERRUPTED
+from adbench.commands import INTERRUPTED, INTERRUPTED_LINE
 from adbench.commands.output import Output, present
-from adbench.commands.pipeline import INTERRUPTED_LINE, Plan, measure, suites_for
+from adbench.commands.pipeline import measure
+from adbench.commands.plan import Plan
+from adbench.commands.sides import suites_for
 from adbench.config import Config
 from adbench.engine.selection import Chosen, choose
 from adbench.engine.session import Interrupted, Session, session

@@ -1,21 +1,23 @@
 """Gives each side of a comparison its own releases of the pinned packages that its cases load."""
 
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from packaging.utils import canonicalize_name
 
-from adbench.commands.sides import Sides
-from adbench.engine.selection import CannotLoad, NotInstalled
+from adbench.commands.plan import Plan
+from adbench.commands.sides import Sides, sides_of
+from adbench.engine.selection import CannotLoad, Chosen, NotInstalled
 from adbench.engine.session import Session
 from adbench.engine.tasks import tracing
 from adbench.model.cases import CaseSpec
 from adbench.model.errors import UserError
 from adbench.model.records import Trace
 from adbench.model.specs import Setup, Target
+from adbench.system import console
 from adbench.system.console import listed, say
-from adbench.versions import packages, pin_changes
+from adbench.versions import packages
 from adbench.versions.index import NotInstallable
 from adbench.versions.pin_changes import Changes
 from adbench.versions.pins import Pin
@@ -40,16 +42,20 @@ def on_own_pins(
     space: Workspace,
     session: Session,
     versions: Versions,
-    find_sides: Callable[[Versions], Sides],
-    may_install: bool,
+    plan: Plan,
+    chosen: Chosen | None,
 ) -> Pinned:
-    files = space.dependency_files(*versions)
+    def find_sides(versions: Versions) -> Sides:
+        with console.progress("copying both versions, and finding their cases"):
+            return sides_of(space, session, versions, plan, chosen)
+
+    files, may_install = space.dependency_files(*versions), plan.pins
     if files and not (may_install and versions[0].given_python == versions[1].given_python):
         cause = "each side has its own Python" if may_install else "--no-pins was given"
         named = _left_alone(space, versions, files)
         left = f"The changes to {named} were not compared, since {cause}."
         return Pinned(versions, find_sides(versions), not_compared=(left,))
-    changes = _changes(space, versions, files)
+    changes = space.pin_changes(*versions, files)
     conflicts = (
         packages.dependents_in_conflict(v.python, v.given_python) for v in versions if v.pins
     )
@@ -82,17 +88,6 @@ def on_own_pins(
     return installer.outcome(find_sides(installer.versions))
 
 
-def differing(space: Workspace, versions: Versions, may_install: bool) -> set[str]:
-    """The packages of which the two sides have other releases, or will once they are installed."""
-    base, head = versions
-    found = {pin.name for version in versions for pin in version.requested}
-    if base.given_python != head.given_python:
-        was, now = (packages.releases(version.given_python) for version in versions)
-        return found | {name for name in was.keys() & now.keys() if was[name] != now[name]}
-    files = space.dependency_files(*versions) if may_install else ()
-    return found | {*_changes(space, versions, files).pinned}
-
-
 def survey(session: Session, setup: Setup, cases: Collection[CaseSpec]) -> list[Trace]:
     """Starts each case once, to see what it loads."""
     known = session.memos.setdefault(("loaded", setup.python, setup.tree), {})
@@ -117,16 +112,9 @@ def _may_lack_a_package(trace: Trace) -> bool:
     return "ModuleNotFoundError" in trace.failure
 
 
-def _changes(space: Workspace, versions: Versions, files: Sequence[str]) -> Changes:
-    if not files:
-        return Changes()
-    base, head = map(space.dependencies, versions)
-    return pin_changes.changes(base, head, files, packages.releases(versions[1].given_python))
-
-
 def _left_alone(space: Workspace, versions: Versions, files: Sequence[str]) -> str:
     try:
-        changes = _changes(space, versions, files)
+        changes = space.pin_changes(*versions, files)
     except UserError:
         return listed(files)
     return listed([*changes.pinned, *changes.others] or files, _MOST_NAMED)

@@ -10,8 +10,9 @@ from pathlib import Path, PurePath
 from adbench import config as configuration
 from adbench.config import Config
 from adbench.model.errors import UserError
+from adbench.model.file_kinds import is_in_a_test_folder, is_test_file, is_unit_test_file
 from adbench.model.redaction import note_secrets
-from adbench.model.specs import Existing, is_test_file, is_unit_test_file
+from adbench.model.specs import Existing
 from adbench.system.console import say
 from adbench.system.git import Repo, enclosing
 
@@ -126,7 +127,7 @@ def unit_test_files(repo: Repo) -> list[Path]:
     return [
         repo.root / path
         for path in paths
-        if is_test_file(path.name) or not {"test", "tests"}.isdisjoint(path.parts[:-1])
+        if is_test_file(path.name) or is_in_a_test_folder(str(path))
         if path.suffix == ".py" and not _NOT_UNIT_TESTS.fullmatch(path.parts[0])
     ]
 

@@ -12,6 +12,7 @@ from adbench import config as configuration
 from adbench.commands import DONE, detection
 from adbench.config import PLUGIN, Config
 from adbench.config.packaging_rules import would_be_packaged
+from adbench.model.file_kinds import CONFIG_FILES
 from adbench.model.specs import Existing
 from adbench.scaffold import action, needs
 from adbench.scaffold.workflows import add_action, add_workflows, create, template
@@ -29,7 +30,7 @@ def init(core: bool, ci: bool, update: bool = False, source: str = "") -> int:
     if ci and is_new and not core and _add_ci_alone(repo, source, update):
         return DONE
     if path is None:
-        path = repo.root / configuration.FILE_NAMES[0]
+        path = repo.root / CONFIG_FILES[0]
         create(path, json.dumps(_new_settings(repo.root), indent=4, ensure_ascii=False) + "\n")
     else:
         _complete(path)
@@ -80,7 +81,7 @@ def _add_ci_alone(repo: Repo, source: str, update: bool) -> bool:
         found = needs.of_project(repo, folder, detection.unit_test_files(repo), "tests")
     else:
         return False
-    add_workflows(repo.root, flags, repo.root / configuration.FILE_NAMES[0], found, update)
+    add_workflows(repo.root, flags, repo.root / CONFIG_FILES[0], found, update)
     add_action(repo.root, found, source, update)
     say(f"This project has no benchmarks, so the workflow uses its {what}. Try `adbench compare`.")
     return True

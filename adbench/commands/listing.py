@@ -4,7 +4,8 @@ from dataclasses import replace
 
 from adbench.commands import DONE, affected
 from adbench.commands.compare import versions
-from adbench.commands.pipeline import Plan, sides_of, with_devices
+from adbench.commands.plan import Plan
+from adbench.commands.sides import sides_of, with_devices
 from adbench.config import Config
 from adbench.engine.selection import Chosen, Selection, choose
 from adbench.engine.session import session

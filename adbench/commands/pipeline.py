@@ -3,158 +3,41 @@
 import math
 import shutil
 import time
-from collections.abc import Callable, Collection, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, nullcontext, suppress
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 
 from adbench import judge
 from adbench.commands import affected, attribution, dependencies
-from adbench.commands.sides import Sides
+from adbench.commands.dependencies import Pinned
+from adbench.commands.plan import Plan
+from adbench.commands.sides import Sides, discovered, with_devices
 from adbench.config import Config
-from adbench.engine import devices, figures, resuming, unit_tests
-from adbench.engine import journal as journals
+from adbench.engine import figures, resuming
 from adbench.engine.journal import Journal
 from adbench.engine.rows import Row, folded
 from adbench.engine.schedule import Goal, estimating_goal
-from adbench.engine.selection import Chosen, Selection, choose, discover
+from adbench.engine.selection import Chosen
 from adbench.engine.session import Session
-from adbench.engine.tasks import tracing
 from adbench.judge import acceptance
 from adbench.judge.paired import PAIRS_FOR_AN_ALARM
-from adbench.model.cases import Discovery
-from adbench.model.devices import GPU
-from adbench.model.errors import UserError
 from adbench.model.failure import Failure, OutOfTime
 from adbench.model.keys import key_of
-from adbench.model.profiles import CUT_OFF, Explaining, Explanation
+from adbench.model.profiles import CUT_OFF, Explanation
 from adbench.model.reasons import Reason
-from adbench.model.records import ColdStart, Record, Timing, Trace
+from adbench.model.records import ColdStart
 from adbench.model.redaction import without_secrets
 from adbench.model.results import ChangedCode, Comparison, Run, new_id
-from adbench.model.specs import Existing, RowSpec, Setup, Target
-from adbench.model.thresholds import Thresholds
-from adbench.reach import changed_code, changes, files, on_devices
+from adbench.model.specs import Existing, RowSpec
+from adbench.reach import changed_code, files, on_devices
 from adbench.report import rows
 from adbench.results.store import Store
 from adbench.system import console
 from adbench.system.console import counted
 from adbench.versions import packages
-from adbench.versions.changes import is_inert
 from adbench.versions.interpreter import project_python
 from adbench.versions.pins import Pin, is_dependency_file
 from adbench.versions.workspace import Version, Workspace
-
-INTERRUPTED_LINE = "Interrupted. What was measured is saved: add --resume to carry on."
-
-
-class OutOfBudget(UserError):
-    """It ended before there was anything to time."""
-
-
-@dataclass(frozen=True)
-class Plan:
-    """How to compare, whatever the two versions are."""
-
-    selection: Selection
-    thresholds: Thresholds
-    deadline: float = math.inf
-    resume: bool = False
-    cold_pairs: int = 0
-    label: str = ""  # tells apart comparisons that are otherwise alike, such as two nights'
-    suites: Version | None = None  # whose suites to use, in place of the head's
-    benchmarks_from: str | None = None  # likewise, as the user has named it
-    jobs: int | None = None
-    keep: bool = True  # the comparison is stored
-    explain: Explaining = "changed"
-    rule_out: float | None = None  # in place of the setting
-    affected: bool = False  # only the cases that a change can reach are timed
-    pins: bool = True  # packages may be installed, so that each side runs on its own pins
-    attributes: bool = True  # a changed row is traced to a package, where packages differ
-    shows_rows: bool = False  # in a terminal, as each is decided
-
-
-def deadline(budget: float | None) -> float:
-    """A few seconds are kept back for writing the report."""
-    return time.monotonic() + budget - min(5, budget / 10) if budget else math.inf
-
-
-def suites_for(space: Workspace, head: Version, plan: Plan) -> Version | None:
-    """The version whose suites both sides run, or None for the working tree's."""
-    if plan.benchmarks_from == ".":
-        return None
-    if plan.benchmarks_from:
-        named = Version(space.repo.commit(plan.benchmarks_from))
-        if not space.has_benchmarks(named):
-            raise UserError(
-                f"{plan.benchmarks_from} does not hold these benchmarks: name another revision"
-            )
-        return named
-    return next((v for v in [plan.suites or head] if space.has_benchmarks(v)), None)
-
-
-def sides_of(
-    space: Workspace,
-    session: Session,
-    versions: tuple[Version, Version],
-    plan: Plan,
-    chosen: Chosen | None = None,
-) -> Sides:
-    """`chosen` is the head's cases, if they are known already."""
-    space.keep_libraries_apart(*versions)
-    if plan.selection.existing.tests and not chosen:
-        return _of_unit_tests(space, session, versions, plan)
-    was, now, own = _setups(space, versions, plan)
-    if chosen and chosen.of_tests:
-        return Sides(chosen, was, now, own, chosen.found)
-    # Which benchmarks another tool collects can depend on the project's code too.
-    listed = own or (was if was.existing.sources else None)
-    with ThreadPoolExecutor(1) as helper:
-        listing = helper.submit(_of_the_base, session, listed, plan) if listed else None
-        chosen = chosen or choose(now, plan.selection)
-    return Sides(chosen, was, now, own, listing.result() if listing else None)
-
-
-def _setups(
-    space: Workspace, versions: tuple[Version, Version], plan: Plan
-) -> tuple[Setup, Setup, Setup | None]:
-    """The base, the head, and the base with its own benchmarks if those differ."""
-    (base, head), suites = versions, suites_for(space, versions[1], plan)
-    if suites is None and not (plan.suites or plan.benchmarks_from) and space.has_own_benchmarks:
-        console.say(f"{head} does not hold the benchmarks, so the working tree's are used.")
-    was, now = (space.setup(version, suites) for version in versions)
-    changed = changes.with_submodules(was.tree, now.tree, space.changed(base, head))
-    own = None
-    if (not suites or space.benchmarks_differ(base, suites)) and space.has_benchmarks(base):
-        own = replace(space.setup(base, base), changed=changed)
-    return replace(was, changed=changed), replace(now, changed=changed), own
-
-
-def _of_unit_tests(
-    space: Workspace, session: Session, versions: tuple[Version, Version], plan: Plan
-) -> Sides:
-    packages = dependencies.differing(space, versions, plan.pins)
-    while True:
-        setups, holds = _setups(space, versions, plan), space.benchmarks.holds
-        tests = list(filter(holds, space.differing(*versions)))
-        modules = {name: holds(name) for name in space.differing_modules(*versions)}
-        differences = unit_tests.Differences(tests, modules, packages)
-        try:
-            with _on_a_locked_gpu(session, setups[1]):
-                chosen, theirs = unit_tests.find(session, setups, differences, plan.selection)
-        except unit_tests.Misjudged as found:
-            space.reclassify(found.is_test)
-        except OutOfTime:
-            raise OutOfBudget("the budget ended while tests were run: raise --budget") from None
-        else:
-            return Sides(chosen, *setups, theirs)
-
-
-def _on_a_locked_gpu(session: Session, setup: Setup) -> AbstractContextManager[object]:
-    """Tests and rehearsals may use a GPU, which would disturb another command's timing."""
-    may_use_one = setup.existing.device != "cpu" and not setup.estimates and devices.has_driver()
-    return session.lease(GPU, 1, False, session.deadline) if may_use_one else nullcontext()
 
 
 def measure(
@@ -164,114 +47,164 @@ def measure(
     plan: Plan,
     chosen: Chosen | None = None,
 ) -> Comparison:
-    """Stores the comparison too."""
+    """Stores the comparison too. `chosen` is the head's cases, if they are known already."""
     store = Store.of(space.config)
+    pinned = dependencies.on_own_pins(space, session, versions, plan, chosen)
+    work = _Work(space, session, pinned, plan)
+    goal, tree = work.goal(), work.sides.now.tree
+    key, installed = work.key(goal.blank), work.installed()
+    with resuming.journal(store.journals, key, installed, tree, plan.resume) as journal:
+        measured = session.measure(work.timed, goal, journal)
+        measured = work.attributed(work.completed(measured, goal, journal))
+        if plan.keep:
+            store.save_comparison(measured)
+    return measured
 
-    def find_sides(versions: tuple[Version, Version]) -> Sides:
-        with console.progress("copying both versions, and finding their cases"):
-            return sides_of(space, session, versions, plan, chosen)
 
-    pinned = dependencies.on_own_pins(space, session, versions, find_sides, plan.pins)
-    base, head = versions = pinned.versions
-    sides = pinned.sides
-    chosen, was, now = with_devices(sides.chosen, sides.now, session), sides.was, sides.now
-    sides = replace(sides, chosen=chosen)
-    console.say(f"Comparing {head} with {base}: {counted(len(chosen.shown), 'case')}.")
-    # The rows of unit tests are all affected, and an estimate is quicker than finding that out.
-    plan = replace(plan, affected=plan.affected and not (chosen.of_tests or now.estimates))
-    everything, traced = affected.worked_out(
-        sides.row_specs(plan.selection, plan.thresholds),
-        chosen.found.packages,
-        session if plan.affected else None,
-    )
-    row_specs = [each for each in everything if not (plan.affected and each.is_unaffected)]
-    elsewhere = sides.theirs if was.existing.sources else None
-    if was.python != now.python and not elsewhere:
-        elsewhere = _discovered(replace(was, existing=Existing()), plan)
-    installed = [(elsewhere or chosen.found).packages, chosen.found.packages]
-    blank = _blank(versions, (was, now), chosen, plan, space.config)
-    blank = replace(blank, failed_pins=pinned.failed, other_dependencies=pinned.not_compared)
-    edited = [name for name in now.changed if not is_dependency_file(name)]
-    cases = [
-        *chosen.found.declared,
-        *(chosen.of_tests.settled if chosen.of_tests else ()),
-        *(case.name for case in chosen.found.cases),
-    ]
-    accepted = acceptance.between(space.repo, base.commit.hash, head.commit.hash, cases)
-    blank = replace(
-        blank,
-        accepted=tuple(name for name in dict.fromkeys(cases) if name in accepted),
-        affected={each.name: each.affected for each in everything if each.affected is not None},
-        family=max(1, blank.family - len(everything) + len(row_specs)),
-    )
+class _Work:
+    """The rows of one comparison, and the steps before and after their timing."""
 
-    key = key_of(blank.selection, blank.shard, blank.head.machine, base.python, head.python)
-    if plan.label:  # a night's shards share one selection, which therefore says less
-        key = key_of(
-            key, was.tree.digest, now.tree.digest, *plan.selection.conditions(space.config)
+    def __init__(self, space: Workspace, session: Session, pinned: Pinned, plan: Plan) -> None:
+        self._space, self._session, self._pinned = space, session, pinned
+        sides, (base, head) = pinned.sides, pinned.versions
+        chosen = with_devices(sides.chosen, sides.now, session)
+        self.sides = replace(sides, chosen=chosen)
+        console.say(f"Comparing {head} with {base}: {counted(len(chosen.shown), 'case')}.")
+        # The rows of unit tests are all affected, and an estimate is quicker than finding that out.
+        is_selective = plan.affected and not (chosen.of_tests or sides.now.estimates)
+        self._plan = replace(plan, affected=is_selective)
+        self._rows, self._traced = affected.worked_out(
+            self.sides.row_specs(plan.selection, plan.thresholds),
+            chosen.found.packages,
+            session if is_selective else None,
         )
-    gated = space.config.gate or ()
-    starts = plan.cold_pairs or (PAIRS_FOR_AN_ALARM if "first_result" in gated else 0)
-    rule_out = plan.rule_out or space.config.rule_out
-    goal = Goal(blank=blank, rule_out=rule_out, cold_starts=starts, explain=plan.explain)
-    goal = replace(goal, times_compiling=bool(plan.cold_pairs) or "compile" in gated)
-    if not chosen.of_tests:  # whose search has seen what each row runs
-        goal = replace(goal, statements=changed_code.statements(was.tree, now.tree, now.changed))
-    if plan.shows_rows and console.is_terminal():
-        goal = replace(goal, on_decided=partial(_show, {case.name for case in chosen.shown}))
-    if now.estimates:
-        goal = estimating_goal(goal)
+        self.timed = [each for each in self._rows if not (is_selective and each.is_unaffected)]
+        self._edited = [name for name in sides.now.changed if not is_dependency_file(name)]
 
-    is_timed_on_cpu = not (now.estimates or any(case.device.is_gpu for case in chosen.cases))
+    def goal(self) -> Goal:
+        plan, sides, config = self._plan, self.sides, self._space.config
+        gated, now = config.gate or (), sides.now
+        goal = Goal(
+            blank=self._blank(),
+            rule_out=plan.rule_out or config.rule_out,
+            cold_starts=plan.cold_pairs or (PAIRS_FOR_AN_ALARM if "first_result" in gated else 0),
+            times_compiling=bool(plan.cold_pairs) or "compile" in gated,
+            explain=plan.explain,
+        )
+        if not sides.chosen.of_tests:  # whose search has seen what each row runs
+            statements = changed_code.statements(sides.was.tree, now.tree, now.changed)
+            goal = replace(goal, statements=statements)
+        if plan.shows_rows and console.is_terminal():
+            shown = {case.name for case in sides.chosen.shown}
+            goal = replace(goal, on_decided=partial(_show, shown))
+        return estimating_goal(goal) if now.estimates else goal
 
-    def compare_step(one: Version, other: Version, names: Collection[str], why: bool) -> Comparison:
-        if time.monotonic() > session.deadline:
-            raise OutOfTime
-        own = replace(plan, keep=False, resume=False, affected=False, attributes=False, pins=False)
-        own = replace(own, shows_rows=False)
-        own = replace(own, suites=plan.suites or head, explain=plan.explain if why else "none")
-        return measure(space, session, (one, other), own, sides.chosen.only(names))
+    def key(self, blank: Comparison) -> str:
+        """Of its journal."""
+        base, head = self._pinned.versions
+        key = key_of(blank.selection, blank.shard, blank.head.machine, base.python, head.python)
+        if not self._plan.label:
+            return key
+        # A night's shards share one selection, which therefore says less.
+        conditions = self._plan.selection.conditions(self._space.config)
+        return key_of(key, self.sides.was.tree.digest, self.sides.now.tree.digest, *conditions)
 
-    def keep(measured: Comparison, journal: Journal) -> Comparison:
-        used, spared = traced | journal.files, Failure(code=Reason.UNAFFECTED)
-        known = folded(row_specs, journal.records).values()
-        notes = [
-            *measured.notes,
-            *pinned.notes,
-            *(() if plan.affected else changed_code.notes(was.tree, now.tree, edited, used)),
-            *_notes(known, goal),
-            *chosen.found.notes,
-            *(on_devices.notes(was.tree, now.tree, edited, used) if is_timed_on_cpu else ()),
-        ]
-        if gone := sides.gone():
-            notes.append(f"Only the base's suites have {console.listed(gone, 3)}.")
+    def installed(self) -> list[dict[str, str]]:
+        """The base's packages, and the head's."""
+        was, ours = self.sides.was, self.sides.chosen.found
+        theirs = self.sides.theirs if was.existing.sources else None
+        if was.python != self.sides.now.python and not theirs:
+            theirs = discovered(replace(was, existing=Existing()), self._plan)
+        return [(theirs or ours).packages, ours.packages]
+
+    def completed(self, measured: Comparison, goal: Goal, journal: Journal) -> Comparison:
+        """With the rows that were not timed, and an account of what was left out."""
+        plan, sides, used = self._plan, self.sides, self._traced | journal.files
+        known, spared = (
+            folded(self.timed, journal.records).values(),
+            Failure(code=Reason.UNAFFECTED),
+        )
         # One shard reports them, and no search or night that measures only some of the cases.
         is_first = plan.selection.shard[0] == 1 and not (plan.suites or plan.label)
         lost = sides.lost(plan.selection.patterns) if is_first else {}
-        spare = {each.name: figures.absent(each.head.case, spared) for each in everything}
+        spare = {each.name: figures.absent(each.head.case, spared) for each in self._rows}
         measured = replace(
             measured,
             id=new_id(),
             head=replace(measured.head, figures={**spare, **measured.head.figures, **lost}),
-            explanations={**_cut_off(measured, plan, row_specs), **measured.explanations},
-            notes=tuple(notes),
+            explanations={**_cut_off(measured, plan, self.timed), **measured.explanations},
+            notes=(*measured.notes, *self._notes(known, goal, used)),
             changed_code=_changed_code(goal, known),
-            contents=space.working.contents(used, head.dirty),
+            contents=self._space.working.contents(used, self._pinned.versions[1].dirty),
             unpaired_files=sides.unpaired_files(used),
         )
-        if chosen.of_tests:
-            measured = chosen.of_tests.applied(measured, journal.records)
-        if plan.attributes and was.python != now.python:
-            has_edits = any(files.differs(was.tree, now.tree, n) for n in edited if not is_inert(n))
-            searching = compare_step if plan.pins else None
-            measured = attribution.attributed(
-                measured, space, versions, has_edits, searching, session.deadline
-            )
-        if plan.keep:
-            store.save_comparison(measured)
-        return measured
+        found = sides.chosen.of_tests
+        return found.applied(measured, journal.records) if found else measured
 
-    return journalled(session, row_specs, goal, store, key, installed, plan.resume, keep)
+    def attributed(self, measured: Comparison) -> Comparison:
+        """Where packages differ, with the one that is behind each changed row."""
+        was, now, plan = self.sides.was, self.sides.now, self._plan
+        if not plan.attributes or was.python == now.python:
+            return measured
+        return attribution.attributed(
+            measured,
+            self._space,
+            self._pinned.versions,
+            files.any_differs(was.tree, now.tree, self._edited),
+            self._compare_step if plan.pins else None,
+            self._session.deadline,
+        )
+
+    def _compare_step(
+        self, one: Version, other: Version, names: Collection[str], explains: bool
+    ) -> Comparison:
+        if time.monotonic() > self._session.deadline:
+            raise OutOfTime
+        plan = replace(
+            self._plan,
+            suites=self._plan.suites or self._pinned.versions[1],
+            explain=self._plan.explain if explains else "none",
+            keep=False,
+            resume=False,
+            affected=False,
+            attributes=False,
+            pins=False,
+            shows_rows=False,
+        )
+        return measure(
+            self._space, self._session, (one, other), plan, self.sides.chosen.only(names)
+        )
+
+    def _blank(self) -> Comparison:
+        pinned, chosen, (base, head) = self._pinned, self.sides.chosen, self._pinned.versions
+        blank = _blank(pinned.versions, self.sides, self._plan, self._space.config)
+        cases = [
+            *chosen.found.declared,
+            *(chosen.of_tests.settled if chosen.of_tests else ()),
+            *(case.name for case in chosen.found.cases),
+        ]
+        accepted = acceptance.between(self._space.repo, base.commit.hash, head.commit.hash, cases)
+        return replace(
+            blank,
+            failed_pins=pinned.failed,
+            other_dependencies=pinned.not_compared,
+            accepted=tuple(name for name in dict.fromkeys(cases) if name in accepted),
+            affected={each.name: each.affected for each in self._rows if each.affected is not None},
+            family=max(1, blank.family - len(self._rows) + len(self.timed)),
+        )
+
+    def _notes(self, known: Collection[Row], goal: Goal, used: Mapping[str, str]) -> Iterator[str]:
+        chosen, now = self.sides.chosen, self.sides.now
+        changes = self.sides.was.tree, now.tree, self._edited, used
+        yield from self._pinned.notes
+        if not self._plan.affected:
+            yield from changed_code.notes(*changes)
+        yield from _of_rows(known, goal)
+        yield from chosen.found.notes
+        if not (now.estimates or any(case.device.is_gpu for case in chosen.cases)):
+            yield from on_devices.notes(*changes)
+        if gone := self.sides.gone():
+            yield f"Only the base's suites have {console.listed(gone, 3)}."
 
 
 def _show(names: Collection[str], change: judge.Change) -> None:
@@ -298,25 +231,11 @@ def _cut_off(
     return dict.fromkeys(timed.intersection(changed), Explanation(failure=CUT_OFF))
 
 
-def _of_the_base(session: Session, setup: Setup, plan: Plan) -> Discovery | None:
-    """A watch, a bisection and a night each come back to the same base."""
-    known = session.memos.setdefault(("cases", replace(setup, changed=())), {})
-    return known.get("found") or known.setdefault("found", _discovered(setup, plan))
-
-
-def _discovered(setup: Setup, plan: Plan) -> Discovery | None:
-    with suppress(Failure):  # its cases meet the same fault, and report it
-        return discover(setup, replace(plan.selection, matrix="full"))
-    return None
-
-
-def _blank(
-    versions: Sequence[Version], setups: Sequence[Setup], chosen: Chosen, plan: Plan, config: Config
-) -> Comparison:
-    base, head = versions
+def _blank(versions: Sequence[Version], sides: Sides, plan: Plan, config: Config) -> Comparison:
+    (base, head), chosen = versions, sides.chosen
     declared = frozenset(chosen.found.declared)
     environments = (base.given_python, base.requested) != (head.given_python, head.requested)
-    contents = [*(setup.tree.digest for setup in setups), chosen.key]
+    contents = [sides.was.tree.digest, sides.now.tree.digest, chosen.key]
     conditions = plan.selection.conditions(config)
     own = key_of(*contents, base.python != head.python and (base.python, head.python), *conditions)
 
@@ -360,7 +279,7 @@ def _command(base: Version, head: Version, plan: Plan, config: Config) -> str:
     return without_secrets(f"{console.shell_words(words)} {plan.selection.flags}".strip())
 
 
-def _notes(rows: Collection[Row], goal: Goal) -> list[str]:
+def _of_rows(rows: Collection[Row], goal: Goal) -> list[str]:
     notes = []
     shared = {row.name.partition("/")[0] for row in rows if any(t.shared for t in row.timings)}
     if shared and not any(row.spec.in_two_environments for row in rows):
@@ -373,65 +292,3 @@ def _notes(rows: Collection[Row], goal: Goal) -> list[str]:
     if goal.cold_starts and (short := sum(bool(r.pairs and not r.of(ColdStart)) for r in rows)):
         notes.append(f"The budget left no time for the cold start of {counted(short, 'case')}.")
     return notes
-
-
-def journalled(
-    session: Session,
-    row_specs: Sequence[RowSpec],
-    goal: Goal,
-    store: Store,
-    key: str,
-    packages: list[dict[str, str]],
-    resume: bool,
-    keep: Callable[[Comparison, Journal], Comparison],
-) -> Comparison:
-    """`packages` are the base's and the head's. The journal stays until `keep` has returned."""
-
-    def resumed(saved: list[Record]) -> list[Record]:
-        trees = [row_spec.head.setup.tree for row_spec in row_specs]
-        kept = resuming.still_valid(saved, key_of(packages), packages, trees[0]) if trees else []
-        if dropped := _pairs(saved) - _pairs(kept):
-            console.say(
-                f"{counted(dropped, 'saved pair')} will be measured again, since the libraries, "
-                "the data or the timing method have changed."
-            )
-        return kept
-
-    if variables := resuming.variables():
-        key = key_of(key, variables)
-    with journals.on_disk(
-        store.journals, key, key_of(packages), resumed if resume else None
-    ) as journal:
-        if resume:
-            saved = _pairs(journal.records)
-            why = (
-                ""
-                if saved
-                else ": none was measured with this code, these flags and these settings"
-            )
-            console.say(f"Resuming after {counted(saved, 'saved pair')}{why}.")
-        measured = keep(session.measure(row_specs, goal, journal), journal)
-    if journal.is_cut_short:
-        console.say("The budget ended with work left: add --resume to carry on.")
-    return measured
-
-
-def _pairs(records: Sequence[Record]) -> int:
-    return sum(isinstance(record, Timing) for record in records)
-
-
-def with_devices(chosen: Chosen, setup: Setup, session: Session) -> Chosen:
-    """Without --device, each existing benchmark is started once to see if it uses the GPU."""
-    cases = [
-        replace(case, device=GPU)
-        for case in chosen.cases
-        if case.traits.is_collected and case.suite
-    ]
-    cases = [case for case in cases if not case.traits.is_process]  # which always has all the cores
-    if setup.estimates or setup.existing.device or not (cases and devices.has_driver()):
-        return chosen
-    console.say("Finding out which benchmarks use the GPU. --device would spare that.")
-    records = session.survey((Target(case, setup) for case in cases), tracing.of_files)
-    on_cpu = {r.name for r in records if isinstance(r, Trace) and not r.uses_gpu}
-    moved = {case.name: case for case in cases if case.name not in on_cpu}
-    return replace(chosen, cases=[moved.get(case.name, case) for case in chosen.cases])

@@ -6,7 +6,8 @@ from adbench.commands import INTERRUPTED
 from adbench.commands.compare import versions
 from adbench.commands.listing import report_untimed
 from adbench.commands.output import Output, present
-from adbench.commands.pipeline import Plan, sides_of, with_devices
+from adbench.commands.plan import Plan
+from adbench.commands.sides import sides_of, with_devices
 from adbench.config import Config
 from adbench.engine.journal import Journal
 from adbench.engine.schedule import Goal, estimating_goal

@@ -5,10 +5,11 @@ from dataclasses import replace
 
 from adbench.backends import BACKENDS
 from adbench.backends.framework import FRAMEWORKS
-from adbench.commands import INTERRUPTED
+from adbench.commands import INTERRUPTED, INTERRUPTED_LINE
 from adbench.commands.output import Output, present
-from adbench.commands.pipeline import INTERRUPTED_LINE, Plan, journalled
+from adbench.commands.plan import Plan
 from adbench.config import Config
+from adbench.engine import resuming
 from adbench.engine.schedule import Goal
 from adbench.engine.selection import NoCases, Selection, choose, shard
 from adbench.engine.session import Interrupted, session
@@ -71,13 +72,16 @@ def rank(config: Config, plan: Plan, against: str | None, output: Output) -> int
             key = key_of(key, conditions)
         packages, interrupted = [chosen.found.packages] * 2, False
 
-        def keep(measured: Comparison, journal: object = None) -> Comparison:
+        def keep(measured: Comparison) -> Comparison:
             path = shown(store.save_comparison(measured))
             console.say(f"To show this again: adbench report {shlex.quote(path)}")
             return measured
 
         try:
-            measured = journalled(running, row_specs, goal, store, key, packages, plan.resume, keep)
+            with resuming.journal(
+                store.journals, key, packages, setup.tree, plan.resume
+            ) as journal:
+                measured = keep(running.measure(row_specs, goal, journal))
         except Interrupted as stop:
             measured, interrupted = keep(stop.partial), True
             console.say(INTERRUPTED_LINE)

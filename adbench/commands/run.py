@@ -2,9 +2,8 @@
 
 from dataclasses import replace
 
-from adbench.commands import INTERRUPTED
+from adbench.commands import INTERRUPTED, INTERRUPTED_LINE
 from adbench.commands.output import Output, present
-from adbench.commands.pipeline import INTERRUPTED_LINE
 from adbench.config import Config
 from adbench.engine import resuming
 from adbench.engine.assembly import assemble

@@ -1,21 +1,38 @@
-"""Matches the head's cases with the base's, and lists those that only one side has."""
+"""Sets up both versions, finds their cases, and matches the head's with the base's."""
 
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import dataclass, replace
 from typing import Any
 
-from adbench.engine.selection import Chosen, Selection
+from adbench.commands.plan import Plan
+from adbench.engine import devices, unit_tests
+from adbench.engine.selection import Chosen, Selection, choose, discover
+from adbench.engine.session import Session
+from adbench.engine.tasks import tracing
 from adbench.model import names
 from adbench.model.cases import CaseSpec, Discovery
+from adbench.model.devices import GPU
+from adbench.model.errors import UserError
+from adbench.model.failure import Failure, OutOfTime
+from adbench.model.file_kinds import is_test_file
 from adbench.model.reasons import Reason
+from adbench.model.records import Trace
 from adbench.model.results import Figure
-from adbench.model.specs import RowSpec, Setup, Target, is_test_file
+from adbench.model.specs import RowSpec, Setup, Target
 from adbench.model.thresholds import Thresholds
-from adbench.reach import files
-from adbench.versions.changes import is_inert
+from adbench.reach import changes, files
+from adbench.system import console
+from adbench.versions import packages
+from adbench.versions.workspace import Version, Workspace
 
 _ABOVE_THE_BIAS_OF_A_SERVER = 0.15  # its memory layout moves all its forks by a few percent
+
+
+class OutOfBudget(UserError):
+    """It ended before there was anything to time."""
 
 
 @dataclass(frozen=True)
@@ -48,8 +65,7 @@ class Sides:
             source: tuple(name for name in ours if name in known.get(source, ()))
             for source, ours in self.chosen.found.libraries.items()
         }
-        trees = self.was.tree, self.now.tree
-        differs = any(files.differs(*trees, n) for n in self.now.changed if not is_inert(n))
+        differs = files.any_differs(self.was.tree, self.now.tree, self.now.changed)
         return [
             RowSpec(
                 target(case, self.now, libraries=(both := shared.get(case.source, ()))),
@@ -93,3 +109,122 @@ class Sides:
             if not (name in now.changed or name in defining or is_test_file(name))
             if files.digest(own.tree, name) and files.differs(own.tree, now.tree, name)
         )
+
+
+def suites_for(space: Workspace, head: Version, plan: Plan) -> Version | None:
+    """The version whose suites both sides run, or None for the working tree's."""
+    if plan.benchmarks_from == ".":
+        return None
+    if plan.benchmarks_from:
+        named = Version(space.repo.commit(plan.benchmarks_from))
+        if not space.has_benchmarks(named):
+            raise UserError(
+                f"{plan.benchmarks_from} does not hold these benchmarks: name another revision"
+            )
+        return named
+    return next((v for v in [plan.suites or head] if space.has_benchmarks(v)), None)
+
+
+def sides_of(
+    space: Workspace,
+    session: Session,
+    versions: tuple[Version, Version],
+    plan: Plan,
+    chosen: Chosen | None = None,
+) -> Sides:
+    """`chosen` is the head's cases, if they are known already."""
+    space.keep_libraries_apart(*versions)
+    if plan.selection.existing.tests and not chosen:
+        return _of_unit_tests(space, session, versions, plan)
+    was, now, own = _setups(space, versions, plan)
+    if chosen and chosen.of_tests:
+        return Sides(chosen, was, now, own, chosen.found)
+    # Which benchmarks another tool collects can depend on the project's code too.
+    listed = own or (was if was.existing.sources else None)
+    with ThreadPoolExecutor(1) as helper:
+        listing = helper.submit(_of_the_base, session, listed, plan) if listed else None
+        chosen = chosen or choose(now, plan.selection)
+    return Sides(chosen, was, now, own, listing.result() if listing else None)
+
+
+def _setups(
+    space: Workspace, versions: tuple[Version, Version], plan: Plan
+) -> tuple[Setup, Setup, Setup | None]:
+    """The base, the head, and the base with its own benchmarks if those differ."""
+    (base, head), suites = versions, suites_for(space, versions[1], plan)
+    if suites is None and not (plan.suites or plan.benchmarks_from) and space.has_own_benchmarks:
+        console.say(f"{head} does not hold the benchmarks, so the working tree's are used.")
+    was, now = (space.setup(version, suites) for version in versions)
+    changed = changes.with_submodules(was.tree, now.tree, space.changed(base, head))
+    own = None
+    if (not suites or space.benchmarks_differ(base, suites)) and space.has_benchmarks(base):
+        own = replace(space.setup(base, base), changed=changed)
+    return replace(was, changed=changed), replace(now, changed=changed), own
+
+
+def _of_unit_tests(
+    space: Workspace, session: Session, versions: tuple[Version, Version], plan: Plan
+) -> Sides:
+    packages = _differing_packages(space, versions, plan.pins)
+    while True:
+        setups, holds = _setups(space, versions, plan), space.benchmarks.holds
+        tests = list(filter(holds, space.differing(*versions)))
+        modules = {name: holds(name) for name in space.differing_modules(*versions)}
+        differences = unit_tests.Differences(tests, modules, packages)
+        try:
+            with _on_a_locked_gpu(session, setups[1]):
+                chosen, theirs = unit_tests.find(session, setups, differences, plan.selection)
+        except unit_tests.Misjudged as found:
+            space.reclassify(found.is_test)
+        except OutOfTime:
+            raise OutOfBudget("the budget ended while tests were run: raise --budget") from None
+        else:
+            return Sides(chosen, *setups, theirs)
+
+
+def _on_a_locked_gpu(session: Session, setup: Setup) -> AbstractContextManager[object]:
+    """Tests and rehearsals may use a GPU, which would disturb another command's timing."""
+    may_use_one = setup.existing.device != "cpu" and not setup.estimates and devices.has_driver()
+    return session.lease(GPU, 1, False, session.deadline) if may_use_one else nullcontext()
+
+
+def _of_the_base(session: Session, setup: Setup, plan: Plan) -> Discovery | None:
+    """A watch, a bisection and a night each come back to the same base."""
+    known = session.memos.setdefault(("cases", replace(setup, changed=())), {})
+    return known.get("found") or known.setdefault("found", discovered(setup, plan))
+
+
+def discovered(setup: Setup, plan: Plan) -> Discovery | None:
+    with suppress(Failure):  # its cases meet the same fault, and report it
+        return discover(setup, replace(plan.selection, matrix="full"))
+    return None
+
+
+def with_devices(chosen: Chosen, setup: Setup, session: Session) -> Chosen:
+    """Without --device, each existing benchmark is started once to see if it uses the GPU."""
+    cases = [
+        replace(case, device=GPU)
+        for case in chosen.cases
+        if case.traits.is_collected and case.suite
+    ]
+    cases = [case for case in cases if not case.traits.is_process]  # which always has all the cores
+    if setup.estimates or setup.existing.device or not (cases and devices.has_driver()):
+        return chosen
+    console.say("Finding out which benchmarks use the GPU. --device would spare that.")
+    records = session.survey((Target(case, setup) for case in cases), tracing.of_files)
+    on_cpu = {r.name for r in records if isinstance(r, Trace) and not r.uses_gpu}
+    moved = {case.name: case for case in cases if case.name not in on_cpu}
+    return replace(chosen, cases=[moved.get(case.name, case) for case in chosen.cases])
+
+
+def _differing_packages(
+    space: Workspace, versions: tuple[Version, Version], may_install: bool
+) -> set[str]:
+    """The packages of which the two sides have other releases, or will once they are installed."""
+    base, head = versions
+    found = {pin.name for version in versions for pin in version.requested}
+    if base.given_python != head.given_python:
+        was, now = (packages.releases(version.given_python) for version in versions)
+        return found | {name for name in was.keys() & now.keys() if was[name] != now[name]}
+    files = space.dependency_files(*versions) if may_install else ()
+    return found | {*space.pin_changes(*versions, files).pinned}

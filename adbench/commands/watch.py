@@ -16,18 +16,21 @@ import watchfiles
 from adbench import config as configuration
 from adbench.commands import INTERRUPTED, compare, detection
 from adbench.commands.output import Output, present
-from adbench.commands.pipeline import Plan, deadline, measure, suites_for
+from adbench.commands.pipeline import measure
+from adbench.commands.plan import Plan, deadline
+from adbench.commands.sides import suites_for
 from adbench.config import Config
 from adbench.engine.selection import Chosen, choose
 from adbench.engine.session import Session, session
 from adbench.judge import Change
 from adbench.model.errors import UserError
 from adbench.model.failure import OutOfTime
+from adbench.model.file_kinds import is_code
 from adbench.model.redaction import note_secrets
 from adbench.report import evidence
 from adbench.results.store import Store
 from adbench.system import console
-from adbench.versions.changes import WorkingTree, is_code
+from adbench.versions.changes import WorkingTree
 from adbench.versions.workspace import Version, Workspace, workspace
 
 _QUIET_MILLISECONDS = 60  # an editor may write a file in several steps

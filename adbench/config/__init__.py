@@ -14,13 +14,13 @@ from typing import Any
 
 from adbench.config.packaging_rules import would_be_packaged
 from adbench.model.errors import UserError
+from adbench.model.file_kinds import CONFIG_FILES
 from adbench.model.metrics import GATED
 from adbench.model.specs import Statement
 from adbench.model.thresholds import Thresholds
 from adbench.system.files import PROJECT_FOLDER
 from adbench.system.git import Repo, enclosing
 
-FILE_NAMES = ("asv.conf.json", "asv.conf.jsonc")
 PLUGIN = ".adbench.asv_bridge"
 _URL = re.compile(r"\w+://|[\w.-]+@[\w.-]+:")
 
@@ -83,7 +83,7 @@ class Config:
 def locate(start: Path) -> Path | None:
     """The configuration file in this folder or the nearest above it, within one repository."""
     for folder in [start, *start.parents]:
-        for name in FILE_NAMES:
+        for name in CONFIG_FILES:
             if (folder / name).is_file():
                 return folder / name
         if (folder / ".git").exists():
@@ -93,7 +93,7 @@ def locate(start: Path) -> Path | None:
 
 def below(root: Path) -> Path | None:
     """Many asv projects keep their configuration in a folder such as benchmarks/."""
-    return next((path for name in FILE_NAMES for path in sorted(root.glob(f"*/{name}"))), None)
+    return next((path for name in CONFIG_FILES for path in sorted(root.glob(f"*/{name}"))), None)
 
 
 def load(path: Path | None = None) -> Config:
@@ -154,7 +154,7 @@ def read(path: Path) -> dict[str, Any]:
     return settings
 
 
-def from_settings(settings: Mapping[str, Any], root: Path, source: str = FILE_NAMES[0]) -> Config:
+def from_settings(settings: Mapping[str, Any], root: Path, source: str = CONFIG_FILES[0]) -> Config:
     in_pyproject = _of_pyproject(root)
 
     def get(table: Mapping[str, Any], key: str, parse: Callable[[Any], Any], default: Any) -> Any:

@@ -1,13 +1,18 @@
-"""Which saved records still describe what would be measured now."""
+"""Opens a command's journal, with the saved records that still hold."""
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
 
+from adbench.engine.journal import Journal, on_disk
+from adbench.model.keys import key_of
 from adbench.model.records import Record, Timing
 from adbench.model.results import Figure
 from adbench.model.specs import Tree
 from adbench.reach import files
+from adbench.system.console import counted, say
 
 _BEARS_ON_TIME = re.compile(
     r"(XLA|JAX|FLAX|TORCH|PYTORCH|OMP|MKL|NVIDIA_TF32|CUBLAS|MALLOC)\w*(?<!_DIR)(?<!_HOME)"
@@ -47,3 +52,37 @@ def still_valid(
         if figure and not seen.packages and not is_current(figure, installed)
     }
     return [seen for seen in saved if seen.name not in stale]
+
+
+@contextmanager
+def journal(
+    folders: Sequence[Path],
+    key: str,
+    packages: Sequence[Mapping[str, str]],
+    head: Tree,
+    resume: bool,
+) -> Iterator[Journal]:
+    """On disk until the block has ended. `packages` are the base's and the head's."""
+
+    def resumed(saved: list[Record]) -> list[Record]:
+        kept = still_valid(saved, key_of(packages), packages, head)
+        if dropped := _pairs(saved) - _pairs(kept):
+            say(
+                f"{counted(dropped, 'saved pair')} will be measured again, since the libraries, "
+                "the data or the timing method have changed."
+            )
+        return kept
+
+    key = key_of(key, variables()) if variables() else key
+    with on_disk(folders, key, key_of(packages), resumed if resume else None) as opened:
+        if resume:
+            saved = _pairs(opened.records)
+            why = ": none was measured with this code, these flags and these settings"
+            say(f"Resuming after {counted(saved, 'saved pair')}{'' if saved else why}.")
+        yield opened
+    if opened.is_cut_short:
+        say("The budget ended with work left: add --resume to carry on.")
+
+
+def _pairs(records: Sequence[Record]) -> int:
+    return sum(isinstance(record, Timing) for record in records)

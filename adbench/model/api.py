@@ -177,8 +177,8 @@ class Checked:
     gradients: tuple[int, int] | None = None  # parameters that got one, and all parameters
 
 
-class WorkerApi(Protocol):
-    """A worker serves one case of one version."""
+class FinderApi(Protocol):
+    """Finds the cases of one version."""
 
     def discover(self, matrix: str, axes: Axes) -> Discovery: ...
 
@@ -199,6 +199,10 @@ class WorkerApi(Protocol):
         time, which is all that its row measures."""
 
     def rehearse(self, call: ChosenCall, growth: Growth | None) -> Rehearsal: ...
+
+
+class RunnerApi(Protocol):
+    """Serves one case of one version."""
 
     def prepare(self, case: CaseSpec, how: Preparation) -> Prepared:
         """Builds, compiles, checks and warms a case."""
@@ -246,3 +250,7 @@ class WorkerApi(Protocol):
 
     def check(self, memo: Memo) -> Checked:
         """Proves the prepared case right."""
+
+
+class WorkerApi(FinderApi, RunnerApi, Protocol):
+    """A worker's first request decides which of the two it is."""

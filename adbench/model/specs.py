@@ -1,7 +1,6 @@
 """What is to be measured: a case in a version and an environment, alone or against another."""
 
 import os
-import re
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -155,13 +154,3 @@ class RowSpec:
     @property
     def targets(self) -> tuple[Target, ...]:
         return (self.base, self.head) if self.base else (self.head,)
-
-
-def is_unit_test_file(path: str) -> bool:
-    """As pytest finds them by default."""
-    return bool(re.fullmatch(r"test_.*\.py|.*_test\.py", os.path.basename(path)))
-
-
-def is_test_file(path: str) -> bool:
-    name = os.path.basename(path)
-    return name.endswith(".py") and bool(re.match(r"conftest\.py|(test|bench)_|.*_test\.py", name))

@@ -8,11 +8,11 @@ from pathlib import Path, PurePath
 
 from adbench.model.api import Traced
 from adbench.model.edits import Edit
+from adbench.model.file_kinds import is_inert, is_native
 from adbench.model.keys import key_of
 from adbench.model.specs import Tree
 from adbench.reach import edits, files
 from adbench.reach.outline import ON_IMPORT, SIGNATURE, Outline
-from adbench.versions.changes import is_inert, is_native
 from adbench.versions.data import files_under
 
 # Code that mentions one of these can find a function or a file without naming it.

@@ -6,11 +6,11 @@ from collections.abc import Collection, Iterable, Sequence
 
 from adbench.model.api import Traced
 from adbench.model.edits import Edit
+from adbench.model.file_kinds import is_code
 from adbench.model.specs import Tree
 from adbench.reach import edits, files
 from adbench.reach.outline import ON_IMPORT, SIGNATURE
 from adbench.system.console import listed
-from adbench.versions.changes import is_code
 from adbench.versions.tests import is_product
 
 

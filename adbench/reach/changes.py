@@ -9,12 +9,12 @@ from pathlib import Path, PurePath
 
 from adbench.model.calls import Function, Line, TestRun
 from adbench.model.edits import Edit
+from adbench.model.file_kinds import is_native
 from adbench.model.specs import Tree
 from adbench.reach import edits, files, functions, users
 from adbench.reach.cases import listing
 from adbench.reach.outline import ON_IMPORT
 from adbench.reach.users import Users
-from adbench.versions.changes import is_native
 from adbench.versions.pins import is_dependency_file
 from adbench.versions.tests import is_product
 

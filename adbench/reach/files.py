@@ -2,9 +2,11 @@
 
 import hashlib
 import os
+from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 
+from adbench.model.file_kinds import is_inert
 from adbench.model.specs import Tree
 from adbench.reach.outline import Outline, outline
 
@@ -46,3 +48,8 @@ def differs(base: Tree, head: Tree, name: str) -> bool:
         return False
     was, now = parsed(base, name), parsed(head, name)
     return not (was and now and was.digests == now.digests)
+
+
+def any_differs(base: Tree, head: Tree, names: Iterable[str]) -> bool:
+    """Leaves out documents and the like."""
+    return any(differs(base, head, name) for name in names if not is_inert(name))

@@ -11,11 +11,11 @@ from functools import cache
 
 from adbench.model.api import Traced
 from adbench.model.edits import Edit
+from adbench.model.file_kinds import is_inert
 from adbench.model.specs import Tree
 from adbench.reach import changed_code, edits, files
 from adbench.reach.functions import classes_around, module_name
 from adbench.reach.outline import ON_IMPORT, SIGNATURE, Outline, Statement
-from adbench.versions.changes import is_inert
 from adbench.versions.pins import is_dependency_file
 
 _MOST_NAMES = 300  # that are followed, after which the change counts as reached

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from adbench.config import Config
 from adbench.model.errors import UserError
-from adbench.model.specs import Existing, Setup, is_test_file
+from adbench.model.file_kinds import is_test_file
+from adbench.model.specs import Existing, Setup
 from adbench.system.git import Repo
 from adbench.versions import checkout, data
 

@@ -6,36 +6,17 @@ from collections.abc import Collection, Iterable, Mapping
 from functools import cached_property
 from pathlib import Path, PurePath
 
-from adbench.config import FILE_NAMES, Config
+from adbench.config import Config
+from adbench.model.file_kinds import is_code, is_inert, is_native
 from adbench.model.results import Contents
 from adbench.system.git import Repo
 
-_CODE = {
-    *(".py", ".pyx", ".pxd", ".pxi", ".so", ".toml", ".rs", ".cmake", ".f", ".f90"),
-    *(".c", ".cc", ".cpp", ".cxx", ".cu", ".cuh", ".h", ".hpp", ".hip", ".metal"),
-}
 _BUILD_FILES = {
     *("setup.py", "setup.cfg", "pyproject.toml", "Makefile", "CMakeLists.txt", "meson.build"),
     *("Cargo.toml", "Cargo.lock"),
 }
-_PROSE = {".md", ".rst", ".log", ".out", ".pyi", ".ipynb"}
 _STORED = (".json", ".details", ".comparison", ".journal")
 _HASHED_BYTES = 16 * 2**20  # a larger file is known by its size and age
-
-
-def is_code(name: str) -> bool:
-    return PurePath(name).suffix.lower() in _CODE
-
-
-def is_native(name: str) -> bool:
-    return is_code(name) and not name.endswith((".py", ".toml"))
-
-
-def is_inert(name: str) -> bool:
-    """True for what no build reads, and no case unless it is seen to."""
-    path = PurePath(name)
-    settings = path.name in (*FILE_NAMES, ".gitignore", "LICENSE")
-    return settings or path.suffix in _PROSE or path.parts[0] in (".github", "docs", "doc")
 
 
 def digest(path: Path) -> str:

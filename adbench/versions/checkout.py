@@ -7,9 +7,10 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from adbench.model.errors import UserError
+from adbench.model.file_kinds import is_code
 from adbench.system.git import GitError, Repo, git
 from adbench.versions import data
-from adbench.versions.changes import WorkingTree, is_code
+from adbench.versions.changes import WorkingTree
 
 _LINKED_BYTES = 2**20  # a build's larger files are shared with its copies, as hard links
 

@@ -6,10 +6,10 @@ from collections.abc import Iterable
 from itertools import accumulate
 from pathlib import Path
 
+from adbench.model.file_kinds import is_code
 from adbench.model.lazy_data import fetch
 from adbench.model.specs import Tree
 from adbench.system.git import git
-from adbench.versions.changes import is_code
 
 _COPIED_BYTES = 8 * 2**20  # of untracked data, the smallest files first
 _NOT_FOUND = re.compile(

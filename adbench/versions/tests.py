@@ -11,8 +11,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path, PurePath
 
-from adbench.model.specs import is_test_file
-from adbench.versions.changes import is_inert
+from adbench.model.file_kinds import is_inert, is_test_file
 from adbench.versions.data import files_under
 
 _FOLDERS = re.compile(r"tests?|(asv_)?bench(mark)?s?|docs?")

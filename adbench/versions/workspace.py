@@ -15,6 +15,7 @@ from filelock import FileLock
 
 from adbench.config import Config
 from adbench.model.errors import UserError
+from adbench.model.file_kinds import is_native
 from adbench.model.keys import key_of
 from adbench.model.results import Run
 from adbench.model.specs import Existing, Setup, Tree
@@ -22,11 +23,12 @@ from adbench.system import files, machine
 from adbench.system.console import listed, say
 from adbench.system.files import explained
 from adbench.system.git import Commit, GitError, Repo
-from adbench.versions import benchmarks, build, cache, checkout, data, packages, tests
+from adbench.versions import benchmarks, build, cache, checkout, data, packages, pin_changes, tests
 from adbench.versions.benchmarks import Benchmarks
-from adbench.versions.changes import WorkingTree, is_native
+from adbench.versions.changes import WorkingTree
 from adbench.versions.index import NotInstallable
 from adbench.versions.interpreter import project_python
+from adbench.versions.pin_changes import Changes
 from adbench.versions.pins import Dependencies, Pin, is_dependency_file
 
 
@@ -146,6 +148,13 @@ class Workspace:
 
         found = Dependencies(names, locate, self.repo.root, self.config.repo_subdir)
         return self._dependencies.setdefault(version.code, found)
+
+    def pin_changes(self, base: Version, head: Version, files: Sequence[str]) -> Changes:
+        """`files` are the dependency files that differ."""
+        if not files:
+            return Changes()
+        was, now = map(self.dependencies, (base, head))
+        return pin_changes.changes(was, now, files, packages.releases(head.given_python))
 
     def dependency_files(self, base: Version, head: Version) -> list[str]:
         """Those that differ, under any name if another includes them."""

@@ -35,12 +35,10 @@ def timed(call: Call, device: Device) -> Timed:
         seeds.reset_all()
         try:
             return step.build(call.setup, device.kind, **call.parameters)
-        except TypeError as error:
-            if not str(error).startswith("the factory returned"):
-                raise
-            returned = str(error).removeprefix("the factory ").partition(",")[0]
+        except step.NotCallable as error:
             raise Failure(
-                f"the setup of {call.name} {returned}: return a function with no arguments"
+                f"the setup of {call.name} returned {error.returned}: "
+                "return a function with no arguments"
             ) from None
 
     function = build()

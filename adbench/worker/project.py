@@ -18,10 +18,11 @@ import adbench
 from adbench.model.api import Traced
 from adbench.model.devices import Device
 from adbench.model.failure import Failure
+from adbench.model.file_kinds import is_test_file
 from adbench.model.keys import key_of
 from adbench.model.reasons import Reason
 from adbench.model.redaction import note_secrets, redacted
-from adbench.model.specs import Setup, is_test_file, with_advice_on_memory
+from adbench.model.specs import Setup, with_advice_on_memory
 from adbench.sources.statements import TYPED_FILES
 from adbench.system import limits
 from adbench.worker import confinement, heap

@@ -1,20 +1,17 @@
-"""What a worker does when it is asked."""
+"""A worker that prepares one case, and then times, inspects or profiles it as it is asked."""
 
 import math
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable
 from dataclasses import replace
-from functools import cache
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any
 
 from adbench.answers import comparison
 from adbench.backends import seeds
 from adbench.backends.framework import FRAMEWORKS, imported_runtimes, keep_origins
-from adbench.checks.agreement import Prover
-from adbench.model import method, sampling
+from adbench.model import sampling
 from adbench.model.answers import Answer
 from adbench.model.api import (
     Checked,
@@ -26,15 +23,25 @@ from adbench.model.api import (
     Preparation,
     Prepared,
 )
-from adbench.model.calls import ChosenCall, Function, Growth, Listing, Rehearsal, TestRun
-from adbench.model.cases import Axes, CaseSpec, Discovery
+from adbench.model.cases import CaseSpec
 from adbench.model.failure import Failure
 from adbench.model.profiles import Footprint, Layer, Loop, Profile, Profiling
 from adbench.model.reasons import Reason
 from adbench.model.specs import Preload
-from adbench.sources import declaration, suites
+from adbench.sources import declaration
 from adbench.sources.timed import Collection, Elsewhere, Timed
-from adbench.worker import calls, context, cuda, heap, memory, ordinary, probes, settings, timing
+from adbench.worker import (
+    calls,
+    checking,
+    context,
+    cuda,
+    heap,
+    memory,
+    ordinary,
+    probes,
+    settings,
+    timing,
+)
 from adbench.worker.compile_guard import CompileGuard
 from adbench.worker.compiling import CompileWatch
 from adbench.worker.conversation import Conversation
@@ -46,9 +53,6 @@ from adbench.worker.timing import REAL
 from adbench.worker.workload import Built
 from adbench.workloads import Call, Case
 
-if TYPE_CHECKING:
-    from adbench.sources.unit_tests.suite import UnitTests
-
 _SLOWEST_SECOND_ANSWER = 0.25  # seconds of a call
 _REQUESTS_THAT_CALL = {
     *("sample", "computed", "inspect", "footprint", "loop"),
@@ -57,7 +61,7 @@ _REQUESTS_THAT_CALL = {
 
 
 class Runner:
-    """The `WorkerApi`, in the process that does the work."""
+    """The `RunnerApi`, in the process that does the work."""
 
     _subject: Subject
 
@@ -77,80 +81,6 @@ class Runner:
         self._answers_folder, self._is_whole_test = "", False
         self._variables_set: set[str] = set()  # by another tool's benchmark, as it runs
         self._first_answer: Answer | None = None  # of a plain call
-        self._loaded: set[str] = set()  # the project's files, before the present unit test
-
-    def discover(self, matrix: str, axes: Axes) -> Discovery:
-        project, problems, libraries, missing = self._project, dict[str, Failure](), {}, {}
-        if self._collection:
-            cases, problems = self._collection.cases(), self._collection.problems()
-            names = [case.name for case in cases]
-            if project.libraries:
-                libraries = {project.source: project.libraries.found()}
-        else:
-            found = suites.find(project.suite_module, problems)
-            owners = suites.declared(found, project.place)
-            timed_by = method.name(project.setup.tune_malloc)
-            cases = suites.selected(found, owners, matrix, axes, timed_by)
-            names, missing = list(owners), suites.missing_packages()
-        unloaded = {module: (failure.code, str(failure)) for module, failure in problems.items()}
-        return Discovery(cases, names, missing, context.installed(), libraries, unloaded)
-
-    def gpu(self, framework: str) -> str:
-        return FRAMEWORKS[framework].runtime.gpu_name()
-
-    def list_test_files(self) -> list[str]:
-        return self._unit_tests().list_files()
-
-    def list_tests(self, words: Sequence[str]) -> Listing:
-        return self._unit_tests().list_tests(words)
-
-    def run_test(self, test: str, functions: frozenset[Function] | None) -> TestRun:
-        if functions is not None:
-            self._observe_a_test()
-        return self._observed(
-            self._unit_tests().run_test(test, functions or frozenset(), self._project.observer)
-        )
-
-    def rehearse_test(self, test: str, observed: bool) -> TestRun:
-        seen = [TestRun()]
-
-        @contextmanager
-        def observing() -> Iterator[None]:
-            self._observe_a_test()
-            yield
-            seen.append(self._observed(TestRun()))
-
-        self._unit_tests().rehearse_test(test, observing if observed else nullcontext)
-        return seen[-1]
-
-    def _observe_a_test(self) -> None:
-        observer = self._project.observer
-        if not observer.is_following:  # what a fork of the test does could not be reported
-            os.register_at_fork(after_in_child=observer.stop)
-            os.register_at_fork(after_in_child=lambda: sys.setprofile(None))
-        observer.follow()
-        self._loaded.update(map(self._project.in_repository, self._project.files()))
-        observer.forget()
-
-    def _observed(self, found: TestRun) -> TestRun:
-        project, observer = self._project, self._project.observer
-        locate, whole = cache(project.source_file), [each.__code__ for each in observer.compiled]
-        lines = [each[:2] for each in list(observer.lines)]
-        lines += [(code.co_filename, n) for code in whole for *_, n in code.co_lines() if n]
-        ran = (Function(locate(code.co_filename), code.co_qualname) for code in observer.codes())
-        opened = frozenset(filter(None, map(locate, list(observer.paths))))
-        return replace(
-            found,
-            ran=frozenset(each for each in ran if each.file and each.name != "<module>"),
-            lines=frozenset((locate(path), number) for path, number in lines),
-            opened=opened,
-            loaded=frozenset(self._loaded | opened),
-            modules=frozenset(name for name in list(sys.modules) if "." not in name),
-            has_children=observer.has_children,
-        )
-
-    def rehearse(self, call: ChosenCall, growth: Growth | None) -> Rehearsal:
-        return self._unit_tests().rehearse(call, growth)
 
     def prepare(self, case: CaseSpec, how: Preparation) -> Prepared:
         project, self._profiler = self._project, None
@@ -298,25 +228,7 @@ class Runner:
             return Checked(
                 (), ("a Call has no reference to be checked against",), None, Inspection()
             )
-        built.step()
-        if not built.backend.may_recompile:
-            self._guard.settle()
-            built.runtime.call_without_transfers(built.step)
-            self._guard.check()
-        built.verify()
-        probed = self._probed(known := dict(memo))
-        metrics = probes.run(probed, only=("graph_breaks", "syncs"))
-        built.step.close()
-        step = built.prepare(built.case, dropout=False)
-        arrays = {name: value.array for name, value in step.answer().items()}
-        findings = list(Prover(built.prepare, known).prove(built.case, arrays))
-        return Checked(
-            wrong=tuple(str(finding) for finding in findings if finding.wrong),
-            unchecked=tuple(finding.against for finding in findings if finding.error is None),
-            worst=max((float(f.largest) for f in findings if f.error is not None), default=None),
-            inspection=Inspection(metrics, memo=known),
-            gradients=built.count_gradients(arrays),
-        )
+        return checking.check(built, self._guard, self._probed(dict(memo)))
 
     def _prepare_workload(
         self, wanted: Case, case: CaseSpec, how: Preparation, on_built: Callable[[], None]
@@ -460,9 +372,6 @@ class Runner:
         return replace(
             found, context=own, packages=loaded, settings=state, compiling=compiling_found
         )
-
-    def _unit_tests(self) -> "UnitTests":
-        return cast("UnitTests", self._collection)
 
     def _workload(self) -> Built:
         if not self._built:

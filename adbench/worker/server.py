@@ -19,7 +19,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn, cast
 
-from adbench.model.api import ServerSpec, UnconfinedRun
+from adbench.model.api import FinderApi, RunnerApi, ServerSpec, UnconfinedRun
 from adbench.model.devices import Device
 from adbench.worker import confinement, forking, heap, settings, timing
 from adbench.worker.conversation import Conversation
@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from adbench.sources.timed import Collection
     from adbench.sources.unit_tests.suite import UnitTests
 
-_OF_A_WORKER = ["adbench.worker.runner", "adbench.asv_bridge.suite"]
+_OF_A_WORKER = ["adbench.worker.finder", "adbench.worker.runner", "adbench.asv_bridge.suite"]
 
 
 def obey(
@@ -171,20 +171,28 @@ def _import(modules: Iterable[str]) -> None:
 
 
 def _work(channel: Connection, project: Project, collection: "Collection | None") -> NoReturn:
-    from adbench.worker.runner import Runner
-
     with suppress(OSError):  # if memory runs out, the kernel should pick this process
         Path("/proc/self/oom_score_adj").write_text("1000")
     conversation = Conversation(channel, project.tree, project.objection)
-    if project.setup.estimates:
-        from adbench.worker.estimating import EstimatingRunner
-
-        runner: Runner = EstimatingRunner(project, collection, conversation)
-    else:
-        runner = Runner(project, collection, conversation)
     with suppress(KeyboardInterrupt):
+        worker = _worker_for(conversation, project, collection)
         while True:
-            conversation.answer(runner, project.failure)
+            conversation.answer(worker, project.failure)
     if collection:
         collection.tear_down()
     _exit(0)
+
+
+def _worker_for(
+    conversation: Conversation, project: Project, collection: "Collection | None"
+) -> FinderApi | RunnerApi:
+    from adbench.worker.finder import Finder
+    from adbench.worker.runner import Runner
+
+    if hasattr(FinderApi, conversation.next_request()):
+        return Finder(project, collection)
+    if project.setup.estimates:
+        from adbench.worker.estimating import EstimatingRunner
+
+        return EstimatingRunner(project, collection, conversation)
+    return Runner(project, collection, conversation)

@@ -12,7 +12,7 @@ from support import adbench, comparison_of
 
 from adbench import judge
 from adbench.backends.framework import Runtime
-from adbench.commands import pipeline
+from adbench.commands import sides
 from adbench.engine import session
 from adbench.engine.gpus import Gpu
 from adbench.engine.journal import Journal
@@ -119,7 +119,7 @@ def test_nothing_is_started_ahead_on_a_gpu_in_exclusive_mode():
 
 @pytest.mark.parametrize(("device", "locks"), [("", True), ("cuda", True), ("cpu", False)])
 def test_the_search_of_unit_tests_holds_the_gpu_that_they_may_use(monkeypatch, device, locks):
-    monkeypatch.setattr(pipeline.devices, "has_driver", lambda: True)
+    monkeypatch.setattr(sides.devices, "has_driver", lambda: True)
     running = mock.Mock()
-    pipeline._on_a_locked_gpu(running, Setup("", "", existing=Existing(device=device)))
+    sides._on_a_locked_gpu(running, Setup("", "", existing=Existing(device=device)))
     assert running.lease.called == locks

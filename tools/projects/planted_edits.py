@@ -53,6 +53,9 @@ def _of_a_function(function: Function) -> Iterator[Edit]:
         if "cache" in name:
             text = "property" if "property" in name else "(lambda function: function)"
             yield Edit("remove a cache", decorator, text, [function])
+    for branch in (node for node in ast.walk(function) if isinstance(node, ast.If)):
+        if (always := _without_its_cache(branch)) is not None:
+            yield Edit("remove a cache", branch.test, str(always), [function])
     for default in [*function.args.defaults, *function.args.kw_defaults]:
         if isinstance(default, ast.Constant) and isinstance(default.value, bool):
             yield Edit("flip a default", default, str(not default.value), [function])
@@ -62,6 +65,21 @@ def _of_a_function(function: Function) -> Iterator[Edit]:
         if isinstance(statement, ast.Assign | ast.Return) and isinstance(statement.value, ast.Call):
             loop = f"for _again in range({REPEATS}):\n    {ast.unparse(statement.value)}\n"
             yield Edit("repeat a statement", statement, loop + ast.unparse(statement), [function])
+
+
+def _without_its_cache(branch: ast.If) -> bool | None:
+    """The value of a condition that looks into a hand-written cache, if that were always empty."""
+    test = branch.test
+    if not isinstance(test, ast.Compare):
+        return None
+    looked_at = {ast.unparse(test.left), ast.unparse(test.comparators[0])}
+    stores = (n for n in ast.walk(branch) if isinstance(getattr(n, "ctx", None), ast.Store))
+    stored = {ast.unparse(n.value if isinstance(n, ast.Subscript) else n) for n in stores}
+    is_kept = any("." in each or "cache" in each.lower() for each in looked_at & stored)
+    if isinstance(test.ops[0], ast.Is | ast.NotIn) and is_kept:
+        return True
+    is_hit = isinstance(test.ops[0], ast.IsNot | ast.In) and "cache" in ast.unparse(test).lower()
+    return False if is_hit else None
 
 
 def _of_a_value(value: ast.expr, users: list[Function], is_constant: bool) -> Iterator[Edit]:

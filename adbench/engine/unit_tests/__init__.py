@@ -20,13 +20,13 @@ from adbench.model.cases import CaseSpec, Discovery
 from adbench.model.edits import Edit
 from adbench.model.errors import UserError
 from adbench.model.failure import Failure
+from adbench.model.file_kinds import is_native
 from adbench.model.reasons import Reason
 from adbench.model.specs import Setup
 from adbench.reach import changes, functions
 from adbench.reach.changes import Change
 from adbench.sources.timed import spec
 from adbench.system.console import counted, say
-from adbench.versions.changes import is_native
 from adbench.versions.tests import is_imported_by_library
 
 _MOST_UNCONFINED = 2  # tests for each change

@@ -15,11 +15,11 @@ from adbench.engine.unit_tests.hints import Hints
 from adbench.engine.unit_tests.side import Batch, Sides, file_of, in_parallel, most_workers
 from adbench.model.calls import Function, TestRun
 from adbench.model.failure import Failure
+from adbench.model.file_kinds import is_native
 from adbench.reach import functions
 from adbench.reach.changes import Change, Use
 from adbench.system.console import counted, say
 from adbench.versions import packages
-from adbench.versions.changes import is_native
 from adbench.versions.tests import is_product
 
 # The search ends this long after the first files have been collected, and a little later for each

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, cast
 from adbench.model.calls import ChosenCall, Function, Growth, Listing, Rehearsal, SeenCall, TestRun
 from adbench.model.cases import CaseSpec
 from adbench.model.failure import Failure
+from adbench.model.file_kinds import is_in_a_test_folder
 from adbench.model.reasons import Reason
 from adbench.model.redaction import may_be_a_key, redacted, redacted_name
 from adbench.sources import pytest_suite
@@ -317,9 +318,8 @@ class UnitTests(pytest_suite.Suite):
         from adbench.sources.unit_tests.watching import Files
 
         def is_test(file: str) -> bool:
-            folders, name = os.path.split(file)
-            is_among_tests = not {"test", "tests"}.isdisjoint(folders.split(os.sep))
-            return file in self._test_files or name == "conftest.py" or is_among_tests
+            is_conftest = os.path.basename(file) == "conftest.py"
+            return file in self._test_files or is_conftest or is_in_a_test_folder(file)
 
         path = os.path.join(self.host.setup.tree.root, test.partition("::")[0])
         return Files(self._locate, is_test, path)
