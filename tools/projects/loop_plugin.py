@@ -1,6 +1,6 @@
 """The independent loop of `mutations`: a pytest plugin that shares no code with adbench.
 
-The task "calls" profiles a sample of the quick tests, for the calls that each makes to a function
+The task "calls" profiles one variant of each quick test, for the calls that each makes to a function
 and their share of its time. The task "times" repeats each test, and records its quickest run.
 """
 
@@ -19,7 +19,7 @@ from pathlib import Path
 import pytest
 from _pytest.runner import runtestprotocol
 
-SAMPLE, SECONDS, MOST_SECONDS_OF_CALLS, SLOWEST_TEST = 3000, 0.01, 15, 0.05
+SECONDS, MOST_SECONDS_OF_CALLS, SLOWEST_TEST = 0.01, 15, 0.05
 
 
 def run(repo: Path, task: str, tests: list[str], output: str) -> None:
@@ -48,7 +48,8 @@ class Loop:
             found: object = dict(itertools.zip_longest([i.nodeid for i in session.items], times))
         else:
             end = time.monotonic() + MOST_SECONDS_OF_CALLS
-            sample = random.Random(0).sample(session.items, min(SAMPLE, len(session.items)))
+            shuffled = random.Random(0).sample(session.items, len(session.items))
+            sample = {item.nodeid.partition("[")[0]: item for item in shuffled}.values()
             found = {item.nodeid: calls(item) for item in sample if time.monotonic() < end}
         self.output.write_text(json.dumps(found))
         return True

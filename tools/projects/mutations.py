@@ -33,7 +33,7 @@ from tools.projects import loop_plugin
 from tools.projects.no_benchmarks import compared, copy, show
 from tools.projects.planted_edits import edits
 
-SLOWER, MOST_TRIES_OF_A_KIND = 2, 30
+SLOWER = 2
 MANY_CALLS, LARGE_PERCENTAGE = 20, 15  # of a test's time. An edit with neither is not tried
 FORKS = multiprocessing.get_context("forkserver")
 
@@ -57,7 +57,9 @@ def looped(repo: Path, task: str, tests: list[str], limit: float) -> dict[str, A
         return found
 
 
-def candidates(repo: Path, package: str, tests: list[str], seed: int) -> Iterator[Mutation]:
+def candidates(
+    repo: Path, package: str, tests: list[str], seed: int, tries: int
+) -> Iterator[Mutation]:
     callers, shares = (defaultdict[str, Counter[str]](Counter) for _ in range(2))
     for test, calls in looped(repo, "calls", tests, 600).items():
         for function, (count, share) in calls.items():
@@ -79,7 +81,7 @@ def candidates(repo: Path, package: str, tests: list[str], seed: int) -> Iterato
     for kind, each in by_kind.items():
         random.Random(seed).shuffle(each)
         if kind != "repeat a statement":  # which fills up the count, since few of the others matter
-            del each[MOST_TRIES_OF_A_KIND:]
+            del each[tries:]
     in_turn = filter(None, itertools.chain(*itertools.zip_longest(*by_kind.values())))
     for name, source, edit, chosen in in_turn:
         yield Mutation(edit.kind, name, edit.node.lineno, edit.applied(source), chosen)
@@ -127,7 +129,8 @@ def slowing(repos: list[Path], found: Iterator[Mutation], count: int) -> list[Mu
 
 def study(repo: Path, kept: list[Mutation]) -> None:
     base, counts, times = git(repo, "rev-parse", "HEAD"), Counter[str](), []
-    for kind, file, line, text, tests, ratio in kept:
+    for mutation in kept:
+        kind, file, line, text, tests, ratio = mutation
         (repo / file).write_text(text)
         report, status, seconds = compared(repo, commit(repo, kind))
         git(repo, "checkout", "--quiet", base)
@@ -136,7 +139,8 @@ def study(repo: Path, kept: list[Mutation]) -> None:
         times.append(seconds)
         print(f"{kind} at {file}:{line}: {ratio:.1f} times; status {status} in {seconds:.0f} s")
         if status != 1:
-            print(f"    {report.get('conclusion')} The loop ran {tests}")
+            again = slowdown(repo, mutation)
+            print(f"    {report.get('conclusion')} The loop now gives {again:.1f} for {tests}")
             show(report, only_changed=False)
         print(f"  So far: {dict(counts)}, median {statistics.median(times):.0f} s", flush=True)
 
@@ -150,18 +154,21 @@ def main() -> None:
     parser.add_argument("--tests", action="append", default=[])
     parser.add_argument("--count", type=int, default=20)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--tries", type=int, default=30, help="of each kind but repeating")
     parser.add_argument("--preload", action="append", default=[])
     parser.add_argument("--kept", type=Path)
     parser.add_argument("-k", action="append", default=[], help="a part of an edit's FILE:LINE")
     options = parser.parse_args()
-    FORKS.set_forkserver_preload([loop_plugin.__name__, *options.preload])
+    FORKS.set_forkserver_preload([loop_plugin.__name__, compared.__module__, *options.preload])
     with tempfile.TemporaryDirectory() as folder:
         repos = [Path(folder, str(core)).resolve() for core in os.sched_getaffinity(0)]
         for repo in repos:
             copy(options.clone.resolve(), str(repo))
             git(repo, "checkout", "--quiet", "--detach", git(options.clone, "rev-parse", "HEAD"))
         if not (stored := options.kept or Path(folder, "kept.json")).exists():
-            found = candidates(repos[0], options.package, options.tests, options.seed)
+            found = candidates(
+                repos[0], options.package, options.tests, options.seed, options.tries
+            )
             stored.write_text(json.dumps(slowing(repos, found, options.count)))
         kept = [Mutation(*each) for each in json.loads(stored.read_text())]
         wanted = options.k or [""]

@@ -5,6 +5,7 @@ run the long loop, with the collector on and fresh inputs. A probe never gives a
 it sees is measured again in ordinary processes.
 """
 
+import math
 import statistics
 from collections.abc import Sequence
 from dataclasses import replace
@@ -30,6 +31,7 @@ _SLOW_CALL = 0.05  # seconds, beside which the base makes no calls
 _SECOND_LOOK = Length(0.15, 1, 0.15)
 # Below this, an operator gains nothing from more threads: torch's own limit is 32,768 elements.
 _LEAST_BYTES_IN_PARALLEL = 2**17
+_LEAST_SECONDS_IN_PARALLEL = 1e-4  # of a whole call. Waking other threads would take most of it
 _MAY_BE_SLOWER = 1.03  # the ratio of one pair
 _MOST_SPEED_UP = 4  # that a longer loop on one core makes up for
 
@@ -120,6 +122,7 @@ def _most_speed_up(row: Row) -> int:
     metrics = row.sides[1].metrics
     operators, traffic = (metrics.get(key, Figure()).value for key in ("operators", "traffic"))
     is_small = operators and traffic is not None and traffic < operators * _LEAST_BYTES_IN_PARALLEL
+    is_small = is_small or (row.sides[1].value or math.inf) < _LEAST_SECONDS_IN_PARALLEL
     is_parallel = row.spec.all_cores and not (is_small or row.case.device.is_gpu)
     return resources.usable() if is_parallel else 1
 
