@@ -33,6 +33,7 @@ from adbench.model.results import Figure, Pair
 from adbench.model.specs import RowSpec
 
 _R = TypeVar("_R", bound=Record)
+_FAR_SLOWER, _FAR_MORE_SECONDS = 1.5, 1e-5  # a ratio, and the seconds added to a call
 
 
 @dataclass(frozen=True)
@@ -83,6 +84,14 @@ class Row:
         differs = row_spec.differs or row_spec.is_ranked or any(t.touched for t in self.timings)
         is_steady = self.case.is_timed and not self.case.traits.is_process
         return differs and is_steady and bool(self.pairs)
+
+    @property
+    def is_a_far_slower_test(self) -> bool:
+        """Or a call from one. It fails the gate as it is, and a hidden cost would only raise a
+        ratio that says little of real use."""
+        base, head = (side.value or 0 if side else 0 for side in self.sides)
+        is_far_slower = head >= max(_FAR_SLOWER * base, base + _FAR_MORE_SECONDS)
+        return self.case.traits.is_confined and bool(self.pairs) and is_far_slower
 
     @property
     def probe(self) -> Probe | None:

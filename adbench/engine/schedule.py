@@ -41,8 +41,6 @@ from adbench.model.records import (
 )
 from adbench.model.results import Comparison, Run
 
-_FAR_SLOWER, _FAR_MORE_SECONDS = 2, 1e-4  # a ratio, and the seconds added to a call
-
 Task = Callable[[Row, JobContext], Record]
 
 _MOST_BASE_FAILURES = 2  # after its first pair, for a row to go on
@@ -164,7 +162,8 @@ def _wanted(
 
 def _in_ordinary_processes(row: Row, change: judge.Change) -> Job | None:
     """A probe on all the cores, or another pair of the measurement that a probe has called for."""
-    if not row.may_differ or row.ordinary_failure or _fails_the_gate_anyway(row, change):
+    is_settled = change.verdict == "slower" and row.is_a_far_slower_test
+    if not row.may_differ or row.ordinary_failure or is_settled:
         return None
     count = len(row.ordinary_pairs)
     if row.lacks_ordinary_probe:
@@ -180,14 +179,6 @@ def _in_ordinary_processes(row: Row, change: judge.Change) -> Job | None:
     is_due = is_open or (row.is_suspect and count < paired.PAIRS_FOR_AN_ALARM)
     task, label = partial(ordinary.run, is_probe=False), f"ordinary pair {count + 1}"
     return Job(row, task, label, count + 1, is_ordinary=True) if is_due else None
-
-
-def _fails_the_gate_anyway(row: Row, change: judge.Change) -> bool:
-    """Of a row from a unit test, whose exact ratio says little. Each ordinary process would import
-    and collect anew, only to raise that ratio."""
-    added = (change.current or 0) - (change.previous or 0)
-    is_far_slower = (change.ratio or 0) >= _FAR_SLOWER and added >= _FAR_MORE_SECONDS
-    return row.case.traits.is_confined and change.verdict == "slower" and is_far_slower
 
 
 def _for_other_figures(row: Row, change: judge.Change, goal: Goal) -> Iterator[tuple[Urgency, Job]]:

@@ -153,7 +153,9 @@ def _levelled(
     # If the profiles show more of a change than the row does, that is the profiler's cost on many
     # small calls.
     overstated = abs(measured) > 0.15 and seen / measured > 1
-    if abs(seen - measured) > max(0.15, abs(measured) / 2) and not overstated:
+    # Its fixed cost for each call likewise shrinks a large change in a tiny call.
+    is_plain = seen * measured > 0 and abs(seen) > math.log(2)
+    if abs(seen - measured) > max(0.15, abs(measured) / 2) and not (overstated or is_plain):
         quicker = min(level)
         level = quicker / min(1, math.exp(seen)), quicker * max(1, math.exp(seen))
 

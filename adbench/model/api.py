@@ -190,9 +190,9 @@ class FinderApi(Protocol):
 
     def list_tests(self, words: Sequence[str]) -> Listing: ...
 
-    def run_test(self, test: str, functions: frozenset[Function] | None) -> TestRun:
+    def run_test(self, test: str, functions: frozenset[Function] | None, is_brief: bool) -> TestRun:
         """Runs a unit test to its end, and keeps its calls of these functions. With None, nothing
-        observes it."""
+        observes it. Observing slows Python tenfold, so a brief look ends early in a long test."""
 
     def rehearse_test(self, test: str, observed: bool) -> TestRun:
         """Runs it twice, as it will be when it is timed. Returns what its body did the second

@@ -43,6 +43,8 @@ class Timed:
     renew: Callable[[], None] | None = None  # has the next call use new copies of its inputs
     launch: Callable[[], Any] | None = None  # set if `call` waits for its device, as this does not
     identity: str = ""  # of parameters that its name does not show
+    # Set if only a part of the call is timed. It makes the call, and hands that part to a function.
+    through: Callable[[Callable[[Callable[[], Any]], Any]], Any] | None = None
     elsewhere: "Elsewhere | None" = None  # set if the call's work is done by other processes
     # The arrays and lists that the last call was given, whose state is part of its answer.
     arguments: Callable[[], Mapping[str, Any]] | None = None
@@ -83,6 +85,8 @@ class Observed(Protocol):
     on_line: Callable[[str, int], None]
 
     def see_lines_again(self) -> None: ...
+
+    def stop(self) -> None: ...
 
 
 class Host(Protocol):

@@ -54,12 +54,11 @@ class Finder:
     def list_tests(self, words: Sequence[str]) -> Listing:
         return self._unit_tests().list_tests(words)
 
-    def run_test(self, test: str, functions: frozenset[Function] | None) -> TestRun:
+    def run_test(self, test: str, functions: frozenset[Function] | None, is_brief: bool) -> TestRun:
         if functions is not None:
             self._observe_a_test()
-        return self._observed(
-            self._unit_tests().run_test(test, functions or frozenset(), self._project.observer)
-        )
+        tests, observer = self._unit_tests(), self._project.observer
+        return self._observed(tests.run_test(test, functions or frozenset(), observer, is_brief))
 
     def rehearse_test(self, test: str, observed: bool) -> TestRun:
         seen = [TestRun()]

@@ -35,10 +35,6 @@ class Stretch(NamedTuple):
     entered: bool  # the line began here, and was not returned to
 
 
-class Overflow(Exception):
-    """The call runs too much Python to be traced."""
-
-
 class Lines:
     def __init__(self, is_wanted: Callable[[str], bool]) -> None:
         self._is_wanted = cache(is_wanted)
@@ -51,8 +47,9 @@ class Lines:
         """Each function that was seen to run, with a line that it was called from."""
         return ((_frame(code, None), _frame(caller, line)) for code, caller, line in self._calls)
 
-    def traced(self, call: Callable[[], Any]) -> Iterable[Stretch]:
-        """The result is worked out only when it is read, which would empty the caches."""
+    def traced(self, call: Callable[[], Any]) -> Iterable[Stretch] | None:
+        """None if the call runs too much Python to be traced. The result is worked out only when it
+        is read, which would empty the caches."""
         marks: list[Any] = []  # flat, since tuples would bring on garbage collections
         mark, now, is_wanted, events = marks.extend, REAL.time_ns, self._is_wanted, 0
         running, calls = list[FrameType](), self._calls
@@ -98,9 +95,7 @@ class Lines:
         finally:
             sys.settrace(earlier)
             self.cut = lambda: None
-        if len(marks) > 5 * _MOST_MARKS:
-            raise Overflow
-        return _stretches(marks)
+        return _stretches(marks) if len(marks) <= 5 * _MOST_MARKS else None
 
     def sampled(self, call: Callable[[], Any]) -> Iterable[Stretch]:
         with self.sampling() as found:
@@ -161,7 +156,7 @@ def event_cost() -> float:
             pass
 
     lines = Lines(lambda file: True)
-    runs = (list(lines.traced(probe)) for _ in range(5))
+    runs = (list(lines.traced(probe) or ()) for _ in range(5))
     return min((run[-1].end - run[0].start) / sum(each.events for each in run) for run in runs)
 
 

@@ -23,7 +23,7 @@ from adbench.backends.framework import (
 )
 from adbench.model.profiles import LAYER, Cost, Line, Profile, Profiling, Span, Work
 from adbench.worker import context, ordinary, timing
-from adbench.worker.lines import Lines, Overflow, Stretch, event_cost
+from adbench.worker.lines import Lines, Stretch, event_cost
 from adbench.worker.project import Project
 from adbench.worker.subject import Subject
 from adbench.worker.timing import REAL
@@ -32,6 +32,7 @@ _EVENTS_OF_A_RECORD = 10  # torch's profiler takes about as long as the tracer d
 _MOST_EVENTS = 1000  # in one call. With more, a tracer that doubles the time is not trusted
 _MOST_SPANS = 1500
 _SLOW_SECONDS = 0.1
+_MOST_SECONDS_BETWEEN_CALLS = 0.15  # in all, of one profile that samples the stack
 
 
 class _Overhead(NamedTuple):
@@ -106,11 +107,15 @@ class Profiler:
             unfollowed = self._mean(extra)
             pauses = stack.enter_context(ordinary.collections())
             compiled, threads = self._compiled(), ordinary.background()
-            calls = self._subject.calls(how.number, how.ordinary, waiting=False)
-            try:
-                followed = [follow(call) for call in calls]
-            except Overflow:
-                return Profile(overflowed=True)
+            subject, through = self._subject, self._subject.timed.through
+            most = math.ceil(_MOST_SECONDS_BETWEEN_CALLS / max(subject.overhead, 1e-9))
+            number = min(how.number, most) if how.sampled else how.number
+            calls = subject.calls(number, how.ordinary, waiting=False)
+            followed = []
+            for call in calls:
+                if (own := through(follow) if through else follow(call)) is None:
+                    return Profile(overflowed=True)
+                followed.append(own)
             compiles, compiling = (a - b for a, b in zip(self._compiled(), compiled, strict=True))
             threads = ordinary.background(threads)
         runs = list(map(list, followed))
@@ -159,9 +164,8 @@ class Profiler:
     def _mean(self, number: int) -> float:
         """A benchmark that allows only so many calls keeps them for the profile itself."""
         spare = number if math.isinf(self._subject.left) else 0
-        return statistics.median(
-            [self._subject.time(1, REAL.perf_counter) for _ in range(spare)] or [0]
-        )
+        clock = None if self._subject.timed.through else REAL.perf_counter
+        return statistics.median([self._subject.time(1, clock) for _ in range(spare)] or [0])
 
     def _attribute(
         self,

@@ -1,6 +1,7 @@
 """A probe meets a rare cost wherever in its loop that falls."""
 
 import statistics
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -54,3 +55,22 @@ def test_a_loop_of_many_short_parts_ends_however_long_it_takes_between_them():
     worker = SimpleNamespace(resume=resume, pause=list, loop=lambda seconds, fresh: part)
     Looping(worker, lambda: time.now).loop_until(SCREEN)
     assert time.now == pytest.approx(SCREEN.most, rel=0.01)
+
+
+class Collecting(Periodic):
+    """A tenth of its time goes to the collector, in a full collection every 200 calls."""
+
+    def loop(self, seconds, fresh):
+        found = super().loop(seconds, fresh)
+        pauses = (self.step // 200 - (self.step - found.calls) // 200) * self.pause_seconds
+        return replace(found, seconds=found.seconds + pauses, collecting=pauses)
+
+
+@pytest.mark.parametrize(("base_pause", "is_doubted"), [(0.02, False), (0, True)])
+def test_a_gain_is_doubted_only_if_the_head_alone_leaves_work_to_the_collector(
+    base_pause, is_doubted
+):
+    workers = [Collecting(call, 0, 0) for call in (0.001, 0.0009)]
+    workers[0].pause_seconds, workers[1].pause_seconds = base_pause, 0.02
+    with loops.looping(workers, lambda: Periodic.now) as (base, head):
+        assert bool(probing._from_loops(base, head, 0.001, paired=0.9, speed_up=1)) == is_doubted

@@ -1,7 +1,7 @@
 """The independent loop of `mutations`: a pytest plugin that shares no code with adbench.
 
-The task "calls" profiles one variant of each quick test, for the calls that each makes to a function
-and their share of its time. The task "times" repeats each test, and records its quickest run.
+The task "calls" profiles one variant of each quick test, for the calls that each makes to a
+function and their share of its time. The task "times" records the quickest run of each test.
 """
 
 import cProfile

@@ -58,6 +58,7 @@ class ProcessLauncher:
         self._servers: dict[ServerSpec, _Server] = {}  # the one used last comes last
         self._kept: list[tuple[Setup, ReuseKey, Channel, str]] = []
         self._channels: dict[int, Channel] = {}  # the oldest first
+        self._paused: ExitStack | None = None  # while one job has all the cores to itself
         # It is not in the cache, since the path of a socket in it may have only about 100 bytes.
         self._temporary = os.path.join(tempfile.gettempdir(), f"adbench-{os.urandom(5).hex()}")
         self._confined_to = ""  # until that folder has been made
@@ -80,10 +81,16 @@ class ProcessLauncher:
     def only(self, workers: Sequence[Worker]) -> Iterator[None]:
         own = {worker.pid for worker in workers}
         with ExitStack() as paused:
-            for pid, channel in [*self._channels.items()]:
-                if pid not in own:
-                    paused.enter_context(channel.set_aside())
-            yield
+            with self._lock:
+                self._paused = paused
+                for pid, channel in [*self._channels.items()]:
+                    if pid not in own:
+                        paused.enter_context(channel.set_aside())
+            try:
+                yield
+            finally:
+                with self._lock:
+                    self._paused = None
 
     def is_busy(self, cores: Sequence[int]) -> bool:
         return resources.is_busy(cores)
@@ -298,9 +305,11 @@ class ProcessLauncher:
             return wait()
 
         self._watchdog.watch(pid)
-        channel = self._channels[pid] = Channel(
-            connection, output, pid, reap, lambda: self.deadline
-        )
+        channel = Channel(connection, output, pid, reap, lambda: self.deadline)
+        with self._lock:
+            self._channels[pid] = channel
+            if self._paused:
+                self._paused.enter_context(channel.set_aside())
         return channel
 
 

@@ -113,10 +113,12 @@ def _edits(row: Row, place: JobContext, loaded: Sequence[str], ordinary: bool) -
     found = [edit for name in loaded for edit in edits.of_file(base, head, name)]
     found = [edit for edit in found if not edits.is_unused_constant(edit, head, loaded)] or found
     if (seen := row.spec.edits) is not None:
-        return [edit for edit in found if edit in seen or not edit.file.endswith(".py")]
-    for ran in (each.edits for each in row.coverage if each.edits is not None):
-        if not ordinary or all(edit.key in ran for edit in found):
-            return [edit for edit in found if edit.key in ran]
+        # A build installs src/pkg/a.py as pkg/a.py.
+        ran = {*seen, *(edit._replace(file=edit.file.removeprefix("src/")) for edit in seen)}
+        return [edit for edit in found if edit in ran or not edit.file.endswith(".py")]
+    for keys in (each.edits for each in row.coverage if each.edits is not None):
+        if not ordinary or all(edit.key in keys for edit in found):
+            return [edit for edit in found if edit.key in keys]
     traced = tracing.trace(row, place, lambda traced: ordinary)
     return [edit for edit in found if not traced or changed_code.has_run(edit, traced)]
 

@@ -32,12 +32,14 @@ _SECOND_LOOK = Length(0.15, 1, 0.15)
 # Below this, an operator gains nothing from more threads: torch's own limit is 32,768 elements.
 _LEAST_BYTES_IN_PARALLEL = 2**17
 _LEAST_SECONDS_IN_PARALLEL = 1e-4  # of a whole call. Waking other threads would take most of it
-_MAY_BE_SLOWER = 1.03  # the ratio of one pair
+_MAY_HAVE_CHANGED = 1.03  # the ratio of one pair
 _MOST_SPEED_UP = 4  # that a longer loop on one core makes up for
 
 
 def is_due(row: Row, round_: int) -> bool:
-    return row.may_differ and round_ >= OBSERVED_ROUND and not row.probe
+    return (
+        row.may_differ and round_ >= OBSERVED_ROUND and not (row.probe or row.is_a_far_slower_test)
+    )
 
 
 def probe(row: Row, place: JobContext, sides: Sequence[Started], pair: Pair) -> Probe:
@@ -60,7 +62,7 @@ def probe(row: Row, place: JobContext, sides: Sequence[Started], pair: Pair) -> 
         # An ordinary process can make the long loop itself, but it takes all the cores. So this
         # one is still made where other jobs can run beside it, and for a slower row, which may get
         # no ordinary process.
-        if Doubt.CONDITIONS not in doubts or place.has_other_jobs or paired > _MAY_BE_SLOWER:
+        if Doubt.CONDITIONS not in doubts or place.has_other_jobs or paired > _MAY_HAVE_CHANGED:
             doubts |= _from_loops(base, head, times[0], paired, speed_up)
     # Shared libraries were imported before either side, so this says only whether to look closer.
     footprints = tuple(
@@ -137,18 +139,21 @@ def _from_loops(
         if parts > 1:
             base.loop(_BESIDE_A_PART)
         head.loop_until(length, part / parts)
-    if _has_lost_its_gain(base.total, head.total, base_call, paired):
-        return {Doubt.COST}
     usual = head.total.typical_call / base_call
     if parts > 1:  # part by part, since the machine's speed drifts
         beside = zip(base.loops, head.loops, strict=False)
         usual = statistics.fmean(h.typical_call / b.typical_call for b, h in beside)
     rare = _with_rare_calls(head.total, speed_up)
-    if not ordinary.is_hidden_cost(usual * rare, paired):
+    may_be_slower = ordinary.is_hidden_cost(usual * rare, paired)
+    if not (may_be_slower or _has_lost_its_gain(base.total, head.total, base_call, paired)):
         return set()
-    base.forget()
+    base.forget()  # its short loops have met neither a rare cost nor a full collection
     for part in range(1, parts + 1):
         base.loop_until(length, part / parts)
+    if _has_lost_its_gain(base.total, head.total, base_call, paired):
+        return {Doubt.COST}
+    if not may_be_slower:
+        return set()
     rare /= _with_rare_calls(base.total, speed_up)
     if ordinary.is_hidden_cost(paired * rare, paired):
         return {Doubt.RARE_COST}
@@ -169,4 +174,4 @@ def _with_rare_calls(loop: Loop, speed_up: int) -> float:
 def _has_lost_its_gain(base: Loop, head: Loop, base_call: float, paired: float) -> bool:
     """The pairs run without the collector, so work that is left to it looks like a gain."""
     collecting = head.collecting / head.calls - (base.collecting / base.calls if base.calls else 0)
-    return paired < 1 and collecting > max((1 - paired) / 2, 0.01) * base_call
+    return paired < 1 / _MAY_HAVE_CHANGED and collecting > (1 - paired) / 2 * base_call

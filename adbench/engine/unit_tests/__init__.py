@@ -26,7 +26,7 @@ from adbench.model.specs import Setup
 from adbench.reach import changes, functions
 from adbench.reach.changes import Change
 from adbench.sources.timed import spec
-from adbench.system.console import counted, say
+from adbench.system.console import counted, doing, say
 from adbench.versions.tests import is_imported_by_library
 
 _MOST_UNCONFINED = 2  # tests for each change
@@ -66,11 +66,12 @@ def find(
     cases, findings = list[CaseSpec](), Findings()
     if found or any(differences.modules.values()):
         say(f"Looking for tests that use {counted(len(found), 'change')}.")
-        attempt = _Attempt(sides, found, differences, selection.patterns)
-        if _fills_caches(session, attempt):
-            first, attempt = attempt, _Attempt(sides, found, differences, selection.patterns)
-            for name in first.refused().keys() - attempt.refused().keys():
-                unconfined.has_helped(now, name)
+        with doing("running tests, to see which of them use the changes"):
+            attempt = _Attempt(sides, found, differences, selection.patterns)
+            if _fills_caches(session, attempt):
+                first, attempt = attempt, _Attempt(sides, found, differences, selection.patterns)
+                for name in first.refused().keys() - attempt.refused().keys():
+                    unconfined.has_helped(now, name)
         cases, findings = attempt.cases(), attempt.findings()
     empty = Discovery([], [], {}, {})
     listing = sides.head.discovery if cases else empty

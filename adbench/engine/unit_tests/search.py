@@ -3,11 +3,12 @@
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cache
-from itertools import islice, zip_longest
+from itertools import chain, groupby, islice, zip_longest
+from typing import NamedTuple
 
 from packaging.utils import canonicalize_name
 
@@ -30,6 +31,11 @@ _ENOUGH_TESTS = 5  # that use one change, from which its rows are chosen
 _LIKELY_FILES, _FILES_AT_ONCE, _MOST_FIRST_FILES = 2, 16, 40
 _MOST_NAMED_USERS = 20
 _SECONDS_BETWEEN_MESSAGES = 5
+
+
+class _Trial(NamedTuple):
+    test: str
+    is_brief: bool
 
 
 @dataclass
@@ -58,6 +64,10 @@ class Lead:
         """From which its test rows are chosen."""
         return self.best or self.unseen
 
+    def has_all_lines(self, runs: dict[str, TestRun]) -> bool:
+        ran = {edit for test in self.best for edit in self.change.ran(runs[test])}
+        return ran.issuperset(self.change.edits)
+
     def has_enough(self, runs: dict[str, TestRun]) -> bool:
         change, best = self.change, self.best
         if not change.file and not change.users.functions:  # a package that the code never imports
@@ -65,7 +75,7 @@ class Lead:
         if not self.first_found:
             return False
         tries, since = self.tried - self.first_found[0], time.monotonic() - self.first_found[1]
-        has_all_lines = all(any(e in change.ran(runs[t]) for t in best) for e in change.edits)
+        has_all_lines = self.has_all_lines(runs)
         patience = 1 if has_all_lines else 2
         is_late = tries >= patience * _TRIES_FOR_MORE or since > patience * _SECONDS_FOR_MORE
         return is_late or (has_all_lines and len(best) >= _ENOUGH_TESTS)
@@ -93,12 +103,8 @@ class Search:
         self.mentions: dict[str, frozenset[str]] = {}  # by test
         self.is_complete = False  # no test was left untried for want of time
         self.has_run_out = False  # of time, with tests still to try
-        self._lock, self._taken, self._ends, self._next_message = (
-            threading.Lock(),
-            set[str](),
-            0.0,
-            0.0,
-        )
+        self._lock, self._taken = threading.Lock(), set[_Trial]()
+        self._ends = self._next_message = 0.0
 
     def run(self, also: Collection[str] = ()) -> None:
         """`also` are files that must be collected, whether or not they look promising."""
@@ -110,7 +116,10 @@ class Search:
                 if not self.batches:  # the base's fork server is needed next
                     helper.submit(self.sides.base.preload, batch)
                 self._try(batch)
-        self.is_complete = not self.has_run_out and self.batches.keys() >= {*self._files}
+        is_partial = any(run.is_partial for run in self.runs.values())
+        self.is_complete = not (self.has_run_out or is_partial) and self.batches.keys() >= {
+            *self._files
+        }
         useful = {test for lead in self.leads for test in lead.best}
         self._hints.remember(dict(sorted(self.runs.items(), key=lambda run: run[0] in useful)))
 
@@ -168,15 +177,21 @@ class Search:
         order = _in_order_of_variants(list(listing.tests))
         queues = {id(lead): self._queue(lead, order) for lead in leads}
 
+        def left(lead: Lead) -> Iterator[_Trial]:
+            """A test that was still running when its turn came again is taken up at the end."""
+            return chain(queues[id(lead)], self._in_full(lead, order))
+
         def work(_: int) -> None:
             head = self.sides.head
             with head.worker(batch, head.time_limit) as ask:
-                while test := self._next(leads, lambda lead: queues[id(lead)]):
-                    self._note(test, head.run(ask, test, self.watched))
+                while trial := self._next(leads, left):
+                    self._note(trial.test, head.run(ask, trial.test, self.watched, trial.is_brief))
 
         in_parallel(self.sides.head.launcher, work, range(most_workers()))
 
-    def _queue(self, lead: Lead, order: dict[str, int]) -> Iterator[str]:
+    def _queue(self, lead: Lead, order: dict[str, int]) -> Iterator[_Trial]:
+        """A long test is observed to its end only once the others like it have shown nothing."""
+
         def promise(test: str) -> tuple[float, ...]:
             words, is_early = self.mentions[test], order[test] < 2
             named = 2 * len(words & lead.own) + bool(words & lead.near)
@@ -187,25 +202,37 @@ class Search:
                 *(-named, -lead.files.get(file_of(test), 0), order[test]),
             )
 
-        yield from sorted(order, key=promise)
+        for _, alike in groupby(sorted(order, key=promise), lambda test: all(promise(test)[:3])):
+            tests = list(alike)
+            yield from (_Trial(test, is_brief=True) for test in tests)
+            yield from self._in_full(lead, tests)
 
-    def _next(self, leads: Sequence[Lead], queue: Callable[[Lead], Iterator[str]]) -> str | None:
+    def _in_full(self, lead: Lead, tests: Iterable[str]) -> Iterator[_Trial]:
+        for test in tests:
+            is_covered = lead.uses and lead.has_all_lines(self.runs)
+            if not is_covered and test in self.runs and self.runs[test].is_partial:
+                yield _Trial(test, is_brief=False)
+
+    def _next(
+        self, leads: Sequence[Lead], queue: Callable[[Lead], Iterator[_Trial]]
+    ) -> _Trial | None:
         """For the change that has had the fewest tries, so that each gets its likeliest tests."""
         with self._lock:
             open_ = [lead for lead in leads if not self._has_enough(lead)]
             for lead in sorted(open_, key=lambda lead: (bool(lead.first_found), lead.tried)):
-                if test := next((test for test in queue(lead) if test not in self._taken), None):
+                if trial := next((each for each in queue(lead) if each not in self._taken), None):
                     if time.monotonic() > self._ends:
                         self.has_run_out = True
                         return None
                     lead.tried += 1
-                    self._taken.add(test)
-                    return test
+                    self._taken.add(trial)
+                    return trial
         return None
 
     def _note(self, test: str, run: TestRun) -> None:
         with self._lock:
-            self.runs[test] = run
+            if not (run.reason and test in self.runs):  # a second, longer look may take too long
+                self.runs[test] = run
             if not run.reason:
                 self._match(test, run)
             if time.monotonic() > self._next_message:

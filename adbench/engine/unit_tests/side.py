@@ -71,11 +71,13 @@ class Side:
         }
         return Collected(listing, errors)
 
-    def run(self, ask: Ask, test: str, functions: frozenset[Function] | None) -> TestRun:
+    def run(
+        self, ask: Ask, test: str, functions: frozenset[Function] | None, is_brief: bool = False
+    ) -> TestRun:
         try:
-            found = ask(lambda worker: worker.run_test(test, functions))
+            found = ask(lambda worker: worker.run_test(test, functions, is_brief))
             if data.supply(self.setup.tree, found.reason)[0]:
-                found = ask(lambda worker: worker.run_test(test, functions))
+                found = ask(lambda worker: worker.run_test(test, functions, is_brief))
         except Failure as failure:
             return TestRun(reason=f"{test} did not pass: {failure}", code=failure.code)
         return found

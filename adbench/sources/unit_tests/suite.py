@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from adbench.sources.unit_tests.whole import Rounds
 
 _T = TypeVar("_T")
+_CALLS_OF_A_BRIEF_LOOK = 100_000  # which take about half a second to observe
 _DENIED = re.compile("Permission denied|Network is unreachable|Operation not permitted")
 
 
@@ -139,7 +140,9 @@ class UnitTests(pytest_suite.Suite):
         tests = {name: mentioned(name, item) for name, item in self.items.items()}
         return Listing(tests, frozenset(self._test_files))
 
-    def run_test(self, test: str, functions: frozenset[Function], observed: Observed) -> TestRun:
+    def run_test(
+        self, test: str, functions: frozenset[Function], observed: Observed, is_brief: bool
+    ) -> TestRun:
         from adbench.sources.unit_tests import arguments, repeating, watching
 
         names, callers = dict[int, str](), dict[Function, Function]()
@@ -171,6 +174,8 @@ class UnitTests(pytest_suite.Suite):
 
         watcher = watching.Watcher(self._files(test), functions, on_start, on_return)
         observed.on_line = on_line
+        if is_brief:
+            watcher.limit(_CALLS_OF_A_BRIEF_LOOK, observed.stop)
         with watcher.watching():
             seconds = self._run(test, lambda rounds: rounds.once())
         if self.outcome:
@@ -186,7 +191,8 @@ class UnitTests(pytest_suite.Suite):
             for call in finished
             if id(call) in names
         )
-        return TestRun(seconds or 0, calls=tuple(seen), counts=watcher.counts, callers=callers)
+        found = TestRun(seconds or 0, calls=tuple(seen), counts=watcher.counts, callers=callers)
+        return replace(found, is_partial=watcher.has_reached_limit)
 
     def rehearse(self, chosen: ChosenCall, growth: Growth | None) -> Rehearsal:
         found, tree = self._at(chosen, lambda own: own.rehearse(growth)), self.host.setup.tree

@@ -7,6 +7,7 @@ hook, where its fixtures, patches and modes such as `torch.no_grad` still hold.
 import dis
 import inspect
 import linecache
+import math
 import sys
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -76,6 +77,17 @@ class Watcher:
         self.open: list[Call] = []
         self.counts, self._occurrences = Counter[Function](), Counter[object]()
         self._suspended: dict[FrameType, list[Call]] = {}
+        self._calls_left = math.inf
+        self._on_limit: Callable[[], None] = lambda: None
+
+    def limit(self, calls: int, then: Callable[[], None]) -> None:
+        """After so many calls of any of the project's functions it stops watching. Calls that are
+        under way count as having returned."""
+        self._calls_left, self._on_limit = calls, then
+
+    @property
+    def has_reached_limit(self) -> bool:
+        return self._calls_left <= 0
 
     @contextmanager
     def watching(self) -> Iterator[None]:
@@ -86,10 +98,21 @@ class Watcher:
             sys.setprofile(None)
 
     def _on_event(self, frame: FrameType, event: str, result: Any) -> None:
-        if event == "call" and frame.f_code.co_name in self._names:
-            self._begin(frame)
+        if event == "call":
+            if (code := frame.f_code).co_name in self._names:
+                self._begin(frame)
+            if self._files.locate(code.co_filename):
+                self._calls_left -= 1
+                if not self._calls_left:
+                    self._give_up()
         elif event == "return" and self.open and any(c.frame is frame for c in self.open):
             self._end(frame, result)
+
+    def _give_up(self) -> None:
+        sys.setprofile(None)
+        for call in self.open:
+            self._on_return(call, None)
+        self._on_limit()
 
     def _end(self, frame: FrameType, result: Any) -> None:
         ended = [call for call in self.open if call.frame is frame]

@@ -1,9 +1,11 @@
 """A whole test as something that can be timed again and again, with new fixtures each time."""
 
 import inspect
+import operator
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import replace
 from functools import partial, wraps
 from typing import Any
 
@@ -26,7 +28,8 @@ class Rounds:
         self._globals = dict(self._doctest.globs) if self._doctest else {}
 
     def timed(self) -> Timed:
-        return Timed(self.call, self.set_up, self.tear_down, timer=lambda: self.seconds)
+        found = Timed(self.call, self.set_up, self.tear_down, timer=lambda: self.seconds)
+        return replace(found, through=self._through)
 
     def once(self, around: Callable[[], AbstractContextManager[None]] = nullcontext) -> float:
         before = self.seconds
@@ -54,9 +57,14 @@ class Rounds:
             self.tear_down()
             raise
 
-    def call(self) -> None:
-        with self._timing_body():
+    def call(self, run: Callable[[Callable[[], Any]], Any] = operator.call) -> None:
+        with self._timing_body(run):
             self._phase("call")
+
+    def _through(self, follow: Callable[[Callable[[], Any]], Any]) -> Any:
+        found: list[Any] = []
+        self.call(lambda body: found.append(follow(body)))
+        return found[0] if found else follow(lambda: None)  # a plugin has run it in its own way
 
     def tear_down(self) -> None:
         self._phase("teardown", nextitem=self._item.parent)
@@ -68,7 +76,7 @@ class Rounds:
         self._check()
 
     @contextmanager
-    def _timing_body(self) -> Iterator[None]:
+    def _timing_body(self, run: Callable[[Callable[[], Any]], Any]) -> Iterator[None]:
         item = self._item
         is_plain = not self._doctest and callable(getattr(item, "function", None))
         name = "obj" if is_plain and not inspect.iscoroutinefunction(item.obj) else "runtest"
@@ -76,9 +84,9 @@ class Rounds:
 
         @wraps(body)
         def timed(*args: Any, **fixtures: Any) -> Any:
-            started = _clock()
+            call, started = partial(body, *args, **fixtures), _clock()
             try:
-                return body(*args, **fixtures)
+                return run(call)
             finally:
                 self.seconds += _clock() - started
 
