@@ -33,7 +33,7 @@ from adbench.model.results import Figure, Pair
 from adbench.model.specs import RowSpec
 
 _R = TypeVar("_R", bound=Record)
-_FAR_SLOWER, _FAR_MORE_SECONDS = 1.5, 1e-5  # a ratio, and the seconds added to a call
+_SLOWER, _MORE_SECONDS = 1.2, 1e-5  # a ratio, and the seconds added to a call
 
 
 @dataclass(frozen=True)
@@ -86,12 +86,12 @@ class Row:
         return differs and is_steady and bool(self.pairs)
 
     @property
-    def is_a_far_slower_test(self) -> bool:
-        """Or a call from one. It fails the gate as it is, and a hidden cost would only raise a
-        ratio that says little of real use."""
+    def is_a_slower_test(self) -> bool:
+        """Or a call from one, by its pairs so far. If that is confirmed it fails the gate, and a
+        hidden cost would only raise a ratio that says little of real use."""
         base, head = (side.value or 0 if side else 0 for side in self.sides)
-        is_far_slower = head >= max(_FAR_SLOWER * base, base + _FAR_MORE_SECONDS)
-        return self.case.traits.is_confined and bool(self.pairs) and is_far_slower
+        is_slower = head >= max(_SLOWER * base, base + _MORE_SECONDS)
+        return self.case.traits.is_confined and bool(self.pairs) and is_slower
 
     @property
     def probe(self) -> Probe | None:

@@ -162,7 +162,7 @@ def _wanted(
 
 def _in_ordinary_processes(row: Row, change: judge.Change) -> Job | None:
     """A probe on all the cores, or another pair of the measurement that a probe has called for."""
-    is_settled = change.verdict == "slower" and row.is_a_far_slower_test
+    is_settled = change.verdict == "slower" and row.is_a_slower_test
     if not row.may_differ or row.ordinary_failure or is_settled:
         return None
     count = len(row.ordinary_pairs)

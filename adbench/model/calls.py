@@ -48,6 +48,7 @@ class ChosenCall:
     steps: int = 0
     variation: Variation = Variation.NONE
     keeps_state: bool = False  # each call starts from the state that the last one left
+    changes_modules: bool = True  # if not, the project's variables need not be saved, which is slow
 
 
 @dataclass(frozen=True)
@@ -102,6 +103,7 @@ class Rehearsal:
     is_direct: bool  # it is the function itself
     growable: tuple[Shape, ...] = ()  # also inside the objects that it is given
     changes_state: bool = False
+    changes_modules: bool = False  # the project's variables, at any size that was tried
     can_keep_state: bool = True  # it can be repeated without that being put back
     grown: ChosenCall | None = None
     grown_name: str = ""

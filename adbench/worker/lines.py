@@ -39,6 +39,7 @@ class Lines:
     def __init__(self, is_wanted: Callable[[str], bool]) -> None:
         self._is_wanted = cache(is_wanted)
         self.waiting: set[Frame | None] = set()  # lines that wait for another process
+        self.marks = 0  # that tracing has recorded so far, each of which takes long to work out
         self._unsampled = 0  # nanoseconds of calls since the last sample
         self.cut: Callable[[], None] = lambda: None  # ends the present stretch, while tracing
         self._calls: dict[tuple[CodeType, CodeType, int], None] = {}
@@ -95,6 +96,7 @@ class Lines:
         finally:
             sys.settrace(earlier)
             self.cut = lambda: None
+        self.marks += len(marks) // 5
         return _stretches(marks) if len(marks) <= 5 * _MOST_MARKS else None
 
     def sampled(self, call: Callable[[], Any]) -> Iterable[Stretch]:

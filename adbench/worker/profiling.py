@@ -8,7 +8,7 @@ import sys
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from functools import cache
 from itertools import pairwise
 from typing import NamedTuple
@@ -30,7 +30,7 @@ from adbench.worker.timing import REAL
 
 _EVENTS_OF_A_RECORD = 10  # torch's profiler takes about as long as the tracer does for so many
 _MOST_EVENTS = 1000  # in one call. With more, a tracer that doubles the time is not trusted
-_MOST_SPANS = 1500
+_MOST_SPANS, _MOST_MARKS = 1500, 100_000  # of all the calls of one profile
 _SLOW_SECONDS = 0.1
 _MOST_SECONDS_BETWEEN_CALLS = 0.15  # in all, of one profile that samples the stack
 
@@ -81,7 +81,7 @@ class Profiler:
         self._libraries = [f"-packages/{name}{end}" for name in modules for end in ("/", ".py")]
         self._runtimes = imported_runtimes()
         self._generated = {f: k for r in self._runtimes for f, k in r.generated().items()}
-        self._locate = cache(self._own_file)
+        self._locate, self._line = cache(self._own_file), cache(self._line_of)
         self._lines = Lines(lambda file: file in self._generated or self._locate(file) == file)
         self._functions: dict[Line, str] = {}
         self._files: dict[str, str] = {}
@@ -110,12 +110,16 @@ class Profiler:
             subject, through = self._subject, self._subject.timed.through
             most = math.ceil(_MOST_SECONDS_BETWEEN_CALLS / max(subject.overhead, 1e-9))
             number = min(how.number, most) if how.sampled else how.number
-            calls = subject.calls(number, how.ordinary, waiting=False)
-            followed = []
+            calls = stack.enter_context(closing(subject.calls(number, how.ordinary, waiting=False)))
+            followed, most_marks = [], self._lines.marks + _MOST_MARKS
             for call in calls:
-                if (own := through(follow) if through else follow(call)) is None:
+                own = through(follow) if through else follow(call)
+                is_full = self._lines.marks > most_marks
+                if own is None or (is_full and how.ordinary):  # where a later call may be the one
                     return Profile(overflowed=True)
                 followed.append(own)
+                if is_full:
+                    break
             compiles, compiling = (a - b for a, b in zip(self._compiled(), compiled, strict=True))
             threads = ordinary.background(threads)
         runs = list(map(list, followed))
@@ -251,13 +255,15 @@ class Profiler:
         return self._lines_of(stack[0] for stack in own if stack)
 
     def _lines_of(self, frames: Iterable[Frame | None]) -> tuple[Line, ...]:
-        found: dict[Line, None] = {}
-        for frame in frames:
-            if frame and (file := self._locate(frame.file)):
-                found[line := Line(self._project.relative(file), frame.line)] = None
-                self._functions.setdefault(line, frame.function.partition(".<locals>.<")[0])
-                self._files[line.file] = file
-        return tuple(found)
+        return tuple(dict.fromkeys(filter(None, map(self._line, frames))))
+
+    def _line_of(self, frame: Frame | None) -> Line | None:
+        if not (frame and (file := self._locate(frame.file))):
+            return None
+        line = Line(self._project.relative(file), frame.line)
+        self._functions.setdefault(line, frame.function.partition(".<locals>.<")[0])
+        self._files[line.file] = file
+        return line
 
     def _own_file(self, file: str) -> str:
         """Cached kernels name the files of an earlier checkout of the same version."""

@@ -37,9 +37,7 @@ _MOST_SPEED_UP = 4  # that a longer loop on one core makes up for
 
 
 def is_due(row: Row, round_: int) -> bool:
-    return (
-        row.may_differ and round_ >= OBSERVED_ROUND and not (row.probe or row.is_a_far_slower_test)
-    )
+    return row.may_differ and round_ >= OBSERVED_ROUND and not (row.probe or row.is_a_slower_test)
 
 
 def probe(row: Row, place: JobContext, sides: Sequence[Started], pair: Pair) -> Probe:

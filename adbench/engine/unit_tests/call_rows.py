@@ -190,10 +190,10 @@ class CallRows:
             rows[with_state_kept(head.name)] = replace(call, keeps_state=True), origin
         if self._search.sides.head.setup.estimates and grown.grown:
             del rows[head.name]
+        changes_modules = any(each.changes_modules for each in (base, head, grown))
         for name, (own_call, own) in rows.items():
-            self.found.setdefault(name, Candidate(own_call, own, seen.lines)).labels.add(
-                target.lead.change.label
-            )
+            row = Candidate(replace(own_call, changes_modules=changes_modules), own, seen.lines)
+            self.found.setdefault(name, row).labels.add(target.lead.change.label)
 
     def _on_both_sides(
         self, call: ChosenCall, growth: Growth | None

@@ -71,7 +71,8 @@ class Repeatable:
         if is_abstract(call):
             raise Failure("its arguments are tracers, and it has no compiled caller")
         self._call, self._chosen, self._modules, self._objection = call, chosen, modules, objection
-        self._target, self._globals = call.target(chosen.decorated), state.of_modules(modules)
+        self._target, self._changes_modules = call.target(chosen.decorated), False
+        self._globals = state.of_modules(modules) if chosen.changes_modules else []
         self._items = {id(v): _items(v) for v in call.arguments.values if _is_used_up(v)}
         self._given = _renewed(call.arguments, call.spares)
         self._sizes = tuple(map(shape_of, self._given.growable()))
@@ -96,14 +97,15 @@ class Repeatable:
                 found = replace(found, grown_statement=self._statement(grown))
             else:
                 found = replace(found, why_not_grown=self._why_not_grown(cost))
-        return replace(found, can_keep_state=self._can_keep_state())
+        found = replace(found, can_keep_state=self._can_keep_state())
+        return replace(found, changes_modules=self._changes_modules)
 
     def timed(self, chosen: ChosenCall) -> Timed:
         """Makes the call once, to see what it changes, and puts that back."""
         given = self._resized(chosen)
         bound = Bound(self._target, given, self._items, spares(given) if self._donates else {})
         call = self._whole_call(bound)
-        saved = self._globals + state.of_arguments([*given.values, self._target], self._modules)
+        saved = state.of_arguments([*given.values, self._target], self._modules)
         generators, changed = state.of_generators(), list[arrays.Saved]()
 
         def before() -> None:
@@ -115,6 +117,8 @@ class Repeatable:
             self._returned = size_of(_awaited(call()))
         finally:
             self._donates = bound.note_donated() or (self._donates and bool(chosen.steps))
+            changed += (each for each in self._globals if each.has_changed())
+            self._changes_modules |= bool(changed)
             changed += (each for each in saved if each.has_changed())
             self._changes_state = bool(changed)
             changed += (each for each in generators if each.has_changed())
