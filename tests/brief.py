@@ -1,18 +1,26 @@
 """Changes to the driver that keep the end-to-end tests short, and let them run side by side. As a
-script, this is `adbench`."""
+script, this is `adbench`, or `asv` if that is its first argument."""
 
 import os
+import runpy
+import sys
 
 from adbench import cli
 from adbench.engine import resources
-from adbench.engine.tasks import ordinary, probing, tracing
+from adbench.engine.tasks import explaining, ordinary, probing, tracing
 from adbench.model.sampling import Length
 
 
 def shorten_the_search_for_rare_costs(set_attribute=setattr):
     """It takes 1.35 s for every case, however quick its call is."""
     for module in (ordinary, probing, tracing):
-        set_attribute(module, "SCREEN", Length(0.2, 5, 1))
+        set_attribute(module, "SCREEN", Length(0.1, 5, 0.5))
+    set_attribute(ordinary, "REFERENCE", Length(0.3, 5, 1.5))
+
+
+def take_few_profiles(set_attribute=setattr):
+    """A planted cause shows in the fewest that an explanation accepts."""
+    set_attribute(explaining, "_MOST_SAMPLES", explaining._FEWEST_SAMPLES)
 
 
 def prefer_a_core_of_its_own(set_attribute=setattr):
@@ -31,4 +39,9 @@ if __name__ == "__main__":
     shorten_the_search_for_rare_costs()
     prefer_a_core_of_its_own()
     overlook_other_tests()
-    cli.main()
+    take_few_profiles()
+    if sys.argv[1] == "asv":
+        del sys.argv[1]
+        runpy.run_module("asv", run_name="__main__")
+    else:
+        cli.main()

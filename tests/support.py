@@ -100,8 +100,8 @@ class Project:
         return self.write("suites/__init__.py", "")
 
     def copy_layers(self):
-        ignore = shutil.ignore_patterns("__pycache__", "templates")
-        shutil.copytree(ROOT / "adbench", self.root / "adbench", ignore=ignore)
+        """With its bytecode, since asv imports this copy in each of its processes."""
+        shutil.copytree(ROOT / "adbench", self.root / "adbench")
         self.configure().write("suites/layers.py", NUMPY_SUITE).commit("Start")
         return self
 
@@ -133,7 +133,7 @@ class Project:
 
     def asv(self, *arguments, python=sys.executable):
         done = subprocess.run(
-            [python, "-P", "-m", "asv", *arguments],
+            [python, "-P", ROOT / "tests" / "brief.py", "asv", *arguments],
             cwd=self.root,
             capture_output=True,
             text=True,
@@ -158,6 +158,26 @@ def torch_suite(*factories, passes=("forward",)):
         passes = {list(passes)}
         workloads = [Workload(Custom(name, torch=factory(name)), (4, 4)) for name in {factories}]
     """
+
+
+def call_suite(*functions):
+    """The same with no framework, which would take seconds to import in each fork server."""
+    return f"""
+    from adbench import Call, Suite
+
+    def factory(name):
+        def build():
+            import mylib
+            return lambda function=getattr(mylib, name): function(1)
+        return build
+
+    class Mine(Suite):
+        workloads = [Call(name, factory(name)) for name in {functions}]
+    """
+
+
+def called(function):
+    return f"{function}/cpu/call/python/()"
 
 
 def eager(model, pass_="forward"):

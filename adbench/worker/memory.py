@@ -10,7 +10,7 @@ import tracemalloc
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from functools import cache
+from functools import cache, partial
 from itertools import accumulate, islice, pairwise
 from types import FrameType
 from typing import Any
@@ -55,10 +55,12 @@ def profile(subject: Subject, project: Project) -> Profile:
             marks.follow(call)
         held = marks.holding([each for own in allocated for each in own])
         held += [] if subject.on_gpu else marks.holding(marks.of_python)
-    for call in () if subject.on_gpu else _calls(subject, 1):
+    exact, tries = sum(size for _, size in held), 1 + 3 * (subject.seconds < _QUICK_SECONDS)
+    polled = [] if subject.on_gpu else [_highest(_polled(call)) for call in _calls(subject, tries)]
+    for call in _calls(subject, 1) if _is_native(max(polled, default=0), exact) else ():
         marks = _Marks(project)
-        changes = _polled(lambda: marks.follow(call))  # noqa: B023 (called at once)
-        if _is_native(_highest(changes), sum(size for _, size in held)):
+        changes = _polled(partial(marks.follow, call))
+        if _is_native(_highest(changes), exact):
             held = marks.holding(changes)
     costs = ((Work("memory"), stack, Cost(0, size)) for stack, size in held)
     return line_profile.of_stacks(project, costs)
@@ -132,11 +134,11 @@ class _Marks:
     def __init__(self, project: Project) -> None:
         self._owns = cache(project.imports.owns)
         self._moments, self._stacks = [0], list[tuple[Frame, ...]]([()])
-        self._known: dict[tuple[Frame, ...], tuple[Frame, ...]] = {}
+        self._known: dict[tuple[int, int, int], tuple[Frame, ...]] = {}
         self.of_python: _Changes = []
 
     def follow(self, call: Callable[[], Any]) -> None:
-        running, level = list[FrameType](), tracemalloc.get_traced_memory()[0]
+        outer, level = list[tuple[Frame, ...]](), tracemalloc.get_traced_memory()[0]
 
         def on_event(frame: FrameType, event: str, argument: Any) -> Any:
             nonlocal level
@@ -149,14 +151,10 @@ class _Marks:
                     (self._moments[-1], now - most),
                 ]
             if event == "call":
-                running.append(frame)
-            elif event == "return":
-                running.pop()
-            stack = tuple(
-                Frame(f.f_code.co_filename, f.f_lineno, f.f_code.co_qualname) for f in running[::-1]
-            )
+                outer.append(self._stacks[-1])
+            stack = outer.pop() if event == "return" else self._stack(frame, outer[-1])
             self._moments.append(REAL.time_ns())
-            self._stacks.append(self._known.setdefault(stack, stack))
+            self._stacks.append(stack)
             if len(self._moments) > _MOST_MARKS:
                 sys.settrace(None)
             tracemalloc.reset_peak()  # what these marks take is not the call's
@@ -168,6 +166,13 @@ class _Marks:
             call()
         finally:
             sys.settrace(None)
+
+    def _stack(self, frame: FrameType, outer: tuple[Frame, ...]) -> tuple[Frame, ...]:
+        """Each is made only once, since tracemalloc makes every allocation slow."""
+        code, line = frame.f_code, frame.f_lineno
+        if (key := (id(outer), id(code), line)) not in self._known:
+            self._known[key] = (Frame(code.co_filename, line, code.co_qualname), *outer)
+        return self._known[key]
 
     def holding(self, changes: _Changes) -> list[tuple[Sequence[Frame], int]]:
         """The allocations that are live at the peak. A release ends the newest one of its size,

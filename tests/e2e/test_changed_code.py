@@ -86,6 +86,7 @@ def test_waiting_for_another_process_is_called_that(project):
     )
 
 
+@pytest.mark.plugins
 def test_codspeeds_own_fixture_means_what_it_does_there(project):
     tests = """
         import random

@@ -39,6 +39,7 @@ def test_the_script_runs(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.plugins
 def test_the_tutorial_prints_what_it_shows(tmp_path):
     page = (ROOT / "docs" / "tutorial.md").read_text()
     commands, shown = (

@@ -16,7 +16,7 @@ pytestmark = pytest.mark.slow
 FORWARD = ("-k", "forward")
 
 
-@pytest.mark.parametrize("command", ["run", pytest.param("compare", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("command", ["run", "compare"])
 @pytest.mark.parametrize(
     ("statement", "reason"),
     [

@@ -1,11 +1,16 @@
 """Workers are forked where that is sound, and fresh where it is not."""
 
 import json
+import sys
 from pathlib import Path
 
+import psutil
 import pytest
 import typing_extensions
-from support import RELEASED, SMALL, eager, torch_suite
+from support import RELEASED, SMALL, alive, eager, torch_suite, wait_until
+
+from adbench.engine.servers.launcher import ProcessLauncher
+from adbench.model.api import ServerSpec
 
 pytestmark = pytest.mark.slow
 NOTE = "import os; print(os.getpid(), os.getppid(), file=open({log!r}, 'a'), flush=True)"
@@ -101,3 +106,14 @@ def test_a_suite_written_for_the_first_release_lists_the_same_names(project):
     project.write("suites/mine.py", (RELEASED / "suite.py.txt").read_text())
     listed = project.adbench("list", "--matrix", "full", "--device", "cpu")
     assert listed.out == (RELEASED / "names.txt").read_text()
+
+
+def test_a_process_that_starts_while_one_job_has_all_the_cores_waits_for_it():
+    with ProcessLauncher() as launcher:
+        with launcher.only(()):
+            process = psutil.Process(
+                launcher._spawn(ServerSpec(sys.executable, "cpu", False, "")).pid
+            )
+            wait_until(lambda: process.status() == psutil.STATUS_STOPPED)
+        wait_until(lambda: process.status() != psutil.STATUS_STOPPED)
+        assert alive([process])

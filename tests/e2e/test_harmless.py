@@ -119,6 +119,7 @@ def test_each_effect_happens_at_most_as_often_as_under_pytest(tmp_path, monkeypa
             process.kill()
 
 
+@pytest.mark.plugins
 def test_a_download_is_allowed_once_and_what_pytest_leaves_out_is_never_run(tmp_path):
     library = """
     import pathlib

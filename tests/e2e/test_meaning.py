@@ -8,7 +8,7 @@ import psutil
 import pytest
 from support import Project, alive
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.plugins]
 LIBRARY = """
 import time
 FACTOR, SIZES = {factor}, {sizes}

@@ -269,6 +269,7 @@ def test_init_writes_a_workflow_that_uses_the_tests_and_nothing_that_displaces_t
     assert "adbench compare --tests ." in workflow
 
 
+@pytest.mark.plugins
 def test_options_for_a_plugin_that_is_not_installed_are_left_out(project):
     settings = "[pytest]\naddopts = --absent=1 --other value --flag -q\n"
     test = "import lib\ndef test_it():\n    lib.work()\n"
@@ -340,6 +341,7 @@ WHOLE = {
 }
 
 
+@pytest.mark.plugins
 def test_a_change_of_any_kind_is_timed_through_the_tests_that_use_it(project):
     method = "def __contains__(self, n): return n >= 0"
     for times, gone, kind in (("1", method, "set"), ("10", "", "list")):
@@ -467,3 +469,22 @@ def test_a_call_is_no_trade_off_because_another_is_faster_at_the_same_grown_size
     result = project.json("compare", "--gate", *WIDE, "--no-explain")
     slower = result.rows["lib.work(xs=[1, 1])"]
     assert (result.status, slower["verdict"], slower["passes"]) == (1, "slower", None)
+
+
+def test_changed_lines_that_only_the_end_of_a_long_test_runs_are_found(project):
+    tests = """
+    import lib
+    def test_long():
+        for _ in range(150_000):
+            lib.other()
+        lib.work()
+    """
+    listed = versions(project, WORK + "def other(): pass\n", {"test_lib.py": tests}).adbench("list")
+    assert listed.out.splitlines() == ["lib.work()", "test_lib.py::test_long"]
+
+
+def test_a_tiny_tests_time_is_explained_without_pytests_own(project):
+    library = "def work():\n    return sum(range(20 * N))\n"
+    versions(project, library, {"test_lib.py": "import lib\ndef test_it(): lib.work()"}, (1, 100))
+    (row,) = project.json("compare", "-k", "test_it", *WIDE).rows.values()
+    assert (row["why"][0]["place"], row["why"][0]["share"] > 0.5) == ("lib.py:2", True)

@@ -1,5 +1,6 @@
 """Each side gets its own commit's code, however the project is laid out, installed or built."""
 
+import json
 import subprocess
 import sys
 import sysconfig
@@ -7,7 +8,7 @@ from pathlib import Path
 
 import numpy
 import pytest
-from support import Project, eager, torch_suite
+from support import Project, call_suite, called, eager, torch_suite
 
 from adbench.versions import build
 
@@ -23,9 +24,9 @@ def overlay(folder):
     return str(folder / "env" / "bin" / "python")
 
 
-def only_model_is_slower(result):
-    assert result.verdicts[eager("model")] == "slower", result
-    return result.verdicts[eager("other")] in ("same", "unsure")
+def only_model_is_slower(result, name=called):
+    assert result.verdicts[name("model")] == "slower", result
+    return result.verdicts[name("other")] in ("same", "unsure")
 
 
 def test_an_editable_src_layout_library(project, tmp_path):
@@ -46,12 +47,12 @@ def test_an_editable_src_layout_library(project, tmp_path):
     subprocess.run(install, check=True, capture_output=True)
     project.write("src/mylib/__init__.py", SLOW).commit()
     result = project.json("compare", "--base-python", python, "--head-python", python, "HEAD~1")
-    assert only_model_is_slower(result)
+    assert only_model_is_slower(result, eager)
     assert any(f"--head-python {python}" in str(row["reproduce"]) for row in result.rows.values())
 
 
 def test_a_package_in_a_subfolder(project):
-    project.configure(repo_subdir="python").write("suites/mine.py", torch_suite("model", "other"))
+    project.configure(repo_subdir="python").write("suites/mine.py", call_suite("model", "other"))
     project.write("python/mylib/__init__.py", FAST).write(
         ".gitattributes", "python export-ignore"
     ).commit()
@@ -64,7 +65,7 @@ def test_a_submodule(project, tmp_path):
     project.git(
         "-c", "protocol.file.allow=always", "submodule", "add", "--quiet", inner.root, "mylib"
     )
-    project.write("suites/mine.py", torch_suite("model", "other")).commit()
+    project.write("suites/mine.py", call_suite("model", "other")).commit()
     project.write("mylib/__init__.py", SLOW)
     assert only_model_is_slower(project.json("compare"))
     project.git("-C", "mylib", "commit", "--quiet", "--all", "-m", "Slow")
@@ -74,12 +75,12 @@ def test_a_submodule(project, tmp_path):
 
 def test_code_that_comes_from_the_working_tree_is_refused(project):
     sneak = f"    import sys; sys.path.insert(0, {str(project.root / 'hidden')!r})"
-    project.write("suites/mine.py", sneak + torch_suite("model")).write(
+    project.write("suites/mine.py", sneak + call_suite("model")).write(
         "hidden/mylib.py", FAST
     ).commit()
     result = project.json("compare", "HEAD", "HEAD")
-    assert (result.status, result.verdicts) == (3, {eager("model"): "failed"})
-    assert "mylib was imported from the working tree" in result.rows[eager("model")]["reason"]
+    assert (result.status, result.verdicts) == (3, {called("model"): "failed"})
+    assert "mylib was imported from the working tree" in result.rows[called("model")]["reason"]
 
 
 def test_a_module_that_the_base_lacks_is_a_new_row_even_if_it_is_installed(
@@ -87,8 +88,8 @@ def test_a_module_that_the_base_lacks_is_a_new_row_even_if_it_is_installed(
 ):
     (tmp_path / "mylib.py").write_text(FAST)
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")
-    project.write("suites/mine.py", torch_suite("model")).commit()
-    assert project.write("mylib.py", FAST).json("compare").verdicts == {eager("model"): "new"}
+    project.write("suites/mine.py", call_suite("model")).commit()
+    assert project.write("mylib.py", FAST).json("compare").verdicts == {called("model"): "new"}
 
 
 EXTENSION = """
@@ -124,7 +125,7 @@ def test_a_c_extension_is_built_once_a_commit_and_installed_nowhere(project, com
     setup(name="mylib", packages=["mylib"], ext_modules=[Extension("mylib.native", ["native.c"])])
     """
     project.configure(**commands).write("setup.py", setup).write(
-        "suites/mine.py", torch_suite("model", "other")
+        "suites/mine.py", call_suite("model", "other")
     )
     project.write(
         "mylib/__init__.py",
@@ -142,9 +143,7 @@ def test_a_c_extension_is_built_once_a_commit_and_installed_nowhere(project, com
 
 
 def test_a_base_that_does_not_build_is_a_new_row_and_no_pass(project):
-    project.configure(build_command=["python make.py"]).write(
-        "suites/mine.py", torch_suite("model")
-    )
+    project.configure(build_command=["python make.py"]).write("suites/mine.py", call_suite("model"))
     project.write("mylib.py", FAST).write(
         "make.py", "print('no compiler'); raise SystemExit(5)"
     ).commit()
@@ -185,7 +184,17 @@ def test_each_side_builds_torch_extensions_in_a_folder_of_its_own(project):
     built.exists() or built.write_text("1")
     def model(x): return x + int(built.read_text())
     """
-    project.write("mylib.py", library).write("suites/mine.py", torch_suite("model")).commit()
+    project.write("mylib.py", library).write("suites/mine.py", call_suite("model")).commit()
     assert project.json("run").status == 0
     result = project.edit("mylib.py", '"1"', '"2"').json("compare")
-    assert result.rows[eager("model")]["answer"] == "differs"
+    assert result.rows[called("model")]["answer"] == "differs"
+
+
+def test_the_edit_is_named_for_the_tests_of_a_built_src_layout(tmp_path):
+    project = Project(tmp_path / "project").write("pyproject.toml", PYPROJECT)
+    project.write("asv.conf.json", json.dumps({"build_command": [WHEEL]}))
+    project.write("tests/test_it.py", "import mylib\ndef test_it(): mylib.model(1)")
+    for library in (FAST, SLOW):
+        project.write("src/mylib/__init__.py", library).commit()
+    rows = project.json("compare", "--threshold", "100%").rows.values()
+    assert [row["why"][0]["edit"] for row in rows] == ["mylib/__init__.py:1"] * 2

@@ -4,13 +4,13 @@ import json
 import os
 
 import pytest
-from support import eager, torch_suite
+from support import call_suite, called, torch_suite
 
 from adbench.versions import cache
 
 pytestmark = pytest.mark.slow
-MODEL = eager("model")
-SUITE = torch_suite("model")
+MODEL = called("model")
+SUITE = call_suite("model")
 
 
 def library(rounds):
@@ -86,6 +86,7 @@ def test_a_second_package_that_is_installed_as_a_copy_is_named(
 
 
 def test_a_folder_that_only_shares_a_librarys_name_is_no_copy_of_it(mine):
+    mine.write("suites/mine.py", torch_suite("model"))
     mine.write("tests/torch/__init__.py", "").write("tests/torch/test_a.py", "a = 1").commit()
     mine.write("tests/torch/test_a.py", "a = 2").commit()
     result = mine.json("compare")
@@ -169,10 +170,10 @@ def test_a_base_that_lacks_what_the_heads_suite_imports_runs_its_own(mine):
     mine.commit()
     mine.write("mylib.py", library(100_000) + "added = model\n")
     mine.write(
-        "suites/mine.py", "    from mylib import added" + torch_suite("added", "model")
+        "suites/mine.py", "    from mylib import added" + call_suite("added", "model")
     ).commit()
     result = mine.json("compare", "--gate")
-    assert (result.status, result.verdicts) == (1, {eager("added"): "new", MODEL: "slower"})
+    assert (result.status, result.verdicts) == (1, {called("added"): "new", MODEL: "slower"})
 
 
 def test_a_stored_comparison_gates_only_the_code_that_it_measured(mine):

@@ -2,6 +2,7 @@
 
 from itertools import product
 
+import jax
 import pytest
 import torch
 
@@ -48,6 +49,14 @@ def plainest(backend, pass_):
 
 def basic_if_compiled(backend, pass_):
     return backend != "torch.compile" or pass_ in CORE_PASSES
+
+
+@pytest.fixture(autouse=True)
+def quickly_compiled():
+    """XLA's optimisations take most of a JAX test's time, and are not what is tested."""
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", False)
 
 
 @pytest.mark.parametrize(
