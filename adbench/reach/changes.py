@@ -44,6 +44,8 @@ class Change:
     acts_unnamed: bool = False  # it can affect code that never names it
     is_new: bool = False
     decorated: bool = False  # its decorators have changed
+    # Deleted methods, for which Python may now fall back on others. Only the base can run them.
+    gone: set[Function] = field(default_factory=set)
 
     def use(self, run: TestRun, words: Collection[str], is_loaded: bool) -> Use:
         """`words` are those of the test's own code. `is_loaded` says so of a package or a file."""
@@ -136,6 +138,8 @@ def _of_module(base: Tree, head: Tree, file: str, found: dict[str, Change]) -> N
             change.edits.append(edit)
             change.users.names |= set(functions.classes_around((base, head)[side], file, line)[-1:])
             change.users.names |= {owner.rpartition(".")[2]} if owner else edit.binds
+            if owner.rpartition(".")[0].rpartition(".")[2] in functions.class_names(head, file):
+                change.gone.add(Function(file, owner))
             for reader in _readers(base, head, file, edit):
                 _of_function(reader, found).on_entry = True
     for change in outside.values():
@@ -150,6 +154,7 @@ def _merged(earlier: Change | None, change: Change) -> Change:
     """Several deleted functions can be followed by the same line."""
     if earlier:
         change.edits += earlier.edits
+        change.gone |= earlier.gone
         change.users.functions |= earlier.users.functions
         change.users.names |= earlier.users.names
         change.acts_unnamed |= earlier.acts_unnamed

@@ -61,6 +61,10 @@ def classes_around(tree: Tree, file: str, line: int) -> list[str]:
     return [node.name for node in _classes(tree, file) if line in _spans(node)[0]]
 
 
+def class_names(tree: Tree, file: str) -> set[str]:
+    return {node.name for node in _classes(tree, file)}
+
+
 def differs(was: Definition | None, now: Definition) -> bool:
     """In more than its annotations."""
 

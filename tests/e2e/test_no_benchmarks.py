@@ -488,3 +488,17 @@ def test_a_tiny_tests_time_is_explained_without_pytests_own(project):
     versions(project, library, {"test_lib.py": "import lib\ndef test_it(): lib.work()"}, (1, 100))
     (row,) = project.json("compare", "-k", "test_it", *WIDE).rows.values()
     assert (row["why"][0]["place"], row["why"][0]["share"] > 0.5) == ("lib.py:2", True)
+
+
+def test_a_deleted_method_is_timed_by_the_one_test_that_calls_it_or_is_named(project):
+    library = "class Ids:\n    def __iter__(self): return iter(range(20_000))\n"
+    methods = ["    def __contains__(self, n): return True\n", "    def __len__(self): return 1\n"]
+    others = "".join(f"def test_{n}(): assert next(iter(lib.Ids())) == 0\n" for n in range(40))
+    project.write("test_lib.py", f"import lib\n{others}def test_z(): assert 19_999 in lib.Ids()")
+    for count in (2, 1, 0):
+        project.write("lib.py", library + "".join(methods[:count])).commit()
+    unused = project.json("compare", "HEAD~2", "HEAD~1", "--no-explain", *WIDE).report
+    assert "calls the deleted method" in str(unused["untimed"])
+    assert project.json("compare", "--no-explain", *WIDE).verdicts == {
+        "test_lib.py::test_z": "slower"
+    }

@@ -5,8 +5,9 @@
 
 PACKAGE is the library's folder in the clone. Edits of six kinds are tried in turn. One is kept if
 an independent loop, run twice, shows a test that still passes and takes at least twice as long.
-That loop is given the tests of `--tests`, while adbench is told nothing. Finding the edits takes
-long, so `--kept` stores them for the next run, and `--preload` names a module to import only once.
+That loop is given the tests of `--tests`, while adbench is told nothing, and explains
+nothing. Finding the edits takes long, so `--kept` stores them for the next run, and `--preload`
+names a module to import only once.
 """
 
 import argparse
@@ -132,7 +133,7 @@ def study(repo: Path, kept: list[Mutation]) -> None:
     for mutation in kept:
         kind, file, line, text, tests, ratio = mutation
         (repo / file).write_text(text)
-        report, status, seconds = compared(repo, commit(repo, kind))
+        report, status, seconds = compared(repo, commit(repo, kind), "--no-explain")
         git(repo, "checkout", "--quiet", base)
         is_silent = "Nothing got slower" in report.get("conclusion", "")
         counts.update({"kept": 1, kind: 1, f"status {status}": 1, "silent": int(is_silent)})

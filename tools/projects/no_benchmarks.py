@@ -70,8 +70,8 @@ def run(clone: Path, commit: str, *command: str) -> tuple[subprocess.CompletedPr
         return done, time.monotonic() - started
 
 
-def compared(clone: Path, commit: str) -> tuple[dict[str, Any], int, float]:
-    done, seconds = run(clone, commit, "compare", "--gate", "--format=json")
+def compared(clone: Path, commit: str, *flags: str) -> tuple[dict[str, Any], int, float]:
+    done, seconds = run(clone, commit, "compare", "--gate", "--format=json", *flags)
     report = loads(done.stdout or '{"rows": [], "untimed": {}}')
     if not done.stdout:
         print(f"    {done.stderr.strip()[-300:]}")
@@ -94,10 +94,10 @@ def by_hand(clone: Path, commit: Commit) -> float:
 
 def show(report: dict[str, Any], only_changed: bool) -> None:
     for row in report["rows"]:
-        if row["verdict"] != "same" or not only_changed:
-            print(
-                f"    {row['verdict']} {row['ratio'] or 0:.2f} {row['name']} {row['reason'] or ''}"
-            )
+        if row["verdict"] != "same" or row["answer"] == "differs" or not only_changed:
+            edit = row["why"][0]["edit"] if row["why"] else ""
+            told = row["name"], edit or "", row["answer"] or "", row["reason"] or ""
+            print(f"    {row['verdict']} {row['ratio'] or 0:.2f}", *told)
     for function, reason in report["untimed"].items():
         print(f"    not timed: {function}: {reason}"[:300])
 
@@ -105,7 +105,7 @@ def show(report: dict[str, Any], only_changed: bool) -> None:
 def claimed(folder: Path, commits: list[Commit]) -> None:
     counts, times = Counter[str](), []
     for commit in commits:
-        report, _, seconds = compared(folder / commit.project, commit.hash)
+        report, status, seconds = compared(folder / commit.project, commit.hash)
         ratio = by_hand(folder / commit.project, commit)
         rows = [r for r in report["rows"] if r["verdict"] == ("slower" if ratio > 1 else "faster")]
         is_large = max(ratio, 1 / ratio) >= LARGE
@@ -114,7 +114,10 @@ def claimed(folder: Path, commits: list[Commit]) -> None:
         counts.update(large=int(is_large), same_direction=int(is_large and bool(rows)))
         counts.update(edit_named=int(is_large and is_named))
         times.append(seconds)
-        print(*commit[:2], f"by hand {ratio:.2f}, {seconds:.0f} s, edit named: {is_named}")
+        print(
+            *commit[:2],
+            f"by hand {ratio:.2f}, status {status}, {seconds:.0f} s, edit named: {is_named}",
+        )
         show(report, only_changed=False)
         print(f"  So far: {dict(counts)}, median {statistics.median(times):.0f} s", flush=True)
 
@@ -134,10 +137,11 @@ def consecutive(clone: Path, count: int) -> None:
     for commit in Repo(clone).log("HEAD", count):
         report, status, seconds = compared(clone, commit.hash)
         statuses[status] += 1
-        times.append(seconds)
+        times += [seconds] if report["rows"] or report["untimed"] else []  # it changes the library
         print(commit.hash[:9], f"status {status}, {len(report['rows'])} rows, {seconds:.0f} s")
         show(report, only_changed=True)
-        print(f"  So far: {dict(statuses)}, median {statistics.median(times):.0f} s", flush=True)
+        median = f"median {statistics.median(times or [0]):.0f} s of {len(times)}"
+        print(f"  So far: {dict(statuses)}, {median} that change the library", flush=True)
 
 
 def main() -> None:

@@ -144,7 +144,11 @@ class _Attempt:
         if not sides.head.setup.estimates:  # a whole test cannot be grown
             self._whole.choose()
         self._rows = self._calls.found | self._whole.found
-        others = (lead for lead in search.leads if lead.best and not lead.change.function)
+        others = (
+            lead
+            for lead in search.leads
+            if lead.best and not (lead.change.function or lead.change.gone)
+        )
         self._calls.choose_users(
             [each for each in others if self._may_show(each) and not self._rows_of(each.change)]
         )
@@ -274,6 +278,8 @@ class _Attempt:
         failures += [self._whole.failures.get(test) for test in lead.tests]
         if failure := next(filter(None, failures), None):
             return str(failure), False
+        if change.gone and lead.uses and not lead.on_base:
+            return "no test that was tried calls the deleted method on the base", False
         if (rows := self._may_show(lead)) and lead.best:
             return f"{rows[0]} uses it only in its set-up or its first run", False
         if rows:

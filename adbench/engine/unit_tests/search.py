@@ -27,6 +27,7 @@ from adbench.versions.tests import is_product
 # further change. Tuned on the commits of tools/projects/no_benchmarks.py.
 _SECONDS, _SECONDS_FOR_EACH_CHANGE, _MOST_SECONDS = 15, 1, 60
 _SECONDS_FOR_MORE, _TRIES_FOR_MORE = 2, 12  # once a change has its first test
+_SECONDS_FOR_A_DELETED_METHOD = 6  # once a test has used its class
 _ENOUGH_TESTS = 5  # that use one change, from which its rows are chosen
 _LIKELY_FILES, _FILES_AT_ONCE, _MOST_FIRST_FILES = 2, 16, 40
 _MOST_NAMED_USERS = 20
@@ -50,6 +51,7 @@ class Lead:
     hinted: list[str]  # tests that ran it, or its users, in an earlier search
     uses: dict[str, Use] = field(default_factory=dict)  # by test, of those that passed
     unseen: list[str] = field(default_factory=list)  # tests that may use it where nothing observes
+    on_base: set[str] = field(default_factory=set)  # tests that call its deleted methods there
     tried: int = 0
     first_found: tuple[int, float] | None = None  # the tries and the time by then
 
@@ -57,7 +59,12 @@ class Lead:
     def best(self) -> list[str]:
         """The tests that most surely use it."""
         most = max(self.uses.values(), default=Use.NONE)
-        return [test for test, use in self.uses.items() if use == most]
+        return sorted(self.on_base) or [test for test, use in self.uses.items() if use == most]
+
+    def is_timed_by(self, test: str, use: Use) -> bool:
+        """`use` is that of the test's body when it is repeated."""
+        is_called = test in self.on_base or not self.change.gone
+        return test in self.uses and use >= self.uses[test] and is_called
 
     @property
     def tests(self) -> list[str]:
@@ -75,6 +82,8 @@ class Lead:
         if not self.first_found:
             return False
         tries, since = self.tried - self.first_found[0], time.monotonic() - self.first_found[1]
+        if change.gone and not self.on_base:  # nothing in a test's text shows an implicit call
+            return since > _SECONDS_FOR_A_DELETED_METHOD
         has_all_lines = self.has_all_lines(runs)
         patience = 1 if has_all_lines else 2
         is_late = tries >= patience * _TRIES_FOR_MORE or since > patience * _SECONDS_FOR_MORE
@@ -182,10 +191,13 @@ class Search:
             return chain(queues[id(lead)], self._in_full(lead, order))
 
         def work(_: int) -> None:
-            head = self.sides.head
-            with head.worker(batch, head.time_limit) as ask:
+            base, head, _own = self.sides
+            limit = head.time_limit
+            with head.worker(batch, limit) as ask, base.worker(batch, limit) as ask_base:
                 while trial := self._next(leads, left):
                     self._note(trial.test, head.run(ask, trial.test, self.watched, trial.is_brief))
+                    if deleted := self._to_look_for_on_the_base(trial.test):
+                        self._note_base(trial.test, base.run(ask_base, trial.test, deleted, True))
 
         in_parallel(self.sides.head.launcher, work, range(most_workers()))
 
@@ -242,6 +254,18 @@ class Search:
                     f"Tried {counted(len(self.runs), 'test')}, which use {found} of "
                     f"{counted(len(self.leads), 'change')}."
                 )
+
+    def _to_look_for_on_the_base(self, test: str) -> frozenset[Function]:
+        leads = (e for e in self.leads if test in e.uses and len(e.on_base) < _ENOUGH_TESTS)
+        return frozenset(function for lead in leads for function in lead.change.gone)
+
+    def _note_base(self, test: str, run: TestRun) -> None:
+        with self._lock:
+            for lead in self.leads:
+                if test in lead.uses and lead.change.gone & run.ran and not run.reason:
+                    if not lead.on_base:
+                        lead.first_found = lead.tried, time.monotonic()
+                    lead.on_base.add(test)
 
     def note_too_slow_to_observe(self, test: str, run: TestRun) -> None:
         self.runs[test] = run

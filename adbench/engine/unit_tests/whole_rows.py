@@ -97,8 +97,7 @@ class WholeRows:
         row = Candidate(None, FromTest(test, False, calls=counts), bodies[0].lines)
         for lead, use in zip(self._search.leads, self._search.uses(bodies[0]), strict=True):
             if test in lead.tests:
-                is_repeated = test in lead.uses and use >= lead.uses[test]
-                (row.labels if is_repeated else row.may_show).add(lead.change.label)
+                (row.labels if lead.is_timed_by(test, use) else row.may_show).add(lead.change.label)
         self.found[test] = row
 
 
