@@ -190,7 +190,10 @@ class Runner:
         return Footprint(ordinary.leak(self._subject), resident, importing, threads)
 
     def loop(self, seconds: float, fresh: bool) -> Loop:
-        settings.unfreeze()
+        if (
+            not self._project.confinement
+        ):  # whose heap is mostly the tests that pytest has collected
+            settings.unfreeze()
         return ordinary.loop(self._subject, seconds, fresh)
 
     def profile(self, how: Profiling) -> Profile:
