@@ -126,6 +126,8 @@ def random_source(values: Any, shape: Sequence[int]) -> str:
         return f"np.random.randint({int(low)}, {int(high) + 1}, {tuple(shape)})"
     if not (isinstance(low, float) and math.isfinite(high - low)):
         raise ValueError("its values have no range")
+    if low == high:
+        return f"np.full({tuple(shape)}, {low!r})"
     return f"np.random.uniform({low:.3g}, {high:.3g}, {tuple(shape)})"
 
 

@@ -66,7 +66,7 @@ def source(config: Config, given: Existing) -> Existing:
     if not found.sources:
         found, lacks = replace(given, tests=from_here(unit_tests(repo))), "benchmarks"
     if found.sources:
-        say(f"This project has no {lacks}, so adbench uses {shlex.join(flags(found))}.")
+        say(f"This project has no {lacks}, so adbench uses `{shlex.join(flags(found))}`.")
     elif not configuration.locate(config.root):
         raise UserError(
             "this project has no benchmarks and no tests: give --stmt or --command, "

@@ -23,7 +23,7 @@ from adbench.engine.tasks import (
     timing,
     tracing,
 )
-from adbench.judge import gate, paired
+from adbench.judge import gate, paired, unit_tests
 from adbench.model.cases import CaseSpec
 from adbench.model.devices import Device
 from adbench.model.edits import Edit
@@ -163,6 +163,7 @@ def _wanted(
 def _in_ordinary_processes(row: Row, change: judge.Change) -> Job | None:
     """A probe on all the cores, or another pair of the measurement that a probe has called for."""
     is_settled = change.verdict == "slower" and row.is_a_slower_test
+    is_settled |= row.case.traits.is_confined and unit_tests.hides_too_little(change)
     if not row.may_differ or row.ordinary_failure or is_settled:
         return None
     count = len(row.ordinary_pairs)

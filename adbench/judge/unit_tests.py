@@ -29,9 +29,18 @@ def is_too_small_to_matter(row: Change) -> bool:
     return bool(row.from_test) and most < _SMALLEST_THAT_MATTERS
 
 
+def hides_too_little(row: Change) -> bool:
+    """Whatever ordinary processes may still show of it is too small to matter."""
+    loop = row.metrics.get("plain")
+    most = (loop.previous or math.inf) * (loop.high - 1) if loop and loop.high else math.inf
+    return most < _SMALLEST_THAT_MATTERS
+
+
 def _of_a_call(row: Change, rows: Mapping[str, Change]) -> Change:
     origin = row.from_test
     assert origin
+    if row.code == Reason.LOOP_UNDECIDED and hides_too_little(row):
+        return replace(row, code=None, reason="any slowdown is under 5 µs")
     if row.verdict != "slower" or row.unit != "seconds":
         return row
     if _added(row) < _SMALLEST_THAT_MATTERS:

@@ -44,8 +44,8 @@ class Change:
     acts_unnamed: bool = False  # it can affect code that never names it
     is_new: bool = False
     decorated: bool = False  # its decorators have changed
-    # Deleted methods, for which Python may now fall back on others. Only the base can run them.
-    gone: set[Function] = field(default_factory=set)
+    # The base's lines of deleted functions. The head may fall back on others, with no sign of that.
+    gone: set[Line] = field(default_factory=set)
 
     def use(self, run: TestRun, words: Collection[str], is_loaded: bool) -> Use:
         """`words` are those of the test's own code. `is_loaded` says so of a package or a file."""
@@ -130,7 +130,8 @@ def _of_module(base: Tree, head: Tree, file: str, found: dict[str, Change]) -> N
         owner = functions.around((before, now)[side], line)
         while owner and owner not in now and ".<locals>." in owner:
             owner = owner.rpartition(".<locals>.")[0]
-        if owner in now:
+        is_deleted = owner in before and not side and functions.has_fewer(before, now, owner)
+        if owner in now and not is_deleted:
             if functions.differs(before.get(owner), now[owner]):
                 _add_to_function(_of_function(Function(file, owner), found), edit, base, head)
         elif "__all__" not in edit.binds:
@@ -138,13 +139,14 @@ def _of_module(base: Tree, head: Tree, file: str, found: dict[str, Change]) -> N
             change.edits.append(edit)
             change.users.names |= set(functions.classes_around((base, head)[side], file, line)[-1:])
             change.users.names |= {owner.rpartition(".")[2]} if owner else edit.binds
-            if owner.rpartition(".")[0].rpartition(".")[2] in functions.class_names(head, file):
-                change.gone.add(Function(file, owner))
+            if is_deleted:
+                change.users.names |= _registries(base, file, before[owner].decorator_list)
+                change.gone |= {(file, n) for n in edit.spans[0] if not edit.is_declaration}
             for reader in _readers(base, head, file, edit):
                 _of_function(reader, found).on_entry = True
     for change in outside.values():
-        # Every class has such methods, so their names say nothing of this one.
-        names = {name for name in change.users.names if not name.startswith("__")}
+        # Such names are everywhere, and so say nothing of this change.
+        names = {name for name in change.users.names if name != "_" and not name.startswith("__")}
         change.users = users.of_names(head, file, names)
         change.acts_unnamed = not change.users.functions
         found[change.label] = _merged(found.get(change.label), change)
@@ -176,12 +178,16 @@ def _add_to_function(change: Change, edit: Edit, base: Tree, head: Tree) -> None
     change.on_entry |= not lines
     change.is_new = was is None
     if was and _decorators(was) != _decorators(now):
-        # A decorator may have registered it with another function, which tests call in its place.
-        words = set[str]().union(*map(functions.words_in, was.decorator_list + now.decorator_list))
-        registries = words & {*functions.definitions(head, file), *functions.bindings(head, file)}
-        registries -= functions.imported_from_outside(head, file)
+        registries = _registries(head, file, was.decorator_list + now.decorator_list)
         change.decorated, change.users = True, users.of_names(head, file, registries)
         change.users.functions |= {Function(file, name) for name in registries}
+
+
+def _registries(tree: Tree, file: str, decorators: Sequence[ast.expr]) -> set[str]:
+    """A decorator may register a function with another, which tests then call in its place."""
+    words = set[str]().union(*map(functions.words_in, decorators))
+    own = {*functions.definitions(tree, file), *functions.bindings(tree, file)}
+    return (words & own) - functions.imported_from_outside(tree, file)
 
 
 def _is_of_signature(edit: Edit, function: functions.Definition) -> bool:

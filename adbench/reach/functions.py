@@ -61,8 +61,9 @@ def classes_around(tree: Tree, file: str, line: int) -> list[str]:
     return [node.name for node in _classes(tree, file) if line in _spans(node)[0]]
 
 
-def class_names(tree: Tree, file: str) -> set[str]:
-    return {node.name for node in _classes(tree, file)}
+def has_fewer(was: dict[str, Definition], now: dict[str, Definition], name: str) -> bool:
+    """Of the functions with this name. Those of `singledispatch` often share one."""
+    return name not in now or len(_spans(now[name])) < len(_spans(was[name]))
 
 
 def differs(was: Definition | None, now: Definition) -> bool:

@@ -143,7 +143,7 @@ def coverage(evidence: Evidence) -> str:
         return ""
     if not code.not_run:
         return (
-            f"The cases ran all {total} changed statements."
+            f"The cases ran {'both' if total == 2 else f'all {total}'} changed statements."
             if total > 1
             else "The cases ran the one changed statement."
         )
@@ -224,7 +224,9 @@ def _outcome(evidence: Evidence) -> tuple[list[str], str]:
     if count["slower"] and evidence.is_estimate:
         bad.append(f"the estimated GPU memory rose in {counted(count['slower'], 'case')}")
     elif count["slower"]:
-        bad.append(f"{counted(count['slower'], 'case')} got slower{_passing(changes)}")
+        slower = f"{counted(count['slower'], 'case')} got slower{_passing(changes)}"
+        is_gated = any(not change.from_test for change in differing)  # and so is told first
+        bad.insert(len(bad) - bool(differing and not is_gated), slower)
     if accepted := sum(c.accepted and (c.verdict == "slower" or c in differing) for c in changes):
         bad.append(f"a commit message accepts the change in {counted(accepted, 'case')}")
     if count["failed"]:

@@ -498,7 +498,41 @@ def test_a_deleted_method_is_timed_by_the_one_test_that_calls_it_or_is_named(pro
     for count in (2, 1, 0):
         project.write("lib.py", library + "".join(methods[:count])).commit()
     unused = project.json("compare", "HEAD~2", "HEAD~1", "--no-explain", *WIDE).report
-    assert "calls the deleted method" in str(unused["untimed"])
+    assert "runs the deleted code" in str(unused["untimed"])
     assert project.json("compare", "--no-explain", *WIDE).verdicts == {
         "test_lib.py::test_z": "slower"
     }
+
+
+def test_a_deleted_overload_is_timed_by_the_test_that_runs_it_on_the_base(project):
+    library = """
+    import functools
+    @functools.singledispatch
+    def total(items): return sum(items)
+    @total.register(str)
+    def _(items):
+        return len(items)
+    """
+    of_a_range = "@total.register(range)\n    def _(items):\n        return items.stop\n"
+    others = "".join(f"def test_{n}(): lib.total('a')\n" for n in range(20))
+    project.write("test_lib.py", f"import lib\n{others}def test_z(): lib.total(range(20_000))")
+    for text in (library + of_a_range, library):
+        project.write("lib.py", text).commit()
+    result = project.json("compare", "--no-explain", *WIDE)
+    assert (result.verdicts, result.report["untimed"]) == ({"test_lib.py::test_z": "slower"}, {})
+
+
+def test_the_one_test_that_pays_for_a_change_is_found_among_those_that_run_it(project):
+    library = """
+    import functools
+    def cached():
+        return functools.lru_cache(N)(lambda key: sum(range(2000)))
+    """
+    tests = "import lib\n" + "".join(f"def test_{n}(): lib.cached()\n" for n in range(20))
+    tests += "def test_z(): list(map(lib.cached(), [*range(8)] * 100))\n"
+    versions(project, library, {"test_lib.py": tests}, (64, 4))
+    result = project.json("compare", "--gate", "--no-explain", *WIDE)
+    row = result.rows["test_lib.py::test_z"]
+    assert (result.status, row["verdict"]) == (1, "slower")
+    again = project.json(*shlex.split(row["reproduce"])[1:], "--no-explain")
+    assert again.verdicts == {"test_lib.py::test_z": "slower"}

@@ -11,13 +11,14 @@ import pytest
 
 from adbench import judge
 from adbench.engine import resources
+from adbench.judge import unit_tests
 from adbench.judge.ordinary import MOST_PAIRS
 from adbench.model.api import Conditions, Loaded, Traced
 from adbench.model.compiling import Compiling
 from adbench.model.failure import Failure
 from adbench.model.profiles import Footprint
 from adbench.model.reasons import Reason
-from adbench.model.results import Figure
+from adbench.model.results import Figure, FromTest
 from adbench.model.specs import RowSpec, Target
 from adbench.reach import edits, later
 from adbench.report import evidence
@@ -133,6 +134,16 @@ def test_the_paired_ratio_stays_until_another_is_confirmed(row):
     change, processes, *_ = row(timing=1.03, ordinary=[2.38, 0.2, 2.1, 3], every_call=True)
     assert (change.verdict, change.ratio) == ("unsure", pytest.approx(1.03))
     assert (change.code, processes) == (Reason.LOOP_UNDECIDED, 1 + MOST_PAIRS)
+
+
+@pytest.mark.parametrize(("seconds", "compared"), [(1e-7, True), (1e-3, False)])
+def test_an_undecided_cost_of_a_unit_test_matters_only_from_five_microseconds(
+    row, seconds, compared
+):
+    change = row(ordinary=[2.38, 0.2, 2.1, 3], every_call=True).change
+    loop = replace(change.metrics["plain"], previous=seconds)
+    change = replace(change, metrics={"plain": loop}, from_test=FromTest("x", False))
+    assert unit_tests.judged([change])[0].compared == compared
 
 
 def test_a_slowdown_that_chance_can_give_raises_no_alarm(row):

@@ -1,7 +1,8 @@
 """Finds the cases of --tests: tests that use what has changed, and calls of changed functions.
 
 `search.py` runs tests to see which use each change. `call_rows.py` and `whole_rows.py` choose the
-rows from those, and `breakages.py` checks the tests that failed.
+rows from those, `screening.py` looks for a slower test among the others, and `breakages.py` checks
+the tests that failed.
 """
 
 from collections.abc import Collection, Mapping, Sequence
@@ -252,8 +253,11 @@ class _Attempt:
 
     def _failed(self, lead: Lead, refused: bool) -> list[str]:
         """The tests that did not pass and may be the ones for this change, the likeliest first. One
-        that was refused may have been stopped before it gave any sign of that."""
+        that was refused may have been stopped before it gave any sign of that, so it counts if no
+        other test has run the change."""
         search, function = self._search, lead.change.function
+        is_run = lead.best or any(function in run.ran for run in search.runs.values())
+        files = () if is_run else lead.files
 
         def signs(test: str) -> tuple[bool, bool, bool]:
             words = search.mentions[test]
@@ -267,7 +271,7 @@ class _Attempt:
             test
             for test, run in search.runs.items()
             if (run.code == Reason.REFUSED if refused else run.reason)
-            if any(signs(test)) or (run.code == Reason.REFUSED and file_of(test) in lead.files)
+            if any(signs(test)) or (run.code == Reason.REFUSED and file_of(test) in files)
         ]
         return sorted(likely, key=signs, reverse=True)
 
@@ -279,7 +283,7 @@ class _Attempt:
         if failure := next(filter(None, failures), None):
             return str(failure), False
         if change.gone and lead.uses and not lead.on_base:
-            return "no test that was tried calls the deleted method on the base", False
+            return "no test that was tried runs the deleted code on the base", False
         if (rows := self._may_show(lead)) and lead.best:
             return f"{rows[0]} uses it only in its set-up or its first run", False
         if rows:

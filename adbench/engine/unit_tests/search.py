@@ -26,9 +26,9 @@ from adbench.versions.tests import is_product
 # The search ends this long after the first files have been collected, and a little later for each
 # further change. Tuned on the commits of tools/projects/no_benchmarks.py.
 _SECONDS, _SECONDS_FOR_EACH_CHANGE, _MOST_SECONDS = 15, 1, 60
-_SECONDS_FOR_MORE, _TRIES_FOR_MORE = 2, 12  # once a change has its first test
-_SECONDS_FOR_A_DELETED_METHOD = 6  # once a test has used its class
-_ENOUGH_TESTS = 5  # that use one change, from which its rows are chosen
+_SECONDS_FOR_MORE, _TRIES_FOR_MORE = 2, 100  # once a change has its first test
+_SECONDS_FOR_DELETED_CODE = 6  # likewise, until a test has run it on the base
+_FEW_TESTS = 5  # that are taken from the hints, or tried for a package that nothing imports
 _LIKELY_FILES, _FILES_AT_ONCE, _MOST_FIRST_FILES = 2, 16, 40
 _MOST_NAMED_USERS = 20
 _SECONDS_BETWEEN_MESSAGES = 5
@@ -51,7 +51,7 @@ class Lead:
     hinted: list[str]  # tests that ran it, or its users, in an earlier search
     uses: dict[str, Use] = field(default_factory=dict)  # by test, of those that passed
     unseen: list[str] = field(default_factory=list)  # tests that may use it where nothing observes
-    on_base: set[str] = field(default_factory=set)  # tests that call its deleted methods there
+    on_base: set[str] = field(default_factory=set)  # tests that run its deleted functions there
     tried: int = 0
     first_found: tuple[int, float] | None = None  # the tries and the time by then
 
@@ -63,8 +63,8 @@ class Lead:
 
     def is_timed_by(self, test: str, use: Use) -> bool:
         """`use` is that of the test's body when it is repeated."""
-        is_called = test in self.on_base or not self.change.gone
-        return test in self.uses and use >= self.uses[test] and is_called
+        is_used = test in (self.on_base if self.change.gone else self.uses)
+        return is_used and use >= self.uses.get(test, Use.NONE)
 
     @property
     def tests(self) -> list[str]:
@@ -76,18 +76,16 @@ class Lead:
         return ran.issuperset(self.change.edits)
 
     def has_enough(self, runs: dict[str, TestRun]) -> bool:
-        change, best = self.change, self.best
+        change = self.change
         if not change.file and not change.users.functions:  # a package that the code never imports
-            return self.tried >= _ENOUGH_TESTS
+            return self.tried >= _FEW_TESTS
         if not self.first_found:
             return False
         tries, since = self.tried - self.first_found[0], time.monotonic() - self.first_found[1]
         if change.gone and not self.on_base:  # nothing in a test's text shows an implicit call
-            return since > _SECONDS_FOR_A_DELETED_METHOD
-        has_all_lines = self.has_all_lines(runs)
-        patience = 1 if has_all_lines else 2
-        is_late = tries >= patience * _TRIES_FOR_MORE or since > patience * _SECONDS_FOR_MORE
-        return is_late or (has_all_lines and len(best) >= _ENOUGH_TESTS)
+            return since > _SECONDS_FOR_DELETED_CODE
+        spent = max(tries / _TRIES_FOR_MORE, since / _SECONDS_FOR_MORE)
+        return spent >= 2 or (spent >= 1 and self.has_all_lines(runs))
 
 
 class Search:
@@ -143,7 +141,7 @@ class Search:
         scores = functions.likeliest(self._tree, self._files, home, own, near)
         known = [change.function] if change.function else users
         hinted = [test for test in self._hints.tests_of(known) if file_of(test) in self._files]
-        return Lead(change, own, near, frozenset(users), scores, hinted[:_ENOUGH_TESTS])
+        return Lead(change, own, near, frozenset(users), scores, hinted[:_FEW_TESTS])
 
     def _batches(self, also: Collection[str]) -> Iterator[Batch]:
         """Later ones are worth collecting only for a change that no test has used yet."""
@@ -196,8 +194,9 @@ class Search:
             with head.worker(batch, limit) as ask, base.worker(batch, limit) as ask_base:
                 while trial := self._next(leads, left):
                     self._note(trial.test, head.run(ask, trial.test, self.watched, trial.is_brief))
-                    if deleted := self._to_look_for_on_the_base(trial.test):
-                        self._note_base(trial.test, base.run(ask_base, trial.test, deleted, True))
+                    if self._is_wanted_on_the_base(trial.test):
+                        seen = base.run(ask_base, trial.test, frozenset(), trial.is_brief)
+                        self._note_base(trial.test, seen)
 
         in_parallel(self.sides.head.launcher, work, range(most_workers()))
 
@@ -255,14 +254,14 @@ class Search:
                     f"{counted(len(self.leads), 'change')}."
                 )
 
-    def _to_look_for_on_the_base(self, test: str) -> frozenset[Function]:
-        leads = (e for e in self.leads if test in e.uses and len(e.on_base) < _ENOUGH_TESTS)
-        return frozenset(function for lead in leads for function in lead.change.gone)
+    def _is_wanted_on_the_base(self, test: str) -> bool:
+        lacking = (e for e in self.leads if e.change.gone and len(e.on_base) < _FEW_TESTS)
+        return any(lacking) and not self.runs[test].reason
 
     def _note_base(self, test: str, run: TestRun) -> None:
         with self._lock:
             for lead in self.leads:
-                if test in lead.uses and lead.change.gone & run.ran and not run.reason:
+                if lead.change.gone & run.lines and not run.reason:
                     if not lead.on_base:
                         lead.first_found = lead.tried, time.monotonic()
                     lead.on_base.add(test)

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Collection
 from operator import methodcaller
 
+from adbench.engine.unit_tests import screening
 from adbench.engine.unit_tests.findings import Candidate
 from adbench.engine.unit_tests.search import Lead, Search
 from adbench.engine.unit_tests.side import file_of, in_parallel
@@ -31,8 +32,21 @@ class WholeRows:
 
     def choose(self) -> None:
         """In rounds, since a test that cannot be repeated on both sides is replaced by another."""
+        search = self._search
         while time.monotonic() < self._ends and (tests := self._next_tests()):
-            in_parallel(self._search.sides.head.launcher, self._rehearse, tests)
+            in_parallel(search.sides.head.launcher, self._rehearse, tests)
+        passed = [t for t, run in search.runs.items() if not (run.reason or t in self.failures)]
+        for test in [t for t in passed if t in self._wanted] or self._screened(passed):
+            if test not in self.found:
+                self._rehearse(test)
+
+    def _screened(self, passed: list[str]) -> list[str]:
+        """Tests that use a change go first, and a long one would leave no time for others."""
+        runs, users = self._search.runs, {t for lead in self._leads for t in lead.uses}
+        others = [t for t in passed if t not in self.found and runs[t].seconds < _SLOW]
+        others.sort(key=lambda test: (test not in users, runs[test].seconds >= _QUICK))
+        chosen = [test for test in self.found if runs[test].seconds < _QUICK]
+        return screening.slowest(self._search, others, chosen) if others else []
 
     def _next_tests(self) -> list[str]:
         chosen = list(self.found)
