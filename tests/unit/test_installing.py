@@ -8,16 +8,19 @@ import sys
 import time
 from importlib import metadata
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from local_index import LocalIndex, hash_of
 
 from adbench.commands import dependencies
+from adbench.commands.plan import Plan
 from adbench.config import Config
-from adbench.engine.selection import CannotLoad, NotInstalled
+from adbench.engine.selection import CannotLoad, NotInstalled, Selection
 from adbench.engine.session import Session
 from adbench.model.errors import UserError
 from adbench.model.records import Trace
+from adbench.model.thresholds import Thresholds
 from adbench.versions import cache, packages, pin_changes
 from adbench.versions.declared import Pin
 from adbench.versions.index import Installer, NotInstallable
@@ -327,12 +330,13 @@ def tried_pins(space, commit, error, release="2"):
     versions = tuple(commit({"requirements.txt": f"own=={each}"}) for each in ("1", release))
     tried = []
 
-    def find_sides(versions):
+    def sides_of(space, session, versions, plan, chosen):
         tried.append([str(pin) for version in versions for pin in version.pins])
         raise error
 
-    with pytest.raises(UserError) as raised:
-        dependencies.on_own_pins(space, Session(None, space.scratch), versions, find_sides, True)
+    session, plan = Session(None, space.scratch), Plan(Selection(), Thresholds(0.05))
+    with pytest.raises(UserError) as raised, mock.patch.object(dependencies, "sides_of", sides_of):
+        dependencies.on_own_pins(space, session, versions, plan, None)
     return tried[-1], raised.value
 
 

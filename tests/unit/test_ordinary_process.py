@@ -380,7 +380,7 @@ def test_the_headline_counts_an_unsure_row_that_was_not_compared_only_once(row, 
     assert report.conclusion == "No slowdown is confirmed, but 1 case was not compared."
 
 
-@pytest.mark.parametrize(("timing", "ratio"), [(3, 3), (1.5, 9)])
+@pytest.mark.parametrize(("timing", "ratio"), [(3, 3), (1.15, 9)])
 def test_a_row_from_a_test_that_is_far_slower_gets_no_ordinary_process(row, timing, ratio):
     change, *_ = row(timing, ordinary=[9], pinned=9, source="tests")
     assert (change.verdict, change.compared, change.ratio) == ("slower", True, pytest.approx(ratio))
