@@ -3,7 +3,7 @@
 import pytest
 from support import Project
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.plugins]
 LIBRARY = """
 import multiprocessing, sqlite3, subprocess, sys, threading
 

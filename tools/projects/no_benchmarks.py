@@ -5,16 +5,20 @@
     python -m tools.projects.no_benchmarks models FOLDER [-k HASH]
     python -m tools.projects.no_benchmarks rows FOLDER [-k HASH]
     python -m tools.projects.no_benchmarks consecutive CLONE --count 25
+    python -m tools.projects.no_benchmarks large CLONE --count 500
 
 The first three take commits that claim a speed-up, and `consecutive` a library's last commits.
+`large` makes one commit that adds a harmless statement to so many functions.
 `rows` times nothing: it lists the rows of all three sets, and the changes that get none.
 FOLDER holds the clones that real_commits.py names, whose dependencies this Python must have. Each
 commit starts with an empty cache. The reference is timeit on a call that a model wrote.
 """
 
 import argparse
+import ast
 import math
 import os
+import random
 import shutil
 import statistics
 import subprocess
@@ -29,7 +33,9 @@ from typing import Any
 from adbench.commands import detection
 from adbench.model.specs import Existing
 from adbench.system.git import Repo, git
+from adbench.versions.tests import is_product
 from tools.common import ADBENCH
+from tools.common import commit as commit_all
 from tools.explanations.named_edits import is_right
 from tools.explanations.real_commits import COMMITS, FRESH, OF_MODELS, Commit
 
@@ -144,19 +150,39 @@ def consecutive(clone: Path, count: int) -> None:
         print(f"  So far: {dict(statuses)}, {median} that change the library", flush=True)
 
 
+def large(clone: Path, count: int) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        copy(clone, folder)
+        git(repo := Path(folder), "checkout", "--quiet", git(clone, "rev-parse", "HEAD"))
+        names = git(repo, "ls-files", f"{clone.name}/*.py").splitlines()
+        trees = {n: ast.parse((repo / n).read_text()) for n in names if is_product(folder, n)}
+        nodes = [node for tree in trees.values() for node in ast.walk(tree)]
+        known = [node for node in nodes if isinstance(node, ast.FunctionDef)]
+        for changed in ([], random.Random(0).sample(known, count)):  # the first only reformats
+            for node in changed:
+                node.body.insert(bool(ast.get_docstring(node)), ast.parse("unused = 1").body[0])
+            for name, tree in trees.items():
+                (repo / name).write_text(ast.unparse(tree))
+            head = commit_all(repo, "Change many functions")
+        report, status, seconds = compared(repo, head)
+    verdicts = dict(Counter(row["verdict"] for row in report["rows"]))
+    print(f"Status {status} in {seconds:.0f} s: {verdicts}. {report['conclusion']}")
+    print(*Counter(reason[:100] for reason in report["untimed"].values()).most_common(5), sep="\n")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("study", choices=[*SETS, "rows", "consecutive"])
+    parser.add_argument("study", choices=[*SETS, "rows", "consecutive", "large"])
     parser.add_argument("folder", type=Path)
     parser.add_argument("-k", action="append", default=[], help="a project or a hash")
     parser.add_argument("--count", type=int, default=25)
     options = parser.parse_args()
     commits = SETS.get(options.study, [*COMMITS, *FRESH, *OF_MODELS])
     commits = [each for each in commits if not options.k or set(options.k) & set(each[:2])]
-    if options.study == "consecutive":
-        consecutive(options.folder.resolve(), options.count)
+    if of_a_clone := {"consecutive": consecutive, "large": large}.get(options.study):
+        of_a_clone(options.folder.resolve(), options.count)
     else:
         (rows if options.study == "rows" else claimed)(options.folder.resolve(), commits)
 
