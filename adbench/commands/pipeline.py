@@ -5,7 +5,6 @@ import shutil
 import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 
 from adbench import judge
 from adbench.commands import affected, attribution, dependencies
@@ -95,8 +94,7 @@ class _Work:
             statements = changed_code.statements(sides.was.tree, now.tree, now.changed)
             goal = replace(goal, statements=statements)
         if plan.shows_rows and console.is_terminal():
-            shown = {case.name for case in sides.chosen.shown}
-            goal = replace(goal, on_decided=partial(_show, shown))
+            goal = replace(goal, on_decided=_show)
         return estimating_goal(goal) if now.estimates else goal
 
     def key(self, blank: Comparison) -> str:
@@ -201,15 +199,16 @@ class _Work:
             yield from changed_code.notes(*changes)
         yield from _of_rows(known, goal)
         yield from chosen.found.notes
+        if chosen.of_tests and (ran := chosen.of_tests.unconfined):
+            yield f"{console.listed(ran, 3)} ran once without confinement, as under pytest."
         if not (now.estimates or any(case.device.is_gpu for case in chosen.cases)):
             yield from on_devices.notes(*changes)
         if gone := self.sides.gone():
             yield f"Only the base's suites have {console.listed(gone, 3)}."
 
 
-def _show(names: Collection[str], change: judge.Change) -> None:
-    if change.name in names:
-        console.say(f"  {rows.in_brief(change, shutil.get_terminal_size().columns - 2)}")
+def _show(change: judge.Change) -> None:
+    console.say(f"  {rows.in_brief(change, shutil.get_terminal_size().columns - 2)}")
 
 
 def _changed_code(goal: Goal, known: Collection[Row]) -> ChangedCode:

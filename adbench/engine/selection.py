@@ -108,8 +108,7 @@ class Chosen:
 
     @property
     def shown(self) -> list[CaseSpec]:
-        """One for each row. A call that changes state is timed in a second way too."""
-        return [case for case in self.cases if not (case.call and case.call.keeps_state)]
+        return [case for case in self.cases if case.is_shown]
 
     def only(self, names: Collection[str]) -> "Chosen":
         calls = {

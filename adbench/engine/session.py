@@ -84,6 +84,7 @@ class _Work:
         self._session, self._goal, self._journal = session, goal, journal
         self._starter, self._began = Starter(session.launcher, row_specs), session.clock()
         self._decided, self._next_look = set[str](), -math.inf
+        self._shown = {name for name, row in self.rows.items() if row.case.is_shown}
         self._free_memory = machine.free_memory()
 
     def run(self) -> None:
@@ -200,7 +201,8 @@ class _Work:
         return (self._session.clock() - self._began) / whole if whole < math.inf else None
 
     def _announce(self, job: Job) -> None:
-        count = f"{len(self._decided)} of {len(self.rows)} decided; " if len(self.rows) > 1 else ""
+        total = len(self._shown)
+        count = f"{len(self._decided)} of {total} decided; " if total > 1 else ""
         self.advance(f"{count}{job.label or 'starting'}: {job.row.name}")
 
     def _note_decided(self) -> None:
@@ -208,7 +210,7 @@ class _Work:
         if (now := self._session.clock()) >= self._next_look:
             self._next_look = now + len(self.rows) / 50
             for change in schedule.decided(self.rows.values(), self._goal, self._spent()):
-                if change.name not in self._decided:
+                if change.name in self._shown and change.name not in self._decided:
                     self._decided.add(change.name)
                     self._goal.on_decided(change)
 

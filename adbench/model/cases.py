@@ -47,6 +47,11 @@ class CaseSpec:
         """It has a time and nothing else: no answer, and no figures of memory or compiling."""
         return self.traits.is_confined and not self.call
 
+    @property
+    def is_shown(self) -> bool:
+        """A call that changes state is timed in a second way too, which has no row of its own."""
+        return not (self.call and self.call.keeps_state)
+
 
 @dataclass(frozen=True)
 class Axes:

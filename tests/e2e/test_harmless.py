@@ -164,6 +164,7 @@ def test_a_test_that_is_stopped_outside_confinement_is_torn_down(tmp_path):
     result = project.json("compare", "--gate")
     assert (Path.home() / "settings").read_text() == "restored"
     assert (result.status, "~/settings" in result.report["untimed"]["lib.work"]) == (0, True)
+    assert "test_work ran once without confinement" in " ".join(result.report["warnings"])
 
 
 def test_torchs_own_processes_and_compiler_work_and_its_native_writes_are_named(tmp_path):

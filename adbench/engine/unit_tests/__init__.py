@@ -69,11 +69,11 @@ def find(
         say(f"Looking for tests that use {counted(len(found), 'change')}.")
         with doing("running tests, to see which of them use the changes"):
             attempt = _Attempt(sides, found, differences, selection.patterns)
-            if _fills_caches(session, attempt):
+            if ran := _run_refused(session, attempt):
                 first, attempt = attempt, _Attempt(sides, found, differences, selection.patterns)
                 for name in first.refused().keys() - attempt.refused().keys():
                     unconfined.has_helped(now, name)
-        cases, findings = attempt.cases(), attempt.findings()
+        cases, findings = attempt.cases(), replace(attempt.findings(), unconfined=ran)
     empty = Discovery([], [], {}, {})
     listing = sides.head.discovery if cases else empty
     listing = replace(listing, cases=cases, declared=[case.name for case in cases], unloaded={})
@@ -97,8 +97,8 @@ def _selected(setup: Setup, selection: Selection, listing: Discovery) -> Chosen:
     return replace(chosen, cases=[*chosen.cases, *second], family=chosen.family + len(second))
 
 
-def _fills_caches(session: Session, attempt: "_Attempt") -> bool:
-    """Runs what confinement has refused, at most once in a command. Returns whether it did."""
+def _run_refused(session: Session, attempt: "_Attempt") -> list[str]:
+    """Runs what confinement has refused, at most once in a command. Returns what it has run."""
     head, memo = attempt.sides.head.setup, session.memos.setdefault("unconfined", {})
     wanted = {
         n: is_test
@@ -106,12 +106,12 @@ def _fills_caches(session: Session, attempt: "_Attempt") -> bool:
         if unconfined.is_worth_running(head, n)
     }
     if memo or not wanted:
-        return False
+        return []
     memo["has run"] = True
     tests = [name for name, is_test in wanted.items() if is_test]
     unconfined.run(head, tests, [name for name in wanted if name not in tests], session.deadline)
     session.launcher.restart()  # the fork servers have met the refusals as they collected
-    return True
+    return list(wanted)
 
 
 class _Attempt:

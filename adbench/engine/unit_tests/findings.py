@@ -44,6 +44,7 @@ class Findings:
     settled: Mapping[str, tuple[Figure | None, Figure]] = field(default_factory=dict)
     # By label, the rows that show a change if they are slower, and otherwise say nothing of it.
     indirect: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    unconfined: Sequence[str] = ()  # the tests and files that were run once without confinement
 
     def applied(self, measured: Comparison, records: Sequence[Record]) -> Comparison:
         """Leaves out the rows that turned out not to be repeatable, makes one row of the two ways
