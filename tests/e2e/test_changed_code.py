@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.plugins]
 BENCHMARK = "import lib\ndef test_it(benchmark): benchmark(lib.work)\n"
 LIBRARY = """
 import threading, torch
@@ -86,7 +86,6 @@ def test_waiting_for_another_process_is_called_that(project):
     )
 
 
-@pytest.mark.plugins
 def test_codspeeds_own_fixture_means_what_it_does_there(project):
     tests = """
         import random

@@ -76,6 +76,7 @@ def test_a_call_from_a_test_is_grown_to_full_size(project):
     assert (row["previous"], row["current"]) == pytest.approx((GIB / 2, GIB * 3 / 4), rel=1e-5)
 
 
+@pytest.mark.plugins
 def test_a_night_estimates_workloads_and_calls_beside_benchmarks(project):
     suite = """
     from adbench import Call, Dense, Suite, Workload

@@ -8,7 +8,7 @@ import zipfile
 import pytest
 from support import Project, changed, scatter
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.plugins]
 WORK = "def work():\n    return [sum(range(5000)) for _ in range({})][0]\n"
 BENCHMARK = "import mylib\ndef test_it(benchmark): benchmark(mylib.work)\n"
 CALLS = """

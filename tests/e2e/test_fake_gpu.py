@@ -7,7 +7,7 @@ import sys
 import pytest
 from support import ROOT, Project, Result
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.plugins]
 LIBRARY = """
 import ctypes, time
 gpu, WORSE = ctypes.CDLL("libcuda.so.1"), False

@@ -141,6 +141,7 @@ def test_it(benchmark, service):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL], ids=lambda n: n.name)
+@pytest.mark.plugins
 def test_a_stopped_driver_has_fixtures_torn_down_and_ends_what_collecting_started(
     project, tmp_path, number
 ):

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 from support import Project
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.plugins]
 TEST = "import lib\ndef test_it(benchmark): benchmark(lib.work)\n"
 FLAGS = ("compare", "--pytest", "bench", "--threshold", "100%", "--gate")
 
