@@ -6,6 +6,7 @@ to import everything again. The exceptions are threads that no computation waits
 
 import os
 import sys
+import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -18,6 +19,8 @@ _TASKS = Path("/proc/self/task")
 _DISPENSABLE_NAMES = {"jemalloc_bg_thd"}  # as of pyarrow and Polars. jemalloc copes with a fork
 # Loading one of these starts an idle thread with no name. Their thread pools start only later.
 _DISPENSABLE_STARTERS = {"onnxruntime.capi.onnxruntime_pybind11_state"}
+# Python threads that run code of these. This plugin's waits for workers of xdist, which has none.
+_DISPENSABLE_MODULES = {"pytest_rerunfailures"}
 _dispensable: set[str] = set()
 
 
@@ -32,6 +35,9 @@ def can_fork() -> bool:
     if (trial := fork()) == 0:  # OpenBLAS ends its pool before a fork, and starts it on demand
         os._exit(0)
     os.waitpid(trial, 0)
+    for thread in threading.enumerate():
+        if getattr(getattr(thread, "_target", None), "__module__", "") in _DISPENSABLE_MODULES:
+            _dispensable.add(str(thread.native_id))
     return sum(map(_is_needed, os.listdir(_TASKS))) == 1
 
 

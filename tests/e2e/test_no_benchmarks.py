@@ -536,3 +536,33 @@ def test_the_one_test_that_pays_for_a_change_is_found_among_those_that_run_it(pr
     assert (result.status, row["verdict"]) == (1, "slower")
     again = project.json(*shlex.split(row["reproduce"])[1:], "--no-explain")
     assert again.verdicts == {"test_lib.py::test_z": "slower"}
+
+
+@pytest.mark.plugins
+def test_the_idle_thread_of_pytest_rerunfailures_leaves_workers_to_be_forked(project):
+    test = """
+    import lib, os
+    COLLECTED_BY = os.getpid()
+    def test_it(pytestconfig):
+        assert pytestconfig.failures_db.sock_port and os.getpid() != COLLECTED_BY
+        lib.work()
+    """
+    listed = versions(project, WORK, {"test_lib.py": test}).adbench("list")
+    assert listed.out.split() == ["lib.work()", "test_lib.py::test_it"]
+
+
+def test_a_repeated_call_spoils_no_slow_fixture_for_another_row(project):
+    test = """
+    import lib, pytest, time
+    @pytest.fixture(scope="session")
+    def shared():
+        time.sleep(0.25)
+        return []
+    def test_it(shared):
+        assert not shared
+        lib.add(shared)
+        shared.clear()
+    """
+    versions(project, "def add(items): items.append(N)", {"test_lib.py": test})
+    result = project.json("compare", "--no-explain", "--jobs=1", *WIDE)
+    assert [row["compared"] for row in result.rows.values()] == [True, True]

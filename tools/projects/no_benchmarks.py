@@ -167,7 +167,8 @@ def large(clone: Path, count: int) -> None:
         report, status, seconds = compared(repo, head)
     verdicts = dict(Counter(row["verdict"] for row in report["rows"]))
     print(f"Status {status} in {seconds:.0f} s: {verdicts}. {report['conclusion']}")
-    print(*Counter(reason[:100] for reason in report["untimed"].values()).most_common(5), sep="\n")
+    reasons = Counter(reason[:100] for reason in report.get("untimed", {}).values())
+    print(f"Left out: {reasons.total()}", *reasons.most_common(5), sep="\n")
 
 
 def main() -> None:

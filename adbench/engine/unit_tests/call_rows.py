@@ -21,7 +21,7 @@ from adbench.model.results import FromTest
 from adbench.reach import functions
 
 _SECONDS_OF_A_REHEARSAL, _SECONDS_OF_ALL = 30, 45
-_MOST_FUNCTIONS = 12  # of a large commit. Test rows cover more of it for the same time
+_MOST_FUNCTIONS = 8  # of a large commit. Test rows cover more of it for the same time
 _MOST_USERS = 2  # of one change, whose calls are timed
 _MOST_ATTEMPTS, _MOST_CALLERS = 3, 3  # failed rehearsals of a function, and steps to a caller
 
@@ -47,9 +47,14 @@ class CallRows:
         self.failures: dict[str, Failure] = {}  # the last of each change, by its label
         self.refused: set[str] = set()  # the tests of the calls that confinement has refused
         leads = [lead for lead in search.leads if lead.change.function and lead.best]
-        leads.sort(key=lambda lead: (lead.change.is_new, -len(lead.change.edits)))
+        leads.sort(key=self._priority)
         self._leads, self._calls_of_each = leads[:_MOST_FUNCTIONS], 1 + (len(leads) <= 2)
         self._ends = time.monotonic() + _SECONDS_OF_ALL
+
+    def _priority(self, lead: Lead) -> tuple[float, ...]:
+        """Among edits of one size, those with a quick test, whose calls are quick to time too."""
+        seconds = min(self._search.runs[test].seconds for test in lead.best)
+        return lead.change.is_new, -len(lead.change.edits), seconds
 
     def choose(self) -> None:
         changed = ((lead, lead.change.function) for lead in self._leads)

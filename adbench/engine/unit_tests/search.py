@@ -25,7 +25,7 @@ from adbench.versions.tests import is_product
 
 # The search ends this long after the first files have been collected, and a little later for each
 # further change. Tuned on the commits of tools/projects/no_benchmarks.py.
-_SECONDS, _SECONDS_FOR_EACH_CHANGE, _MOST_SECONDS = 15, 1, 60
+_SECONDS, _SECONDS_FOR_EACH_CHANGE, _MOST_SECONDS = 15, 1, 40
 _SECONDS_FOR_MORE, _TRIES_FOR_MORE = 2, 100  # once a change has its first test
 _SECONDS_FOR_DELETED_CODE = 6  # likewise, until a test has run it on the base
 _FEW_TESTS = 5  # that are taken from the hints, or tried for a package that nothing imports

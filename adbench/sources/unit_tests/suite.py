@@ -76,6 +76,7 @@ class UnitTests(pytest_suite.Suite):
         super().__init__(host)
         self._locate, self._collector = cache(host.source_file), Collector(host)
         self._test_files, self._is_repeating = set[str](), False
+        self._has_served_a_call = False
 
     def arguments(self) -> list[str]:
         """From which pytest finds its settings. Without any, it runs as the user's own would."""
@@ -204,9 +205,14 @@ class UnitTests(pytest_suite.Suite):
 
     def run(self, case: CaseSpec, serve: Serve) -> None:
         if call := case.call:
+            self._has_served_a_call = True
             self._at(call, lambda repeatable: serve(repeatable.timed(call)))
         else:
             self._whole(case.name, lambda rounds: serve(rounds.timed()))
+
+    def is_worth_keeping(self) -> bool:
+        """Repeating a call leaves fixtures and variables in a state that no test would meet."""
+        return super().is_worth_keeping() and not self._has_served_a_call
 
     def _whole(self, test: str, work: Callable[["Rounds"], _T]) -> _T:
         """The first round sets up the fixtures that tests share, and imports what it needs."""
