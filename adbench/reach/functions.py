@@ -163,8 +163,15 @@ def callers(tree: Tree, function: Function) -> list[Function]:
         Function(file, name)
         for file in islice(others, _MOST_USERS)
         for name, node in definitions(tree, file).items()
-        if word in mentions(node)
+        if _names_for(tree, file, word) & mentions(node)
     ]
+
+
+@cache
+def _names_for(tree: Tree, file: str, word: str) -> set[str]:
+    """With those that the file gives it, as by `import ... as`."""
+    bound = bindings(tree, file).items()
+    return {word, *(name for name, texts in bound if word in re.findall(r"\w+", " ".join(texts)))}
 
 
 def likeliest(

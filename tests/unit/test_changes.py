@@ -180,3 +180,13 @@ def test_a_module_that_was_not_loaded_counts_if_a_later_call_could_import_it(
     base, head = versions("x = {}", 1, 2, library, "lazy.py")
     traced = Traced(("lib.py",), frozenset(["lib.py"]), {"lib.py": {1}})
     assert bool(later.reached(base, head, ["lazy.py"], traced, "")) == expected
+
+
+@pytest.mark.parametrize(
+    "header", ["from lib import work as _do", "import lib\n_do = lib.work"], ids=["as", "assigned"]
+)
+def test_a_caller_is_found_under_another_name(tmp_path, header):
+    user = f"{header}\ndef front(): _do()\ndef other(): pass\n"
+    version = tree(tmp_path, {"lib.py": "def work(): pass\n", "user.py": user})
+    found = functions.callers(version, Function("lib.py", "work"))
+    assert found == [Function("user.py", "front")]
