@@ -566,3 +566,16 @@ def test_a_repeated_call_spoils_no_slow_fixture_for_another_row(project):
     versions(project, "def add(items): items.append(N)", {"test_lib.py": test})
     result = project.json("compare", "--no-explain", "--jobs=1", *WIDE)
     assert [row["compared"] for row in result.rows.values()] == [True, True]
+
+
+def test_an_input_that_is_drawn_on_import_is_no_other_answer(project):
+    test = """
+    import lib, random
+    DRAWN = random.SystemRandom().random()
+    def test_it(): lib.given([DRAWN] * 50), lib.changed(1)
+    """
+    library = "def given(x): return [x, N][0]\ndef changed(x): return x + N\n"
+    versions(project, library, {"test_lib.py": test})
+    rows = calls(project.json("compare", "--no-explain", *WIDE))
+    answers = {name.partition("(")[0]: row["answer"] for name, row in rows.items()}
+    assert answers == {"lib.given": None, "lib.changed": "differs"}

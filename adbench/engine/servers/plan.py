@@ -44,14 +44,21 @@ class Plan:
         )
 
     def servers(
-        self, targets: Sequence[Target], purpose: Purpose, round_: int, slot: Slot
+        self,
+        targets: Sequence[Target],
+        purpose: Purpose,
+        round_: int,
+        slot: Slot,
+        rechecks_answers: bool = False,
     ) -> list[ServerSpec]:
         """A fork server's memory layout biases all its forks by some percent. If both sides share
         one fork server, that bias cancels. Two such fork servers alternate, because a real change
         can depend on the layout. Sides that cannot share one get new ones for every pair."""
         server_specs = [self.server_spec(target, purpose, slot) for target in targets]
         if purpose == Purpose.COLD or (purpose != Purpose.ORDINARY and targets[-1].keeps_servers):
-            return server_specs
+            # All forks of a fork server share whatever it drew at random as it imported the tests.
+            generation = int(rechecks_answers)
+            return [_aged(server_spec, generation, generation) for server_spec in server_specs]
         if purpose == Purpose.ORDINARY:  # where a layout can decide page faults, and half the time
             return [_aged(server_spec, round_, 0) for server_spec in server_specs]
         if len({server_spec.parent or server_spec for server_spec in server_specs}) > 1:

@@ -121,7 +121,8 @@ class Starter:
         given = targets
         if how.observed:  # on both sides, since its hooks and its records move a time by percents
             targets = [replace(each, setup=replace(each.setup, traces=True)) for each in targets]
-        servers = self.plan.servers(targets, purpose, round_, slot)
+        rechecks_answers = bool(how.answers and round_)
+        servers = self.plan.servers(targets, purpose, round_, slot, rechecks_answers)
         started = [
             Started(target, own.parent or own) for target, own in zip(given, servers, strict=True)
         ]
@@ -131,6 +132,7 @@ class Starter:
             how.ordinary,
             how.origins,
             how.only_compiles,
+            rechecks_answers,
         )
         reuse = ReuseKey(conditions, round_)
         everything = slot.everything if purpose == Purpose.ORDINARY else ()
