@@ -200,6 +200,28 @@ def test_a_changed_answer_passes_and_so_does_a_change_that_no_test_runs(project)
     result = project.json("compare", "--gate")
     assert (result.status, result.report["untimed"]) == (0, {"other.g": "no test calls it"})
     assert result.report["conclusion"].startswith("Nothing was timed")
+    project.write("test_rest.py", "import not_installed").commit()
+    project.write("other.py", "def g(): return 2")
+    reason = project.json("compare").report["untimed"]["other.g"]
+    assert reason.startswith("no test that ran calls it, and test_rest.py cannot be collected")
+
+
+def test_a_cost_that_only_a_large_graph_shows_is_found_and_is_not_saved_as_a_small_one(project):
+    library = """
+    def reached(graph):
+        found = N()
+        for node, neighbours in graph.items():
+            if node not in found:
+                found += neighbours
+        return len(found)
+    class Set(set):
+        __iadd__ = lambda self, more: self.update(more) or self
+    """
+    test = "import lib\ndef test_it(): assert lib.reached({0: [1], 1: [0], 2: [0]}) > 0"
+    versions(project, library, {"test_lib.py": test}, ("Set", "list"))
+    rows = calls(project.json("compare", "--no-explain", *WIDE))
+    (grown,) = (row for name, row in rows.items() if "dict of" in name)
+    assert (grown["verdict"], "statement" in grown) == ("slower", False)
 
 
 def test_tests_that_cannot_run_are_no_pass(project):

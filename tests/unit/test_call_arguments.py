@@ -101,14 +101,28 @@ def test_arrays_grow_inside_a_record_and_inside_self_only_for_want_of_others():
         (["a", "b"], ["a", "a1", "b", "b1"]),  # which was sorted
         ({"a": 1}, {"a": 1, "a1": 1}),
         ({1, 2}, {1, 2, 4, 5}),
+        ({0: [1], 1: []}, {0: [1], 1: [], 2: [3], 3: []}),
+        ({"a": {"b"}, "b": {"a"}}, {"a": {"b"}, "b": {"a"}, "a1": {"b1"}, "b1": {"a1"}}),
     ],
 )
 def test_a_container_gets_new_items(value, expected):
     assert growing.grown(value, (2 * len(value),), Variation.ALL) == expected
 
 
-def test_a_graph_is_not_grown_by_adding_keys():
-    assert Arguments(({0: {1: {}}, 1: {0: {}}},), {}).growable() == []
+def test_a_graph_grows_by_separate_copies_with_all_that_is_kept_by_node():
+    edge, place = {"weight": 2}, {"at": np.ones(3)}
+    graph = Holder(({0: {1: edge}, 1: {0: edge}}, {1: place, 0: {}}))
+    given = Arguments((graph, {0: 0.5, 1: 0.25}, {"other": 1}), {})
+    larger = partial(growing.grown, variation=Variation.ALL)
+    twin, ranks, other = given.resized([(4,)] * 3, larger).positional
+    assert twin.x[0] == {0: {1: edge}, 1: {0: edge}, 2: {3: edge}, 3: {2: edge}}
+    assert [node for node, own in twin.x[1].items() if own is place] == [1, 3]
+    assert (ranks, other, len(graph.x[0])) == ({0: 0.5, 1: 0.25, 2: 0.5, 3: 0.25}, {"other": 1}, 2)
+
+
+@pytest.mark.parametrize("value", [{"a": {"b": {}}}, {"a": [[1]], "b": ["a"]}, {0: [], 1: []}])
+def test_nested_containers_that_do_not_link_their_keys_are_no_graph(value):
+    assert all(each is not value for each in Arguments((value,), {}).growable())
 
 
 @pytest.mark.parametrize("variation", Variation)

@@ -306,6 +306,9 @@ class _Attempt:
         verb = (
             "runs its changed lines" if is_called else "calls it" if change.function else "uses it"
         )
+        if search.is_complete and errors:
+            file, error = next(iter(errors.items()))
+            return f"no test that ran {verb}, and {file} cannot be collected: {error}", False
         if search.is_complete:
             return f"no test {verb}", False
         return (

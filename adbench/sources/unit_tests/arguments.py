@@ -22,6 +22,7 @@ _DEEPEST, _MOST_ITEMS = 6, 200  # of containers in which arrays are looked for
 _LONGEST_VALUE, _MOST_SHOWN = 24, 3
 _USUAL_DTYPES = ("float32", "int64", "int32")
 _MAPPINGS = (dict, OrderedDict, defaultdict)
+LINKS = (dict, list, tuple, set, frozenset)  # in which a graph may hold a node's neighbours
 _SCALARS = (bool, int, float, str, bytes, type(None))
 
 Replace = Callable[[Any], Any]
@@ -62,9 +63,12 @@ class Arguments:
 
     def growable(self) -> list[Any]:
         """What a model or another object holds is grown only if the call is given nothing else,
-        since it is more often weights than data."""
+        since it is more often weights than data. A graph grows with every dict of its nodes."""
         if given := self._given():
             return given
+        if graphs := _found(self.values, _is_graph, True):
+            nodes = graphs[0].keys()
+            return _found(self.values, lambda v: type(v) in _MAPPINGS and v.keys() == nodes, True)
         if held := [each for each in self.arrays(in_objects=True) if len(each.shape)]:
             return held
         return _found(self.values, _is_list, True) or _found(self.values, _is_table, True)
@@ -174,8 +178,16 @@ def _is_list(value: Any) -> bool:
     return type(value) is list and bool(value)
 
 
+def _is_graph(value: Any) -> bool:
+    """A dict that gives each of its keys a container of other keys."""
+    if type(value) not in _MAPPINGS or any(type(each) not in LINKS for each in value.values()):
+        return False
+    with suppress(TypeError):  # what cannot be hashed is no key
+        return any(value.values()) and all(key in value for own in value.values() for key in own)
+    return False
+
+
 def _is_table(value: Any) -> bool:
-    """A dict of other containers, as a graph is, has links that new keys would break."""
     if type(value) in _MAPPINGS:
         return bool(value) and all(type(each) in _SCALARS for each in value.values())
     return type(value) in (set, frozenset) and bool(value)

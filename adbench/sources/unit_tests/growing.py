@@ -3,14 +3,14 @@
 import copy
 import math
 import operator
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from adbench.model.calls import Axis, Doubling, Shape, Variation
-from adbench.sources.unit_tests.arguments import kind_of
+from adbench.sources.unit_tests.arguments import LINKS, kind_of
 from adbench.workloads.layer import Array
 
 _REALISTIC = 200_000  # elements
@@ -96,10 +96,21 @@ def grown(value: Any, shape: Shape, variation: Variation) -> Any:
         return items
     if not isinstance(value, dict):
         return type(value)(_distinct(sorted(value, key=repr), copies))
-    (twin := copy.copy(value)).update(
-        zip(_distinct(list(value), copies), [*value.values()] * copies, strict=True)
-    )
+    twin, keys = copy.copy(value), iter(_distinct(list(value), copies))
+    for _ in range(copies):
+        renamed = {key: next(keys) for key in value}
+        twin.update({renamed[key]: _relinked(own, renamed) for key, own in value.items()})
     return twin
+
+
+def _relinked(links: Any, renamed: Mapping[Any, Any]) -> Any:
+    """A graph grows by separate copies of itself, so each copy's nodes link to its own."""
+    with suppress(KeyError, TypeError):  # it holds something other than nodes
+        if type(links) is dict:
+            return {renamed[node]: edge for node, edge in links.items()}
+        if type(links) in LINKS:
+            return type(links)(renamed[node] for node in links)
+    return links
 
 
 def _array(values: Array, shape: Shape, variation: Variation) -> Array:

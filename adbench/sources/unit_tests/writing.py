@@ -31,7 +31,7 @@ def statement(call: Call, given: Arguments, sizes: Sequence[Shape]) -> tuple[str
         if type(value) in (list, tuple) and len(value) <= _MOST_ITEMS:
             items = ", ".join(map(written, value))
             return f"[{items}]" if type(value) is list else f"({items}{',' * (len(value) == 1)})"
-        if type(value) is dict and len(value) <= _MOST_ITEMS:
+        if type(value) is dict and len(value) <= _MOST_ITEMS and size in (None, (len(value),)):
             pairs = (f"{written(key)}: {labelled(str(key), own)}" for key, own in value.items())
             return f"{{{', '.join(pairs)}}}"
         is_text = type(value) is str and len(value) <= _LONGEST_TEXT and "/" not in value
