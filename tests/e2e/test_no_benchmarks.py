@@ -459,6 +459,20 @@ def test_code_that_runs_in_a_tests_child_gets_that_tests_row(project):
     assert (result.verdicts, result.report["untimed"]) == ({"test_lib.py::test_it": "slower"}, {})
 
 
+def test_a_model_is_found_by_its_name_among_the_parameters_of_one_test(project):
+    test = """
+    import importlib, time, pytest
+    names = [f"other_{n}" for n in range(2000)]
+    @pytest.mark.parametrize("name", [*names[:1000], "lib_small", *names[1000:]])
+    def test_model(name):
+        if name.startswith("other"):
+            return time.sleep(0.2)
+        next(filter(callable, vars(importlib.import_module(name[:3])).values()))()
+    """
+    versions(project, WORK, {"test_models.py": textwrap.dedent(test)})
+    assert "test_models.py::test_model[lib_small]" in project.adbench("list").out
+
+
 def test_a_data_file_that_is_read_on_import_counts_as_loaded(project):
     project.write("lib.py", "N = int(open('count.txt').read())\n" + WORK)
     for count in ("1", "10"):

@@ -202,10 +202,13 @@ class Search:
 
     def _queue(self, lead: Lead, order: dict[str, int]) -> Iterator[_Trial]:
         """A long test is observed to its end only once the others like it have shown nothing."""
+        module = functions.module_name(lead.change.file or "")
 
         def promise(test: str) -> tuple[float, ...]:
             words, is_early = self.mentions[test], order[test] < 2
-            named = 2 * len(words & lead.own) + bool(words & lead.near)
+            # One test of a whole registry of models has each model's name as a parameter.
+            is_parameter = bool(module) and module in test.partition("[")[2]
+            named = 2 * len(words & lead.own) + bool(words & lead.near) + is_parameter
             is_edited = self.is_edited(test)
             is_first = test in self._wanted or (is_edited and is_early)
             return (
