@@ -66,7 +66,7 @@ class Arguments:
         since it is more often weights than data. A graph grows with every dict of its nodes."""
         if given := self._given():
             return given
-        if graphs := _found(self.values, _is_graph, True):
+        if graphs := _found(self.values, is_graph, True):
             nodes = graphs[0].keys()
             return _found(self.values, lambda v: type(v) in _MAPPINGS and v.keys() == nodes, True)
         if held := [each for each in self.arrays(in_objects=True) if len(each.shape)]:
@@ -178,7 +178,7 @@ def _is_list(value: Any) -> bool:
     return type(value) is list and bool(value)
 
 
-def _is_graph(value: Any) -> bool:
+def is_graph(value: Any) -> bool:
     """A dict that gives each of its keys a container of other keys."""
     if type(value) not in _MAPPINGS or any(type(each) not in LINKS for each in value.values()):
         return False

@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from adbench.model.calls import Axis, Doubling, Shape, Variation
-from adbench.sources.unit_tests.arguments import LINKS, kind_of
+from adbench.sources.unit_tests.arguments import LINKS, is_graph, kind_of
 from adbench.workloads.layer import Array
 
 _REALISTIC = 200_000  # elements
+_REALISTIC_IN_A_GRAPH = 12_000  # each of which is a container, whose state has to be saved
 _LARGEST_FIXED_AXIS = 4  # such as the colours of a pixel or the coordinates of a point
 # Enough to make float32 values distinct, and too little to spoil a rotation or a probability much.
 _JITTER = 1e-3
@@ -70,6 +71,10 @@ def doubled(shapes: Sequence[Shape], doublings: Sequence[Doubling], steps: int) 
 def elements(shapes: Sequence[Shape], doublings: Sequence[Doubling], steps: int) -> int:
     grown, touched = doubled(shapes, doublings, steps), {i for own in doublings for i, _ in own}
     return sum(math.prod(grown[index]) for index in touched)
+
+
+def realistic_size(values: Sequence[Any]) -> int:
+    return _REALISTIC_IN_A_GRAPH if any(map(is_graph, values)) else _REALISTIC
 
 
 def most_steps(

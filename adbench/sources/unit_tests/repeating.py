@@ -171,7 +171,8 @@ class Repeatable:
         if limit and any(i >= len(self._sizes) for own in limit.doublings for i, _ in own):
             return None
         doublings = self._doublings(growth)
-        most = growing.most_steps(self._sizes, doublings)
+        size = growing.realistic_size(self._given.growable())
+        most = growing.most_steps(self._sizes, doublings, size)
         steps = range(min(most, limit.steps if limit else most) + 1)
         for variation in reversed(range((limit.variation if limit else Variation.ALL) + 1)):
             own = replace(self._chosen, doublings=doublings, variation=Variation(variation))
