@@ -120,6 +120,15 @@ def test_a_graph_grows_by_separate_copies_with_all_that_is_kept_by_node():
     assert (ranks, other, len(graph.x[0])) == ({0: 0.5, 1: 0.25, 2: 0.5, 3: 0.25}, {"other": 1}, 2)
 
 
+def test_a_graph_grows_to_fewer_elements_than_a_list():
+    def length(value):
+        shapes, doublings = [(len(value),)], [((0, 0),)]
+        steps = growing.most_steps(shapes, doublings, growing.realistic_size([value]))
+        return growing.elements(shapes, doublings, steps)
+
+    assert 1000 < length({0: [1], 1: [0]}) < length([0, 1]) / 10
+
+
 @pytest.mark.parametrize("value", [{"a": {"b": {}}}, {"a": [[1]], "b": ["a"]}, {0: [], 1: []}])
 def test_nested_containers_that_do_not_link_their_keys_are_no_graph(value):
     assert all(each is not value for each in Arguments((value,), {}).growable())
