@@ -118,10 +118,8 @@ class _Work:
     def completed(self, measured: Comparison, goal: Goal, journal: Journal) -> Comparison:
         """With the rows that were not timed, and an account of what was left out."""
         plan, sides, used = self._plan, self.sides, self._traced | journal.files
-        known, spared = (
-            folded(self.timed, journal.records).values(),
-            Failure(code=Reason.UNAFFECTED),
-        )
+        known = folded(self.timed, journal.records).values()
+        spared = Failure(code=Reason.UNAFFECTED)
         # One shard reports them, and no search or night that measures only some of the cases.
         is_first = plan.selection.shard[0] == 1 and not (plan.suites or plan.label)
         lost = sides.lost(plan.selection.patterns) if is_first else {}

@@ -190,9 +190,8 @@ class Runner:
         return Footprint(ordinary.leak(self._subject), resident, importing, threads)
 
     def loop(self, seconds: float, fresh: bool) -> Loop:
-        if (
-            not self._project.confinement
-        ):  # whose heap is mostly the tests that pytest has collected
+        # The heap of a confined worker is mostly the tests that pytest has collected.
+        if not self._project.confinement:
             settings.unfreeze()
         return ordinary.loop(self._subject, seconds, fresh)
 

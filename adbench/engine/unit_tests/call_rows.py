@@ -21,7 +21,7 @@ from adbench.model.results import FromTest
 from adbench.reach import functions
 
 _SECONDS_OF_A_REHEARSAL, _SECONDS_OF_ALL = 30, 45
-_MOST_FUNCTIONS = 8  # of a large commit. Test rows cover more of it for the same time
+_MOST_FUNCTIONS = 12  # of a large commit. Test rows cover more of it for the same time
 _MOST_USERS = 2  # of one change, whose calls are timed
 _MOST_ATTEMPTS, _MOST_CALLERS = 3, 3  # failed rehearsals of a function, and steps to a caller
 

@@ -124,9 +124,8 @@ class Search:
                     helper.submit(self.sides.base.preload, batch)
                 self._try(batch)
         is_partial = any(run.is_partial for run in self.runs.values())
-        self.is_complete = not (self.has_run_out or is_partial) and self.batches.keys() >= {
-            *self._files
-        }
+        has_all_files = self.batches.keys() >= {*self._files}
+        self.is_complete = has_all_files and not (self.has_run_out or is_partial)
         useful = {test for lead in self.leads for test in lead.best}
         self._hints.remember(dict(sorted(self.runs.items(), key=lambda run: run[0] in useful)))
 
