@@ -473,6 +473,30 @@ def test_a_model_is_found_by_its_name_among_the_parameters_of_one_test(project):
     assert "test_models.py::test_model[lib_small]" in project.adbench("list").out
 
 
+def test_unrelated_tests_of_the_likeliest_files_leave_time_for_one_that_names_the_change(project):
+    unrelated = """
+    import time, lib, pytest  # work
+    @pytest.mark.parametrize("n", range(1000))
+    def test_other(n): time.sleep(0.2)
+    """
+    tests = dict.fromkeys(["test_lib.py", "test_a.py"], textwrap.dedent(unrelated))
+    versions(project, WORK, tests | {"test_z.py": "import lib\ndef test_it(): lib.work()"})
+    assert "test_z.py::test_it" in project.adbench("list").out
+
+
+def test_a_test_that_gives_no_sign_of_the_change_is_still_tried_later(project):
+    test = """
+    import time, lib, pytest
+    def test_first(): time.sleep(3.5)
+    def test_second(): time.sleep(3.5)
+    def test_last(): next(filter(callable, vars(lib).values()))()
+    """
+    other = "import lib\ndef test_it(): lib.work"
+    tests = {"test_lib.py": textwrap.dedent(test), "test_a.py": other, "test_z.py": other}
+    versions(project, WORK, tests)
+    assert "test_lib.py::test_last" in project.adbench("list").out
+
+
 def test_a_data_file_that_is_read_on_import_counts_as_loaded(project):
     project.write("lib.py", "N = int(open('count.txt').read())\n" + WORK)
     for count in ("1", "10"):

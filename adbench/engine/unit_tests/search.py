@@ -1,5 +1,6 @@
 """Runs the head's likeliest tests, and sees which of them use each change."""
 
+import math
 import threading
 import time
 from collections import Counter
@@ -28,6 +29,7 @@ from adbench.versions.tests import is_product
 _SECONDS, _SECONDS_FOR_EACH_CHANGE, _MOST_SECONDS = 15, 1, 40
 _SECONDS_FOR_MORE, _TRIES_FOR_MORE = 2, 100  # once a change has its first test
 _SECONDS_FOR_DELETED_CODE = 6  # likewise, until a test has run it on the base
+_SECONDS_FOR_UNLIKELY_TESTS = 3  # of the first files, before those of other files get their turn
 _FEW_TESTS = 5  # that are taken from the hints, or tried for a package that nothing imports
 _LIKELY_FILES, _FILES_AT_ONCE, _MOST_FIRST_FILES = 2, 16, 40
 _MOST_NAMED_USERS = 20
@@ -112,17 +114,19 @@ class Search:
         self.has_run_out = False  # of time, with tests still to try
         self._lock, self._taken = threading.Lock(), set[_Trial]()
         self._ends = self._next_message = 0.0
+        self._orders: dict[Batch, dict[str, int]] = {}  # of the tests of each collected batch
+        self._postponed: set[Batch] = set()  # with unlikely tests that have not been tried
 
     def run(self, also: Collection[str] = ()) -> None:
         """`also` are files that must be collected, whether or not they look promising."""
         with ThreadPoolExecutor(1) as helper:
-            for batch in self._batches(also):
+            for batch, seconds in self._batches(also):
                 if self._ends and time.monotonic() > self._ends:
                     self.has_run_out = True
                     break
                 if not self.batches:  # the base's fork server is needed next
                     helper.submit(self.sides.base.preload, batch)
-                self._try(batch)
+                self._try(batch, seconds)
         is_partial = any(run.is_partial for run in self.runs.values())
         has_all_files = self.batches.keys() >= {*self._files}
         self.is_complete = has_all_files and not (self.has_run_out or is_partial)
@@ -142,8 +146,16 @@ class Search:
         hinted = [test for test in self._hints.tests_of(known) if file_of(test) in self._files]
         return Lead(change, own, near, frozenset(users), scores, hinted[:_FEW_TESTS])
 
-    def _batches(self, also: Collection[str]) -> Iterator[Batch]:
-        """Later ones are worth collecting only for a change that no test has used yet."""
+    def _batches(self, also: Collection[str]) -> Iterator[tuple[Batch, float]]:
+        """Each with the seconds for tests that give no sign of a change, which must leave time for
+        likelier tests in other files. Later batches are only for changes that have no test yet."""
+
+        def lacking() -> list[Lead]:
+            return [lead for lead in self.leads if not self._has_enough(lead, True)]
+
+        def uncollected(files: list[str]) -> Batch:
+            new = (file for file in dict.fromkeys(files) if file not in self.batches)
+            return tuple(islice(new, _FILES_AT_ONCE))
 
         def in_turn(leads: Sequence[Lead], most: int | None) -> list[str]:
             ranked = [
@@ -155,37 +167,47 @@ class Search:
         first = [file for file in map(file_of, named) if file in self._files]
         first = list(dict.fromkeys([*first, *in_turn(self.leads, _LIKELY_FILES)]))
         if batch := (*also, *(file for file in first[:_MOST_FIRST_FILES] if file not in also)):
-            yield batch
-        while lacking := [lead for lead in self.leads if not self._has_enough(lead, True)]:
-            order = dict.fromkeys([*in_turn(lacking, None), *self._files])
-            if not (
-                batch := tuple(islice((f for f in order if f not in self.batches), _FILES_AT_ONCE))
-            ):
-                return
-            yield batch
+            yield batch, _SECONDS_FOR_UNLIKELY_TESTS
+        if batch := uncollected(in_turn(lacking(), None)):
+            yield batch, 0
+        for batch in self._orders:
+            if batch in self._postponed and lacking():
+                yield batch, math.inf
+        while lacking() and (batch := uncollected([*in_turn(lacking(), None), *self._files])):
+            yield batch, math.inf
 
     def _has_enough(self, lead: Lead, or_any: bool = False) -> bool:
         return (or_any and bool(lead.first_found)) or lead.has_enough(self.runs)
 
-    def _try(self, batch: Batch) -> None:
-        is_first = not self.batches
+    def _collect(self, batch: Batch) -> None:
         words = sorted({word for lead in self.leads for word in lead.own | lead.near})
         listing, errors = self.sides.head.collect(batch, words)
         self.batches |= dict.fromkeys(batch, batch)
         self.errors |= errors
         self.with_tests |= listing.files
         self.mentions |= listing.tests
+        self._orders[batch] = _in_order_of_variants(list(listing.tests))
+
+    def _try(self, batch: Batch, for_unlikely: float) -> None:
+        is_first = not self.batches
+        if batch not in self._orders:
+            self._collect(batch)
         if is_first:
             seconds = min(_SECONDS + _SECONDS_FOR_EACH_CHANGE * len(self.leads), _MOST_SECONDS)
             self._ends = time.monotonic() + seconds
             self._next_message = time.monotonic() + _SECONDS_BETWEEN_MESSAGES
         leads = [lead for lead in self.leads if is_first or not lead.first_found]
-        order = _in_order_of_variants(list(listing.tests))
+        order, postpones = self._orders[batch], time.monotonic() + for_unlikely
         queues = {id(lead): self._queue(lead, order) for lead in leads}
 
         def left(lead: Lead) -> Iterator[_Trial]:
             """A test that was still running when its turn came again is taken up at the end."""
-            return chain(queues[id(lead)], self._in_full(lead, order))
+            for trial in chain(queues[id(lead)], self._in_full(lead, order)):
+                is_late = not lead.first_found and time.monotonic() >= postpones
+                if is_late and all(self._rank(lead, trial.test, order)[:3]):
+                    self._postponed.add(batch)
+                    return
+                yield trial
 
         def work(_: int) -> None:
             base, head, _own = self.sides
@@ -199,23 +221,24 @@ class Search:
 
         in_parallel(self.sides.head.launcher, work, range(most_workers()))
 
+    def _rank(self, lead: Lead, test: str, order: dict[str, int]) -> tuple[float, ...]:
+        """The likeliest test has the lowest. One whose first three all hold gives no sign."""
+        module = functions.module_name(lead.change.file or "")
+        words, is_early = self.mentions[test], order[test] < 2
+        # One test of a whole registry of models has each model's name as a parameter.
+        is_parameter = bool(module) and module in test.partition("[")[2]
+        named = 2 * len(words & lead.own) + bool(words & lead.near) + is_parameter
+        is_edited = self.is_edited(test)
+        is_first = test in self._wanted or (is_edited and is_early)
+        return (
+            *(not is_first, test not in lead.hinted, not (named or is_edited), not is_early),
+            *(-named, -lead.files.get(file_of(test), 0), order[test]),
+        )
+
     def _queue(self, lead: Lead, order: dict[str, int]) -> Iterator[_Trial]:
         """A long test is observed to its end only once the others like it have shown nothing."""
-        module = functions.module_name(lead.change.file or "")
-
-        def promise(test: str) -> tuple[float, ...]:
-            words, is_early = self.mentions[test], order[test] < 2
-            # One test of a whole registry of models has each model's name as a parameter.
-            is_parameter = bool(module) and module in test.partition("[")[2]
-            named = 2 * len(words & lead.own) + bool(words & lead.near) + is_parameter
-            is_edited = self.is_edited(test)
-            is_first = test in self._wanted or (is_edited and is_early)
-            return (
-                *(not is_first, test not in lead.hinted, not (named or is_edited), not is_early),
-                *(-named, -lead.files.get(file_of(test), 0), order[test]),
-            )
-
-        for _, alike in groupby(sorted(order, key=promise), lambda test: all(promise(test)[:3])):
+        ranks = {test: self._rank(lead, test, order) for test in order}
+        for _, alike in groupby(sorted(order, key=ranks.__getitem__), lambda t: all(ranks[t][:3])):
             tests = list(alike)
             yield from (_Trial(test, is_brief=True) for test in tests)
             yield from self._in_full(lead, tests)
