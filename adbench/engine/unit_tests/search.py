@@ -41,6 +41,19 @@ class _Trial(NamedTuple):
     is_brief: bool
 
 
+class _Rank(NamedTuple):
+    """Of a test for one change. The likeliest sorts first."""
+
+    is_not_first: bool
+    is_not_hinted: bool
+    is_not_named_or_edited: bool
+    tie_breakers: tuple[float, ...]
+
+    @property
+    def is_unlikely(self) -> bool:
+        return self.is_not_first and self.is_not_hinted and self.is_not_named_or_edited
+
+
 @dataclass
 class Lead:
     """What has been found for one change."""
@@ -197,14 +210,14 @@ class Search:
             self._ends = time.monotonic() + seconds
             self._next_message = time.monotonic() + _SECONDS_BETWEEN_MESSAGES
         leads = [lead for lead in self.leads if is_first or not lead.first_found]
-        order, postpones = self._orders[batch], time.monotonic() + for_unlikely
+        order, unlikely_until = self._orders[batch], time.monotonic() + for_unlikely
         queues = {id(lead): self._queue(lead, order) for lead in leads}
 
         def left(lead: Lead) -> Iterator[_Trial]:
             """A test that was still running when its turn came again is taken up at the end."""
             for trial in chain(queues[id(lead)], self._in_full(lead, order)):
-                is_late = not lead.first_found and time.monotonic() >= postpones
-                if is_late and all(self._rank(lead, trial.test, order)[:3]):
+                is_late = not lead.first_found and time.monotonic() >= unlikely_until
+                if is_late and self._rank(lead, trial.test, order).is_unlikely:
                     self._postponed.add(batch)
                     return
                 yield trial
@@ -221,8 +234,7 @@ class Search:
 
         in_parallel(self.sides.head.launcher, work, range(most_workers()))
 
-    def _rank(self, lead: Lead, test: str, order: dict[str, int]) -> tuple[float, ...]:
-        """The likeliest test has the lowest. One whose first three all hold gives no sign."""
+    def _rank(self, lead: Lead, test: str, order: dict[str, int]) -> _Rank:
         module = functions.module_name(lead.change.file or "")
         words, is_early = self.mentions[test], order[test] < 2
         # One test of a whole registry of models has each model's name as a parameter.
@@ -230,15 +242,14 @@ class Search:
         named = 2 * len(words & lead.own) + bool(words & lead.near) + is_parameter
         is_edited = self.is_edited(test)
         is_first = test in self._wanted or (is_edited and is_early)
-        return (
-            *(not is_first, test not in lead.hinted, not (named or is_edited), not is_early),
-            *(-named, -lead.files.get(file_of(test), 0), order[test]),
-        )
+        ties = not is_early, -named, -lead.files.get(file_of(test), 0), order[test]
+        return _Rank(not is_first, test not in lead.hinted, not (named or is_edited), ties)
 
     def _queue(self, lead: Lead, order: dict[str, int]) -> Iterator[_Trial]:
         """A long test is observed to its end only once the others like it have shown nothing."""
         ranks = {test: self._rank(lead, test, order) for test in order}
-        for _, alike in groupby(sorted(order, key=ranks.__getitem__), lambda t: all(ranks[t][:3])):
+        ranked = sorted(order, key=ranks.__getitem__)
+        for _, alike in groupby(ranked, lambda test: ranks[test].is_unlikely):
             tests = list(alike)
             yield from (_Trial(test, is_brief=True) for test in tests)
             yield from self._in_full(lead, tests)
