@@ -1,13 +1,10 @@
 """`adbench bisect --package`."""
 
-import ast
 import math
 import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 
 from packaging.utils import canonicalize_name
 from packaging.version import Version as Release
@@ -23,19 +20,15 @@ from adbench.config import Config
 from adbench.engine.selection import choose
 from adbench.engine.session import session
 from adbench.judge import Change
-from adbench.model.cases import CaseSpec
 from adbench.model.errors import UserError
-from adbench.model.redaction import redacted
 from adbench.model.results import Comparison
-from adbench.model.specs import Setup
 from adbench.report import numbers, why
 from adbench.report.render.markdown import code, text
+from adbench.sources import excerpt
 from adbench.system.console import printable, say
 from adbench.versions.index import Installer, NotInstallable
 from adbench.versions.pins import Pin
 from adbench.versions.workspace import Version, workspace
-
-_MOST_LINES = 80  # of the benchmark's source
 
 
 def bisect_package(config: Config, package: str, good: str, bad: str, plan: Plan) -> int:
@@ -86,7 +79,7 @@ def bisect_package(config: Config, package: str, good: str, bad: str, plan: Plan
         last = compared(
             releases[fast], releases[slow], [case.name], replace(plan, explain="changed")
         )
-        source = list(_source(next(c for c in chosen.cases if c.name == case.name), setup))
+        source = list(excerpt.of(next(c for c in chosen.cases if c.name == case.name), setup))
         print(f"First slow release: {name}=={releases[slow]}")
         if untried := releases[fast + 1 : slow]:
             print(f"It may instead be one that could not be measured: {', '.join(untried)}.")
@@ -148,24 +141,3 @@ def _report(
     )
     yield f"\nEnvironment: {text(', '.join(facts))}.\n"
     yield f"Measured by {code(f'{last.command} -k {shlex.quote(step.name)}')}."
-
-
-def _source(case: CaseSpec, setup: Setup) -> Iterator[str]:
-    """The benchmark's file, without its other tests if it is long."""
-    existing = setup.existing
-    if case.source == "stmt":
-        typed = "\n".join([*existing.setup, existing.statements[case.index]])
-        yield from redacted(typed, setup.tree).splitlines()
-        return
-    folder = existing.asv_folder if case.source == "asv" else setup.suites
-    path = Path(folder, *case.module.split(".")).with_suffix(".py") if case.module else Path()
-    if case.source == "pytest":
-        path = Path(setup.tree.root, existing.folder, case.module)
-    with suppress(OSError, SyntaxError):
-        tree, words = ast.parse(path.read_bytes()), re.findall(r"\w+", f"{case.name} {case.suite}")
-        for node in list(tree.body):
-            name = getattr(node, "name", "")
-            if name.lower().startswith(("test", "time")) and name not in words:
-                tree.body.remove(node)
-        lines = redacted(ast.unparse(tree), setup.tree).splitlines()
-        yield from lines[:_MOST_LINES] + ["..."] * bool(lines[_MOST_LINES:])

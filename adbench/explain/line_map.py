@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from difflib import SequenceMatcher
 
+from adbench.model.edits import aligned
 from adbench.model.profiles import Line
 
 Sources = Mapping[str, Sequence[str]]
@@ -15,15 +16,12 @@ class LineMap:
         self._moved: dict[Line, Line] = {}
         self._kept: set[Line] = set()
         for file in base.keys() & head.keys():
-            before, now = ([line.strip() for line in side[file]] for side in (base, head))
-            for tag, *block in SequenceMatcher(None, before, now, autojunk=False).get_opcodes():
-                old, new = range(*block[:2]), range(*block[2:])
-                pairs = (
-                    zip(old, new, strict=True) if tag == "equal" else _edited(before, now, old, new)
-                )
+            before, now = base[file], head[file]
+            for is_kept, old, new in aligned(before, now):
+                pairs = zip(old, new, strict=True) if is_kept else _edited(before, now, old, new)
                 found = {Line(file, i + 1): Line(file, j + 1) for i, j in pairs}
                 self._moved |= found
-                self._kept |= set(found.values()) if tag == "equal" else set()
+                self._kept |= set(found.values()) if is_kept else set()
 
     def in_head(self, line: Line) -> Line:
         """A line that is gone keeps its number, negated."""
@@ -41,7 +39,11 @@ def _edited(
         return [(old[0], new[0])]
     if len(old) * len(new) > _MOST_COMPARISONS:
         return []
-    scores = [(SequenceMatcher(None, before[i], now[j]).ratio(), i, j) for i in old for j in new]
+    scores = [
+        (SequenceMatcher(None, before[i].strip(), now[j].strip()).ratio(), i, j)
+        for i in old
+        for j in new
+    ]
     found: dict[int, int] = {}
     for score, i, j in sorted(scores, reverse=True):
         if score >= _ALIKE and i not in found and j not in found.values():

@@ -84,6 +84,10 @@ class TestRun:
     reason: str = ""  # why the test did not pass
     code: Reason | None = None
 
+    @property
+    def passed(self) -> bool:
+        return self.code is None
+
 
 @dataclass(frozen=True)
 class Growth:

@@ -1,6 +1,8 @@
 """The difference between two versions, statement by statement."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from difflib import SequenceMatcher
+from typing import AnyStr, NamedTuple
 
 
 class Edit(NamedTuple):
@@ -30,3 +32,19 @@ class Edit(NamedTuple):
     @property
     def place(self) -> str:
         return f"{self.file}:{self.line}"
+
+
+class Block(NamedTuple):
+    """Lines of the base, counted from 0, and those that stand in their place in the head."""
+
+    is_kept: bool
+    old: range
+    new: range
+
+
+def aligned(before: Sequence[AnyStr], now: Sequence[AnyStr]) -> list[Block]:
+    """Two versions of a file's lines. A line that was only indented counts as kept."""
+    old, new = ([line.strip() for line in side] for side in (before, now))
+    # Blank lines are so common that matching from them would be slow, and they tell nothing.
+    found = SequenceMatcher(lambda line: not line, old, new, autojunk=False).get_opcodes()
+    return [Block(tag == "equal", range(i, k), range(j, m)) for tag, i, k, j, m in found]

@@ -6,7 +6,7 @@ from difflib import SequenceMatcher
 from functools import cache
 from itertools import zip_longest
 
-from adbench.model.edits import Edit
+from adbench.model.edits import Edit, aligned
 from adbench.model.specs import Tree
 from adbench.reach import files
 from adbench.reach.outline import SIGNATURE, Outline, Statement
@@ -32,17 +32,15 @@ def of_statements(base: Tree, head: Tree, name: str) -> list[Edit]:
     if not (files.differs(base, head, name) and (now := files.parsed(head, name))):
         return []
     was = files.parsed(base, name) or Outline(b"")
-    texts = [files.contents(tree, name).splitlines() for tree in (base, head)]
-    old_lines, new_lines = ([line.strip() for line in text] for text in texts)
-    blocks = SequenceMatcher(None, old_lines, new_lines).get_opcodes()
-    changed = {j + 1 for tag, *block in blocks if tag != "equal" for j in range(*block[2:])}
+    blocks = aligned(*(files.contents(tree, name).splitlines() for tree in (base, head)))
+    changed = {index + 1 for block in blocks if not block.is_kept for index in block.new}
 
     def line_of(old: Statement | None, new: Statement | None) -> int:
         if new:
             return min(changed.intersection(new.lines), default=new.lines[0])
         assert old
-        tag, i, _, j, _ = next(block for block in blocks if block[1] < old.lines[0] <= block[2])
-        return j + (old.lines[0] - i if tag == "equal" else 1)
+        block = next(block for block in blocks if old.lines[0] - 1 in block.old)
+        return block.new.start + (old.lines[0] - block.old.start if block.is_kept else 1)
 
     found = []
     for part in {**now.parts, **was.parts}:

@@ -270,7 +270,7 @@ class _Attempt:
         likely = [
             test
             for test, run in search.runs.items()
-            if (run.code == Reason.REFUSED if refused else run.reason)
+            if (run.code == Reason.REFUSED if refused else not run.passed)
             if any(signs(test)) or (run.code == Reason.REFUSED and file_of(test) in files)
         ]
         return sorted(likely, key=signs, reverse=True)
@@ -299,7 +299,8 @@ class _Attempt:
         if is_native(change.file) and not tree.build:
             return "it is not Python, and the project is not built", False
         if tests := self._failed(lead, refused=False):
-            return f"no test that passed uses it, and {search.runs[tests[0]].reason}", False
+            cause = search.runs[tests[0]].reason
+            return f"no test that passed uses it, and {tests[0]} did not pass: {cause}", False
         if not search.runs and search.has_run_out:
             return "the time ran out before any test had run", True
         is_called = any(change.function in run.ran for run in search.runs.values())

@@ -60,7 +60,7 @@ def _of_test(search: Search, test: str) -> Settled:
     is_slow = search.runs[test].code == Reason.TIMED_OUT
     allowed = limit * _SHARE_OF_THE_LIMIT if is_slow else limit
     before = base.run_alone(test, batch, None, allowed)
-    if before.reason:
+    if not before.passed:
         return {}
     if is_slow:
         if (plain := head.run_alone(test, batch, None)).code != Reason.TIMED_OUT:
@@ -71,8 +71,7 @@ def _of_test(search: Search, test: str) -> Settled:
     for _ in range(_NEW_PROCESSES):
         if (run := head.run_alone(test, batch, None)).code not in _FAULTS:
             return {}
-    cause = run.reason.removeprefix(f"{test} did not pass: ")
-    return {test: (None, _failed(f"it passes on the base, and fails on the head: {cause}"))}
+    return {test: (None, _failed(f"it passes on the base, and fails on the head: {run.reason}"))}
 
 
 def _failed(reason: str) -> Figure:

@@ -53,7 +53,7 @@ def _ratio(test: str, sides: Sequence[tuple[Side, Ask]]) -> float:
     quickest = [math.inf, math.inf]
     for count in range(1, _MOST_ROUNDS + 1):
         for place, (side, ask) in enumerate(sides):
-            if (run := side.run(ask, test, None)).reason:
+            if not (run := side.run(ask, test, None)).passed:
                 return 1
             quickest[place] = min(quickest[place], max(run.seconds, 1e-9))
         base, head = quickest

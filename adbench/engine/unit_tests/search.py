@@ -278,9 +278,9 @@ class Search:
 
     def _note(self, test: str, run: TestRun) -> None:
         with self._lock:
-            if not (run.reason and test in self.runs):  # a second, longer look may take too long
+            if run.passed or test not in self.runs:  # a second, longer look may take too long
                 self.runs[test] = run
-            if not run.reason:
+            if run.passed:
                 self._match(test, run)
             if time.monotonic() > self._next_message:
                 self._next_message = time.monotonic() + _SECONDS_BETWEEN_MESSAGES
@@ -292,19 +292,19 @@ class Search:
 
     def _is_wanted_on_the_base(self, test: str) -> bool:
         lacking = (e for e in self.leads if e.change.gone and len(e.on_base) < _FEW_TESTS)
-        return any(lacking) and not self.runs[test].reason
+        return any(lacking) and self.runs[test].passed
 
     def _note_base(self, test: str, run: TestRun) -> None:
         with self._lock:
             for lead in self.leads:
-                if lead.change.gone & run.lines and not run.reason:
+                if lead.change.gone & run.lines and run.passed:
                     if not lead.on_base:
                         lead.first_found = lead.tried, time.monotonic()
                     lead.on_base.add(test)
 
     def note_too_slow_to_observe(self, test: str, run: TestRun) -> None:
         self.runs[test] = run
-        for lead in self.leads if not run.reason else ():
+        for lead in self.leads if run.passed else ():
             lead.unseen += [test] if self.mentions[test] & (lead.own | lead.near) else []
 
     def _match(self, test: str, run: TestRun) -> None:

@@ -79,7 +79,7 @@ class Side:
             if data.supply(self.setup.tree, found.reason)[0]:
                 found = ask(lambda worker: worker.run_test(test, functions, is_brief))
         except Failure as failure:
-            return TestRun(reason=f"{test} did not pass: {failure}", code=failure.code)
+            return TestRun(reason=str(failure), code=failure.code)
         return found
 
     def run_alone(

@@ -35,7 +35,7 @@ class WholeRows:
         search = self._search
         while time.monotonic() < self._ends and (tests := self._next_tests()):
             in_parallel(search.sides.head.launcher, self._rehearse, tests)
-        passed = [t for t, run in search.runs.items() if not (run.reason or t in self.failures)]
+        passed = [t for t, run in search.runs.items() if run.passed and t not in self.failures]
         for test in [t for t in passed if t in self._wanted] or self._screened(passed):
             if test not in self.found:
                 self._rehearse(test)

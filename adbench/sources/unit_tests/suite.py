@@ -180,8 +180,7 @@ class UnitTests(pytest_suite.Suite):
         with watcher.watching():
             seconds = self._run(test, lambda rounds: rounds.once())
         if self.outcome:
-            reason = f"{test} did not pass: {self.outcome}"
-            return TestRun(counts=watcher.counts, reason=reason, code=self.outcome.code)
+            return TestRun(counts=watcher.counts, reason=str(self.outcome), code=self.outcome.code)
         seen = (
             SeenCall(
                 ChosenCall(test, call.function, call.shapes, call.occurrence),
