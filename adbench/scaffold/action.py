@@ -21,7 +21,7 @@ FOLDER = ".github/actions/adbench"
 _DISTRIBUTION = "adbench-layers"
 _WHEEL = "Wheel-Version: 1.0\nGenerator: adbench\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
 _ENV = '"$RUNNER_TEMP/environment"'
-_UV = '"$RUNNER_TEMP/adbench/bin/uv"'
+_OWN_UV = 'uv() { "$RUNNER_TEMP/adbench/bin/uv" "$@"; }'  # which stays off the project's path
 _PRIVATE_HOST = re.compile(r"[^.]*|[\d.]+|.*\.(local|internal|lan|corp|home|localhost)")
 
 
@@ -116,6 +116,7 @@ def _commands(needs: Needs) -> Iterator[str]:
         return shlex.join(word for word in words if not re.search(r"\n|\$\{\{", word))
 
     env, packages = _ENV, [*needs.packages, "numpy"]  # which is all that adbench's workers need
+    yield from [_OWN_UV] if needs.manager != "pip" or needs.hashed else []
     if needs.manager == "pip":
         extras = f"[{','.join(needs.named('extra'))}]" if needs.named("extra") else ""
         project = ["-e", f"./{needs.folder}".rstrip("/") + extras] if needs.is_package else []
@@ -125,7 +126,7 @@ def _commands(needs: Needs) -> Iterator[str]:
         files = [word for name in plain for word in ("-r", name)]
         yield f"python -m venv {env}"
         # Beside a file with hashes, pip refuses all that has none, even the project itself.
-        yield from (f"{_UV} pip install --python {env} {line('-r', n)}" for n in needs.hashed)
+        yield from (f"uv pip install --python {env} {line('-r', n)}" for n in needs.hashed)
         yield from [f"{env}/bin/pip install --upgrade pip"] if groups else []
         yield f"{env}/bin/pip install {line(*project, *groups, *files, *packages)}"
     else:
@@ -134,16 +135,16 @@ def _commands(needs: Needs) -> Iterator[str]:
             chosen = ["--no-default-groups", *flags("--group", "group"), *flags("--extra", "extra")]
             frozen = ["--frozen"] if needs.is_locked else []
             yield f"export UV_PROJECT_ENVIRONMENT={env}"
-            yield f"{_UV} {line('sync', *frozen, '--python', needs.python, *chosen)}"
+            yield f"uv {line('sync', *frozen, '--python', needs.python, *chosen)}"
         elif needs.manager == "poetry":
             groups = ["--only", ",".join(["main", *needs.named("group")])]
             poetry = line("tool", "run", "poetry", "install", *groups, *flags("--extras", "extra"))
             yield f"python -m venv {env}"
-            yield f"VIRTUAL_ENV={env} {_UV} {poetry}"
+            yield f"VIRTUAL_ENV={env} uv {poetry}"
         else:
             (name,) = needs.named("environment") or ["default"]
             yield line("pixi", "install", *["--frozen"] * needs.is_locked, "--environment", name)
             env = f'"$PWD"/{line(f".pixi/envs/{name}")}'
-        yield f"{_UV} pip install --python {env} {line(*packages)}"
+        yield f"uv pip install --python {env} {line(*packages)}"
     yield f'echo {env}/bin >> "$GITHUB_PATH"'
     yield f'echo ADBENCH_PYTHON={env}/bin/python >> "$GITHUB_ENV"'

@@ -122,7 +122,7 @@ PROJECTS = {
             'base = ["torch"]\ntest = ["pytest", {include-group = "base"}]\n',
             "uv.lock": "",
         },
-        '/uv" sync --frozen --python 3.19 --no-default-groups --group test\n',
+        "uv sync --frozen --python 3.19 --no-default-groups --group test\n",
     ),
     "poetry": (
         {

@@ -2,6 +2,7 @@ import csv
 import io
 import json
 import re
+import shlex
 from dataclasses import replace
 from html.parser import HTMLParser
 
@@ -282,3 +283,9 @@ def test_a_profile_adds_up_repeated_layers_and_classes():
     by_path, by_class = ({row[0]: row[1] for row in table.rows} for table in found.tables)
     assert by_path == {f"blocks.*.{name} (4)": "40.0 ms" for name in kinds}
     assert by_class == {"Linear (8)": "80.0 ms", "LayerNorm (4)": "40.0 ms"}
+
+
+def test_the_command_that_reproduces_a_row_selects_a_name_with_a_line_break():
+    name = "b.time_w(array([[1., 0.],\n       [0., 1.]]))"
+    (row,) = report_of(comparison_of({name: 2})).rows
+    assert names.matching(shlex.split(row.command)[-1], ["other", name]) == [name]
