@@ -16,6 +16,7 @@ def shorten_the_search_for_rare_costs(set_attribute=setattr):
     for module in (ordinary, probing, tracing):
         set_attribute(module, "SCREEN", Length(0.1, 5, 0.5))
     set_attribute(ordinary, "REFERENCE", Length(0.3, 5, 1.5))
+    set_attribute(probing, "REFERENCE", Length(0.1, 5, 0.5))
 
 
 def take_few_profiles(set_attribute=setattr):

@@ -103,7 +103,7 @@ class Worker:
         self.launcher, self.server_spec, self.setup = launcher, server_spec, setup
         self.side, self.name, self.cores, self.running = setup.tree.root, None, list(cores), True
         self.server, self.numbers = str(hash(server_spec)) if server_spec.fork else "", []
-        self.has_looped = False
+        self.has_looped, self.seconds_in_loops = False, 0
 
     def prepare(self, case, how):
         self.name, self.how = case.name, how
@@ -160,6 +160,7 @@ class Worker:
         count = math.ceil(seconds / mean)
         self.launcher.spend(total := count * mean)
         found = Loop(count, total, count * self.launcher.typical(self), wall=total)
+        self.seconds_in_loops += total
         found = replace(found, computing=total * self.launcher.cores(self))
         faults = count * self.launcher.faults(self)
         found = replace(found, faults=faults, kernel=faults * FAULT_SECONDS)

@@ -24,9 +24,9 @@ _NAMES = {
     "break": "graph break",
     "compilation": "compilation",
     "collection": "garbage collection",
-    "thread": "background thread",
+    "thread": "time in a background thread",
     "memory": MEMORY,
-    "process": "waiting for another process",
+    "process": "time waiting for another process",
 }
 
 
@@ -113,7 +113,7 @@ def _with_settings(
     place = found and found.place
     kept = [e for e in entries if e.edit not in (None, place) or (place and e.place == place)]
     before, after = (max(0, level[s] - sum(e.seconds[s] for e in kept)) for s in (BASE, HEAD))
-    change = "; ".join([f"now {now}, was {was}", *(f"{k} now {v[HEAD]}" for k, v in others)])
+    change = "; ".join([f"changed from {was} to {now}", *(f"{k} now {v[HEAD]}" for k, v in others)])
     setting = Entry(f"the setting of {name}", (before, after), None, change, place, edit=place)
     return [setting, *kept]
 

@@ -95,6 +95,11 @@ class Conditions(NamedTuple):
     settings: Mapping[str, str] = {}
     variables: str = ""  # a digest of those that it has set
     threads: int = 1  # of Python
+    has_children: bool = False
+
+    @property
+    def is_concurrent(self) -> bool:
+        return self.threads > 1 or self.has_children
 
 
 @dataclass(frozen=True)

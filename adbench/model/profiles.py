@@ -190,6 +190,7 @@ class Footprint:
     resident: float | None = None
     importing: float = 0
     threads: Mapping[str, int] = field(default_factory=dict)  # in each framework's pool
+    keeps_objects: bool = False  # its calls leave some behind, as when they are filling a cache
 
 
 @dataclass(frozen=True)

@@ -87,7 +87,7 @@ _WORDING = {
     Reason.LOOP_NOT_RUN: "the run ended before the check in an ordinary process",
     Reason.LOOP_FAILED: "the check in an ordinary process failed",
     Reason.LOOP_UNDECIDED: "ordinary processes did not rule out a slowdown of 1.5 times",
-    Reason.TOO_BUSY: "the sides have other threads, and the machine was too busy to check those",
+    Reason.TOO_BUSY: "it may have lost parallelism, which the machine was too busy to check",
     Reason.NO_GAIN: "the paired timing shows a gain that ordinary processes do not confirm",
     Reason.SIMILAR_PROGRAMS: "the programs differ too little for compiling to be timed: add --cold",
     Reason.CAUSE_UNKNOWN: "the cause was not found",

@@ -15,6 +15,10 @@ class Length(NamedTuple):
     calls: int
     most: float  # seconds
 
+    def times(self, factor: float) -> "Length":
+        """For a process that is so much slower, and must get as far."""
+        return Length(self.seconds * factor, self.calls, self.most * factor)
+
     def left(self, calls: int, seconds: float, share: float = 1) -> float:
         """The seconds that a loop still needs for this share, after so many calls and seconds."""
         if not calls:

@@ -33,7 +33,8 @@ class Reached(IntEnum):
     NOTHING = 0
     SET_UP = 1  # changed code may run, but was not seen to run in a call
     CALLS = 2
-    PROCESS = 3  # it may set up the process otherwise, as its import order or its threads
+    PROCESS = 3  # it may set up the process otherwise, as by its import order
+    THREADS = 4  # likewise, and the case has code that limits threads
 
 
 def reached(base: Tree, head: Tree, changed: Sequence[str], traced: Traced, typed: str) -> Reached:
@@ -44,7 +45,8 @@ def reached(base: Tree, head: Tree, changed: Sequence[str], traced: Traced, type
         return Reached.PROCESS
     case = _Case(head, traced, typed)
     found = max((case.meets(base, name) for name in differing), default=Reached.NOTHING)
-    return Reached.PROCESS if found and case.mentions(_LIMIT_THREADS) else found
+    may_limit = case.holds if found == Reached.PROCESS else case.mentions
+    return Reached.THREADS if found and may_limit(_LIMIT_THREADS) else found
 
 
 class _Case:
@@ -65,6 +67,10 @@ class _Case:
         return max(
             (self._meets_edit(base, edit, reported) for edit in own), default=Reached.NOTHING
         )
+
+    def holds(self, words: Collection[str]) -> bool:
+        """Whether a file that it has loaded does."""
+        return any(self._holding(words, self._loaded))
 
     def mentions(self, words: Collection[str], among: Sequence[str] = ()) -> bool:
         """Whether a function that ran does."""

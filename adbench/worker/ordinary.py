@@ -3,6 +3,7 @@
 import gc
 import resource
 import statistics
+import sys
 import threading
 import time
 from collections.abc import Iterator
@@ -11,7 +12,7 @@ from functools import cache
 from typing import Any
 
 from adbench.backends.framework import Runtime, imported_runtimes
-from adbench.model.profiles import Loop
+from adbench.model.profiles import Footprint, Loop
 from adbench.model.sampling import SAMPLE_SECONDS, calls_per_sample
 from adbench.worker import heap
 from adbench.worker.subject import Subject
@@ -22,6 +23,7 @@ _TRIAL_BYTES = 2**20
 _BATCH_ON_A_GPU = 0.05  # seconds of calls that are queued before one wait
 _LEAST_GROWTH = 2**13  # bytes; allocators' own caches move by less
 _LEAST_GROWTH_A_SECOND = 2**17  # of a slow call, in which XLA's threads move them by more
+_OWN_OBJECTS, _FEW_OBJECTS_A_CALL = 4, 0.25  # the first are the variables that do the counting
 
 
 def loop(subject: Subject, seconds: float, fresh: bool) -> Loop:
@@ -68,22 +70,26 @@ def _uses_the_heap(runtime: Runtime) -> bool:
     return block is None or (heap.in_use() or 0) - before > _TRIAL_BYTES / 2
 
 
-def leak(subject: Subject) -> float | None:
-    """The least growth a call in three stretches, since a cache that is filling soon stops."""
+def growth(subject: Subject) -> Footprint:
+    """The leak is the least growth a call in three stretches, since a cache that is filling soon
+    stops. Python's objects are counted exactly, so even a few of them show."""
     number = min(
         max(1, int(_LEAK_SECONDS / max(subject.seconds + subject.overhead, 1e-9))), _MOST_LEAK_CALLS
     )
     rates, before = list[float](), held()
-    while before is not None and len(rates) < 3:
+    if before is None:
+        return Footprint(keeps_objects=True)
+    least = max(_LEAST_GROWTH, _LEAST_GROWTH_A_SECOND * subject.seconds)
+    objects, calls = sys.getallocatedblocks(), 0
+    while len(rates) < 3 and all(rates):
         made = int(min(number, subject.left)) * subject.timed.iterations
         if made:
             subject.time(number, ordinary=True, fresh=True)
-        growth = (held() or 0) - before
-        if not made or growth < max(_LEAST_GROWTH, _LEAST_GROWTH_A_SECOND * subject.seconds):
-            return 0
-        rates.append(growth / made)
-        before += growth
-    return min(rates, default=None)
+        grown, calls = (held() or 0) - before, calls + made
+        rates.append(grown / made if made and grown >= least else 0)
+        before += grown
+    kept = sys.getallocatedblocks() - objects - _OWN_OBJECTS
+    return Footprint(min(rates), keeps_objects=any(rates) or kept > _FEW_OBJECTS_A_CALL * calls)
 
 
 @contextmanager

@@ -187,7 +187,8 @@ class Runner:
         )
         threads = {name: count for name, count in pools if count}
         importing = self._project.import_clock.seconds
-        return Footprint(ordinary.leak(self._subject), resident, importing, threads)
+        grown = ordinary.growth(self._subject)
+        return replace(grown, resident=resident, importing=importing, threads=threads)
 
     def loop(self, seconds: float, fresh: bool) -> Loop:
         # The heap of a confined worker is mostly the tests that pytest has collected.
@@ -370,7 +371,8 @@ class Runner:
         found = replace(found, importing=self._project.import_clock.seconds)
         if how.probed:
             own_state = settings.current(), self._project.variables_set(), threading.active_count()
-            found = replace(found, conditions=Conditions(*own_state))
+            has_children = self._project.observer.has_children
+            found = replace(found, conditions=Conditions(*own_state, has_children))
         return replace(
             found, context=own, packages=loaded, settings=state, compiling=compiling_found
         )

@@ -81,7 +81,7 @@ def test_waiting_for_another_process_is_called_that(project):
     versions = [{"lib.py": text.format(seconds)} for seconds in (0.005, 0.05)]
     (row,) = compared(project, versions).rows.values()
     assert (row["why"][0]["what"], row["why"][0]["edit"]) == (
-        "waiting for another process",
+        "time waiting for another process",
         "lib.py:3",
     )
 

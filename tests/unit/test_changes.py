@@ -162,7 +162,8 @@ MEETS = {
     "a method that a library calls": ("class A(Thread):\n    def run(self): return {}\ndef work(n=1):\n    n or A()\n", Reached.SET_UP),
     "a constant that is read": ("EVERY = {}\ndef work():\n    return EVERY\n", Reached.PROCESS),
     "a call on import": ("limit({})\n" + WORK, Reached.PROCESS),
-    "a limit on threads": ("def work():\n    torch.set_num_threads({})\n", Reached.PROCESS),
+    "a limit on threads": ("def work():\n    torch.set_num_threads({})\n", Reached.THREADS),
+    "a limit on import": ("N = {}\ntorch.set_num_threads(N)\n" + WORK, Reached.THREADS),
 }  # fmt: skip
 
 

@@ -38,7 +38,8 @@ class Outcome(NamedTuple):
 @pytest.fixture
 def row(tmp_path, monkeypatch):
     """The sides differ in lib.py, whose function the call runs. `ordinary` is the head's factor in
-    each of its ordinary processes in turn, and `pinned` that in the probe of its second pair."""
+    each of its ordinary processes in turn, and `pinned` that in the probe of its second pair. Each
+    side's calls get far quicker once it has looped for its seconds of `filling`, if it has any."""
     monkeypatch.setattr(resources, "pin_thread", lambda on: None)
     for side in ("base", "head"):
         (tmp_path / side).mkdir()
@@ -58,6 +59,7 @@ def row(tmp_path, monkeypatch):
         threads=(1, 1),
         busy=False,
         source="suite",
+        filling=(0, 0),
         **fields,
     ):
         def result(worker):
@@ -70,7 +72,8 @@ def row(tmp_path, monkeypatch):
                 looped.append(worker)
             if isinstance(factor, Exception):
                 raise factor
-            return 1e-3 * (factor if worker.side == "head" else 1)
+            is_filled = 0 < filling[worker.side == "head"] <= worker.seconds_in_loops
+            return 1e-3 * (factor if worker.side == "head" else 1) / (9 if is_filled else 1)
 
         def loaded(worker):
             ran = {file: {1}} if file == "lib.py" else {}
@@ -156,11 +159,24 @@ def test_a_slower_row_takes_the_ratio_of_a_loop_only_if_that_is_far_worse(row, t
     assert row(timing, ordinary=[2.2], pinned=2.2)[0].ratio == pytest.approx(expected)
 
 
+@pytest.mark.parametrize(("filling", "verdict"), [((0.9, 0), "slower"), ((0.9, 0.9), "same")])
+@pytest.mark.parametrize("operators", [None, (3, 3)])
+def test_a_cache_that_the_base_is_still_filling_shows_that_the_head_has_lost_it(
+    row, operators, filling, verdict
+):
+    footprint = Footprint(0, 0, keeps_objects=bool(operators))
+    found = row(
+        filling=filling, operators=operators, every_call=True, footprint=lambda *_: footprint
+    )
+    assert found.change.verdict == verdict
+
+
 @two_cores
-def test_a_busy_machine_is_named_and_vouches_for_no_change_in_threads(row):
+@pytest.mark.parametrize("threads", [(2, 1), (3, 3)])
+def test_a_busy_machine_is_named_and_vouches_for_no_case_with_threads(row, threads):
     change, *_, notes = row(busy=True, all_cores=True)
     assert (change.verdict, "too busy" in notes[0]) == ("same", True)
-    change, *_ = row(busy=True, all_cores=True, threads=(2, 1))
+    change, *_ = row(busy=True, all_cores=True, threads=threads)
     assert (change.verdict, change.compared, change.code) == ("unsure", False, Reason.TOO_BUSY)
 
 
@@ -204,7 +220,7 @@ def test_in_a_budget_a_row_that_seems_changed_is_decided_before_any_ordinary_pro
 
 
 def test_an_open_row_leaves_time_in_the_budget_to_explain_a_changed_one(in_a_budget):
-    launcher, found, _ = in_a_budget(15, open=(0.8, 1.25), slow=(2,))
+    launcher, found, _ = in_a_budget(20, open=(0.8, 1.25), slow=(2,))
     assert launcher.cancelled and list(found.explanations) == ["slow"]
 
 

@@ -1,6 +1,8 @@
 """The timing loop and the schedule, on a fake clock."""
 
+import functools
 import gc
+import itertools
 import platform
 import random
 import statistics
@@ -21,7 +23,7 @@ from adbench.model.devices import CPU, Device
 from adbench.model.failure import OutOfTime
 from adbench.model.results import Figure
 from adbench.sources.timed import Timed
-from adbench.worker import timing
+from adbench.worker import ordinary, timing
 from adbench.worker.subject import Subject
 
 
@@ -219,3 +221,10 @@ def test_a_call_that_has_become_far_slower_does_not_make_every_sample_endless():
     subject.sample(8000)
     before = clock.now
     assert subject.sample(8000) == pytest.approx(0.01) and clock.now - before < 0.1
+
+
+@pytest.mark.parametrize(("most", "expected"), [(0, False), (1000, True)])
+def test_a_call_that_is_filling_a_cache_is_seen_to_keep_objects(most, expected):
+    keys, cached = itertools.count(), functools.lru_cache(most)(lambda key: [key])
+    subject = Subject(Timed(lambda: cached(next(keys))), first_result=0.001)
+    assert ordinary.growth(subject).keeps_objects == expected

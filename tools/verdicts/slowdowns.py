@@ -82,6 +82,12 @@ def call(x):
     for n in range(N, N + 3):
         cached(n)
 """,
+    "a lost cache that fills slowly": """
+keys, cached = iter(range(10**9)), functools.lru_cache(0 if WORSE else None)(lambda key: work())
+def call(x):
+    cached(next(keys) % (5_000_000 // N))
+    work(N // 4)
+""",
     "a wait": "def call(x):\n    work()\n    time.sleep(0.0005) if WORSE else None",
     "a child process": """
 def call(x):

@@ -1,8 +1,9 @@
 """Looks, in the workers of a row's second pair, for a cost that the steady timing hides.
 
 Exact facts come first. Only if they leave room for the sides to behave differently does the head
-run the long loop, with the collector on and fresh inputs. A probe never gives a verdict: whatever
-it sees is measured again in ordinary processes.
+run the long loop, with the collector on and fresh inputs, and the base too if it may get quicker
+as it goes on. A probe never gives a verdict: whatever it sees is measured again in ordinary
+processes.
 """
 
 import math
@@ -18,11 +19,12 @@ from adbench.engine.tasks import loops
 from adbench.engine.tasks.loops import Looping
 from adbench.engine.tasks.tracing import OBSERVED_ROUND
 from adbench.judge import ordinary
+from adbench.judge.verdicts import APART
 from adbench.model.api import Traced
-from adbench.model.profiles import Loop
+from adbench.model.profiles import Footprint, Loop
 from adbench.model.records import Doubt, Probe
 from adbench.model.results import Figure, Pair
-from adbench.model.sampling import SCREEN, Length
+from adbench.model.sampling import REFERENCE, SCREEN, Length
 from adbench.reach import later
 from adbench.reach.later import Reached
 
@@ -43,14 +45,14 @@ def is_due(row: Row, round_: int) -> bool:
 def probe(row: Row, place: JobContext, sides: Sequence[Started], pair: Pair) -> Probe:
     traced, is_same_work = sides[1].loaded.traced, _is_same_work(row)
     reached = _reached(row, traced)
-    doubts = _from_facts(sides) if reached else set()
+    doubts = _from_facts(row, sides, reached, is_same_work) if reached else set()
     is_all_framework = traced and row.case.traits.is_workload and not _calls_own_code(row, traced)
     if not reached or (
         reached == Reached.SET_UP and is_same_work and is_all_framework and not doubts
     ):
         return Probe()
     speed_up = _most_speed_up(row) if is_same_work else 1
-    if reached == Reached.PROCESS or not is_same_work or speed_up > _MOST_SPEED_UP:
+    if reached >= Reached.PROCESS or not is_same_work or speed_up > _MOST_SPEED_UP:
         doubts.add(Doubt.CONDITIONS)
         speed_up = 1
     times = [statistics.median(samples) for samples in pair]
@@ -62,6 +64,9 @@ def probe(row: Row, place: JobContext, sides: Sequence[Started], pair: Pair) -> 
         # no ordinary process.
         if Doubt.CONDITIONS not in doubts or place.has_other_jobs or paired > _MAY_HAVE_CHANGED:
             doubts |= _from_loops(base, head, times[0], paired, speed_up)
+        is_open = paired < APART and Doubt.RARE_COST not in doubts
+        if is_open and _may_get_quicker(row, found[0]):
+            doubts |= _from_the_bases_loop(base, head, times[0], paired, speed_up)
     # Shared libraries were imported before either side, so this says only whether to look closer.
     footprints = tuple(
         replace(own, importing=seconds)
@@ -85,11 +90,19 @@ def _reached(row: Row, traced: Traced | None) -> Reached:
     return later.reached(base.tree, head.tree, head.changed, traced, " ".join(head.existing.typed))
 
 
-def _from_facts(sides: Sequence[Started]) -> set[Doubt]:
+def _from_facts(
+    row: Row, sides: Sequence[Started], reached: Reached, is_same_work: bool
+) -> set[Doubt]:
     base, head = (side.prepared.conditions for side in sides)
-    if base.threads != head.threads:
+    has_other_operators = not is_same_work and _count(row, "operators")
+    may_differ_in_pools = base != head or reached == Reached.THREADS or has_other_operators
+    if base.is_concurrent or (may_differ_in_pools and _most_speed_up(row) > 1):
         return {Doubt.CONDITIONS, Doubt.THREADS}
-    return {Doubt.CONDITIONS} if base != head or head.threads > 1 else set()
+    return {Doubt.CONDITIONS} if base != head else set()
+
+
+def _count(row: Row, key: str) -> float | None:
+    return row.sides[1].metrics.get(key, Figure()).value
 
 
 def _is_same_work(row: Row) -> bool:
@@ -119,8 +132,7 @@ def _calls_own_code(row: Row, traced: Traced) -> bool:
 def _most_speed_up(row: Row) -> int:
     """That the cores of an ordinary process could give. It would make as many times the calls, and
     a cost that only some of them have would weigh as many times more."""
-    metrics = row.sides[1].metrics
-    operators, traffic = (metrics.get(key, Figure()).value for key in ("operators", "traffic"))
+    operators, traffic = _count(row, "operators"), _count(row, "traffic")
     is_small = operators and traffic is not None and traffic < operators * _LEAST_BYTES_IN_PARALLEL
     is_small = is_small or (row.sides[1].value or math.inf) < _LEAST_SECONDS_IN_PARALLEL
     is_parallel = row.spec.all_cores and not (is_small or row.case.device.is_gpu)
@@ -131,7 +143,7 @@ def _from_loops(
     base: Looping, head: Looping, base_call: float, paired: float, speed_up: int
 ) -> set[Doubt]:
     """Each step is taken only if the last has left the head looking slower than in the pair."""
-    length = Length(SCREEN.seconds * speed_up, SCREEN.calls, SCREEN.most * speed_up)
+    length = SCREEN.times(speed_up)
     parts = _PARTS if base_call < _SLOW_CALL else 1
     for part in range(1, parts + 1):
         if parts > 1:
@@ -155,13 +167,36 @@ def _from_loops(
     rare /= _with_rare_calls(base.total, speed_up)
     if ordinary.is_hidden_cost(paired * rare, paired):
         return {Doubt.RARE_COST}
+    usual = _second_look(base, head)
+    rare *= max(head.total.typical_call / (usual * base.total.typical_call) / loops.MOST_DRIFT, 1)
+    return {Doubt.RARE_COST} if ordinary.is_hidden_cost(usual * rare, paired) else set()
+
+
+def _may_get_quicker(row: Row, base: Footprint) -> bool:
+    """Whether the base may be filling a cache. A table of plain numbers takes no new objects, and a
+    call from a unit test starts from the same state each time."""
+    return (base.keeps_objects or not _is_same_work(row)) and not row.case.traits.is_confined
+
+
+def _from_the_bases_loop(
+    base: Looping, head: Looping, base_call: float, paired: float, speed_up: int
+) -> set[Doubt]:
+    """A base that is still filling a cache is as slow in the pairs as a head that has lost it."""
+    base.loop_until(REFERENCE.times(speed_up))
+    if not ordinary.is_hidden_cost(base_call / base.loop(_BESIDE_A_PART).mean, 1):
+        return set()
+    ratio = _second_look(base, head)
+    return {Doubt.RARE_COST} if ordinary.is_hidden_cost(ratio, paired) else set()
+
+
+def _second_look(base: Looping, head: Looping) -> float:
+    """The ratio of their usual calls as they are now. The head keeps its earlier total."""
     whole = head.total
     for side in (base, head):
         side.forget()
     loops.alternately([base, head], _SECOND_LOOK, _PARTS)
-    rare *= max(whole.typical_call / head.total.typical_call / loops.MOST_DRIFT, 1)
-    usual, head.total = head.total.typical_call / base.total.typical_call, whole
-    return {Doubt.RARE_COST} if ordinary.is_hidden_cost(usual * rare, paired) else set()
+    ratio, head.total = head.total.typical_call / base.total.typical_call, whole
+    return ratio
 
 
 def _with_rare_calls(loop: Loop, speed_up: int) -> float:
