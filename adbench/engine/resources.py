@@ -121,7 +121,7 @@ def lease(
             held = _cores(usable() if all_cores else wanted, locks) if places else []
             sets = [held[i : i + threads] for i in range(0, len(held) - threads + 1, threads)]
             if all_cores and sets and (choice or len(held) == usable()):
-                access = None if choice else threading.Lock()  # a GPU's own lock serves there
+                access = None if choice else threading.RLock()  # a GPU's own lock serves there
                 paired = zip(sets, places, strict=False)
                 yield [Slot(own, (), gpu, held, access) for own, gpu in paired]
                 return

@@ -23,7 +23,7 @@ _TRIAL_BYTES = 2**20
 _BATCH_ON_A_GPU = 0.05  # seconds of calls that are queued before one wait
 _LEAST_GROWTH = 2**13  # bytes; allocators' own caches move by less
 _LEAST_GROWTH_A_SECOND = 2**17  # of a slow call, in which XLA's threads move them by more
-_OWN_OBJECTS, _FEW_OBJECTS_A_CALL = 4, 0.25  # the first are the variables that do the counting
+_FEW_OBJECTS_A_CALL = 0.25
 
 
 def loop(subject: Subject, seconds: float, fresh: bool) -> Loop:
@@ -80,16 +80,17 @@ def growth(subject: Subject) -> Footprint:
     if before is None:
         return Footprint(keeps_objects=True)
     least = max(_LEAST_GROWTH, _LEAST_GROWTH_A_SECOND * subject.seconds)
-    objects, calls = sys.getallocatedblocks(), 0
-    while len(rates) < 3 and all(rates):
+    keeps = True
+    while len(rates) < 3 and (all(rates) or keeps):
         made = int(min(number, subject.left)) * subject.timed.iterations
+        objects = sys.getallocatedblocks() + 1  # which is itself one more
         if made:
             subject.time(number, ordinary=True, fresh=True)
-        grown, calls = (held() or 0) - before, calls + made
+        grown = (held() or 0) - before
+        keeps &= sys.getallocatedblocks() - objects > _FEW_OBJECTS_A_CALL * made
         rates.append(grown / made if made and grown >= least else 0)
         before += grown
-    kept = sys.getallocatedblocks() - objects - _OWN_OBJECTS
-    return Footprint(min(rates), keeps_objects=any(rates) or kept > _FEW_OBJECTS_A_CALL * calls)
+    return Footprint(min(rates), keeps_objects=keeps or all(rates))
 
 
 @contextmanager

@@ -52,6 +52,7 @@ def main() -> None:
     parser.add_argument("--pytest", action="append", required=True)
     parser.add_argument("--pytest-args", default="")
     parser.add_argument("--commits", type=int, default=20)
+    parser.add_argument("--times-only", action="store_true", help="run no coverage.py")
     options = parser.parse_args()
     flags = [*(f"--pytest={path}" for path in options.pytest), "--no-build"]
     flags += [f"--pytest-args={options.pytest_args}"]
@@ -65,10 +66,13 @@ def main() -> None:
         report, seconds = report_of(Path.cwd(), [f"{commit}~1", commit, *flags], failing=True)
         found = Counter(row["verdict"] for row in report["rows"])
         times, verdicts = [*times, seconds], verdicts + found
-        truth, said = covered(commit, options.package, own), report["changed_code"]
-        wrong = [place for place in said["run"] if not truth.get(place)]
-        wrong += [place for place in said["not_run"] if truth.get(place)]
-        statements.update(run=len(said["run"]), not_run=len(said["not_run"]), wrong=len(wrong))
+        said, wrong = report["changed_code"], list[str]()
+        statements.update(run=len(said["run"]), not_run=len(said["not_run"]))
+        if not options.times_only:
+            truth = covered(commit, options.package, own)
+            wrong += [place for place in said["run"] if not truth.get(place)]
+            wrong += [place for place in said["not_run"] if truth.get(place)]
+            statements.update(wrong=len(wrong))
         print(f"{commit[:9]} {seconds:.0f} s {dict(found)} {wrong or ''}")
         median = statistics.median(times)
         print(

@@ -5,6 +5,7 @@ cannot show. The others measure a cost that a probe has seen, and are judged as 
 """
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 
 from adbench.engine.job_context import JobContext
@@ -55,7 +56,13 @@ def run(row: Row, place: JobContext, is_probe: bool, weighs: bool = True) -> Ord
             base, head = sequential.each(row, place, how, lambda side: measure([side]))
             both = (*base.results, *head.results) if base.results and head.results else ()
             return replace(base, results=both, on_one_core=base.on_one_core or head.on_one_core)
-        with place.start(row.spec, how, Purpose.ORDINARY, holds_cores=False) as started:
+        # Pools of threads that share their cores spin for each other, and a call can then take
+        # seconds. So only a job that compiles prepares beside another.
+        lock = None if row.timings[0].compiling else place.slot.cores
+        with (
+            lock or nullcontext(),
+            place.start(row.spec, how, Purpose.ORDINARY, holds_cores=False) as started,
+        ):
             return measure(started)
     except Failure as failure:
         if weighs and failure.code == Reason.CRASHED:  # asking the allocator may have caused that
