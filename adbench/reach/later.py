@@ -5,13 +5,13 @@ Any doubt counts as yes, since a no spares the case its probe.
 
 import ast
 import os
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from enum import IntEnum
 from functools import cache
 
 from adbench.model.api import Traced
 from adbench.model.edits import Edit
-from adbench.model.file_kinds import is_inert
+from adbench.model.file_kinds import is_in_a_test_folder, is_inert
 from adbench.model.specs import Tree
 from adbench.reach import changed_code, edits, files
 from adbench.reach.functions import classes_around, module_name
@@ -44,9 +44,18 @@ def reached(base: Tree, head: Tree, changed: Sequence[str], traced: Traced, type
     if differing and traced.doubt:
         return Reached.PROCESS
     case = _Case(head, traced, typed)
-    found = max((case.meets(base, name) for name in differing), default=Reached.NOTHING)
+    found = _furthest(case.meets(base, name) for name in differing)
     may_limit = case.holds if found == Reached.PROCESS else case.mentions
     return Reached.THREADS if found and may_limit(_LIMIT_THREADS) else found
+
+
+def _furthest(each_change: Iterable[Reached]) -> Reached:
+    """In a large library each takes long to work out, so this stops once none could go further."""
+    found = Reached.NOTHING
+    for own in each_change:
+        if (found := max(found, own)) == Reached.PROCESS:
+            break
+    return found
 
 
 class _Case:
@@ -59,14 +68,13 @@ class _Case:
             return Reached.PROCESS
         reported = changed_code.as_reported(name, self._traced)
         if reported not in self._loaded:
-            is_found = self.mentions(_FIND_MODULES) or self._may_use({module_name(name)})
+            may_be_a_plugin = not is_in_a_test_folder(name) and self.mentions(_FIND_MODULES)
+            is_found = may_be_a_plugin or self._may_use({module_name(name)})
             return Reached.PROCESS if is_found else Reached.NOTHING
         if not files.parsed(self._tree, name):
             return Reached.PROCESS
         own = edits.of_statements(base, self._tree, name)
-        return max(
-            (self._meets_edit(base, edit, reported) for edit in own), default=Reached.NOTHING
-        )
+        return _furthest(self._meets_edit(base, edit, reported) for edit in own)
 
     def holds(self, words: Collection[str]) -> bool:
         """Whether a file that it has loaded does."""
@@ -89,9 +97,11 @@ class _Case:
             side = 1 if edit.spans[1] else 0
             tree, line = (base, self._tree)[side], edit.spans[side].start
             names = {*edit.binds, *classes_around(tree, edit.file, line)}
-            names |= _defined_at(tree, edit.file, line)
-            is_used = self._may_use(names) or self.mentions(_FIND_FUNCTIONS, [file])
-            return Reached.PROCESS if is_used else Reached.NOTHING
+            defined = _defined_at(tree, edit.file, line)
+            if not (self._may_use(names | defined) or self.mentions(_FIND_FUNCTIONS, [file])):
+                return Reached.NOTHING
+            # A definition acts only when it is called, as any edit to a function does.
+            return Reached.CALLS if defined else Reached.PROCESS
         if any(line in edit.scopes[1] for line in self._traced.called.get(file, ())):
             return Reached.CALLS
         has_run = any(line in edit.scopes[1] for line in self._traced.ran.get(file, ()))

@@ -160,6 +160,7 @@ MEETS = {
     "a registered helper": ("@register\n" + FLUSH + WORK, Reached.SET_UP),
     "a helper that is looked up": (FLUSH + "def work(n=''):\n    n and globals()[n]()\n", Reached.SET_UP),
     "a method that a library calls": ("class A(Thread):\n    def run(self): return {}\ndef work(n=1):\n    n or A()\n", Reached.SET_UP),
+    "another method of a class in use": ("class A:\n    def f{}(self): pass\ndef work():\n    A()\n", Reached.CALLS),
     "a constant that is read": ("EVERY = {}\ndef work():\n    return EVERY\n", Reached.PROCESS),
     "a call on import": ("limit({})\n" + WORK, Reached.PROCESS),
     "a limit on threads": ("def work():\n    torch.set_num_threads({})\n", Reached.THREADS),
@@ -181,6 +182,14 @@ def test_a_module_that_was_not_loaded_counts_if_a_later_call_could_import_it(
     base, head = versions("x = {}", 1, 2, library, "lazy.py")
     traced = Traced(("lib.py",), frozenset(["lib.py"]), {"lib.py": {1}})
     assert bool(later.reached(base, head, ["lazy.py"], traced, "")) == expected
+
+
+@pytest.mark.parametrize(("file", "expected"), [("plugins/a.py", True), ("tests/a.py", False)])
+def test_any_module_but_a_tests_may_be_imported_by_a_computed_name(versions, file, expected):
+    library = {"lib.py": "def work(name=''):\n    name and import_module(name)\n"}
+    base, head = versions("x = {}", 1, 2, library, file)
+    traced = Traced(("lib.py",), frozenset(["lib.py"]), {"lib.py": {1}})
+    assert bool(later.reached(base, head, [file], traced, "")) == expected
 
 
 @pytest.mark.parametrize(
