@@ -228,7 +228,7 @@ class Row:
             found[1]["plain"] = Figure.skipped(Reason.LOOP_FAILED, self.ordinary_failure)
         elif self.lacks_ordinary_probe or (self.is_suspect and not self.ordinary_pairs):
             found[1]["plain"] = Figure.skipped(Reason.LOOP_NOT_RUN)
-        elif self.found_machine_busy and Doubt.THREADS in self.doubts and not self.is_suspect:
+        elif self.found_machine_busy and Doubt.CORES in self.doubts and not self.is_suspect:
             found[1]["plain"] = Figure.skipped(Reason.TOO_BUSY)
         return found
 

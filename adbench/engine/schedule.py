@@ -168,8 +168,8 @@ def _in_ordinary_processes(row: Row, change: judge.Change) -> Job | None:
         return None
     count = len(row.ordinary_pairs)
     if row.lacks_ordinary_probe:
-        # Only lost threads, or a hidden cost that a probe has seen, would add to a `slower` row.
-        is_needed = change.verdict != "slower" or row.doubts != {Doubt.CONDITIONS}
+        # Only lost threads, or another footprint, would add to a `slower` row.
+        is_needed = change.verdict != "slower" or Doubt.THREADS in row.doubts
         is_needed |= row.footprints_differ
         task = partial(ordinary.run, is_probe=True)
         return (

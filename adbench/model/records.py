@@ -47,7 +47,8 @@ class Doubt(StrEnum):
     """Why a probe cannot vouch for the steady pairs."""
 
     CONDITIONS = "conditions"  # the sides may use cores or memory otherwise, unseen on one core
-    THREADS = "threads"  # they may share their work among the cores in different ways
+    THREADS = "threads"  # they are known to have other numbers of threads
+    CORES = "cores"  # they may share their work among the cores in different ways
     COST = "cost"  # a loop looked slower than the pairs
     RARE_COST = "rare_cost"  # likewise, and only a long loop may show it
 

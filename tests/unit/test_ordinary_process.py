@@ -229,8 +229,9 @@ def test_one_ordinary_process_is_enough_where_it_agrees_with_the_timing(row):
     assert (change.verdict, change.metrics["plain"].verdict, processes) == ("same", "same", 1)
 
 
-def test_a_slower_row_needs_none(row):
-    change, processes, *_ = row(timing=2, ordinary=[2.1])
+@pytest.mark.parametrize("threads", [(1, 1), (3, 3)])
+def test_a_slower_row_needs_none(row, threads):
+    change, processes, *_ = row(timing=2, ordinary=[2.1], threads=threads)
     assert (change.ratio, change.compared, processes) == (pytest.approx(2), True, 0)
 
 

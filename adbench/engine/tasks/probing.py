@@ -96,8 +96,10 @@ def _from_facts(
     base, head = (side.prepared.conditions for side in sides)
     has_other_operators = not is_same_work and _count(row, "operators")
     may_differ_in_pools = base != head or reached == Reached.THREADS or has_other_operators
+    if base.threads != head.threads:
+        return {Doubt.CONDITIONS, Doubt.CORES, Doubt.THREADS}
     if base.is_concurrent or (may_differ_in_pools and _most_speed_up(row) > 1):
-        return {Doubt.CONDITIONS, Doubt.THREADS}
+        return {Doubt.CONDITIONS, Doubt.CORES}
     return {Doubt.CONDITIONS} if base != head else set()
 
 
