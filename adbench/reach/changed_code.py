@@ -3,13 +3,14 @@
 import ast
 import os
 from collections.abc import Collection, Iterable, Sequence
+from functools import cache
 
 from adbench.model.api import Traced
 from adbench.model.edits import Edit
 from adbench.model.file_kinds import is_code
 from adbench.model.specs import Tree
 from adbench.reach import edits, files
-from adbench.reach.outline import ON_IMPORT, SIGNATURE
+from adbench.reach.outline import ON_IMPORT, SIGNATURE, Outline
 from adbench.system.console import listed
 from adbench.versions.tests import is_product
 
@@ -33,22 +34,17 @@ def has_run(edit: Edit, traced: Traced) -> bool:
     return not {*traced.lines.get(name, ()), *outside}.isdisjoint(edit.spans[1])
 
 
-def may_run_later(edit: Edit, traced: Traced, head: Tree) -> bool:
-    """Whether a later call could reach it: its function has run, or one that ran calls that."""
-    if not _is_in_function(edit):
-        return False
-    if _is_entered(edit, traced):
-        return True
-    wanted = edit.part.rpartition(".")[2]
-    for name, starts in traced.ran.items():
-        if not (any(starts) and wanted.encode() in files.contents(head, name)):
-            continue
-        if outline := files.parsed(head, name):
-            parts = {outline.part_at(line) for line in starts} - {ON_IMPORT}
-            nodes = (node for part in parts for each in outline.parts[part] for node in each.nodes)
-            if any(_calls(node, wanted) for node in nodes):
-                return True
-    return False
+def may_run_later(wanted: Iterable[Edit], traced: Traced, head: Tree) -> list[Edit]:
+    """Those that have not run, but that a later call could reach: their function has run, or one
+    that ran calls it."""
+    left = [edit for edit in wanted if _is_in_function(edit) and not has_run(edit, traced)]
+    names, called = {_function(edit).encode() for edit in left}, set[str]()
+    for file, starts in traced.ran.items():
+        text = files.contents(head, file) if names and any(starts) else b""
+        if any(name in text for name in names) and (outline := files.parsed(head, file)):
+            for part in {outline.part_at(line) for line in starts} - {ON_IMPORT}:
+                called |= _called_by(outline, part)
+    return [edit for edit in left if _function(edit) in called or _is_entered(edit, traced)]
 
 
 def notes(base: Tree, head: Tree, changed: Sequence[str], used: Collection[str]) -> list[str]:
@@ -72,9 +68,15 @@ def notes(base: Tree, head: Tree, changed: Sequence[str], used: Collection[str])
     ]
 
 
-def _calls(node: ast.AST, name: str) -> bool:
-    called = (each.func for each in ast.walk(node) if isinstance(each, ast.Call))
-    return any(name in (getattr(f, "id", ""), getattr(f, "attr", "")) for f in called)
+def _function(edit: Edit) -> str:
+    return edit.part.rpartition(".")[2]
+
+
+@cache
+def _called_by(outline: Outline, part: str) -> set[str]:
+    nodes = (n for each in outline.parts[part] for node in each.nodes for n in ast.walk(node))
+    called = (node.func for node in nodes if isinstance(node, ast.Call))
+    return {getattr(function, "id", "") or getattr(function, "attr", "") for function in called}
 
 
 def _is_in_function(edit: Edit) -> bool:

@@ -8,7 +8,7 @@ from adbench.model import calls
 from adbench.model.api import Traced
 from adbench.model.calls import Function
 from adbench.model.specs import Tree
-from adbench.reach import changes, functions, later
+from adbench.reach import changed_code, changes, functions, later
 from adbench.reach.changes import Use
 from adbench.reach.later import Reached
 from adbench.versions.tests import is_product
@@ -200,3 +200,12 @@ def test_a_caller_is_found_under_another_name(tmp_path, header):
     version = tree(tmp_path, {"lib.py": "def work(): pass\n", "user.py": user})
     found = functions.callers(version, Function("lib.py", "work"))
     assert found == [Function("user.py", "front")]
+
+
+def test_a_statement_may_run_later_if_its_function_has_run_or_is_called_by_one_that_has(versions):
+    work = "def work(n=0):\n    if n:\n        flush({0})\n"
+    base, head = versions(work + "def flush(n):\n    a = {0}\ndef other():\n    a = {0}\n", 1, 2)
+    traced = Traced(("lib.py",), frozenset(["lib.py"]), {"lib.py": {1}}, lines={"lib.py": {2}})
+    changed = changed_code.statements(base, head, ["lib.py"])
+    found = changed_code.may_run_later(changed, traced, head)
+    assert ([edit.line for edit in changed], [edit.line for edit in found]) == ([3, 5, 7], [3, 5])

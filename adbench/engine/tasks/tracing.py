@@ -47,8 +47,7 @@ def of_statements(row: Row, place: JobContext, wanted: Sequence[Edit]) -> Covera
     head = row.spec.head.setup.tree
 
     def is_worth_more_calls(traced: Traced) -> bool:
-        left = (edit for edit in wanted if not changed_code.has_run(edit, traced))
-        return any(changed_code.may_run_later(edit, traced, head) for edit in left)
+        return bool(changed_code.may_run_later(wanted, traced, head))
 
     traced = trace(row, place, is_worth_more_calls)
     found = coverage(row, traced, wanted) if traced else Coverage(row.name)
@@ -58,8 +57,7 @@ def of_statements(row: Row, place: JobContext, wanted: Sequence[Edit]) -> Covera
 def coverage(row: Row, traced: Traced, statements: Sequence[Edit]) -> Coverage:
     base, head = (target.setup for target in row.spec.targets)
     ran = [edit for edit in statements if changed_code.has_run(edit, traced)]
-    left = (edit for edit in statements if edit not in ran)
-    later = (edit for edit in left if changed_code.may_run_later(edit, traced, head.tree))
+    later = changed_code.may_run_later(statements, traced, head.tree)
     loaded = (n for n in head.changed if changed_code.as_reported(n, traced) in traced.files)
     every = (e for name in loaded for e in edits.of_file(base.tree, head.tree, name))
     return Coverage(
