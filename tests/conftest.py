@@ -13,7 +13,8 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 # A shell's background job ignores Ctrl-C, and so would the commands that tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
-from support import ROOT, Project  # noqa: E402 (after those, since it imports NumPy)
+import brief  # noqa: E402 (after those, since these import NumPy)
+from support import ROOT, Project  # noqa: E402
 
 
 def pytest_sessionstart():
@@ -46,6 +47,20 @@ def isolated(tmp_path, tmp_path_factory, monkeypatch):
     ):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def brief_driver(request, monkeypatch):
+    """For every test that starts real workers."""
+    if request.path.parent.name == "unit":
+        return
+    brief.prefer_a_core_of_its_own(monkeypatch.setattr)
+    brief.overlook_other_tests(monkeypatch.setattr)
+    brief.take_few_profiles(monkeypatch.setattr)
+    if not request.node.get_closest_marker("plugins"):  # each pytest takes 0.5 s to load them
+        monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+    if not request.node.get_closest_marker("rare_calls"):
+        brief.shorten_the_search_for_rare_costs(monkeypatch.setattr)
 
 
 @pytest.fixture
