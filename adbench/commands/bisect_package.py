@@ -2,7 +2,6 @@
 
 import math
 import re
-import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
@@ -25,7 +24,7 @@ from adbench.model.results import Comparison
 from adbench.report import numbers, why
 from adbench.report.render.markdown import code, text
 from adbench.sources import excerpt
-from adbench.system.console import printable, say
+from adbench.system.console import as_pattern, printable, say
 from adbench.versions.index import Installer, NotInstallable
 from adbench.versions.pins import Pin
 from adbench.versions.workspace import Version, workspace
@@ -140,4 +139,4 @@ def _report(
         if key not in ("method", "pinned", "dispatch")
     )
     yield f"\nEnvironment: {text(', '.join(facts))}.\n"
-    yield f"Measured by {code(f'{last.command} -k {shlex.quote(step.name)}')}."
+    yield f"Measured by {code(f'{last.command} -k {as_pattern(step.name)}')}."

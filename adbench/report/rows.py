@@ -18,7 +18,7 @@ from adbench.report import numbers, why
 from adbench.report.axis import Axis
 from adbench.report.evidence import Evidence
 from adbench.report.model import Row
-from adbench.system.console import counted, printable
+from adbench.system.console import as_pattern, counted
 
 COUNTED, WORK = labels("events"), labels("work")
 _LARGE = 1.5  # a ratio that is worth a look however weak the evidence
@@ -56,7 +56,6 @@ def row(change: Change, evidence: Evidence, layout: str, axis: Axis) -> Row:
     if change.verdict == "unsure" and not change.estimated:
         has_budget = bool(evidence.measured and evidence.measured.has_budget)
         advice = _advice(change, name in evidence.commands, has_budget)
-    pattern = shlex.quote(printable(name))  # -k takes a space for a line break
     return Row(
         change,
         cells=[text for text, _ in cells],
@@ -67,7 +66,7 @@ def row(change: Change, evidence: Evidence, layout: str, axis: Axis) -> Row:
         statement=_statement(change),
         advice=advice,
         paired=name in evidence.commands and evidence.previous is not None,
-        command=f"{command} -k {pattern}" if command and reproducible else None,
+        command=f"{command} -k {as_pattern(name)}" if command and reproducible else None,
         samples=(before.samples if before.usable else (), now.samples if now.usable else ()),
         why=why.sentences(change),
         tree=why.tree(explanation.entries, change.unit),

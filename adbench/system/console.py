@@ -19,6 +19,11 @@ _UNSAFE = ("Cc", "Cs", "Zl", "Zp")
 _REORDERING = frozenset("\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069")
 
 
+def as_pattern(name: str) -> str:
+    """A case's name as it can be typed after `-k`, which takes a space for a line break."""
+    return shlex.quote(printable(name))
+
+
 def printable(text: str) -> str:
     """One line, with no character that a terminal would obey."""
     if text.isprintable():

@@ -21,7 +21,7 @@ from adbench.engine.tasks.tracing import OBSERVED_ROUND
 from adbench.judge import ordinary
 from adbench.judge.verdicts import APART
 from adbench.model.api import Traced
-from adbench.model.profiles import Footprint, Loop
+from adbench.model.profiles import Loop
 from adbench.model.records import Doubt, Probe
 from adbench.model.results import Figure, Pair
 from adbench.model.sampling import REFERENCE, SCREEN, Length
@@ -64,8 +64,11 @@ def probe(row: Row, place: JobContext, sides: Sequence[Started], pair: Pair) -> 
         # no ordinary process.
         if Doubt.CONDITIONS not in doubts or place.has_other_jobs or paired > _MAY_HAVE_CHANGED:
             doubts |= _from_loops(base, head, times[0], paired, speed_up)
+        # A cache of plain numbers takes no new objects, and a call from a unit test starts from
+        # the same state each time.
+        may_fill_a_cache = found[0].keeps_objects or not is_same_work
         is_open = paired < APART and Doubt.RARE_COST not in doubts
-        if is_open and _may_get_quicker(row, found[0]):
+        if is_open and may_fill_a_cache and not row.case.traits.is_confined:
             doubts |= _from_the_bases_loop(base, head, times[0], paired, speed_up)
     # Shared libraries were imported before either side, so this says only whether to look closer.
     footprints = tuple(
@@ -169,15 +172,9 @@ def _from_loops(
     rare /= _with_rare_calls(base.total, speed_up)
     if ordinary.is_hidden_cost(paired * rare, paired):
         return {Doubt.RARE_COST}
-    usual = _second_look(base, head)
-    rare *= max(head.total.typical_call / (usual * base.total.typical_call) / loops.MOST_DRIFT, 1)
-    return {Doubt.RARE_COST} if ordinary.is_hidden_cost(usual * rare, paired) else set()
-
-
-def _may_get_quicker(row: Row, base: Footprint) -> bool:
-    """Whether the base may be filling a cache. A table of plain numbers takes no new objects, and a
-    call from a unit test starts from the same state each time."""
-    return (base.keeps_objects or not _is_same_work(row)) and not row.case.traits.is_confined
+    was, now = _second_look(base, head)
+    rare *= max(head.total.typical_call / now / loops.MOST_DRIFT, 1)
+    return {Doubt.RARE_COST} if ordinary.is_hidden_cost(now / was * rare, paired) else set()
 
 
 def _from_the_bases_loop(
@@ -187,18 +184,18 @@ def _from_the_bases_loop(
     base.loop_until(REFERENCE.times(speed_up))
     if not ordinary.is_hidden_cost(base_call / base.loop(_BESIDE_A_PART).mean, 1):
         return set()
-    ratio = _second_look(base, head)
-    return {Doubt.RARE_COST} if ordinary.is_hidden_cost(ratio, paired) else set()
+    was, now = _second_look(base, head)
+    return {Doubt.RARE_COST} if ordinary.is_hidden_cost(now / was, paired) else set()
 
 
-def _second_look(base: Looping, head: Looping) -> float:
-    """The ratio of their usual calls as they are now. The head keeps its earlier total."""
+def _second_look(base: Looping, head: Looping) -> tuple[float, float]:
+    """The seconds that their usual calls take by now. The head keeps its earlier total."""
     whole = head.total
     for side in (base, head):
         side.forget()
     loops.alternately([base, head], _SECOND_LOOK, _PARTS)
-    ratio, head.total = head.total.typical_call / base.total.typical_call, whole
-    return ratio
+    latest, head.total = head.total, whole
+    return base.total.typical_call, latest.typical_call
 
 
 def _with_rare_calls(loop: Loop, speed_up: int) -> float:
