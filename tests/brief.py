@@ -7,6 +7,7 @@ import sys
 
 from adbench import cli
 from adbench.engine import resources
+from adbench.engine.servers.plan import Plan
 from adbench.engine.tasks import explaining, ordinary, probing, tracing
 from adbench.model.sampling import Length
 
@@ -17,6 +18,16 @@ def shorten_the_search_for_rare_costs(set_attribute=setattr):
         set_attribute(module, "SCREEN", Length(0.1, 5, 0.5))
     set_attribute(ordinary, "REFERENCE", Length(0.3, 5, 1.5))
     set_attribute(probing, "REFERENCE", Length(0.1, 5, 0.5))
+
+
+def keep_the_first_fork_servers(set_attribute=setattr):
+    """New ones guard against a bias of a few percent, and each imports the framework again."""
+    servers = Plan.servers
+
+    def first(plan, targets, purpose, round_, slot, rechecks_answers=False):
+        return servers(plan, targets, purpose, round_ * rechecks_answers, slot, rechecks_answers)
+
+    set_attribute(Plan, "servers", first)
 
 
 def take_few_profiles(set_attribute=setattr):
@@ -38,6 +49,7 @@ def overlook_other_tests(set_attribute=setattr):
 
 if __name__ == "__main__":
     shorten_the_search_for_rare_costs()
+    keep_the_first_fork_servers()
     prefer_a_core_of_its_own()
     overlook_other_tests()
     take_few_profiles()

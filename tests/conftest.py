@@ -10,6 +10,10 @@ os.environ.update(
     OMP_NUM_THREADS="1", MKL_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", PJRT_NPROC="1"
 )
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+# Or each process that uses Inductor would first try out the compiler on each set of instructions.
+os.environ.setdefault("TORCHINDUCTOR_VEC_ISA_OK", "1")
+# Without bytecode, each of the thousands of processes would compile adbench and pytest's plugins.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 # A shell's background job ignores Ctrl-C, and so would the commands that tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
@@ -18,8 +22,7 @@ from support import ROOT, Project  # noqa: E402
 
 
 def pytest_sessionstart():
-    # Under PYTHONDONTWRITEBYTECODE, each of the thousands of processes would compile adbench again.
-    compileall.compile_dir(ROOT / "adbench", quiet=2)
+    compileall.compile_dir(ROOT / "adbench", quiet=2)  # which confined processes could not store
 
 
 def pytest_collection_finish():
@@ -61,6 +64,8 @@ def brief_driver(request, monkeypatch):
         monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
     if not request.node.get_closest_marker("rare_calls"):
         brief.shorten_the_search_for_rare_costs(monkeypatch.setattr)
+    if not request.node.get_closest_marker("new_servers"):
+        brief.keep_the_first_fork_servers(monkeypatch.setattr)
 
 
 @pytest.fixture

@@ -6,6 +6,7 @@ worker itself. Messages travel on private sockets, which no `print` can reach.
 """
 
 import atexit
+import gc
 import importlib
 import os
 import random
@@ -52,6 +53,8 @@ def obey(
         if collection and order.owner:  # its parent has started pytest, and has collected nothing
             cast("UnitTests", collection).load(order.owner.existing.modules)
             _serve(channel, order, project, collection)
+        if order.watches:  # it times nothing, and collections would take a fifth of its imports
+            gc.set_threshold(50_000)
         forking.watch_imports()
         project = _preload(order)
         if project and order.source:

@@ -9,6 +9,7 @@ import subprocess
 import sys
 from dataclasses import replace
 from importlib.metadata import version
+from pathlib import Path
 from unittest import mock
 
 import brief
@@ -58,6 +59,15 @@ class Runner(Project):
     def statuses(self, lines):
         return [self.begin(line).wait() for line in lines]
 
+    def status_in_this_process(self, line):
+        """For a command that measures nothing, and would spend most of its time on starting."""
+        with mock.patch.dict(os.environ, self._variables):
+            command, _, summary = os.path.expandvars(line).partition(" >> ")
+            result = self.adbench(*shlex.split(command)[1:])
+        for path in shlex.split(summary):
+            Path(path).write_text(result.out)
+        return result.status
+
     def report(self, path):
         return json.loads((self.temp / path / "report.json").read_text())
 
@@ -69,17 +79,34 @@ def remote(layers, tmp_path):
     return tmp_path / "remote.git"
 
 
-def night(layers, remote, number, shards=(1, 2), estimates=True, **variables):
+def runners_of_a_night(layers, remote, number, shards, **variables):
+    """Those of the shards, and the one that publishes."""
     layers.git("push", "--quiet", "--force", "--tags", "origin", "main")
     folder, run = remote.parent / f"night{number}", {"GITHUB_RUN_ID": str(number), **variables}
     runners = [Runner(remote, folder / str(index), SHARD=f"{index}/2", **run) for index in shards]
-    lines = [line for line in script("nightly", "cpu") if estimates or "--estimate" not in line]
-    for line in lines:  # step by step, so that the shards push at once
-        assert [job.wait() for job in [runner.begin(line) for runner in runners]] == [0] * len(
-            shards
-        )
-    publisher = Runner(remote, folder / "publish", **run)
+    return runners, Runner(remote, folder / "publish", **run)
+
+
+def at_once(runners, line):
+    jobs = [runner.begin(line) for runner in runners]
+    assert [job.wait() for job in jobs] == [0] * len(jobs)
+
+
+def night(layers, remote, number, shards=(1, 2)):
+    runners, publisher = runners_of_a_night(layers, remote, number, shards)
+    for line in script("nightly", "cpu"):  # step by step, so that the shards push at once
+        at_once(runners, line)
     return publisher, publisher.statuses(script("nightly", "publish"))[-1]
+
+
+def quick_night(layers, remote, number, shards, **variables):
+    """It estimates nothing, and only measuring has processes of its own."""
+    runners, publisher = runners_of_a_night(layers, remote, number, shards, **variables)
+    fetch, measure, _, push = script("nightly", "cpu")
+    assert not any(runner.status_in_this_process(fetch) for runner in runners)
+    at_once(runners, measure)
+    assert not any(runner.status_in_this_process(push) for runner in runners)
+    return publisher, list(map(publisher.status_in_this_process, script("nightly", "publish")))[-1]
 
 
 def verdicts(report):
@@ -148,7 +175,7 @@ def test_a_fortnight_reports_each_slowdown_once_and_at_its_commit(layers, remote
         variables = {"ADBENCH_MATRIX": "core" if number % 7 else "full"}
         variables |= {"python": python} if number < 11 else {}
         own = shards.get(number, [1, 2])
-        publisher, status = night(layers, remote, number, own, estimates=False, **variables)
+        publisher, status = quick_night(layers, remote, number, own, **variables)
         assert (status == 3) == (number in shards)
         summary = (publisher.temp / "summary").read_text()
         for commit in re.findall(r"(?m)^- `(\w{8})` `", summary.partition("behind it")[2]):

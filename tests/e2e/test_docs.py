@@ -18,17 +18,16 @@ FILES = {
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("suite", sorted(name for name in FILES if name.startswith("suites/")))
-def test_an_example_is_checked_and_measured(project, suite):
+def test_the_examples_are_checked_and_measured(project):
     for name, text in FILES.items():
-        if name == suite or not name.startswith("suites/"):
-            project.write(name, text)
+        project.write(name, text)
     project.commit()
     flags = ("--device", "cpu", "--backend", "torch.eager,torch.func,jax.jit")
-    checked = project.adbench("check", *flags)
-    status = "unchecked" if "Call(" in FILES[suite] else "ok"
-    assert re.fullmatch(rf"(\d+) cases: \1 {status}\.", checked.out.splitlines()[-1]), checked
-    assert set(project.json("run", *flags).verdicts.values()) == {"new"}
+    rows = project.json("run", *flags).rows
+    assert {row["verdict"] for row in rows.values()} == {"new"}
+    calls = sum("/call/" in name for name in rows)
+    totals = f"{len(rows)} cases: {len(rows) - calls} ok, {calls} unchecked."
+    assert project.adbench("check", *flags).out.splitlines()[-1] == totals
 
 
 @pytest.mark.slow

@@ -5,7 +5,7 @@ import json
 import pytest
 from support import Project
 
-pytestmark = pytest.mark.plugins
+pytestmark = [pytest.mark.plugins, pytest.mark.new_servers]
 LIBRARY = "def work(n):\n    return [sum(range(n)) for _ in range({})][0]\n"
 TESTS = """
 import pytest

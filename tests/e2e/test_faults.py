@@ -14,32 +14,31 @@ from adbench.versions import cache
 
 pytestmark = pytest.mark.slow
 FORWARD = ("-k", "forward")
+ENDINGS = {  # a statement, and words of its row's reason
+    "raise ValueError('no good')": "ValueError: no good (at adbench/backends/numpy/steps.py:",
+    "__import__('ctypes').string_at(0)": "crashed (SIGSEGV)",
+    "raise SystemExit('enough')": "SystemExit: enough",
+    "__import__('os')._exit(7)": "exited with status 7",
+    "hoard = [b'x' * 2**20 for _ in range(600)]; __import__('time').sleep(60)": "out of memory",
+}
+HANGS = dict.fromkeys(
+    ["__import__('time').sleep(3600)", "while True: print('x' * 9999)"], "timed out after 3 s"
+)
 
 
 @pytest.mark.parametrize("command", ["run", "compare"])
-@pytest.mark.parametrize(
-    ("statement", "reason"),
-    [
-        ("raise ValueError('no good')", "ValueError: no good (at adbench/backends/numpy/steps.py:"),
-        ("__import__('ctypes').string_at(0)", "crashed (SIGSEGV)"),
-        ("raise SystemExit('enough')", "SystemExit: enough"),
-        ("__import__('os')._exit(7)", "exited with status 7"),
-        ("__import__('time').sleep(3600)", "timed out after 3 s"),
-        (
-            "hoard = [b'x' * 2**20 for _ in range(600)]; __import__('time').sleep(60)",
-            "out of memory",
-        ),
-        ("while True: print('x' * 9999)", "timed out after 3 s"),
-    ],
-)
-def test_a_bad_case_is_one_failed_row_and_the_rest_still_run(layers, command, statement, reason):
-    layers.configure({"timeout": 3 if "timed out" in reason else 60, "memory_gb": 0.4}).plant(
-        statement
-    ).commit()
+@pytest.mark.parametrize(("faults", "timeout"), [(ENDINGS, 60), (HANGS, 3)], ids=["ends", "hangs"])
+def test_a_bad_case_is_one_failed_row_and_the_rest_still_run(layers, command, faults, timeout):
+    layers.configure({"timeout": timeout, "memory_gb": 0.4})
+    layers.edit("suites/layers.py", "(2, 3)", f"range(3, {4 + len(faults)})")
+    for width, statement in enumerate(faults, 4):
+        layers.plant(statement, width)
+    layers.commit()
     result = layers.json(command, *FORWARD)
-    assert (result.status, result.verdicts[SMALL]) == (3, "failed")
-    assert reason in result.rows[SMALL]["reason"]
-    assert result.rows[OTHER]["current"] > 0
+    assert (result.status, result.rows[OTHER]["current"] > 0) == (3, True)
+    for width, reason in enumerate(faults.values(), 4):
+        row = result.rows[OTHER.replace("3", str(width))]
+        assert row["verdict"] == "failed" and reason in row["reason"]
 
 
 def test_printing_cannot_corrupt_a_result(layers):

@@ -42,6 +42,7 @@ with open(f"/proc/self/task/{{thread.native_id}}/comm", "w") as name:
 """
 
 
+@pytest.mark.new_servers
 @pytest.mark.parametrize("how", ["forked", "by a setting", "a_thread", "jemalloc_bg_thd"])
 def test_a_slowdown_is_caught_either_way(layers, tmp_path, monkeypatch, how):
     if "_" in how:

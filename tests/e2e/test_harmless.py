@@ -80,8 +80,18 @@ class Outside:
         return found
 
 
-@pytest.mark.parametrize(("seed", "lacking"), [(0, ""), (1, "namespaces"), (2, "landlock")])
-def test_each_effect_happens_at_most_as_often_as_under_pytest(tmp_path, monkeypatch, seed, lacking):
+@pytest.mark.parametrize(
+    ("seed", "lacking", "other"),
+    [
+        (0, "", ("bisect", "HEAD~1", "HEAD", "-k", "lib.work", *WIDE)),
+        (1, "namespaces", ("profile", "-k", "lib.")),
+        (2, "landlock", ("list",)),
+    ],
+)
+def test_each_effect_happens_at_most_as_often_as_under_pytest(
+    tmp_path, monkeypatch, seed, lacking, other
+):
+    """Every kind of kernel has a comparison, and one of the other commands."""
     is_enforced = has_landlock() and lacking != "landlock"
     effects, rng = OF_PYTHON | (OF_NATIVE_CODE if is_enforced else {}), random.Random(seed)
     outside, project = Outside(list(effects)), Project(tmp_path / "project")
@@ -96,15 +106,9 @@ def test_each_effect_happens_at_most_as_often_as_under_pytest(tmp_path, monkeypa
     for times in (1, 20):
         project.write("lib.py", (LIBRARY + functions).replace("TIMES", str(times))).commit()
     once = Counter(name for name, place in places.items() if place != "on later calls")
-    commands = [
-        ("compare", "--no-explain", "--gate", *WIDE),
-        ("list",),
-        ("profile", "-k", "lib."),
-        ("bisect", "HEAD~1", "HEAD", "-k", "lib.work", *WIDE),
-    ]
     launch = [sys.executable, ROOT / "tests/without_kernel.py", lacking, sys.executable]
     try:
-        for command in commands:
+        for command in [("compare", "--no-explain", "--gate", *WIDE), other]:
             before = outside.effects()
             done = subprocess.run(
                 [*launch, "-P", ROOT / "tests/brief.py", *command],
@@ -167,7 +171,10 @@ def test_a_test_that_is_stopped_outside_confinement_is_torn_down(tmp_path):
     assert "test_work ran once without confinement" in " ".join(result.report["warnings"])
 
 
-def test_torchs_own_processes_and_compiler_work_and_its_native_writes_are_named(tmp_path):
+def test_torchs_own_processes_and_compiler_work_and_its_native_writes_are_named(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setenv("TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS", "0")  # too slow for one kernel
     library = """
     import pathlib, torch, torch.distributed as dist
     def load(data):
@@ -185,6 +192,7 @@ def test_torchs_own_processes_and_compiler_work_and_its_native_writes_are_named(
     """
     tests = """
     import lib, torch, torch.distributed as dist
+    import torch._inductor.compile_fx  # which each process would otherwise import for itself
     def test_load(): lib.load([torch.ones(2)] * 2)
     def test_reduce():
         dist.init_process_group("gloo", "tcp://127.0.0.1:29613", rank=0, world_size=1)

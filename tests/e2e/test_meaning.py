@@ -194,6 +194,7 @@ def test_it(benchmark, server, n):
 """
 
 
+@pytest.mark.new_servers
 def test_libraries_and_slow_fixtures_are_shared_and_torn_down(tmp_path, monkeypatch):
     fixtures, imports, packages = (tmp_path / name for name in ("log", "imports", "site-packages"))
     packages.mkdir()

@@ -87,7 +87,7 @@ def test_a_command_runs_each_sides_own_copy_even_by_an_absolute_path(project, mo
     import lib, os, pathlib
     assert os.environ["OMP_NUM_THREADS"] == "3" and "MALLOC_ARENA_MAX" not in os.environ
     held = b"x" * (lib.SIZE * 8_000_000)
-    for _ in range(3000):
+    for _ in range(1500):
         lib.work()
     pathlib.Path("model.txt").write_text("trained")
     """
@@ -240,7 +240,7 @@ def test_torch_calls_are_grown_in_step_differentiated_and_reached_through_the_co
         return [x.sin() for _ in range(N)][0]
     """
     tests = """
-    import lib, torch
+    import lib, torch, torch._dynamo
     def test_blend():
         image = torch.rand(1, 3, 4, 4, requires_grad=True)
         lib.blend(image, torch.rand(4, 4), (4, 4)).sum().backward()

@@ -97,7 +97,7 @@ def f():
 
 
 def test_a_command_has_its_tracing_compared(project):
-    for seconds in (0, 3):
+    for seconds in (0, 2):
         script = f"import jax, time\njax.jit(lambda: time.sleep({seconds}))()\n"
         project.write("run.py", script).commit()
     result = project.json("compare", "--command", "python run.py", "--no-explain", *FLAGS)
