@@ -57,6 +57,7 @@ class SeenCall:
     name: str
     lines: frozenset[Line]  # the changed ones that it ran
     is_differentiated: bool = False
+    returned: int = 0  # the elements of the arrays in its result
 
 
 class Listing(NamedTuple):

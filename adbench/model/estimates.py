@@ -11,6 +11,10 @@ from adbench.model.results import Figure
 MOST_COMPUTED_FLOATS = 2**20
 """An operator that reads or writes a floating-point tensor of more elements is not computed."""
 
+MOST_COMPUTED_INTEGER_BYTES = 2**28
+"""Integers and booleans are masks, labels and positions, on which sizes depend, so far larger
+tensors of those are computed."""
+
 NAMES_CUDA = "names_cuda"
 """An adjustment of a case whose call puts tensors on the GPU, although its set-up does not."""
 

@@ -206,7 +206,8 @@ def _since(earlier: Change | None, change: Change) -> list[str]:
 
 
 def _statement(change: Change) -> str:
-    if not (change.from_test and change.from_test.statement):
+    """Empty for an estimate, whose size a timed comparison could not hold."""
+    if change.estimated or not (change.from_test and change.from_test.statement):
         return ""
     name = re.sub(r"[^A-Za-z0-9_]", "_", change.from_test.function.rpartition(".")[2])
     setup, call = change.from_test.statement

@@ -60,7 +60,9 @@ def run_pytest(suite: "Suite", targets: Sequence[str], loop: Callable[["Suite"],
     host, existing = suite.host, suite.host.setup.existing
     if not find_spec("pytest"):
         suite.broken = Failure(
-            "pytest is not installed: run `pip install pytest`", Reason.NOT_INSTALLED
+            "pytest is not installed where the project runs: activate the project's environment "
+            "or set ADBENCH_PYTHON to it, and run `pip install pytest` there",
+            Reason.NOT_INSTALLED,
         )
         return
     import pytest

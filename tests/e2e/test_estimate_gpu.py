@@ -73,7 +73,19 @@ def test_a_call_from_a_test_is_grown_to_full_size(project):
     project.write("test_lib.py", test)
     result = project.json("compare", "HEAD~2", "--estimate-gpu")
     row = result.rows["lib.scores(x=(8192, 8192))"]
+    assert "statement" not in row  # which a timed comparison would then run at that size
     assert (row["previous"], row["current"]) == pytest.approx((GIB / 2, GIB * 3 / 4), rel=1e-5)
+
+
+def test_indices_are_grown_only_as_far_as_their_values_are_computed(project):
+    library = "import torch\ndef slots(index, dtype):\n    return torch.zeros(int(index.max()) + {}, dtype=dtype)\n"
+    test = "import lib, torch\ndef test_it(): lib.slots(torch.arange(5), torch.int8)\n"
+    project.write("test_lib.py", test)
+    for more in (1, 2):
+        project.write("lib.py", library.format(more)).commit()
+    result = project.json("compare", "--estimate-gpu", "--gate")
+    name = f"lib.slots(index=({5 * 2**22},), dtype=int8)"
+    assert (result.status, result.verdicts) == (0, {name: "same"})
 
 
 @pytest.mark.plugins

@@ -224,6 +224,15 @@ def test_a_cost_that_only_a_large_graph_shows_is_found_and_is_not_saved_as_a_sma
     assert (grown["verdict"], "statement" in grown) == ("slower", False)
 
 
+def test_of_calls_with_like_arguments_those_that_return_most_are_chosen(project):
+    library = "import numpy as np\ndef tiled(x, times):\n    return np.tile(x, times) * N\n"
+    test = (
+        "import lib, numpy\ndef test_it():\n    [lib.tiled(numpy.ones(4), n) for n in (0, 1, 9, 2)]"
+    )
+    listed = versions(project, library, {"test_lib.py": test}).adbench("list")
+    assert set(re.findall(r"times=(\d)", listed.out)) == {"2", "9"}
+
+
 def test_tests_that_cannot_run_are_no_pass(project):
     versions(project, WORK, {"tests/test_lib.py": "import missing_library"})
     result = project.adbench("compare", "--gate")

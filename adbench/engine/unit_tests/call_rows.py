@@ -134,11 +134,12 @@ class CallRows:
             return any(seen.name == each.removesuffix(", reverse") for each in self._patterns)
 
         def worth(seen: SeenCall) -> tuple[float, ...]:
-            """The usual precision and a larger size make a call more like a real one."""
+            """The usual precision and a larger size make a call more like a real one. Its result
+            counts too, since a count of repeats or a width may be given as a number."""
             adds_reverse = seen.is_differentiated and not any(c.is_differentiated for c in chosen)
             is_usual = " float64" not in seen.name and "float16" not in seen.name
             is_other = all(_without_sizes(seen) != _without_sizes(each) for each in chosen)
-            size = min(sum(map(math.prod, seen.call.shapes)), 10**6)
+            size = min(sum(map(math.prod, seen.call.shapes)) + seen.returned, 10**6)
             lines = len(self._changed(seen) - ran)
             return is_wanted(seen), lines, adds_reverse and bool(chosen), is_other, is_usual, size
 

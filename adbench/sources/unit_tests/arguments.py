@@ -274,6 +274,8 @@ def _told(
         return f"{type(value).__name__} with {_told(held[0], grown)}"
     if isinstance(value, enum.Enum):
         return value.name
+    if (type(value).__module__, type(value).__name__) == ("torch", "dtype"):
+        return str(value).removeprefix("torch.")
     if isinstance(value, float):
         return f"{value:.4g}"
     if type(value) in (bool, type(None)) or (type(value) is int and abs(value) < 1e18):

@@ -2,6 +2,7 @@
 since the copies for that would count as the call's own memory."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from adbench.backends.framework import Estimator
 from adbench.model.calls import ChosenCall, Growth, Rehearsal, Shape, Variation
-from adbench.model.estimates import MOST_COMPUTED_FLOATS
+from adbench.model.estimates import MOST_COMPUTED_FLOATS, MOST_COMPUTED_INTEGER_BYTES
 from adbench.sources.timed import Timed
 from adbench.sources.unit_tests import growing
 from adbench.sources.unit_tests.arguments import Arguments, kind_of, shape_of
@@ -49,11 +50,22 @@ class FullSize(Repeatable):
         doublings = self._doublings(growth)
         most = growing.most_steps(self._sizes, doublings, _ELEMENTS)
         most = min(most, growth.within.steps) if growth.within else most
+        while most and not self._keeps_its_integers(growing.doubled(self._sizes, doublings, most)):
+            most -= 1
         sizes = (
             replace(self._chosen, doublings=doublings, steps=steps)
             for steps in range(most, 0, -_STEPS_BACK)
         )
         return next(filter(self._accepts, sizes), None)
+
+    def _keeps_its_integers(self, sizes: Sequence[Shape]) -> bool:
+        """Whether their values are still computed, since the call's sizes may depend on them."""
+        return all(
+            each.is_floating_point()
+            or math.prod(size) * each.itemsize <= MOST_COMPUTED_INTEGER_BYTES
+            for each, size in zip(self._given.growable(), sizes, strict=True)
+            if size != shape_of(each)
+        )
 
     def _accepts(self, chosen: ChosenCall) -> bool:
         """An error that follows a made-up value says nothing of the size, and is the row's to

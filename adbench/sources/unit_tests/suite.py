@@ -2,9 +2,11 @@
 
 import inspect
 import linecache
+import math
 import os
 import re
 import sys
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
@@ -147,7 +149,7 @@ class UnitTests(pytest_suite.Suite):
         from adbench.sources.unit_tests import arguments, repeating, watching
 
         names, callers = dict[int, str](), dict[Function, Function]()
-        finished, differentiated = list[watching.Call](), set[int]()
+        finished, differentiated, returned = list[watching.Call](), set[int](), Counter[int]()
 
         def on_start(call: watching.Call) -> None:
             names.pop(id(call), None)  # that of an earlier call which raised
@@ -166,6 +168,7 @@ class UnitTests(pytest_suite.Suite):
                 for each in arguments.arrays_in([result]) if id(call) in names else ():
                     kind = arguments.kind_of(each)
                     assert kind
+                    returned[id(call)] += math.prod(each.shape)
                     kind.on_backward(each, lambda: differentiated.add(id(call)))
             finished.append(call)
 
@@ -187,6 +190,7 @@ class UnitTests(pytest_suite.Suite):
                 redacted_name(names[id(call)], self.host.setup.tree),
                 frozenset(call.lines),
                 id(call) in differentiated,
+                int(returned[id(call)]),
             )
             for call in finished
             if id(call) in names

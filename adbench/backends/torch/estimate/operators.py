@@ -11,7 +11,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import flop_registry
 
-from ....model.estimates import MOST_COMPUTED_FLOATS
+from ....model.estimates import MOST_COMPUTED_FLOATS, MOST_COMPUTED_INTEGER_BYTES
 from .. import counts
 from . import reading, shapes, temporaries
 from .memory import Values, untouched
@@ -20,9 +20,7 @@ from .state import State, tensors_in
 
 aten = torch.ops.aten
 
-# Integers and booleans are masks, labels and positions, on which sizes depend, so far larger ones
-# are computed. Past the limits on what is stored, only the smallest tensors still are.
-_MOST_INTEGER_BYTES, _FEW_ELEMENTS = 2**28, 2**14
+_FEW_ELEMENTS = 2**14  # past the limits on what is stored, only tensors so small are computed
 _MOST_STORED_FOR_FLOATS, _MOST_STORED = 2**28, 2**30
 _MOST_FLOPS = 2**27
 _MOST_EXPERTS = 1024
@@ -204,7 +202,7 @@ class Operators(TorchDispatchMode):
             return True
         if dtype.is_floating_point or dtype.is_complex:
             return elements <= MOST_COMPUTED_FLOATS and stored < _MOST_STORED_FOR_FLOATS
-        return elements * dtype.itemsize <= _MOST_INTEGER_BYTES and stored < _MOST_STORED
+        return elements * dtype.itemsize <= MOST_COMPUTED_INTEGER_BYTES and stored < _MOST_STORED
 
     def _make(self, wanted: Result, inputs: Sequence[Any]) -> Any:
         if wanted.argument is None:
