@@ -54,8 +54,9 @@ def isolated(tmp_path, tmp_path_factory, monkeypatch):
 
 @pytest.fixture(autouse=True)
 def brief_driver(request, monkeypatch):
-    """For every test that starts real workers."""
-    if request.path.parent.name == "unit":
+    """For the tests that run whole commands."""
+    folder = request.path.parent.name
+    if not (folder == "e2e" or (folder == "frameworks" and "project" in request.fixturenames)):
         return
     brief.prefer_a_core_of_its_own(monkeypatch.setattr)
     brief.overlook_other_tests(monkeypatch.setattr)
