@@ -80,11 +80,11 @@ def remote(layers, tmp_path):
 
 
 def runners_of_a_night(layers, remote, number, shards, **variables):
-    """Those of the shards, and the one that publishes."""
+    """Those of the shards, and a function that starts the one that publishes."""
     layers.git("push", "--quiet", "--force", "--tags", "origin", "main")
     folder, run = remote.parent / f"night{number}", {"GITHUB_RUN_ID": str(number), **variables}
     runners = [Runner(remote, folder / str(index), SHARD=f"{index}/2", **run) for index in shards]
-    return runners, Runner(remote, folder / "publish", **run)
+    return runners, lambda: Runner(remote, folder / "publish", **run)
 
 
 def at_once(runners, line):
@@ -93,19 +93,21 @@ def at_once(runners, line):
 
 
 def night(layers, remote, number, shards=(1, 2)):
-    runners, publisher = runners_of_a_night(layers, remote, number, shards)
+    runners, start_publisher = runners_of_a_night(layers, remote, number, shards)
     for line in script("nightly", "cpu"):  # step by step, so that the shards push at once
         at_once(runners, line)
+    publisher = start_publisher()
     return publisher, publisher.statuses(script("nightly", "publish"))[-1]
 
 
 def quick_night(layers, remote, number, shards, **variables):
     """It estimates nothing, and only measuring has processes of its own."""
-    runners, publisher = runners_of_a_night(layers, remote, number, shards, **variables)
+    runners, start_publisher = runners_of_a_night(layers, remote, number, shards, **variables)
     fetch, measure, _, push = script("nightly", "cpu")
     assert not any(runner.status_in_this_process(fetch) for runner in runners)
     at_once(runners, measure)
     assert not any(runner.status_in_this_process(push) for runner in runners)
+    publisher = start_publisher()
     return publisher, list(map(publisher.status_in_this_process, script("nightly", "publish")))[-1]
 
 
