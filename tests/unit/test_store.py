@@ -186,8 +186,8 @@ def test_other_hardware_under_one_name_is_no_step_in_the_history(project, store)
     ("results", "reports"),
     [
         ("results/example", "reports/example"),
-        ("results/example", "tests/fixtures/example-579819e"),
-        ("results/example", "tests/fixtures/example-a452df5"),
+        ("tests/fixtures/example-a452df5", "tests/fixtures/example-579819e"),
+        ("tests/fixtures/example-a452df5",) * 2,
         ("tests/fixtures/example-0135c4e",) * 2,
     ],
 )
