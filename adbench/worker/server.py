@@ -53,7 +53,7 @@ def obey(
         if collection and order.owner:  # its parent has started pytest, and has collected nothing
             cast("UnitTests", collection).load(order.owner.existing.modules)
             _serve(channel, order, project, collection)
-        if order.watches:  # it times nothing, and collections would take a fifth of its imports
+        if order.watches:  # it times nothing, and frequent collections would slow its imports
             gc.set_threshold(50_000)
         forking.watch_imports()
         project = _preload(order)
