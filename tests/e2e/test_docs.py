@@ -19,10 +19,14 @@ FILES = {
 
 @pytest.mark.slow
 def test_the_examples_are_checked_and_measured(project):
-    for name, text in FILES.items():
-        project.write(name, text)
-    project.commit()
     flags = ("--device", "cpu", "--backend", "torch.eager,torch.func,jax.jit")
+    suites, listed = [name for name in FILES if name.startswith("suites/")], set()
+    for name in FILES.keys() - suites:
+        project.write(name, FILES[name])
+    for name in suites:
+        project.write(name, FILES[name]).commit()
+        before, listed = listed, set(project.adbench("list", *flags).out.splitlines())
+        assert before < listed, f"{name} adds no case"
     rows = project.json("run", *flags).rows
     assert {row["verdict"] for row in rows.values()} == {"new"}
     calls = sum("/call/" in name for name in rows)
