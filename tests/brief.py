@@ -25,7 +25,8 @@ def keep_the_first_fork_servers(set_attribute=setattr):
     servers = Plan.servers
 
     def first(plan, targets, purpose, round_, slot, rechecks_answers=False):
-        return servers(plan, targets, purpose, round_ * rechecks_answers, slot, rechecks_answers)
+        round_ = round_ if rechecks_answers else 0  # an answer is checked again after a new import
+        return servers(plan, targets, purpose, round_, slot, rechecks_answers)
 
     set_attribute(Plan, "servers", first)
 

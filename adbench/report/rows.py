@@ -206,7 +206,7 @@ def _since(earlier: Change | None, change: Change) -> list[str]:
 
 
 def _statement(change: Change) -> str:
-    """Empty for an estimate, whose size a timed comparison could not hold."""
+    """Empty for an estimate, since its arguments may be too large to run for real."""
     if change.estimated or not (change.from_test and change.from_test.statement):
         return ""
     name = re.sub(r"[^A-Za-z0-9_]", "_", change.from_test.function.rpartition(".")[2])

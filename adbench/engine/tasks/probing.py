@@ -64,8 +64,8 @@ def probe(row: Row, place: JobContext, sides: Sequence[Started], pair: Pair) -> 
         # no ordinary process.
         if Doubt.CONDITIONS not in doubts or place.has_other_jobs or paired > _MAY_HAVE_CHANGED:
             doubts |= _from_loops(base, head, times[0], paired, speed_up)
-        # A cache of plain numbers takes no new objects, and a call from a unit test starts from
-        # the same state each time.
+        # A cache of plain numbers keeps no objects, so any difference in work counts as a sign too.
+        # A call from a unit test fills none, since it starts from the same state each time.
         may_fill_a_cache = found[0].keeps_objects or not is_same_work
         is_open = paired < APART and Doubt.RARE_COST not in doubts
         if is_open and may_fill_a_cache and not row.case.traits.is_confined:
