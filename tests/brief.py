@@ -6,7 +6,7 @@ import runpy
 import sys
 
 from adbench import cli
-from adbench.engine import resources
+from adbench.engine import alternation, resources
 from adbench.engine.servers.plan import Plan
 from adbench.engine.tasks import explaining, ordinary, probing, tracing
 from adbench.model.sampling import Length
@@ -18,6 +18,12 @@ def shorten_the_search_for_rare_costs(set_attribute=setattr):
         set_attribute(module, "SCREEN", Length(0.1, 5, 0.5))
     set_attribute(ordinary, "REFERENCE", Length(0.3, 5, 1.5))
     set_attribute(probing, "REFERENCE", Length(0.1, 5, 0.5))
+
+
+def shorten_the_pairs(set_attribute=setattr):
+    """They are sampled to an error of 2%, which is far finer than any planted effect needs."""
+    set_attribute(alternation, "_LEAST_SECONDS", 0.02)
+    set_attribute(alternation, "_MOST_SECONDS", 0.15)
 
 
 def keep_the_first_fork_servers(set_attribute=setattr):
@@ -50,6 +56,7 @@ def overlook_other_tests(set_attribute=setattr):
 
 if __name__ == "__main__":
     shorten_the_search_for_rare_costs()
+    shorten_the_pairs()
     keep_the_first_fork_servers()
     prefer_a_core_of_its_own()
     overlook_other_tests()

@@ -38,7 +38,9 @@ def behind(
 
     if (nearest := max(edits, key=closeness, default=None)) and closeness(nearest):
         return nearest
-    return only(edits)
+    # A helper that is too quick to be in the profile may still prepare the line's arguments.
+    named = set().union(*(words for _, _, words in stack))
+    return only([e for e in edits if e.part.rpartition(".")[2] in named]) or only(edits)
 
 
 def only(edits: Sequence[Edit]) -> Edit | None:

@@ -38,15 +38,19 @@ def comparison(measured: Comparison) -> list[Change]:
             for key, own in found.metrics.items()
             if (explanation := figure.metrics[key].explanation)
         }
-        found = replace(found, metrics={**found.metrics, **explained})
         if (answer := measured.answers.get(name)) and figure.usable:
             differs = answer != "same"
             found = replace(found, answer="differs" if differs else "same")
             found = replace(found, reason=answer) if differs else found
-        found = replace(found, answer_in_doubt=name in measured.doubted_answers)
-        found = replace(found, from_test=measured.from_tests.get(name))
-        found = replace(found, package=measured.culprits.get(name))
-        changes.append(replace(found, affected=measured.affected.get(name)))
+        found = replace(
+            found,
+            metrics={**found.metrics, **explained},
+            answer_in_doubt=name in measured.doubted_answers,
+            from_test=measured.from_tests.get(name),
+            package=measured.culprits.get(name),
+            affected=measured.affected.get(name),
+        )
+        changes.append(found)
     return acceptance.applied(unit_tests.judged(changes), measured.accepted)
 
 

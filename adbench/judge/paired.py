@@ -3,7 +3,6 @@
 import math
 import statistics
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 from adbench.judge import student
@@ -97,9 +96,12 @@ def estimates(rows: Mapping[str, Summary], family: int) -> dict[str, Estimate]:
             max(error, math.sqrt(row.between)), of_layouts
         )
         alarm = student.critical_value(freedom, level / 2) * error
-        can_alarm = count >= PAIRS_FOR_AN_ALARM
-        estimate = Estimate(row.centre, error, margin, alarm, span=row.span, can_alarm=can_alarm)
-        found[name] = replace(estimate, span_suffices=count > PAIRS_FOR_AN_ALARM)
+        found[name] = Estimate(
+            *(row.centre, error, margin, alarm),
+            span=row.span,
+            can_alarm=count >= PAIRS_FOR_AN_ALARM,
+            span_suffices=count > PAIRS_FOR_AN_ALARM,
+        )
     return found
 
 

@@ -17,6 +17,7 @@ import pytest
 import yaml
 from support import OTHER, ROOT, SMALL, Project, comparison_of, run_of, timed
 
+from adbench.ci import publish
 from adbench.results.store import Store
 from adbench.scaffold import workflows
 from adbench.system import machine
@@ -72,43 +73,31 @@ class Runner(Project):
         return json.loads((self.temp / path / "report.json").read_text())
 
 
-@pytest.fixture
-def remote(layers, tmp_path):
-    layers.git("clone", "--quiet", "--bare", ".", tmp_path / "remote.git")
-    layers.git("remote", "add", "origin", tmp_path / "remote.git")
-    return tmp_path / "remote.git"
+def add_remote(project):
+    remote = project.root.parent / "remote.git"
+    project.git("clone", "--quiet", "--bare", ".", remote)
+    project.git("remote", "add", "origin", remote)
+    return remote
 
 
-def runners_of_a_night(layers, remote, number, shards, **variables):
-    """Those of the shards, and a function that starts the one that publishes."""
-    layers.git("push", "--quiet", "--force", "--tags", "origin", "main")
+def night(project, number, shards=(1, 2), is_quick=False, **variables):
+    """Returns the runner that publishes, and its status. A quick night estimates nothing, and only
+    measuring has processes of its own."""
+    project.git("push", "--quiet", "--force", "--tags", "origin", "main")
+    remote = Path(project.git("remote", "get-url", "origin"))
     folder, run = remote.parent / f"night{number}", {"GITHUB_RUN_ID": str(number), **variables}
     runners = [Runner(remote, folder / str(index), SHARD=f"{index}/2", **run) for index in shards]
-    return runners, lambda: Runner(remote, folder / "publish", **run)
-
-
-def at_once(runners, line):
-    jobs = [runner.begin(line) for runner in runners]
-    assert [job.wait() for job in jobs] == [0] * len(jobs)
-
-
-def night(layers, remote, number, shards=(1, 2)):
-    runners, start_publisher = runners_of_a_night(layers, remote, number, shards)
-    for line in script("nightly", "cpu"):  # step by step, so that the shards push at once
-        at_once(runners, line)
-    publisher = start_publisher()
-    return publisher, publisher.statuses(script("nightly", "publish"))[-1]
-
-
-def quick_night(layers, remote, number, shards, **variables):
-    """It estimates nothing, and only measuring has processes of its own."""
-    runners, start_publisher = runners_of_a_night(layers, remote, number, shards, **variables)
-    fetch, measure, _, push = script("nightly", "cpu")
-    assert not any(runner.status_in_this_process(fetch) for runner in runners)
-    at_once(runners, measure)
-    assert not any(runner.status_in_this_process(push) for runner in runners)
-    publisher = start_publisher()
-    return publisher, list(map(publisher.status_in_this_process, script("nightly", "publish")))[-1]
+    fetch, measure, estimate, push = script("nightly", "cpu")
+    for line in [fetch, measure, push] if is_quick else [fetch, measure, estimate, push]:
+        if is_quick and line != measure:
+            assert not any(runner.status_in_this_process(line) for runner in runners)
+        else:  # step by step, so that the shards push at once
+            jobs = [runner.begin(line) for runner in runners]
+            assert [job.wait() for job in jobs] == [0] * len(jobs)
+    publisher, lines = Runner(remote, folder / "publish", **run), script("nightly", "publish")
+    if is_quick:
+        return publisher, list(map(publisher.status_in_this_process, lines))[-1]
+    return publisher, publisher.statuses(lines)[-1]
 
 
 def verdicts(report):
@@ -116,20 +105,21 @@ def verdicts(report):
 
 
 @pytest.mark.slow
-def test_three_nights(layers, remote):
+def test_three_nights(layers):
+    add_remote(layers)
     layers.configure({"baseline": "v1"}).commit()
     layers.git("tag", "v1")
-    first, status = night(layers, remote, 1)
+    first, status = night(layers, 1)
     assert (status, list(verdicts(first.report("site")).values())) == (0, ["new"] * 4)
 
     second_commit = layers.commit()
-    second, status = night(layers, remote, 2)
+    second, status = night(layers, 2)
     assert (status, second.report("site")["paired"]) == (0, True)
     assert set(verdicts(second.report("site")).values()) <= {"same", "unsure"}
 
     planted = layers.slow_down().commit()
     layers.commit()
-    third, status = night(layers, remote, 3)
+    third, status = night(layers, 3)
     assert (status, third.report("site")["previous"]["commit"]) == (1, second_commit)
     for found in (verdicts(third.report("site")), verdicts(third.report("site/baseline"))):
         assert (len(found), found[SMALL], found[OTHER] in ("same", "unsure")) == (4, "slower", True)
@@ -143,21 +133,23 @@ def test_three_nights(layers, remote):
     culprits = list(third.root.glob(f"results/comparisons/*-{planted[:8]}.comparison"))
     assert (pushed.count(".comparison"), pushed.count(".estimate")) == (10 + len(culprits), 6)
 
-    fourth, status = night(layers, remote, 4, shards=[2])
+    fourth, status = night(layers, 4, shards=[2])
     assert (status, fourth.report("site")["missing_shards"]) == (3, ["1/2"])
 
 
 @pytest.mark.slow
-def test_a_fortnight_reports_each_slowdown_once_and_at_its_commit(layers, remote, tmp_path):
+def test_a_fortnight_reports_each_slowdown_once_and_at_its_commit(project, tmp_path, monkeypatch):
     """Width 2 and 3 are measured every night, each by its own shard, and 4 on Sundays alone."""
+    monkeypatch.setattr(publish, "_asv_site", lambda config, history, target: target)  # it is slow
     suites = "".join(
-        f"class S{n}(Suite):\n    backends, passes, matrix = ['numpy'], ['forward'], {matrix!r}\n"
-        f"    workloads = [Workload(Dense({n}, {n}), (8, {n}))]\n"
+        f"class S{n}(Suite):\n    matrix = {matrix!r}\n"
+        f"    workloads = [Call('width{n}', lambda: lambda: lib.work({n}))]\n"
         for n, matrix in [(2, "core"), (3, "core"), (4, "full")]
     )
-    layers.write(
-        "suites/layers.py", f"from adbench import Dense, Suite, Workload\n{suites}"
-    ).commit()
+    project.write("suites/mine.py", f"import lib\nfrom adbench import Call, Suite\n{suites}")
+    last = "    return numpy.ones(width).sum()\n"
+    project.write("lib.py", f"import numpy\ndef work(width):\n{last}").commit()
+    add_remote(project)
     make_environment(sys.executable, older := tmp_path / "older")
     python = older / "bin" / "python"
     pins = [f"numpy!={version('numpy')}", f"scipy=={version('scipy')}", "--only-binary=:all:"]
@@ -169,15 +161,16 @@ def test_a_fortnight_reports_each_slowdown_once_and_at_its_commit(layers, remote
     planted, reported, upgrades = {}, {}, []
     for number in range(1, 15):
         if number == 9:  # the commit of night 8 is rewritten
-            layers.git("reset", "--quiet", "--hard", "HEAD~1")
+            project.git("reset", "--quiet", "--hard", "HEAD~1")
         if number in plants:
             width, terms = plants[number]
-            planted[layers.plant(f"sum(range({terms}))", width).commit(f"Slow {number}")[:8]] = 1
-        layers.commit(f"Day {number}")
+            project.edit("lib.py", last, f"    width == {width} and sum(range({terms}))\n{last}")
+            planted[project.commit(f"Slow {number}")[:8]] = 1
+        project.commit(f"Day {number}")
         variables = {"ADBENCH_MATRIX": "core" if number % 7 else "full"}
         variables |= {"python": python} if number < 11 else {}
         own = shards.get(number, [1, 2])
-        publisher, status = quick_night(layers, remote, number, own, **variables)
+        publisher, status = night(project, number, own, is_quick=True, **variables)
         assert (status == 3) == (number in shards)
         summary = (publisher.temp / "summary").read_text()
         for commit in re.findall(r"(?m)^- `(\w{8})` `", summary.partition("behind it")[2]):
@@ -186,7 +179,7 @@ def test_a_fortnight_reports_each_slowdown_once_and_at_its_commit(layers, remote
         for measured in Store(publisher.root / "results").comparisons() if number == 11 else ():
             if measured.environments:  # its command works although that night's folders are gone
                 assert f"--base-with numpy=={other} --head-with numpy==" in measured.command
-                again = publisher.json(*shlex.split(measured.command)[1:], "-k", "2 => 2")
+                again = publisher.json(*shlex.split(measured.command)[1:], "-k", "width2")
                 assert f"numpy: {other} before" in again.report["differences"][0]
                 break
     assert (reported, upgrades) == (planted, [11, 14])
@@ -205,7 +198,9 @@ def test_libraries_that_cannot_be_installed_cost_only_their_own_rows(layers):
     assert json.loads((layers.root / "site/report.json").read_text())["rows"][0]["compared"]
 
 
-def test_many_shards_pushing_at_once_lose_nothing(remote, tmp_path):
+def test_many_shards_pushing_at_once_lose_nothing(project, tmp_path):
+    project.commit()
+    remote = add_remote(project)
     runners = [Runner(remote, tmp_path / str(index)) for index in range(5)]
     for runner in runners:
         Store(runner.root / "results").save_comparison(comparison_of({SMALL: 1}))

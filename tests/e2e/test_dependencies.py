@@ -2,6 +2,7 @@
 
 import subprocess
 
+import brief
 import pytest
 from local_index import WORK, LocalIndex
 from support import Result
@@ -15,7 +16,7 @@ FLAGS = ("--setup", "import lib", "--stmt", "lib.work()", "--threshold", "100%")
 
 class Index(LocalIndex):
     def adbench(self, project, *arguments):
-        command = [self.python, "-P", "-m", "adbench", *arguments]
+        command = [self.python, "-P", brief.__file__, *arguments]
         done = subprocess.run(command, cwd=project.root, capture_output=True, text=True)
         return Result(done.returncode, done.stdout, done.stderr)
 

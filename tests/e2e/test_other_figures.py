@@ -6,12 +6,16 @@ pytestmark = pytest.mark.slow
 FLAGS = ("--threshold", "900%", "--gate")
 
 
-def changed(project, source, values, *flags, statement="lib.f()"):
-    """Each version also has a harmless edit, so that the right one is not the only one."""
-    for number, value in enumerate(values):
-        project.write("lib.py", source.format(value) + f"\nOTHER = {number}\n").commit()
-    result = project.json("compare", "--setup", "import lib", "--stmt", statement, *flags)
-    return result, result.rows[statement]["metrics"]
+def changed(project, modules, *flags):
+    """Each module has a source and its two values, and its `f()` is one row. Each version also has
+    a harmless edit, so that the right one is not the only one."""
+    for side in (0, 1):
+        for name, (source, values) in modules.items():
+            project.write(f"{name}.py", source.format(values[side]) + f"\nOTHER = {side}\n")
+        project.commit()
+    statements = (f"--stmt={name}.f()" for name in modules)
+    result = project.json("compare", f"--setup=import {', '.join(modules)}", *statements, *flags)
+    return result, *(result.rows[f"{name}.f()"]["metrics"] for name in modules)
 
 
 @pytest.mark.parametrize(
@@ -25,59 +29,29 @@ def changed(project, source, values, *flags, statement="lib.f()"):
 )
 def test_a_peak_is_measured_and_its_line_is_named(project, imports, expression):
     source = f"import {imports}\ndef f():\n    x = 0\n    x += 0 * {expression}\n    return x\n"
-    result, metrics = changed(project, source, [2, 40], "--threshold", "400%", "--gate")
+    result, metrics = changed(project, {"lib": (source, [2, 40])}, "--threshold", "400%", "--gate")
     memory = metrics["memory"]
     assert (result.status, memory["verdict"], memory["why"][0]["edit"]) == (1, "slower", "lib.py:4")
     assert 40 * 2**20 <= memory["current"] < 4 * 40 * 2**20
     assert "lib.py:4" in str(result.report["findings"])
 
 
-def test_a_new_sync_and_a_new_graph_break_in_a_plain_call(project):
-    source = "import torch\nx = torch.ones(4)\n@torch.compile(backend='eager')\ndef f():\n    y = x + 1\n    {}\n    return y * 2\n"
-    _, metrics = changed(project, source, ["pass", "y.tolist(), print(end='')"], "--no-explain")
-    assert (metrics["syncs"]["current"], metrics["graph_breaks"]["verdict"]) == (1, "slower")
-    assert metrics["syncs"]["reason"].startswith("lib.py:6")
-
-
-def test_jax_names_the_argument_that_makes_it_compile_again(project):
-    source = "import jax, numpy as np\n@jax.jit\ndef g(scale, batch):\n    return scale * batch.sum()\ndef f():\n    return [g(2, np.zeros(4 + {} * n)) for n in range(3)]\n"
-    _, metrics = changed(project, source, [0, 1], "--no-explain")
-    count = metrics["compilations"]
-    assert (count["previous"], count["current"]) == (1, 3)
-    assert count["reason"] == "g was given batch=float64[5] after float64[4]"
-
-
-def test_tiny_eager_programs_do_not_hide_that_a_function_compiles_again(project):
-    source = "import jax, numpy as np\ng = jax.jit(lambda x: x.sum())\ndef f():\n    return [g({}) for n in range(3)]\n"
-    batches = ["jax.numpy.pad(np.ones(4 + n), (0, 4 - n))", "np.ones(4 + n)"]
-    count = changed(project, source, batches, "--no-explain")[1]["compilations"]
-    assert (count["previous"], count["current"]) == (1, 3)
-
-
-def test_recompiling_is_blamed_on_the_caller_and_not_on_an_edit_in_the_traced_code(project):
-    source = "import jax, time, numpy as np\n@jax.jit\ndef g(x):\n    unused = {0}\n    time.sleep(0.3)\n    return x.sum()\ndef batch(n):\n    return np.ones(4 + {0} * n)\ndef f():\n    return [g(batch(n)) for n in range(4)]\n"
-    _, metrics = changed(project, source, [0, 1], "--threshold", "100%")
-    assert metrics["trace"]["why"][0]["edit"] == "lib.py:8"
-
-
-def test_the_recompile_limit_fails_the_gate_and_its_guard_is_named(project):
-    source = "import torch\ng = torch.compile(lambda x: x.sin(), dynamic={}, backend='eager')\ndef f():\n    return [g(torch.ones(n)) for n in range(2, 14)]\n"
-    result, metrics = changed(project, source, [True, False], *FLAGS, "--no-explain")
-    assert (result.status, metrics["recompile_limit"]["current"]) == (1, 1)
-    assert "size mismatch" in metrics["compilations"]["reason"]
-
-
-def test_slow_tracing_of_the_same_program_needs_no_cold_compile(project):
-    source = (
-        "import jax, time\n@jax.jit\ndef f():\n    time.sleep({})\n    return jax.numpy.ones(3)\n"
-    )
-    result, metrics = changed(project, source, [0, 2], *FLAGS)
-    assert (result.status, metrics["trace"]["why"][0]["edit"]) == (1, "lib.py:4")
-    assert (metrics["compile"]["verdict"], metrics["compile"]["current"]) == ("same", None)
-
-
-def test_a_slow_backend_is_timed_with_empty_caches(project):
-    source = """
+SYNCING = """
+import torch
+x = torch.ones(4)
+@torch.compile(backend="eager")
+def f():
+    y = x + 1
+    {}
+    return y * 2
+"""
+RECOMPILING = """
+import torch
+g = torch.compile(lambda x: x.sin(), dynamic={}, backend="eager")
+def f():
+    return [g(torch.ones(n)) for n in range(2, 14)]
+"""
+SLOW_BACKEND = """
 import time, torch
 def backend(graph, inputs):
     time.sleep(len(graph.graph.nodes) / 20)
@@ -90,14 +64,87 @@ def f():
         y = y.sin()
     return y
 """
-    result, metrics = changed(project, source, [1, 60], *FLAGS)
-    own = metrics["compile"]
-    assert (result.status, own["verdict"], own["why"][0]["edit"]) == (1, "slower", "lib.py:10")
-    assert own["current"] > 3 > own["previous"]
+
+
+def test_torchs_syncs_graph_breaks_recompiling_and_compile_time(project):
+    modules = {
+        "syncs": (SYNCING, ["pass", "y.tolist(), print(end='')"]),
+        "limit": (RECOMPILING, [True, False]),
+        "slow": (SLOW_BACKEND, [1, 60]),
+    }
+    result, syncs, limit, slow = changed(project, modules, *FLAGS)
+    assert (syncs["syncs"]["current"], syncs["graph_breaks"]["verdict"]) == (1, "slower")
+    assert syncs["syncs"]["reason"].startswith("syncs.py:7")
+
+    assert (result.status, limit["recompile_limit"]["current"]) == (1, 1)
+    assert "the recompile limit of limit.f()" in result.err
+    assert "size mismatch" in limit["compilations"]["reason"]
+
+    cold = slow["compile"]  # which is timed with empty caches
+    assert (cold["verdict"], cold["why"][0]["edit"]) == ("slower", "slow.py:10")
+    assert cold["current"] > 3 > cold["previous"]
+    assert "the compile of slow.f()" in result.err
+
+
+NEW_SHAPES = """
+import jax, numpy as np
+@jax.jit
+def g(scale, batch):
+    return scale * batch.sum()
+def f():
+    return [g(2, np.zeros(4 + {} * n)) for n in range(3)]
+"""
+PADDING = """
+import jax, numpy as np
+g = jax.jit(lambda x: x.sum())
+def f():
+    return [g({}) for n in range(3)]
+"""
+EDITED_TWICE = """
+import jax, time, numpy as np
+@jax.jit
+def g(x):
+    unused = {0}
+    time.sleep(0.3)
+    return x.sum()
+def batch(n):
+    return np.ones(4 + {0} * n)
+def f():
+    return [g(batch(n)) for n in range(4)]
+"""
+SLOW_TRACING = """
+import jax, time
+@jax.jit
+def f():
+    time.sleep({})
+    return jax.numpy.ones(3)
+"""
+
+
+def test_jaxs_recompiling_and_tracing_time(project):
+    modules = {
+        "shapes": (NEW_SHAPES, [0, 1]),
+        "padding": (PADDING, ["jax.numpy.pad(np.ones(4 + n), (0, 4 - n))", "np.ones(4 + n)"]),
+        "twice": (EDITED_TWICE, [0, 1]),
+        "slow": (SLOW_TRACING, [0, 2]),
+    }
+    result, shapes, padding, twice, slow = changed(project, modules, "--gate")
+    # The tiny eager programs of the padding must not hide that a function compiles again.
+    for count in (shapes["compilations"], padding["compilations"]):
+        assert (count["previous"], count["current"]) == (1, 3)
+    assert shapes["compilations"]["reason"] == "g was given batch=float64[5] after float64[4]"
+
+    # The caller is to blame, and not the edit in the traced code.
+    assert twice["trace"]["why"][0]["edit"] == "twice.py:9"
+
+    assert (result.status, slow["trace"]["why"][0]["edit"]) == (1, "slow.py:5")
+    assert "the trace of slow.f()" in result.err
+    # The same program needs no cold compile.
+    assert (slow["compile"]["verdict"], slow["compile"]["current"]) == ("same", None)
 
 
 def test_a_command_has_its_tracing_compared(project):
-    for seconds in (0, 2):
+    for seconds in (0, 1):
         script = f"import jax, time\njax.jit(lambda: time.sleep({seconds}))()\n"
         project.write("run.py", script).commit()
     result = project.json("compare", "--command", "python run.py", "--no-explain", *FLAGS)
@@ -109,7 +156,7 @@ def test_a_command_has_its_tracing_compared(project):
 
 def test_a_benchmark_that_times_only_a_cache_hit_is_named(project):
     source = "import functools\n@functools.cache\ndef f():\n    return list(range({}))[:5]\n"
-    result, _ = changed(project, source, [500_000, 50_000], "--no-explain")
+    result, _ = changed(project, {"lib": (source, [500_000, 50_000])}, "--no-explain")
     assert "cache hit" in str(result.report["warnings"])
 
 
@@ -131,29 +178,29 @@ MODELS = {
 }
 
 
-@pytest.mark.parametrize(
-    ("model", "backend", "costliest"),
-    [
-        ("torch", "torch.eager", "1.0"),
-        ("torch", "torch.func", "1.0"),
-        ("torch", "torch.compile", "1.0"),
-        ("linen", "jax.jit", "layers_1.layers_0"),
-        ("nnx", "jax.jit", "layers.1.layers.0"),
-        ("equinox", "jax.eager", "_fun.layers.1"),
-    ],
-)
-def test_a_profile_finds_the_costliest_layer_in_both_passes(project, model, backend, costliest):
-    project.write("lib.py", f"def build():{MODELS[model]}\n")
-    custom = f"Custom('m', {backend.split('.')[0]}=lambda: __import__('lib').build())"
-    suite = (
-        f"from adbench import *\nclass S(Suite):\n    workloads = [Workload({custom}, (512, 8))]\n"
-    )
-    project.write("suites/s.py", suite).commit()
-    (row,) = project.json("profile", "--backend", backend, "--pass", "reverse").rows.values()
-    layer = row["layers"][0]
-    assert (layer["name"], layer["memory"] >= 512 * 1024 * 4) == (costliest, True)
-    assert min(layer["forward"], layer["reverse"]) > row["current"] / 20
-    assert f"<code>{costliest}" in (project.root / "reports/report.html").read_text()
+COSTLIEST = {  # by the model and the backend
+    **{("torch", f"torch.{name}"): "1.0" for name in ("eager", "func", "compile")},
+    ("linen", "jax.jit"): "layers_1.layers_0",
+    ("nnx", "jax.jit"): "layers.1.layers.0",
+    ("equinox", "jax.eager"): "_fun.layers.1",
+}
+
+
+def test_a_profile_finds_the_costliest_layer_in_both_passes(project):
+    suites = "from adbench import *\n"
+    for number, (model, backend) in enumerate(COSTLIEST):
+        project.write(f"of_{model}.py", f"def build():{MODELS[model]}\n")
+        factory = f"{backend.split('.')[0]}=lambda: __import__('of_{model}').build()"
+        suites += f"class S{number}(Suite):\n    backends = [{backend!r}]\n"
+        suites += f"    workloads = [Workload(Custom({model!r}, {factory}), (512, 8))]\n"
+    project.write("suites/s.py", suites).commit()
+    rows = project.json("profile", "--pass", "reverse").rows
+    for (model, backend), costliest in COSTLIEST.items():
+        row = rows[f"{model}/cpu/reverse/{backend}/(512, 8)"]
+        layer = row["layers"][0]
+        assert (layer["name"], layer["memory"] >= 512 * 1024 * 4) == (costliest, True), row["name"]
+        assert min(layer["forward"], layer["reverse"]) > row["current"] / 20, row["name"]
+        assert f"<code>{costliest}" in (project.root / "reports/report.html").read_text()
 
 
 def test_a_profile_of_plain_python_has_lines_and_no_layers(project):
