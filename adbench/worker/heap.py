@@ -77,10 +77,10 @@ def from_malloc() -> int | None:
 
 @cache
 def _is_glibcs() -> bool:
-    """False where jemalloc, mimalloc or the like has taken the place of `malloc`."""
+    """False where jemalloc, mimalloc or the like has taken its place. The address of `malloc` would
+    not tell, since the Pythons of Debian and Ubuntu have a stub of their own for it."""
     with suppress(OSError):
-        own, used = (
-            ctypes.cast(c.malloc, ctypes.c_void_p) for c in (ctypes.CDLL("libc.so.6"), _LIBC)
-        )
+        libraries = ctypes.CDLL("libc.so.6"), _LIBC
+        own, used = (ctypes.cast(each.posix_memalign, ctypes.c_void_p) for each in libraries)
         return own.value == used.value
     return False

@@ -17,6 +17,7 @@ from typing import Any
 
 from adbench.backends.framework import imported_runtimes
 from adbench.model.profiles import Cost, Frame, Profile, Work
+from adbench.model.reasons import Reason
 from adbench.model.results import Figure
 from adbench.worker import heap, line_profile, timing
 from adbench.worker.project import Project
@@ -30,10 +31,13 @@ _POLL_SECONDS = 3e-4
 _QUICK_SECONDS = 0.05  # such a call is repeated, since polling can miss its peak
 _MARGIN, _POLLED_MARGIN, _POLLED_SHARE = 2**16, 2**20, 0.1  # how far identical code can differ
 _MOST_MARKS = 100_000
+_JAX_IS_UNCOUNTED = "JAX's arrays can be counted only with the allocator of glibc 2.33 or later"
 
 
 def peak(subject: Subject) -> Figure | None:
     """None if the benchmark allows no more calls."""
+    if "jax" in sys.modules and heap.from_malloc() is None:
+        return Figure.skipped(Reason.ERROR, _JAX_IS_UNCOUNTED, "bytes")
     is_quick = subject.seconds < _QUICK_SECONDS
     # A list or a dict that grows is copied now and then, so the least of two calls is taken.
     if not (counted := [_counted(call) for call in _calls(subject, 1 + is_quick)]):

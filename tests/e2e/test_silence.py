@@ -58,7 +58,7 @@ def test_an_extension_is_not_lent_to_a_version_that_would_build_another(project,
 
 
 def test_memory_is_not_called_the_same_under_another_allocator(project, tmp_path, monkeypatch):
-    source = "void *__libc_malloc(long); void *malloc(long n) { return __libc_malloc(n); }"
+    source = "void *memalign(long, long); int posix_memalign(void **p, long a, long n) { return !(*p = memalign(a, n)); }"
     subprocess.run(
         ["cc", "-shared", "-fPIC", "-xc", "-", "-o", "other.so"],
         input=source,

@@ -22,7 +22,9 @@ from adbench.model.answers import Tolerance
 from adbench.model.api import Preparation
 from adbench.model.devices import CPU
 from adbench.model.failure import Failure
-from adbench.worker import timing
+from adbench.sources.timed import Timed
+from adbench.worker import heap, memory, timing
+from adbench.worker.subject import Subject
 from adbench.workloads import Case, models
 from adbench.workloads.layer import FlaxSlot
 from adbench.workloads.layers import BatchNorm
@@ -270,3 +272,11 @@ def test_a_slow_call_that_compiles_never_stands_for_a_sample(monkeypatch):
 
     assert steady(torch.sin)
     assert not steady(lambda x: (growing(x.numpy()), x)[1])
+
+
+def test_jaxs_memory_gets_no_figure_where_the_allocator_cannot_be_asked(monkeypatch):
+    subject = Subject(Timed(lambda: jax.numpy.ones(2**20)))
+    subject.begin()
+    assert memory.peak(subject).value >= 2**22
+    monkeypatch.setattr(heap, "from_malloc", lambda: None)
+    assert memory.peak(subject).status == "skipped"
