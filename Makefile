@@ -23,5 +23,7 @@ install: .venv/installed
 
 .venv/installed: pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet -c constraints.txt -e ".[torch,jax,dev]"
+	$(BIN)/python -m pip install --quiet --no-compile -c constraints.txt -e ".[torch,jax,dev]"
+	@# pip would compile on one core. Some packages hold files that are not valid Python.
+	$(BIN)/python -m compileall -qq -j0 -x '/tests/' .venv/lib || true
 	touch $@

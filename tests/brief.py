@@ -20,8 +20,9 @@ def shorten_the_search_for_rare_costs(set_attribute=setattr):
     set_attribute(probing, "REFERENCE", Length(0.1, 5, 0.5))
 
 
-def shorten_the_pairs(set_attribute=setattr):
-    """They are sampled to an error of 2%, which is far finer than any planted effect needs."""
+def shorten_the_sampling(set_attribute=setattr):
+    """A pair is sampled to an error of 2%, which is far finer than any planted effect needs."""
+    set_attribute(alternation, "_SECONDS_ALONE", 0.1)
     set_attribute(alternation, "_LEAST_SECONDS", 0.02)
     set_attribute(alternation, "_MOST_SECONDS", 0.15)
 
@@ -56,7 +57,7 @@ def overlook_other_tests(set_attribute=setattr):
 
 if __name__ == "__main__":
     shorten_the_search_for_rare_costs()
-    shorten_the_pairs()
+    shorten_the_sampling()
     keep_the_first_fork_servers()
     prefer_a_core_of_its_own()
     overlook_other_tests()

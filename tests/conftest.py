@@ -61,7 +61,7 @@ def brief_driver(request, monkeypatch):
     brief.prefer_a_core_of_its_own(monkeypatch.setattr)
     brief.overlook_other_tests(monkeypatch.setattr)
     brief.take_few_profiles(monkeypatch.setattr)
-    brief.shorten_the_pairs(monkeypatch.setattr)
+    brief.shorten_the_sampling(monkeypatch.setattr)
     if not request.node.get_closest_marker("plugins"):  # each pytest takes 0.5 s to load them
         monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
     if not request.node.get_closest_marker("rare_calls"):

@@ -102,7 +102,6 @@ def test_the_planted_line_is_named_first(project):
         assert place("operator") in project.adbench("report", "--format", form).out
 
 
-@pytest.mark.rare_calls
 def test_hidden_costs_are_called_slower_and_named(project):
     rows = compared(project, *COSTS)
     assert {name: row["verdict"] for name, row in rows.items()} == dict.fromkeys(COSTS, "slower")

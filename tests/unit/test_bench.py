@@ -5,6 +5,7 @@ import os
 import threading
 import time
 
+import brief
 import pytest
 
 import adbench
@@ -61,7 +62,8 @@ def test_a_function_that_writes_to_its_arguments_gets_them_afresh_and_spoils_no_
 
 
 @pytest.mark.slow
-def test_a_cost_that_only_some_calls_have_is_seen():
+def test_a_cost_that_only_some_calls_have_is_seen(monkeypatch):
+    brief.shorten_the_search_for_rare_costs(monkeypatch.setattr)
     calls = itertools.count(1)
 
     def periodic():
