@@ -9,7 +9,7 @@ import pytest
 from support import ROOT, adbench, comparison_of
 
 from adbench.results.store import Store
-from tools.ci import year
+from tools.ci import kills, year
 from tools.speed import report_speed, scale
 from tools.verdicts import replay
 
@@ -44,3 +44,11 @@ def test_a_simulated_night_is_stored_for_each_shard(tmp_path, monkeypatch):
     monkeypatch.setattr(year, "NIGHTS", 1)
     year.simulate(store := Store(tmp_path / "results"), year.commits(tmp_path))
     assert sorted(name for each in store.comparisons() for name in each.pairs) == sorted(year.CASES)
+
+
+def test_what_a_killed_driver_has_saved_is_counted(tmp_path):
+    (store := Store(tmp_path / "results")).save_comparison(comparison_of({"case": 1}))
+    before = kills.saved(store)
+    store.journals[-1].mkdir(exist_ok=True)
+    (store.journals[-1] / "a.journal").write_text('{"whole": 1}\n{"cut')
+    assert (before >= 4, kills.saved(store) - before) == (True, 1)

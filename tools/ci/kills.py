@@ -26,9 +26,8 @@ def saved(store: Store) -> int:
     """Figures and pairs on disk. Reading them also finds any damaged file."""
     runs = [store.run(path) for path in store.folder.glob("*/*-adbench-*.json")]
     pairs = sum(len(pairs) for c in store.comparisons() for pairs in c.pairs.values())
-    lines = [
-        line for path in store.journals.glob("*.journal") for line in path.read_text().splitlines()
-    ]
+    journals = [path for folder in store.journals for path in folder.glob("*.journal")]
+    lines = [line for path in journals for line in path.read_text().splitlines()]
     store.warnings += [note for run in runs if run for note in run.notes]
     return (
         sum(len(run.figures) for run in runs if run) + pairs + sum(x.endswith("}") for x in lines)

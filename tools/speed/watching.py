@@ -10,7 +10,6 @@ by a command of its own, whose verdict the watch's should equal.
 import argparse
 import json
 import os
-import signal
 import statistics
 import subprocess
 import sys
@@ -90,7 +89,7 @@ def main() -> None:
                 waits.append(time.monotonic() - started)
                 agreed += row["verdict"] == verdicts[times]
                 print(f"{row['verdict']} in {waits[-1]:.1f} s", flush=True)
-            watching.send_signal(signal.SIGINT)
+            watching.terminate()
     print(f"Median: {statistics.median(waits):.1f} s. {agreed} of {len(waits)} verdicts agree.")
 
 
