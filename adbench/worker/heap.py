@@ -77,8 +77,8 @@ def from_malloc() -> int | None:
 
 @cache
 def _is_glibcs() -> bool:
-    """False where jemalloc, mimalloc or the like has taken its place. The address of `malloc` would
-    not tell, since the Pythons of Debian and Ubuntu have a stub of their own for it."""
+    """False where jemalloc, mimalloc or the like has replaced glibc's allocator. The address of
+    `malloc` would not tell, since Debian's Python has a stub of its own for that function."""
     with suppress(OSError):
         libraries = ctypes.CDLL("libc.so.6"), _LIBC
         own, used = (ctypes.cast(each.posix_memalign, ctypes.c_void_p) for each in libraries)

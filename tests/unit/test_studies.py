@@ -1,5 +1,5 @@
 """The studies under tools/ are run by hand, so nothing else would notice that one has broken.
-Those that use more of adbench than its command line also run here, at their smallest size."""
+All are imported here, and the quick parts of some are run."""
 
 import importlib
 import json
