@@ -15,14 +15,11 @@ __all__ = ["Change", "comparison", "row", "runs"]
 
 def comparison(measured: Comparison) -> list[Change]:
     base, head = measured.base.figures, measured.head.figures
-    times = {
-        name: paired.summary(pairs, measured.servers.get(name, ()), name in measured.in_turn)
-        for name, pairs in measured.pairs.items()
-        if base[name].usable and head[name].usable
-    }
+    times = {name: paired.summary(*own) for name, own in measured.paired_rows.items()}
+    hidden = [paired.summary(*own) for own in measured.hidden]
     starts = {name: paired.summary(pairs) for name, pairs in measured.cold_pairs.items()}
     by_figure = {
-        "time": paired.estimates(times, measured.family),
+        "time": paired.estimates(times, measured.family, hidden),
         "first_result": paired.estimates(starts, measured.family),
     }
     changes = []

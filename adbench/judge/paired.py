@@ -64,29 +64,36 @@ def summary(pairs: Sequence[Pair], servers: Sequence[str] = (), in_turn: bool = 
     )
 
 
-def estimates(rows: Mapping[str, Summary], family: int) -> dict[str, Estimate]:
-    """`family` is the number of rows in all shards together."""
-    tested = {name: row for name, row in rows.items() if row.freedom}
+def estimates(
+    rows: Mapping[str, Summary], family: int, hidden: Sequence[Summary] = ()
+) -> dict[str, Estimate]:
+    """`family` is the number of rows in all shards together. The `hidden` rows are tested with the
+    others, and get no estimate."""
+    return dict(zip(rows, _tested([*rows.values(), *hidden], family), strict=False))
+
+
+def _tested(rows: Sequence[Summary], family: int) -> list[Estimate]:
+    tested = {index: row for index, row in enumerate(rows) if row.freedom}
     # A variance from few pairs is usually below the true one, by about this factor.
     unbiased = [row.variance / (1 - 2 / (9 * row.freedom)) ** 3 for row in tested.values()]
     lent = min(_MOST_BORROWED, (len(tested) - 1) // 2)
     typical = max(statistics.median(unbiased) if lent > 0 else 0, _FLOOR**2)
     tests = {}
-    for name, row in tested.items():
+    for index, row in tested.items():
         borrowed = lent * min(1, _ALIKE * typical / (row.variance or typical))
         pooled = (row.freedom * row.variance + borrowed * typical) / (row.freedom + borrowed)
         variance = max(pooled, typical, row.within) / (row.freedom + 1)
-        tests[name] = math.sqrt(variance + row.bias), row.freedom + borrowed
+        tests[index] = math.sqrt(variance + row.bias), row.freedom + borrowed
     level = _level(
         [
-            2 * student.tail(df, abs(rows[name].centre) / error)
-            for name, (error, df) in tests.items()
+            2 * student.tail(df, abs(rows[index].centre) / error)
+            for index, (error, df) in tests.items()
         ],
         max(family, len(tests), 1),
     )
-    found = {name: Estimate(row.centre) for name, row in rows.items()}
-    for name, (error, freedom) in tests.items():
-        row, count = rows[name], rows[name].freedom + 1
+    found = [Estimate(row.centre) for row in rows]
+    for index, (error, freedom) in tests.items():
+        row, count = rows[index], rows[index].freedom + 1
         # A real change can depend on the memory layout, and a few fork servers sample only a few
         # layouts.
         of_layouts = min(abs(row.centre) / 5, _LAYOUTS) * math.sqrt(row.bias) / _SERVER_BIAS
@@ -96,7 +103,7 @@ def estimates(rows: Mapping[str, Summary], family: int) -> dict[str, Estimate]:
             max(error, math.sqrt(row.between)), of_layouts
         )
         alarm = student.critical_value(freedom, level / 2) * error
-        found[name] = Estimate(
+        found[index] = Estimate(
             *(row.centre, error, margin, alarm),
             span=row.span,
             can_alarm=count >= PAIRS_FOR_AN_ALARM,

@@ -111,6 +111,14 @@ class Pair(NamedTuple):
     head: tuple[float, ...]
 
 
+class PairedRow(NamedTuple):
+    """All that the test of one row's time needs."""
+
+    pairs: Sequence[Pair]
+    servers: Sequence[str]
+    in_turn: bool
+
+
 def new_id() -> str:
     """Unique, and in order of age."""
     seconds, nanoseconds = divmod(time.time_ns(), 10**9)
@@ -209,9 +217,22 @@ class Comparison:
     other_dependencies: tuple[str, ...] = ()  # a sentence for each kind that was not compared
     is_estimate: bool = False  # of GPU memory
     has_budget: bool = False
+    hidden: tuple[PairedRow, ...] = ()  # rows that were timed with the others, and are not shown
+
+    @property
+    def paired_rows(self) -> dict[str, PairedRow]:
+        return {
+            name: PairedRow(pairs, self.servers.get(name, ()), name in self.in_turn)
+            for name, pairs in self.pairs.items()
+            if self.base.figures[name].usable and self.head.figures[name].usable
+        }
 
     def without(self, names: Collection[str]) -> "Comparison":
-        return self._with_names(lambda name: "" if name in names else name)
+        """Their pairs are kept. Rows are tested together, and each was timed only until that test
+        decided it, so the others' verdicts rest on these pairs too."""
+        hidden = (row for name, row in self.paired_rows.items() if name in names)
+        left = self._with_names(lambda name: "" if name in names else name)
+        return replace(left, hidden=(*self.hidden, *hidden))
 
     def renamed(self, old: str, new: str) -> "Comparison":
         return self._with_names(lambda name: new if name == old else name)

@@ -634,7 +634,7 @@ def test_a_repeated_call_spoils_no_slow_fixture_for_another_row(project):
     """
     versions(project, "def add(items): items.append(N)", {"test_lib.py": test})
     result = project.json("compare", "--no-explain", "--jobs=1", *WIDE)
-    assert [row["compared"] for row in result.rows.values()] == [True, True]
+    assert [row["compared"] for row in result.rows.values()] == [True, True], result.report["gaps"]
 
 
 def test_an_input_that_is_drawn_on_import_is_no_other_answer(project):

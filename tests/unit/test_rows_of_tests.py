@@ -1,5 +1,6 @@
 """Which rows from unit tests fail the gate, and what the report says of the others."""
 
+import json
 from dataclasses import replace
 
 import pytest
@@ -9,11 +10,12 @@ from adbench import judge
 from adbench.engine.unit_tests.findings import Findings, with_state_kept
 from adbench.judge import gate
 from adbench.model.reasons import Reason
-from adbench.model.records import Timing
+from adbench.model.records import OrdinaryRun, Timing
 from adbench.model.results import Figure, FromTest, OtherWay, Pair
 from adbench.model.thresholds import Thresholds
 from adbench.report import evidence
 from adbench.report.build import build
+from adbench.results.formats import comparison as stored_form
 
 TEST = "test_a.py::test_it"
 CALL, GROWN = FromTest(TEST, False, "lib.f"), FromTest(TEST, True, "lib.f", argument_bytes=10**6)
@@ -130,3 +132,30 @@ def test_a_test_that_reaches_the_time_limit_is_slower():
     limit = Figure(30, exact=True, code=Reason.AT_LEAST)
     found = applied({"f": (1, CALL)}, settled={TEST: (Figure(0.5, exact=True), limit)})
     assert failing(found) == [TEST] and "time limit" in judge.comparison(found)[1].reason
+
+
+def with_pairs(found, name, *ratios):
+    pairs = [Pair((1e-3,), (1e-3 * ratio,)) for ratio in ratios]
+    return replace(found, pairs={**found.pairs, name: pairs})
+
+
+@pytest.mark.parametrize(
+    ("ratios", "verdict"), [((0.985, 1.015), "same"), ((1.366, 1.4, 1.434), "slower")]
+)
+@pytest.mark.parametrize("other", [with_state_kept("f"), "refused"])
+def test_a_row_keeps_its_verdict_when_another_is_left_out(ratios, verdict, other, tmp_path):
+    """It got no more pairs, since the other row's variance had helped to decide it."""
+    whole = with_pairs(measured(dict.fromkeys(["f", other, TEST], (1, CALL))), TEST, *ratios)
+    records = [OrdinaryRun("refused", failure="it opened a socket", code=Reason.REFUSED)]
+    shown = Findings(whole.from_tests).applied(whole, records)
+    stored = stored_form.read(json.loads(stored_form.dumps(shown)), tmp_path)
+    before, (_, after) = judge.comparison(whole)[-1], judge.comparison(stored)
+    assert (after.verdict, after.low, after.high) == (verdict, before.low, before.high)
+
+
+def test_a_call_is_not_compared_while_its_repeats_are_undecided():
+    whole = with_pairs(
+        measured({"f": (1, CALL), (twin := with_state_kept("f")): (3, CALL)}), twin, 3
+    )
+    (row,) = judge.comparison(Findings(whole.from_tests).applied(whole, []))
+    assert (row.verdict, row.compared) == ("unsure", False)

@@ -120,7 +120,8 @@ def _worse_way(measured: Comparison) -> Comparison:
         if not (kept := changes.get(twin := with_state_kept(name))):
             continue
         # A call that fails only with its state kept was not written to be repeated like that.
-        is_kept_worse = kept.compared and first.ratio and severity(kept) > severity(first)
+        can_be_repeated = kept.ratio and kept.code != Reason.LOOP_FAILED
+        is_kept_worse = can_be_repeated and first.ratio and severity(kept) > severity(first)
         other, origin = first if is_kept_worse else kept, measured.from_tests[name]
         if other.previous and other.current:
             way = OtherWay(other.previous, other.current, other.verdict)

@@ -66,7 +66,8 @@ def _validate(found: Comparison) -> None:
     for share in (found.thresholds.default, *found.thresholds.overrides.values()):
         if not 0 < share < math.inf:
             raise ValueError(f"a threshold must be a finite share above zero, not {share}")
-    for name, pairs in [*found.pairs.items(), *found.cold_pairs.items()]:
+    hidden = (("a hidden row", row.pairs) for row in found.hidden)
+    for name, pairs in [*found.pairs.items(), *found.cold_pairs.items(), *hidden]:
         matched = pairs and all(len(base) == len(head) > 0 for base, head in pairs)
         sides = (side for pair in pairs for side in pair)
         if not (matched and all(plausible(min(own)) and plausible(sum(own)) for own in sides)):
