@@ -12,7 +12,7 @@ from adbench.engine.tasks import explaining, ordinary, probing, tracing
 from adbench.model.sampling import Length
 
 
-def shorten_the_search_for_rare_costs(set_attribute=setattr):
+def shorten_the_search_for_rare_costs(set_attribute):
     """It takes 1.35 s for every case, however quick its call is."""
     for module in (ordinary, probing, tracing):
         set_attribute(module, "SCREEN", Length(0.1, 5, 0.5))
@@ -20,14 +20,14 @@ def shorten_the_search_for_rare_costs(set_attribute=setattr):
     set_attribute(probing, "REFERENCE", Length(0.1, 5, 0.5))
 
 
-def shorten_the_sampling(set_attribute=setattr):
+def shorten_the_sampling(set_attribute):
     """A pair is sampled to an error of 2%, which is far finer than any planted effect needs."""
     set_attribute(alternation, "_SECONDS_ALONE", 0.1)
     set_attribute(alternation, "_LEAST_SECONDS", 0.02)
     set_attribute(alternation, "_MOST_SECONDS", 0.15)
 
 
-def keep_the_first_fork_servers(set_attribute=setattr):
+def keep_the_first_fork_servers(set_attribute):
     """New ones guard against a bias of a few percent, and each imports the framework again."""
     servers = Plan.servers
 
@@ -38,30 +38,36 @@ def keep_the_first_fork_servers(set_attribute=setattr):
     set_attribute(Plan, "servers", first)
 
 
-def take_few_profiles(set_attribute=setattr):
+def take_few_profiles(set_attribute):
     """A planted cause shows in the fewest that an explanation accepts."""
     set_attribute(explaining, "_MOST_SAMPLES", explaining._FEWEST_SAMPLES)
 
 
-def prefer_a_core_of_its_own(set_attribute=setattr):
+def prefer_a_core_of_its_own(set_attribute):
     """Tests do not share adbench's locks, so those that run at once would all pick the same core."""
     cores = resources._by_preference()
     first = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw")) % len(cores)
     set_attribute(resources, "_by_preference", lambda: cores[first:] + cores[:first])
 
 
-def overlook_other_tests(set_attribute=setattr):
+def overlook_other_tests(set_attribute):
     """Their load would decide how many cores an ordinary process gets."""
     set_attribute(resources, "is_busy", lambda cores: False)
 
 
+def apply_all(set_attribute=setattr, markers=()):
+    prefer_a_core_of_its_own(set_attribute)
+    overlook_other_tests(set_attribute)
+    take_few_profiles(set_attribute)
+    shorten_the_sampling(set_attribute)
+    if "rare_calls" not in markers:
+        shorten_the_search_for_rare_costs(set_attribute)
+    if "new_servers" not in markers:
+        keep_the_first_fork_servers(set_attribute)
+
+
 if __name__ == "__main__":
-    shorten_the_search_for_rare_costs()
-    shorten_the_sampling()
-    keep_the_first_fork_servers()
-    prefer_a_core_of_its_own()
-    overlook_other_tests()
-    take_few_profiles()
+    apply_all()
     if sys.argv[1] == "asv":
         del sys.argv[1]
         runpy.run_module("asv", run_name="__main__")

@@ -58,16 +58,10 @@ def brief_driver(request, monkeypatch):
     folder = request.path.parent.name
     if not (folder == "e2e" or (folder == "frameworks" and "project" in request.fixturenames)):
         return
-    brief.prefer_a_core_of_its_own(monkeypatch.setattr)
-    brief.overlook_other_tests(monkeypatch.setattr)
-    brief.take_few_profiles(monkeypatch.setattr)
-    brief.shorten_the_sampling(monkeypatch.setattr)
-    if not request.node.get_closest_marker("plugins"):  # each pytest takes 0.5 s to load them
+    markers = {marker.name for marker in request.node.iter_markers()}
+    brief.apply_all(monkeypatch.setattr, markers)
+    if "plugins" not in markers:  # each pytest takes 0.5 s to load them
         monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
-    if not request.node.get_closest_marker("rare_calls"):
-        brief.shorten_the_search_for_rare_costs(monkeypatch.setattr)
-    if not request.node.get_closest_marker("new_servers"):
-        brief.keep_the_first_fork_servers(monkeypatch.setattr)
 
 
 @pytest.fixture
