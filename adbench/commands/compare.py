@@ -16,6 +16,7 @@ from adbench.engine.tasks import tracing
 from adbench.model.errors import UserError
 from adbench.model.records import Record, Trace
 from adbench.model.specs import Target
+from adbench.reach import changes
 from adbench.report import evidence
 from adbench.report.sources import Sources
 from adbench.results.archive import Archive
@@ -23,16 +24,15 @@ from adbench.results.store import Store
 from adbench.system import console
 from adbench.versions import interpreter
 from adbench.versions.pins import Pin, is_dependency_file
-from adbench.versions.tests import is_product
 from adbench.versions.workspace import Version, Workspace, workspace
 
 
 class Asked(NamedTuple):
     """What the command line says of the base and of the head."""
 
-    revisions: tuple[str | None, str | None]
-    pythons: tuple[str | None, str | None]
-    pins: tuple[Sequence[Pin], Sequence[Pin]]
+    revisions: tuple[str | None, str | None] = None, None
+    pythons: tuple[str | None, str | None] = None, None
+    pins: tuple[Sequence[Pin], Sequence[Pin]] = (), ()
 
 
 def compare(config: Config, asked: Asked, plan: Plan, output: Output) -> int:
@@ -118,10 +118,13 @@ def _base_of_edits(space: Workspace, running: Session, head: Version, chosen: Ch
 
 
 def _base_of_any_code(space: Workspace, head: Version) -> Version:
-    """The same for unit tests, which have no cases until the base is known."""
+    """The same for unit tests, which have no cases until the base is known. New files alone, such
+    as a stray script, have nothing in HEAD to be compared with."""
     parents = space.repo.log(head.commit.hash, 2)[1:]
-    edits, root = space.working.edits, space.setup(head, head).tree.root
-    if not parents or any(is_product(root, name) or is_dependency_file(name) for name in edits):
+    edits, tree = space.working.edits, space.setup(head, head).tree
+    old = edits.keys() & space.repo.files(head.commit)
+    is_edited = any(changes.may_be_used(tree, name) for name in old)
+    if not parents or is_edited or any(map(is_dependency_file, edits)):
         return Version(head.commit)
-    console.say("No code of the project is uncommitted, so the base is HEAD's parent.")
+    console.say("None of the committed code has been edited, so the base is HEAD's parent.")
     return Version(parents[0])

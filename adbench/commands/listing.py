@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from adbench.commands import DONE, affected
-from adbench.commands.compare import versions
+from adbench.commands.compare import Asked, resolved, versions
 from adbench.commands.plan import Plan
 from adbench.commands.sides import sides_of, with_devices
 from adbench.config import Config
@@ -25,8 +25,9 @@ def list_cases(config: Config, selection: Selection) -> int:
 def list_calls(config: Config, selection: Selection, base: str | None, head: str | None) -> int:
     """The cases of --tests, which depend on the change."""
     with workspace(config, selection.existing) as space, session(space.scratch) as running:
-        both = versions(space, base, head, False)
-        chosen = sides_of(space, running, both, Plan(selection, config.thresholds)).chosen
+        plan = Plan(selection, config.thresholds)
+        both = resolved(space, running, Asked((base, head)), plan)[:2]
+        chosen = sides_of(space, running, both, plan).chosen
     _print(chosen.shown)
     report_untimed(chosen)
     return DONE

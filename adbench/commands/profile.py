@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from adbench.commands import INTERRUPTED
-from adbench.commands.compare import versions
+from adbench.commands.compare import Asked, resolved
 from adbench.commands.listing import report_untimed
 from adbench.commands.output import Output, present
 from adbench.commands.plan import Plan
@@ -30,7 +30,7 @@ def profile(config: Config, plan: Plan, output: Output) -> int:
     ):
         version = Version(space.repo.commit("HEAD"), space.working.is_dirty)
         if plan.selection.existing.tests:  # whose cases are the functions that have just changed
-            sides = sides_of(space, running, versions(space, None, None, False), plan)
+            sides = sides_of(space, running, resolved(space, running, Asked(), plan)[:2], plan)
             setup, chosen = sides.now, sides.chosen
         else:
             setup = space.setup(version)

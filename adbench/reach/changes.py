@@ -58,6 +58,10 @@ class Change:
             return Use.BY_NAME
         return Use.NEARBY if self.acts_unnamed and is_loaded else Use.NONE
 
+    def is_run_by(self, lines: frozenset[Line]) -> bool:
+        """Whether a call of its function, or of one that uses it, needs no other lines."""
+        return self.on_entry or not self.function or bool(self.lines & lines)
+
     def ran(self, run: TestRun) -> list[Edit]:
         """Those of its edits that a test which uses it has run."""
         return [edit for edit in self.edits if not (own := self._lines(edit)) or own & run.lines]
@@ -81,6 +85,12 @@ def find(base: Tree, head: Tree, names: Sequence[str], packages: Collection[str]
         own = users.of_names(head, "", {package.replace("-", "_")})
         found[package] = Change(package, users=own, acts_unnamed=True)
     return list(found.values())
+
+
+def may_be_used(head: Tree, file: str) -> bool:
+    """Whether a change to it could bear on a test."""
+    is_code = file.endswith(".py") or os.path.isdir(Path(head.root, file))  # as a submodule is
+    return is_product(head.root, file) and (is_code or bool(_of_file(head, file)))
 
 
 def with_submodules(base: Tree, head: Tree, names: Sequence[str]) -> tuple[str, ...]:

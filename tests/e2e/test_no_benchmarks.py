@@ -648,3 +648,12 @@ def test_an_input_that_is_drawn_on_import_is_no_other_answer(project):
     rows = calls(project.json("compare", "--no-explain", *WIDE))
     answers = {name.partition("(")[0]: row["answer"] for name, row in rows.items()}
     assert answers == {"lib.given": None, "lib.changed": "differs"}
+
+
+def test_neither_stray_files_nor_ignored_data_hide_the_last_commit(project):
+    test = "import lib\ndef test_it(): lib.load('data/notes.txt')\n"
+    files = {"test_lib.py": test, ".gitignore": "data/\n", "data/notes.txt": "a", "README": "a"}
+    versions(project, "def load(path): return open(path).read(N)", files)
+    project.write("scratch.py", "print(1)").write("README", "b")
+    listed = project.adbench("list")
+    assert listed.out.splitlines()[:2] == ["lib.load(path=str)", "test_lib.py::test_it"]

@@ -91,7 +91,7 @@ class Side:
 
     @contextmanager
     def worker(self, batch: Batch, timeout: float) -> Iterator[Ask]:
-        """Asks one worker, and a new one whenever that has crashed or hung."""
+        """Asks one worker, and a new one whenever that has crashed, hung or missed some data."""
         server_spec, workers = plan.of_tests(self.setup, batch), list[Worker]()
         limits = replace(self.setup, timeout=min(timeout, self.setup.timeout))
 
@@ -100,9 +100,12 @@ class Side:
             try:
                 return question(workers[0])
             except Failure as failure:
-                if failure.code in _ENDS_ITS_WORKER:
+                is_supplied = data.supply(self.setup.tree, str(failure))[0]
+                if is_supplied or failure.code in _ENDS_ITS_WORKER:
                     workers.pop().stop()
-                raise
+                if not is_supplied:
+                    raise
+            return ask(question)
 
         try:
             yield ask
