@@ -11,6 +11,7 @@ from adbench.judge.verdicts import Change
 from adbench.model.reasons import Reason
 
 _SMALLEST_THAT_MATTERS = 5e-6  # seconds
+_A_FEW_PAGE_FAULTS = 25e-6  # seconds. The memory layouts of two versions can differ by so many
 _REPEATS = 1000  # within which a slower first call must be repaid
 _LEAST_SHARE = 0.5  # of a test's added time, that its calls must account for
 
@@ -41,6 +42,10 @@ def _of_a_call(row: Change, rows: Mapping[str, Change]) -> Change:
     assert origin
     if row.code == Reason.LOOP_UNDECIDED and hides_too_little(row):
         return replace(row, code=None, reason="any slowdown is under 5 µs")
+    is_single = origin.once and not origin.keeps_state
+    if is_single and row.verdict in ("slower", "faster") and abs(_added(row)) < _A_FEW_PAGE_FAULTS:
+        told = "page faults alone can change a process's first call by this much"
+        return replace(row, verdict="unsure", reason=_joined(told, row.reason))
     if row.verdict != "slower" or row.unit != "seconds":
         return row
     if _added(row) < _SMALLEST_THAT_MATTERS:

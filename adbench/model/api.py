@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
 from adbench.model.answers import Answer
-from adbench.model.calls import ChosenCall, Function, Growth, Listing, Rehearsal, TestRun
+from adbench.model.calls import ChosenCall, Function, Growth, Line, Listing, Rehearsal, TestRun
 from adbench.model.cases import Axes, CaseSpec, Discovery
 from adbench.model.compiling import Compiling
 from adbench.model.estimates import Estimate
@@ -203,7 +203,9 @@ class FinderApi(Protocol):
         """Runs it twice, as it will be when it is timed. Returns what its body did the second
         time, which is all that its row measures."""
 
-    def rehearse(self, call: ChosenCall, growth: Growth | None) -> Rehearsal: ...
+    def rehearse(
+        self, call: ChosenCall, growth: Growth | None, lines: frozenset[Line]
+    ) -> Rehearsal: ...
 
 
 class RunnerApi(Protocol):

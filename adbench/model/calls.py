@@ -48,6 +48,7 @@ class ChosenCall:
     steps: int = 0
     variation: Variation = Variation.NONE
     keeps_state: bool = False  # each call starts from the state that the last one left
+    once: bool = False  # its state cannot be put back, so each process gives only its first call
     changes_modules: bool = True  # if not, the project's variables need not be saved, which is slow
 
 
@@ -107,6 +108,9 @@ class Rehearsal:
     shapes: tuple[Shape, ...]  # of what is timed, which may be a compiled caller
     is_direct: bool  # it is the function itself
     growable: tuple[Shape, ...] = ()  # also inside the objects that it is given
+    # Of the lines that were asked about:
+    unreached: frozenset[Line] = frozenset()  # those that it does not run in a new process
+    only_at_first: frozenset[Line] = frozenset()  # and those that a repeat no longer runs
     changes_state: bool = False
     changes_modules: bool = False  # the project's variables, at any size that was tried
     can_keep_state: bool = True  # it can be repeated without that being put back

@@ -49,6 +49,8 @@ def may_run_later(wanted: Iterable[Edit], traced: Traced, head: Tree) -> list[Ed
 
 def notes(base: Tree, head: Tree, changed: Sequence[str], used: Collection[str]) -> list[str]:
     """Warns when no case loaded the changed files. `used` is the files that the cases did load."""
+    # An uncommitted edit may have undone a commit's.
+    changed = [name for name in changed if files.digest(base, name) != files.digest(head, name)]
     if not (changed and used):
         return []
     unseen = [

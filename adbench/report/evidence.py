@@ -122,11 +122,22 @@ def from_comparisons(comparisons: Sequence[Comparison], threshold: float | None 
             if measured.selection == newest.selection
             for pin, cause in measured.failed_pins.items()
         },
-        measured=newest,
+        measured=_less_what_was_timed(newest, comparisons),
         explanations=explanations,
         changed_code=_changed_code([c for c in comparisons if c.base.commit == previous.commit]),
         against={name: own for measured in comparisons for name, own in measured.against.items()},
     )
+
+
+def _less_what_was_timed(newest: Comparison, comparisons: Sequence[Comparison]) -> Comparison:
+    """A run that repeats one row leaves out changes that an earlier one has timed."""
+    untimed = newest.untimed
+    for other in comparisons:
+        is_alike = other.base.commit == newest.base.commit and other.selection != newest.selection
+        if untimed and is_alike and other.untimed is not None and other.shard == (1, 1):
+            untimed = {label: why for label, why in untimed.items() if label in other.untimed}
+    blocked = tuple(label for label in newest.blocked if label in (untimed or ()))
+    return replace(newest, untimed=untimed, blocked=blocked)
 
 
 def _changed_code(comparisons: Sequence[Comparison]) -> ChangedCode | None:

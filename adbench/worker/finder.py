@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, cast
 
 from adbench.backends.framework import FRAMEWORKS
 from adbench.model import method
-from adbench.model.calls import ChosenCall, Function, Growth, Listing, Rehearsal, TestRun
+from adbench.model.calls import ChosenCall, Function, Growth, Line, Listing, Rehearsal, TestRun
 from adbench.model.cases import Axes, Discovery
 from adbench.model.failure import Failure
 from adbench.sources import suites
@@ -98,8 +98,10 @@ class Finder:
             has_children=observer.has_children,
         )
 
-    def rehearse(self, call: ChosenCall, growth: Growth | None) -> Rehearsal:
-        return self._unit_tests().rehearse(call, growth)
+    def rehearse(
+        self, call: ChosenCall, growth: Growth | None, lines: frozenset[Line]
+    ) -> Rehearsal:
+        return self._unit_tests().rehearse(call, growth, lines, self._project.observer)
 
     def _unit_tests(self) -> "UnitTests":
         return cast("UnitTests", self._collection)

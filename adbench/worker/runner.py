@@ -349,6 +349,8 @@ class Runner:
         subject.flushes = self._project.setup.flush_l2 and cuda.is_started()
         is_plain_call = not (self._built or case.is_whole_test)
         remarks = calls.settle(subject, self._compilers.log) if how.first and is_plain_call else []
+        if case.call and case.call.keeps_state:  # which is meant to meet its caches
+            remarks.clear()
         compiling = None if case.is_whole_test else self._compilers.summary(is_plain_call)
         compiling_found = self._elsewhere.compiling(how) if self._elsewhere else compiling
         self._compilers.log.reads_programs = False

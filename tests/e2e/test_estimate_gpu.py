@@ -77,6 +77,28 @@ def test_a_call_from_a_test_is_grown_to_full_size(project):
     assert (row["previous"], row["current"]) == pytest.approx((GIB / 2, GIB * 3 / 4), rel=1e-5)
 
 
+def test_a_call_is_grown_with_its_gradient_and_without_what_it_stored_at_a_smaller_size(project):
+    library = """
+    class Scale:
+        table = None
+        def step(self, weight):
+            if self.table is None:
+                self.table = weight.detach() + {}
+            weight.grad.mul_(self.table)
+    """
+    test = """
+    import lib, torch
+    def test_it():
+        (weight := torch.ones(8, 8, requires_grad=True)).sum().backward()
+        lib.Scale().step(weight)
+    """
+    project.write("test_lib.py", test)
+    for number in (1, 2):
+        project.write("lib.py", library.format(number)).commit()
+    row = project.json("compare", "--estimate-gpu").rows["lib.Scale.step(weight=(8192, 8192))"]
+    assert row["current"] == pytest.approx(GIB * 3 / 4, rel=1e-5)
+
+
 def test_indices_are_grown_only_as_far_as_their_values_are_computed(project):
     library = "import torch\ndef slots(index, dtype):\n    return torch.zeros(int(index.max()) + {}, dtype=dtype)\n"
     test = "import lib, torch\ndef test_it(): lib.slots(torch.arange(5), torch.int8)\n"

@@ -207,3 +207,15 @@ def test_what_a_call_changes_is_put_back_in_place(value, change, read):
     for each in changed:
         each.restore()
     assert changed and read(value) == before
+
+
+def test_a_slot_that_a_property_hides_is_no_state():
+    """As in the paths of Python 3.13."""
+
+    class Base:
+        __slots__ = ("text",)
+
+    class Hiding(Base):
+        text = property(lambda self: ["made anew"])
+
+    assert not any(each.has_changed() for each in state.of_arguments([Hiding()], []))

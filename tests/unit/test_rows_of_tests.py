@@ -159,3 +159,21 @@ def test_a_call_is_not_compared_while_its_repeats_are_undecided():
     )
     (row,) = judge.comparison(Findings(whole.from_tests).applied(whole, []))
     assert (row.verdict, row.compared) == ("unsure", False)
+
+
+@pytest.mark.parametrize(
+    ("ratio", "seconds", "verdict"),
+    [(1.4, 4e-5, "unsure"), (0.7, 4e-5, "unsure"), (1.4, 1e-4, "slower")],
+)
+def test_a_few_page_faults_do_not_decide_the_first_call_of_a_process(ratio, seconds, verdict):
+    (row,) = judge.comparison(measured({"f": (ratio, replace(CALL, once=True))}, seconds))
+    assert row.verdict == verdict
+
+
+def test_repeating_one_row_does_not_make_the_other_changes_untimed():
+    whole = replace(
+        measured({"f": (1, CALL), "g": (1, CALL)}), untimed={"lib.h": "no test calls it"}
+    )
+    untimed = {"lib.g": "-k selects no row of it", **whole.untimed}
+    again = replace(measured({"f": (1, CALL)}), selection="f", untimed=untimed)
+    assert evidence.from_comparisons([whole, again]).untimed == whole.untimed

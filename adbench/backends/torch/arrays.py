@@ -51,7 +51,9 @@ class _Tensors(Arrays):
             made = torch.empty_strided(sizes, strides, dtype=array.dtype, device=array.device)
             made = made.copy_(values[tuple(map(slice, sizes))]).expand(tuple(shape))
         if isinstance(array, torch.nn.Parameter):
-            return torch.nn.Parameter(made, array.requires_grad)
+            made = torch.nn.Parameter(made, array.requires_grad)
+        if array.is_leaf and array.grad is not None and array.grad.layout == torch.strided:
+            made.grad = self.grown(array.grad, shape, fill)
         return made.requires_grad_(array.requires_grad)
 
     def source(self, array: Any, shape: Sequence[int]) -> tuple[str, str]:

@@ -133,6 +133,7 @@ class Starter:
             how.origins,
             how.only_compiles,
             rechecks_answers,
+            bool((call := targets[0].case.call) and call.once),  # which needs a new process
         )
         reuse = ReuseKey(conditions, round_)
         everything = slot.everything if purpose == Purpose.ORDINARY else ()

@@ -95,8 +95,7 @@ class CallRows:
                 for t, b in zip(tests, batches, strict=True)
             ]
         calls = [each for run in runs for each in run.calls if each.call.function == function]
-        is_any_call = change.on_entry or not change.function
-        useful = [each for each in calls if is_any_call or change.lines & each.lines]
+        useful = [each for each in calls if change.is_run_by(each.lines)]
         # Of calls with one name, the first that runs the most changed lines is kept.
         by_name: dict[str, SeenCall] = {}
         for each in sorted(useful, key=self._merit, reverse=True):
@@ -120,6 +119,15 @@ class CallRows:
 
     def _changed(self, seen: SeenCall) -> frozenset[Line]:
         return frozenset().union(*(lead.change.lines & seen.lines for lead in self._search.leads))
+
+    def _needed(self, target: _Target, seen: SeenCall) -> frozenset[Line]:
+        """The lines that its row has to run. Any of its own may read a changed constant."""
+        change, (file, name) = target.lead.change, target.function
+        node = functions.definitions(self._search.sides.head.setup.tree, file).get(name)
+        if not (node and change.is_run_by(frozenset())):
+            return self._changed(seen)
+        own = {(file, line) for line in range(node.lineno, (node.end_lineno or 0) + 1)}
+        return self._changed(seen) | (seen.lines & own)
 
     def _merit(self, seen: SeenCall) -> tuple[int, bool, bool]:
         """A test that the commit has left alone can be run on the base with the base's fixtures."""
@@ -178,7 +186,17 @@ class CallRows:
         return [each for run in runs for each in run.calls if each.call.function == target.function]
 
     def _add(self, target: _Target, seen: SeenCall, call: ChosenCall, growth: Growth) -> None:
-        base, head, grown = self._on_both_sides(call, growth)
+        change = target.lead.change
+        base, head, grown = self._on_both_sides(call, growth, self._needed(target, seen))
+        at_first = seen.lines - head.unreached
+        if not change.is_run_by(at_first):
+            raise Failure(
+                "its call runs the changed lines only the first time that its test is run"
+            )
+        in_repeats = at_first - head.only_at_first
+        if not change.is_run_by(in_repeats):
+            why = "only the first call in a process runs the changed lines"
+            grown = replace(grown, grown=None, grown_name="", why_not_grown=why)
         origin = FromTest(call.test, False, function=str(call.function), stores=head.changes_state)
         why = (grown.why_not_grown or head.why_not_grown) if not grown.grown else ""
         if grown.grown_name in self.found and head.name not in self.found:
@@ -187,34 +205,41 @@ class CallRows:
             grown = replace(grown, grown_name=f"{grown.grown_name}, grown from {small}")
         origin = replace(origin, grown_as=grown.grown_name, why_not_grown=why)
         origin = replace(origin, statement=head.statement)
-        rows = {head.name: (call, origin)}
+        once = bool(head.only_at_first)
+        rows = {head.name: (replace(call, once=once), replace(origin, once=once))}
         if grown.grown:
             own = FromTest(call.test, True, origin.function, argument_bytes=grown.grown_bytes)
             rows[grown.grown_name] = grown.grown, replace(own, statement=grown.grown_statement)
         has_state = base.changes_state or head.changes_state
-        if has_state and base.can_keep_state and head.can_keep_state and not call.reverse:
+        if (
+            (once or (has_state and not call.reverse))
+            and base.can_keep_state
+            and head.can_keep_state
+        ):
             rows[with_state_kept(head.name)] = replace(call, keeps_state=True), origin
         if self._search.sides.head.setup.estimates and grown.grown:
             del rows[head.name]
         changes_modules = any(each.changes_modules for each in (base, head, grown))
         for name, (own_call, own) in rows.items():
-            row = Candidate(replace(own_call, changes_modules=changes_modules), own, seen.lines)
-            self.found.setdefault(name, row).labels.add(target.lead.change.label)
+            lines = in_repeats if own.grown else at_first
+            row = Candidate(replace(own_call, changes_modules=changes_modules), own, lines)
+            self.found.setdefault(name, row).labels.add(change.label)
 
     def _on_both_sides(
-        self, call: ChosenCall, growth: Growth | None
+        self, call: ChosenCall, growth: Growth | None, lines: frozenset[Line]
     ) -> tuple[Rehearsal, Rehearsal, Rehearsal]:
-        """The base's, the head's, and the one that says how both can be grown."""
+        """The base's, the head's, and the one that says how both can be grown. `lines` are those
+        that the head's call should run."""
         sides = self._search.sides
         try:
-            head = self._rehearsal(sides.head, call, growth)
+            head = self._rehearsal(sides.head, call, growth, lines)
             limit = replace(growth, within=head.grown) if growth and head.grown else None
             grown = base = self._of_the_base(call, limit)
             if limit and base.grown and base.grown != head.grown:
                 grown = self._rehearsal(sides.head, call, replace(limit, within=base.grown))
         except Failure as failure:
             if growth and failure.code in (Reason.CRASHED, Reason.KILLED, Reason.TIMED_OUT):
-                base, head, _ = self._on_both_sides(call, None)
+                base, head, _ = self._on_both_sides(call, None, lines)
                 why = "it crashes, or takes too long, with larger arguments"
                 return base, head, replace(head, why_not_grown=why)
             raise
@@ -236,10 +261,16 @@ class CallRows:
                     return self._rehearsal(own, call, growth)
             raise
 
-    def _rehearsal(self, side: Side, call: ChosenCall, growth: Growth | None) -> Rehearsal:
+    def _rehearsal(
+        self,
+        side: Side,
+        call: ChosenCall,
+        growth: Growth | None,
+        lines: frozenset[Line] = frozenset(),
+    ) -> Rehearsal:
         with side.worker(self._search.batches[file_of(call.test)], _SECONDS_OF_A_REHEARSAL) as ask:
             try:
-                return ask(lambda worker: worker.rehearse(call, growth))
+                return ask(lambda worker: worker.rehearse(call, growth, lines))
             except Failure as failure:
                 is_head = side is self._search.sides.head
                 lead = "its call cannot be repeated" if is_head else "on the base"

@@ -132,4 +132,6 @@ def _worse_way(measured: Comparison) -> Comparison:
         measured = measured.without([twin])
         origins = {**measured.from_tests, name: origin}
         measured = replace(measured, from_tests=origins, answers=answers)
-    return measured.without([n for n in measured.head.figures if n.endswith(_STATE_KEPT)])
+    notes = dict.fromkeys(note.replace(_STATE_KEPT, "") for note in measured.notes)
+    left = [name for name in measured.head.figures if name.endswith(_STATE_KEPT)]
+    return replace(measured.without(left), notes=tuple(notes))

@@ -6,7 +6,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from itertools import chain, groupby, islice, zip_longest
 from typing import NamedTuple
@@ -278,8 +278,10 @@ class Search:
 
     def _note(self, test: str, run: TestRun) -> None:
         with self._lock:
-            if run.passed or test not in self.runs:  # a second, longer look may take too long
+            if test not in self.runs:
                 self.runs[test] = run
+            elif run.passed:  # a second, longer look may take too long
+                run = self.runs[test] = _with_first_look(run, self.runs[test])
             if run.passed:
                 self._match(test, run)
             if time.monotonic() > self._next_message:
@@ -340,6 +342,18 @@ class Search:
 
     def is_edited(self, test: str) -> bool:
         return test.partition("[")[0] in self._edited
+
+
+def _with_first_look(run: TestRun, first: TestRun) -> TestRun:
+    """A test's second run may meet the caches that its first has filled, and so run less."""
+    return replace(
+        run,
+        ran=run.ran | first.ran,
+        lines=run.lines | first.lines,
+        opened=run.opened | first.opened,
+        calls=(*run.calls, *first.calls),
+        callers={**first.callers, **run.callers},
+    )
 
 
 _is_product = cache(is_product)

@@ -1,5 +1,5 @@
-"""One live call at the size for which its GPU memory is estimated. Its state is never put back,
-since the copies for that would count as the call's own memory."""
+"""One live call at the size for which its GPU memory is estimated. The contents of its arrays are
+never put back, since the copies for that would count as the call's own memory."""
 
 import math
 from collections.abc import Sequence
@@ -12,10 +12,10 @@ from adbench.backends.framework import Estimator
 from adbench.model.calls import ChosenCall, Growth, Rehearsal, Shape, Variation
 from adbench.model.estimates import MOST_COMPUTED_FLOATS, MOST_COMPUTED_INTEGER_BYTES
 from adbench.sources.timed import Timed
-from adbench.sources.unit_tests import growing
+from adbench.sources.unit_tests import growing, state
 from adbench.sources.unit_tests.arguments import Arguments, kind_of, shape_of
 from adbench.sources.unit_tests.repeating import Bound, Repeatable
-from adbench.sources.unit_tests.watching import Call
+from adbench.sources.unit_tests.watching import Call, LineCheck
 
 _ELEMENTS = 2**26
 _STEPS_BACK = 3  # at a time, from a size that the call has refused
@@ -27,8 +27,8 @@ class FullSize(Repeatable):
         super().__init__(call, chosen, (), lambda: None)
         self._estimator = estimator
 
-    def rehearse(self, growth: Growth | None) -> Rehearsal:
-        self.timed(self._chosen).call()
+    def rehearse(self, growth: Growth | None, check: LineCheck) -> Rehearsal:
+        self._try(self._chosen)
         found = Rehearsal(
             *(self._name(self._chosen), self._call.arguments.shapes(), not self._call.compiler),
             growable=self._sizes,
@@ -45,6 +45,15 @@ class FullSize(Repeatable):
     def timed(self, chosen: ChosenCall) -> Timed:
         bound = Bound(self._target, self._resized(chosen), self._items, {})
         return Timed(self._whole_call(bound), before=bound.renew)
+
+    def _try(self, chosen: ChosenCall) -> None:
+        """What it stores at one size, such as a table of positions, would not fit the next."""
+        saved = state.of_holders([*self._given.values, self._target])
+        try:
+            self.timed(chosen).call()
+        finally:
+            for each in (each for each in saved if each.has_changed()):
+                each.restore()
 
     def _largest_accepted(self, growth: Growth) -> ChosenCall | None:
         doublings = self._doublings(growth)
@@ -72,7 +81,7 @@ class FullSize(Repeatable):
         report."""
         doubts = len(self._estimator.doubts())
         try:
-            self.timed(chosen).call()
+            self._try(chosen)
         except Exception as error:
             return len(self._estimator.doubts()) > doubts or type(error).__name__ == "NoShapeRule"
         return True
@@ -89,5 +98,6 @@ class FullSize(Repeatable):
             repeats = [new // (old or 1) for old, new in zip(shape_of(tensor), shape, strict=True)]
             return kind.grown(tensor, shape, lambda values: np.tile(values, repeats))
         made = kind.grown(tensor, shape, lambda values: np.zeros(shape, values.dtype))
-        self._estimator.forget_values(made)
+        for each in (made, made.grad) if made.grad is not None else (made,):
+            self._estimator.forget_values(each)
         return made

@@ -5,7 +5,7 @@ import math
 import resource
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import cache, partial
 from itertools import islice
@@ -21,12 +21,14 @@ from adbench.model.failure import Failure
 from adbench.sources.timed import Timed
 from adbench.sources.unit_tests import growing, state, writing
 from adbench.sources.unit_tests.arguments import Arguments, kind_of, shape_of, size_of
-from adbench.sources.unit_tests.watching import Call, defaults_of
+from adbench.sources.unit_tests.watching import Call, LineCheck, defaults_of
 
 _LONG_ENOUGH = 0.02  # seconds of a call, at which its arguments stop growing
 _MOST_ITEMS = 100_000  # that are taken from an iterator, which may be endless
 _MOST_MEMORY, _LARGEST_RESULT = 2 * 10**9, 256 * 10**6  # bytes of a grown call
 _REPEATS_WITH_STATE = 3
+
+_Around = Callable[[], AbstractContextManager[None]]
 
 
 class _Cost(NamedTuple):
@@ -80,11 +82,17 @@ class Repeatable:
         # Of the last call that `timed` has made:
         self._returned, self._changes_state, self._bytes = 0, False, 0
 
-    def rehearse(self, growth: Growth | None) -> Rehearsal:
-        chosen, cost = self._chosen, self._cost(self._chosen)
+    def rehearse(self, growth: Growth | None, check: LineCheck) -> Rehearsal:
+        chosen, is_direct = self._chosen, not self._call.compiler
+        timed = self._repeated(chosen, check.first if is_direct else nullcontext)
+        if is_direct:
+            self._seconds(timed, check.repeat)
+        cost = self._cost_of(timed)
         found = Rehearsal(
-            *(self._name(chosen), self._call.arguments.shapes(), not self._call.compiler),
+            *(self._name(chosen), self._call.arguments.shapes(), is_direct),
             growable=self._sizes,
+            unreached=check.unreached,
+            only_at_first=check.only_at_first,
             changes_state=self._changes_state,
             statement=self._statement(chosen),
         )
@@ -101,6 +109,14 @@ class Repeatable:
         return replace(found, changes_modules=self._changes_modules)
 
     def timed(self, chosen: ChosenCall) -> Timed:
+        if not chosen.once:
+            return self._repeated(chosen)
+        bound = Bound(self._target, self._resized(chosen), self._items, {})
+        return Timed(
+            self._whole_call(bound), bound.renew, only_sample=1, arguments=bound.changeable
+        )
+
+    def _repeated(self, chosen: ChosenCall, around: _Around = nullcontext) -> Timed:
         """Makes the call once, to see what it changes, and puts that back."""
         given = self._resized(chosen)
         bound = Bound(self._target, given, self._items, spares(given) if self._donates else {})
@@ -114,7 +130,9 @@ class Repeatable:
                 each.restore()
 
         try:
-            self._returned = size_of(_awaited(call()))
+            with around():
+                result = call()
+            self._returned = size_of(_awaited(result))
         finally:
             self._donates = bound.note_donated() or (self._donates and bool(chosen.steps))
             changed += (each for each in self._globals if each.has_changed())
@@ -226,14 +244,18 @@ class Repeatable:
         timed = self.timed(chosen)
         if chosen.steps and self._returned >= _LARGEST_RESULT:
             raise _TooLarge
+        return self._cost_of(timed)
+
+    def _cost_of(self, timed: Timed) -> _Cost:
         seconds = self._seconds(timed)
         if seconds < _LONG_ENOUGH:
             seconds = min(seconds, self._seconds(timed))
         return _Cost(max(seconds, 1e-7), self._returned)
 
-    def _seconds(self, timed: Timed) -> float:
+    def _seconds(self, timed: Timed, around: _Around = nullcontext) -> float:
         started = perf_counter()
-        _awaited(timed.call())
+        with around():
+            _awaited(timed.call())
         seconds = perf_counter() - started
         if timed.before:
             timed.before()

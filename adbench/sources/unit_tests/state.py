@@ -4,6 +4,7 @@ It is restored in place, so objects keep their identities, and none has to be co
 """
 
 import functools
+import inspect
 import io
 import operator
 import random
@@ -34,6 +35,11 @@ def of_arguments(values: Iterable[Any], modules: Sequence[ModuleType]) -> list[S
     return _reached(values, modules, follows_all=True)
 
 
+def of_holders(values: Iterable[Any]) -> list[Saved]:
+    """The same without the contents of arrays."""
+    return _reached(values, (), follows_all=True, with_arrays=False)
+
+
 def of_generators() -> list[Saved]:
     """The global random generators."""
     generators = [random._inst, *(each for kind in arrays.kinds() for each in kind.generators())]
@@ -61,8 +67,10 @@ def of_modules(modules: Sequence[ModuleType]) -> list[Saved]:
     return [*(_of_module(vars(m)) for m in modules), *_reached(values, modules, follows_all=False)]
 
 
-def _reached(first: Iterable[Any], modules: Sequence[ModuleType], follows_all: bool) -> list[Saved]:
-    own, kinds = {module.__name__ for module in modules}, arrays.kinds()
+def _reached(
+    first: Iterable[Any], modules: Sequence[ModuleType], follows_all: bool, with_arrays: bool = True
+) -> list[Saved]:
+    own, kinds = {module.__name__ for module in modules}, arrays.kinds() if with_arrays else []
     found, waiting = list[Saved](), deque(first)
     seen: dict[int, Any] = {id(vars(module)): module for module in modules}
     while waiting and len(seen) < _MOST_OBJECTS:
@@ -117,7 +125,7 @@ def _inside(value: Any, own: set[str], follows_all: bool) -> Iterator[Any]:
     elif kind is FunctionType:
         if value.__module__ in own:
             yield from (*(value.__closure__ or ()), *(value.__defaults__ or ()))
-            yield from vars(value).values()
+            yield vars(value)
     elif issubclass(kind, type):
         yield from vars(value).values() if value.__module__ in own else ()
     is_plain = not issubclass(kind, ModuleType | FunctionType | type)
@@ -192,10 +200,9 @@ def _data_of(kind: type) -> list[str]:
 
 @functools.cache
 def _slots(kind: Any) -> list[str]:
-    written = (each for each in kind.__mro__ if "__slots__" in vars(each))
-    return [
-        n for each in written for n, own in vars(each).items() if type(own) is MemberDescriptorType
-    ]
+    """Other than those that a subclass has hidden, as behind a property."""
+    names = (n for each in kind.__mro__ if "__slots__" in vars(each) for n in vars(each))
+    return [n for n in names if type(inspect.getattr_static(kind, n)) is MemberDescriptorType]
 
 
 def _size(array: Any) -> int:

@@ -14,7 +14,16 @@ from functools import cache
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, cast
 
-from adbench.model.calls import ChosenCall, Function, Growth, Listing, Rehearsal, SeenCall, TestRun
+from adbench.model.calls import (
+    ChosenCall,
+    Function,
+    Growth,
+    Line,
+    Listing,
+    Rehearsal,
+    SeenCall,
+    TestRun,
+)
 from adbench.model.cases import CaseSpec
 from adbench.model.failure import Failure
 from adbench.model.file_kinds import is_in_a_test_folder
@@ -198,8 +207,13 @@ class UnitTests(pytest_suite.Suite):
         found = TestRun(seconds or 0, calls=tuple(seen), counts=watcher.counts, callers=callers)
         return replace(found, is_partial=watcher.has_reached_limit)
 
-    def rehearse(self, chosen: ChosenCall, growth: Growth | None) -> Rehearsal:
-        found, tree = self._at(chosen, lambda own: own.rehearse(growth)), self.host.setup.tree
+    def rehearse(
+        self, chosen: ChosenCall, growth: Growth | None, lines: frozenset[Line], observed: Observed
+    ) -> Rehearsal:
+        from adbench.sources.unit_tests.watching import LineCheck
+
+        check, tree = LineCheck(lines, observed, self._locate), self.host.setup.tree
+        found = self._at(chosen, lambda own: own.rehearse(growth, check))
         name, grown = (redacted_name(each, tree) for each in (found.name, found.grown_name))
         return replace(found, name=name, grown_name=grown)
 

@@ -9,6 +9,7 @@ import inspect
 import linecache
 import math
 import sys
+import threading
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -19,6 +20,7 @@ from typing import Any, NamedTuple
 
 from adbench.backends import arrays, live_objects
 from adbench.model.calls import Function, Line, Shape
+from adbench.sources.timed import Observed
 from adbench.sources.unit_tests.arguments import Arguments
 
 _MOST_CALLS = 200  # of one function in one test, after which they are only counted
@@ -185,6 +187,57 @@ class Watcher:
                     return
             elif not code.co_name.startswith("<"):
                 yield Function(file, code.co_qualname)
+
+
+class LineCheck:
+    """Sees whether a call runs these lines, and whether its repeat runs them again.
+
+    Some state cannot be put back, such as a file or another library's cache. A repeat then takes
+    another path, and its time says nothing of the lines that it has left out.
+    """
+
+    def __init__(
+        self, lines: frozenset[Line], observed: Observed, locate: Callable[[str], str]
+    ) -> None:
+        self._lines, self._observed, self._locate = lines, observed, locate
+        self._compiled: set[Line] = set()  # which a repeat runs as part of a compiled program
+        self.unreached = self.only_at_first = frozenset[Line]()
+
+    @contextmanager
+    def first(self) -> Iterator[None]:
+        has_other_threads = threading.active_count() > 1  # whose lines may not be seen
+        with self._waiting_for(self._lines) as left:
+            yield
+        self._lines -= left | self._compiled
+        self.unreached = frozenset(() if has_other_threads else left)
+
+    @contextmanager
+    def repeat(self) -> Iterator[None]:
+        with self._waiting_for(self._lines) as left:
+            yield
+        self.only_at_first = frozenset(left)
+
+    @contextmanager
+    def _waiting_for(self, lines: frozenset[Line]) -> Iterator[set[Line]]:
+        """Gives those that have not run. Observing is slow, so it ends once all have."""
+        left, observed = set(lines), self._observed
+
+        def on_line(path: str, number: int) -> None:
+            if (line := (self._locate(path), number)) in left:
+                left.discard(line)
+                if any(kind.compiled_caller(sys._getframe()) for kind in arrays.kinds()):
+                    self._compiled.add(line)
+                if not left:
+                    observed.stop()
+
+        if left:
+            observed.on_line = on_line
+            observed.follow()
+            observed.see_lines_again()
+        try:
+            yield left
+        finally:
+            observed.stop()
 
 
 def when_left(frame: FrameType, action: Callable[[], None]) -> None:
