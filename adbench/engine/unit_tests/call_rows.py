@@ -211,11 +211,8 @@ class CallRows:
             own = FromTest(call.test, True, origin.function, argument_bytes=grown.grown_bytes)
             rows[grown.grown_name] = grown.grown, replace(own, statement=grown.grown_statement)
         has_state = base.changes_state or head.changes_state
-        if (
-            (once or (has_state and not call.reverse))
-            and base.can_keep_state
-            and head.can_keep_state
-        ):
+        can_keep_state = base.can_keep_state and head.can_keep_state
+        if can_keep_state and (once or (has_state and not call.reverse)):
             rows[with_state_kept(head.name)] = replace(call, keeps_state=True), origin
         if self._search.sides.head.setup.estimates and grown.grown:
             del rows[head.name]
