@@ -11,7 +11,7 @@ from adbench.judge.verdicts import Change
 from adbench.model.reasons import Reason
 
 _SMALLEST_THAT_MATTERS = 5e-6  # seconds
-_A_FEW_PAGE_FAULTS = 25e-6  # seconds. The memory layouts of two versions can differ by so many
+_A_FEW_PAGE_FAULTS = 25e-6  # seconds, by which two versions' first calls can differ by chance
 _REPEATS = 1000  # within which a slower first call must be repaid
 _LEAST_SHARE = 0.5  # of a test's added time, that its calls must account for
 

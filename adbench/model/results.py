@@ -112,7 +112,7 @@ class Pair(NamedTuple):
 
 
 class PairedRow(NamedTuple):
-    """All that the test of one row's time needs."""
+    """All that the t test of one row's time needs."""
 
     pairs: Sequence[Pair]
     servers: Sequence[str]
@@ -162,7 +162,7 @@ class FromTest:
     why_not_grown: str = ""
     argument_bytes: int = 0  # of a grown call
     stores: bool = False  # on the head, the call changes some state
-    once: bool = False  # its first calls are those of new processes, one in each
+    once: bool = False  # each sample is the very first call in a new process
     keeps_state: bool = False  # the row is of calls that each find the state that the last one left
     other_way: OtherWay | None = None
     statement: tuple[str, str] | None = None  # a set-up and a statement that make such a call

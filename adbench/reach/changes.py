@@ -59,7 +59,7 @@ class Change:
         return Use.NEARBY if self.acts_unnamed and is_loaded else Use.NONE
 
     def is_run_by(self, lines: frozenset[Line]) -> bool:
-        """Whether a call of its function, or of one that uses it, needs no other lines."""
+        """Whether a call that runs these lines uses the change. For some changes, any call does."""
         return self.on_entry or not self.function or bool(self.lines & lines)
 
     def ran(self, run: TestRun) -> list[Edit]:

@@ -47,7 +47,8 @@ class FullSize(Repeatable):
         return Timed(self._whole_call(bound), before=bound.renew)
 
     def _try(self, chosen: ChosenCall) -> None:
-        """What it stores at one size, such as a table of positions, would not fit the next."""
+        """Makes the call, and puts back what it has stored. A table that was built for one size
+        would not fit the next."""
         saved = state.of_holders([*self._given.values, self._target])
         try:
             self.timed(chosen).call()

@@ -36,7 +36,7 @@ def of_arguments(values: Iterable[Any], modules: Sequence[ModuleType]) -> list[S
 
 
 def of_holders(values: Iterable[Any]) -> list[Saved]:
-    """The same without the contents of arrays."""
+    """The containers and objects that can be reached from them, but no array's contents."""
     return _reached(values, (), follows_all=True, with_arrays=False)
 
 
