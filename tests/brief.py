@@ -31,9 +31,9 @@ def keep_the_first_fork_servers(set_attribute):
     """New ones guard against a bias of a few percent, and each imports the framework again."""
     servers = Plan.servers
 
-    def first(plan, targets, purpose, round_, slot, rechecks_answers=False):
+    def first(plan, targets, round_, slot, ordinary=False, rechecks_answers=False):
         round_ = round_ if rechecks_answers else 0  # an answer is checked again after a new import
-        return servers(plan, targets, purpose, round_, slot, rechecks_answers)
+        return servers(plan, targets, round_, slot, ordinary, rechecks_answers)
 
     set_attribute(Plan, "servers", first)
 

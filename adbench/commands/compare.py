@@ -61,7 +61,7 @@ def resolved(
 ) -> tuple[Version, Version, Chosen | None]:
     """The base, the head, and the head's cases if they had to be found to choose the base."""
     revisions, pythons, pins = asked
-    base, head = versions(space, *revisions, same_by_default=any([*pythons, *pins]))
+    base, head = _versions(space, *revisions, same_by_default=any([*pythons, *pins]))
     base, head = (
         space.with_requested(
             replace(each, python=interpreter.at(python)) if python else each, own, plan.deadline
@@ -76,7 +76,7 @@ def resolved(
     return _base_of_edits(space, running, head, chosen), head, chosen
 
 
-def versions(
+def _versions(
     space: Workspace, base: str | None, head: str | None, same_by_default: bool
 ) -> tuple[Version, Version]:
     repo = space.repo

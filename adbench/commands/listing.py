@@ -3,17 +3,17 @@
 from dataclasses import replace
 
 from adbench.commands import DONE, affected
-from adbench.commands.compare import Asked, resolved, versions
+from adbench.commands.compare import Asked, resolved
 from adbench.commands.plan import Plan
-from adbench.commands.sides import sides_of, with_devices
+from adbench.commands.sides import Sides, sides_of, with_devices
 from adbench.config import Config
 from adbench.engine.selection import Chosen, Selection, choose
-from adbench.engine.session import session
+from adbench.engine.session import Session, session
 from adbench.engine.tasks import estimating
 from adbench.model.cases import CaseSpec
 from adbench.model.reasons import Reason
 from adbench.system.console import printable, say
-from adbench.versions.workspace import in_place, workspace
+from adbench.versions.workspace import Workspace, in_place, workspace
 
 
 def list_cases(config: Config, selection: Selection) -> int:
@@ -25,11 +25,11 @@ def list_cases(config: Config, selection: Selection) -> int:
 def list_calls(config: Config, selection: Selection, base: str | None, head: str | None) -> int:
     """The cases of --tests, which depend on the change."""
     with workspace(config, selection.existing) as space, session(space.scratch) as running:
-        plan = Plan(selection, config.thresholds)
-        both = resolved(space, running, Asked((base, head)), plan)[:2]
-        chosen = sides_of(space, running, both, plan).chosen
-    _print(chosen.shown)
-    report_untimed(chosen)
+        sides = _as_compared(
+            space, running, Asked((base, head)), Plan(selection, config.thresholds)
+        )
+    _print(sides.chosen.shown)
+    report_untimed(sides.chosen)
     return DONE
 
 
@@ -44,8 +44,8 @@ def report_untimed(chosen: Chosen) -> None:
 
 def list_affected(config: Config, selection: Selection, base: str | None, head: str | None) -> int:
     with workspace(config, selection.existing) as space, session(space.scratch) as running:
-        sides = sides_of(
-            space, running, versions(space, base, head, False), Plan(selection, config.thresholds)
+        sides = _as_compared(
+            space, running, Asked((base, head)), Plan(selection, config.thresholds)
         )
         sides = replace(sides, chosen=with_devices(sides.chosen, sides.now, running))
         row_specs, _ = affected.worked_out(
@@ -53,6 +53,11 @@ def list_affected(config: Config, selection: Selection, base: str | None, head: 
         )
     _print([each.head.case for each in row_specs if not each.is_unaffected])
     return DONE
+
+
+def _as_compared(space: Workspace, running: Session, asked: Asked, plan: Plan) -> Sides:
+    base, head, chosen = resolved(space, running, asked, plan)
+    return sides_of(space, running, (base, head), plan, chosen)
 
 
 def _print(cases: list[CaseSpec]) -> None:

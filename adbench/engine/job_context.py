@@ -8,7 +8,6 @@ from typing import Any
 
 from adbench.engine.gpu_watch import Watch
 from adbench.engine.resources import Slot
-from adbench.engine.servers.plan import Purpose
 from adbench.engine.servers.starter import Started, Starter
 from adbench.engine.workers import Worker
 from adbench.model.api import Preparation
@@ -29,18 +28,12 @@ class JobContext:
 
     @contextmanager
     def start(
-        self,
-        row_spec: RowSpec,
-        how: Preparation,
-        purpose: Purpose = Purpose.STEADY,
-        holds_cores: bool = True,
+        self, row_spec: RowSpec, how: Preparation, holds_cores: bool = True
     ) -> Iterator[list[Started]]:
         """A worker for each target. They are stopped when the block ends."""
         with ExitStack() as stack:
             with self._preparing(row_spec):
-                self.sides = self.starter.start(
-                    row_spec, self.round, how, purpose, self.slot, stack
-                )
+                self.sides = self.starter.start(row_spec, self.round, how, self.slot, stack)
             workers = [side.ready[0] for side in self.sides if side.ready]
             with self.device(), stack, self.exclusively(workers) if holds_cores else nullcontext():
                 yield self.sides

@@ -17,7 +17,6 @@ from adbench.engine.resources import Slot
 from adbench.engine.rows import Row, folded
 from adbench.engine.schedule import Goal, Job, Needs, Task
 from adbench.engine.servers.launcher import ProcessLauncher
-from adbench.engine.servers.plan import Purpose
 from adbench.engine.servers.starter import Starter
 from adbench.engine.workers import Launcher
 from adbench.model.api import ServerSpec
@@ -122,7 +121,7 @@ class _Work:
         servers: dict[ServerSpec, None] = {}
         for job in (job for job in jobs if not (job.label or job.row.case.alone)):
             targets, plan = self._starter.targets(job.row.spec), self._starter.plan
-            own = [s for n in (0, 1) for s in plan.servers(targets, Purpose.STEADY, n, slots[0])]
+            own = [s for n in (0, 1) for s in plan.servers(targets, n, slots[0])]
             servers |= dict.fromkeys(list(dict.fromkeys(own))[: len(targets)])
             servers |= dict.fromkeys(s.parent for s in own if s.parent and job.row.spec.base)
         cores = [core for slot in slots for core in (*slot.timing, *slot.spare)]

@@ -5,13 +5,14 @@ request that cannot be met raises `Failure`.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Protocol, Self
 
 from adbench.model.answers import Answer
 from adbench.model.calls import ChosenCall, Function, Growth, Line, Listing, Rehearsal, TestRun
 from adbench.model.cases import Axes, CaseSpec, Discovery
 from adbench.model.compiling import Compiling
+from adbench.model.devices import CPU, Device
 from adbench.model.estimates import Estimate
 from adbench.model.profiles import Footprint, Layer, Loop, Profile, Profiling
 from adbench.model.results import Figure
@@ -23,31 +24,49 @@ Memo = Mapping[str, Any]
 
 
 @dataclass(frozen=True)
+class ProcessSpec:
+    """The interpreter that a fork server runs in, and the conditions that it is started under."""
+
+    python: str
+    device: str = CPU.name
+    tune_malloc: bool = False
+    origin: str = ""  # the working tree, which is kept off the path
+    gpu: str = ""  # the only one that it sees
+    ordinary: int = 0  # if set, it has so many cores, and none of the conditions of steady timing
+    cold: str = ""  # an empty folder for all compile caches
+    estimates: bool = False  # its workers estimate GPU memory
+
+    @classmethod
+    def of(cls, setup: Setup, device: Device, gpu: str = "") -> Self:
+        started = cls(setup.python, device.name, setup.tune_malloc, setup.tree.origin, gpu)
+        return replace(started, estimates=setup.estimates)
+
+
+class Collecting(NamedTuple):
+    """The cases of its owner that a fork server collects, if any."""
+
+    source: str = ""
+    alone: bool = False  # it serves one case, and has collected no other
+    watches: bool = False  # it finds out which libraries its collection imports
+
+
+@dataclass(frozen=True)
 class ServerSpec:
     """What a fork server imports before it forks. Targets with equal specs can share one."""
 
-    python: str
-    device: str
-    tune_malloc: bool
-    origin: str  # the working tree, which is kept off the path
+    process: ProcessSpec
     framework: str = ""
     modules: tuple[str, ...] = ()
     owner: Setup | None = None  # set for a fork server that holds one version's code
     preload: Preload = field(default_factory=Preload)
+    collects: Collecting = field(default_factory=Collecting)
     fork: bool = True
-    source: str = ""  # set for a fork server that collects the owner's cases from this source
-    alone: bool = False  # it serves one case, and has collected no other
-    watches: bool = False  # it finds out which libraries its collection imports
-    cold: str = ""  # an empty folder for all compile caches
     parent: "ServerSpec | None" = None  # the fork server that this one is a fork of
-    ordinary: int = 0  # if set, it has so many cores, and none of the conditions of steady timing
-    gpu: str = ""  # the only one that it sees
-    estimates: bool = False  # its workers estimate GPU memory
     generation: int = 0  # tells apart fork servers that are alike but for their memory layout
 
     @property
     def traits(self) -> Traits:
-        return SOURCES[self.source or "suite"]
+        return SOURCES[self.collects.source or "suite"]
 
 
 class Confined(NamedTuple):
@@ -73,20 +92,53 @@ class UnconfinedRun:
 
 @dataclass(frozen=True)
 class Preparation:
+    """How a worker is to get its case ready. A purpose that needs more has a subclass."""
+
     first: bool = False  # also check that the result is sound, and watch which files are used
-    answers: str = ""  # the folder in which to store the case's answers, if they are wanted
     warm: bool = True
-    packages: bool = False  # also say which packages the case has loaded
-    adjustments: frozenset[str] = frozenset()
     ordinary: bool = False  # in an ordinary process: nothing is tuned, and inputs can be renewed
-    origins: bool = False  # compiled code must know the lines that it came from
-    huge_pages: bool = False  # steadier from process to process, and a few percent faster
-    alike: bool = False  # it is set against another version, so both must pick the same kernels
-    only_compiles: bool = False  # it is started only to time its tracing and compiling
-    empty_caches: str = ""  # a folder in which it is to make its own compile caches
-    explains: str = ""  # the figure that will be profiled, other than the time
-    probed: bool = False  # it will run a probe's loop, so its inputs can be renewed
     observed: bool = False  # its code is followed as far as the warm-up
+    answers: str = ""  # the folder in which to store the case's answers, if they are wanted
+    packages: bool = False  # also say which packages the case has loaded
+    # The starter fills these in, from what it knows of the row.
+    adjustments: frozenset[str] = frozenset()
+    alike: bool = False  # it is set against another version, so both must pick the same kernels
+
+    @property
+    def is_probed(self) -> bool:
+        return isinstance(self, ForPair) and self.probed
+
+    @property
+    def needs_origins(self) -> bool:
+        """Whether compiled code must know the lines that it came from."""
+        return isinstance(self, ForProfile) and self.figure != "trace"
+
+
+@dataclass(frozen=True)
+class ForPair(Preparation):
+    huge_pages: bool = False  # steadier from process to process, and a few percent faster
+    probed: bool = False  # it will run a probe's loop, so its inputs can be renewed
+
+
+@dataclass(frozen=True)
+class ForProfile(Preparation):
+    figure: str = ""  # "memory", "trace" or "compile", if it is not the time that is profiled
+
+
+@dataclass(frozen=True)
+class ForCompiling(Preparation):
+    """The worker is started only to time its tracing and compiling."""
+
+    warm: bool = False
+    empty_caches: str = ""  # a folder in which it is to make its own compile caches
+
+
+@dataclass(frozen=True)
+class ForTrace(Preparation):
+    """Only the head is started, and the observer follows all that it runs."""
+
+    first: bool = True
+    warm: bool = False
 
 
 class Conditions(NamedTuple):

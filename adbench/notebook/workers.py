@@ -122,7 +122,9 @@ class _Function:
         answers, writes = candidate.probe(how.answers) if how.first or how.answers else ((), False)
         self._drift = (comparison.difference(answers[0], answers[1]) or "") if answers else None
         adjustments = how.adjustments | ({_COPY} if writes else set())
-        self._subject = Subject(candidate.timed(_COPY in adjustments, how.ordinary or how.probed))
+        self._subject = Subject(
+            candidate.timed(_COPY in adjustments, how.ordinary or how.is_probed)
+        )
         self._subject.begin()
         found = self._subject.ready(how.warm, gpu=False)
         return replace(found, answers=answers, adjustments=adjustments, can_slice=False)

@@ -58,7 +58,7 @@ def answer(result: Any, folder: str, root: str = "", arguments: Mapping[str, Any
     return replace(found, may_be_tf32=any(runtime.may_use_tf32() for runtime in runtimes))
 
 
-def settle(subject: Subject, log: CompileLog) -> list[str]:
+def settle(subject: Subject, log: CompileLog, keeps_state: bool) -> list[str]:
     """Repeats a call until it compiles nothing more, so that the count of compilations does not
     depend on the length of a warm-up. Returns what a reader should know of its later calls."""
     timed, first = subject.timed, subject.result
@@ -70,6 +70,8 @@ def settle(subject: Subject, log: CompileLog) -> list[str]:
         counts.append(log.count)
     if counts[-1] != counts[-2]:
         return ["it compiles again in every call, and that is part of its time"]
+    if keeps_state:  # and so is meant to meet its caches
+        return []
     may_be_a_miss = subject.seconds > _SHORTEST_MISS and not log.count and first is not None
     if may_be_a_miss and subject.time(1) < subject.seconds / 4:
         is_brief = min(subject.time(1) for _ in range(3)) < _LONGEST_HIT

@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import partial
 from importlib import import_module
 
-from adbench.model.api import Preparation
+from adbench.model.api import ForCompiling, ForProfile, Preparation
 from adbench.model.compiling import CompileLog, Compiling
 from adbench.model.profiles import Cost, Profile, Work
 from adbench.worker import line_profile
@@ -27,7 +27,8 @@ class CompileWatch:
 
     def __init__(self, project: Project) -> None:
         self.log = CompileLog()
-        self._project, self._how, self._is_hooked = project, Preparation(), False
+        self._project, self._is_hooked = project, False
+        self._is_first, self._is_cold, self._figure = False, False, ""
         self._lines, self._sampling = Lines(project.imports.owns), ExitStack()
         self._samples: list[Stretch] = []
         self._at_first_result = Compiling()
@@ -38,19 +39,21 @@ class CompileWatch:
         for framework, modules in () if self._is_hooked else _WATCHED.items():
             for name in (f"{framework}.{module}" for module in modules):
                 self._project.imports.when_imported(name, partial(self._hook, framework, name))
-        self._how, self._is_hooked = how, True
-        if how.empty_caches:
+        self._is_hooked, self._is_first, self._is_cold = True, how.first, False
+        self._figure = how.figure if isinstance(how, ForProfile) else ""
+        if isinstance(how, ForCompiling) and how.empty_caches:
             use_empty_caches(how.empty_caches)
+            self._is_cold = True
         self.restart()
 
     def restart(self) -> None:
         """Forgets what has been compiled so far."""
         self._sampling.close()
-        how, log = self._how, self.log
-        log.reads_programs = how.first or bool(how.explains)
-        log.wants_origins = bool(how.explains)
+        log = self.log
+        log.reads_programs = self._is_first or bool(self._figure)
+        log.wants_origins = bool(self._figure)
         log.clear()
-        if how.explains == "trace":
+        if self._figure == "trace":
             self._samples = self._sampling.enter_context(self._lines.sampling())
 
     def end_set_up(self) -> None:
@@ -67,7 +70,7 @@ class CompileWatch:
         if self.log.problem:
             return None
         first, now = self._at_first_result, self.log.summary()
-        first = replace(first, is_cold=first.is_cold or bool(self._how.empty_caches))
+        first = replace(first, is_cold=first.is_cold or self._is_cold)
         if not with_later_calls:
             return first
         return replace(first, count=now.count, causes=now.causes, at_the_limit=now.at_the_limit)

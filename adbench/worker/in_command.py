@@ -8,6 +8,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+from adbench.model.api import ForProfile
 from adbench.model.failure import Failure
 from adbench.model.redaction import redacted
 from adbench.worker import line_profile
@@ -18,7 +19,7 @@ from adbench.worker.project import Project
 
 
 def start(folder: str) -> None:
-    setup, how, profiles = pickle.loads(Path(folder, "order").read_bytes())
+    setup, how = pickle.loads(Path(folder, "order").read_bytes())
     here, path, variables = os.getcwd(), sys.path[:], dict(os.environ)
     project = Project(setup)
     # The command has chosen these itself.
@@ -28,7 +29,8 @@ def start(folder: str) -> None:
     _keep_out_of_working_tree(project, folder)
     project.observer.watch()
     lines, stack = Lines(lambda file: bool(project.source_file(file))), ExitStack()
-    stretches = stack.enter_context(lines.sampling()) if profiles else []
+    figure = how.figure if isinstance(how, ForProfile) else None
+    stretches = stack.enter_context(lines.sampling()) if figure == "" else []
 
     compilers = CompileWatch(project)
     compilers.begin(how)
@@ -44,7 +46,7 @@ def start(folder: str) -> None:
         found = {"files": project.files(), "traced": project.traced(), "failure": failure}
         profile = line_profile.of_samples(project, lines, stretches)
         more = {
-            "profile": compilers.profile(how.explains) if how.explains else profile,
+            "profile": compilers.profile(figure) if figure else profile,
             "modules": project.library_modules(),
             "compiling": compilers.summary(with_later_calls=False),
         }

@@ -17,6 +17,7 @@ from adbench.model.api import (
     Checked,
     Computed,
     Conditions,
+    ForPair,
     Inspection,
     Loaded,
     Memo,
@@ -99,9 +100,9 @@ class Runner:
             heap.settle()
         elif project.setup.tune_malloc and case.is_timed:
             heap.hold_steady()
-            if how.huge_pages:
+            if isinstance(how, ForPair) and how.huge_pages:
                 heap.use_huge_pages()
-        if how.origins:
+        if how.needs_origins:
             keep_origins()
         self._compilers.begin(how)
         if case.traits.is_collected:
@@ -240,7 +241,7 @@ class Runner:
             self._project,
             wanted,
             how.adjustments,
-            how.ordinary or how.probed,
+            how.ordinary or how.is_probed,
             how.alike,
             how.answers,
         )
@@ -347,10 +348,10 @@ class Runner:
         self, subject: Subject, case: CaseSpec, how: Preparation, own: dict[str, str]
     ) -> Prepared:
         subject.flushes = self._project.setup.flush_l2 and cuda.is_started()
-        is_plain_call = not (self._built or case.is_whole_test)
-        remarks = calls.settle(subject, self._compilers.log) if how.first and is_plain_call else []
-        if case.call and case.call.keeps_state:  # which is meant to meet its caches
-            remarks.clear()
+        is_plain_call, remarks = not (self._built or case.is_whole_test), list[str]()
+        if how.first and is_plain_call:
+            keeps_state = bool(case.call and case.call.keeps_state)
+            remarks = calls.settle(subject, self._compilers.log, keeps_state)
         compiling = None if case.is_whole_test else self._compilers.summary(is_plain_call)
         compiling_found = self._elsewhere.compiling(how) if self._elsewhere else compiling
         self._compilers.log.reads_programs = False
@@ -368,10 +369,10 @@ class Runner:
         modules = self._elsewhere.loaded().modules if self._elsewhere else sys.modules.keys()
         loaded = context.holding(modules - {*self._project.tree.packages}) if how.packages else {}
         overridden = dict(self._built.step.overridden) if self._built else {}
-        state = settings.current() | overridden if how.first or how.origins else {}
+        state = settings.current() | overridden if how.first or how.needs_origins else {}
         found = replace(found, caveats=tuple(caveats), autotunes=settings.autotunes())
         found = replace(found, importing=self._project.import_clock.seconds)
-        if how.probed:
+        if how.is_probed:
             own_state = settings.current(), self._project.variables_set(), threading.active_count()
             has_children = self._project.observer.has_children
             found = replace(found, conditions=Conditions(*own_state, has_children))

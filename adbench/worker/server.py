@@ -53,17 +53,18 @@ def obey(
         if collection and order.owner:  # its parent has started pytest, and has collected nothing
             cast("UnitTests", collection).load(order.owner.existing.modules)
             _serve(channel, order, project, collection)
-        if order.watches:  # it times nothing, and frequent collections would slow its imports
-            gc.set_threshold(50_000)
+        if order.collects.watches:
+            gc.set_threshold(50_000)  # it times nothing, and collections would slow its imports
         forking.watch_imports()
         project = _preload(order)
-        if project and order.source:
-            if order.watches:
+        if project and order.collects.source:
+            if order.collects.watches:
                 project.libraries = Libraries(
                     project.imports, project.observer, project.tree.packages
                 )
-            project.source, is_seeded = order.source, order.traits.is_seeded
-            project.configure_on_import(Device(order.device), bool(order.ordinary), is_seeded)
+            project.source, device = order.collects.source, Device(order.process.device)
+            is_ordinary = bool(order.process.ordinary)
+            project.configure_on_import(device, is_ordinary, order.traits.is_seeded)
             source = importlib.import_module(f"adbench.sources.{order.traits.collector}")
             source.collect(project, partial(_serve, channel, order, project))
         _serve(channel, order, project)
@@ -99,7 +100,7 @@ def _serve(
     from adbench.backends.framework import imported_runtimes
 
     _import(_OF_A_WORKER)
-    if not (server_spec.cold or server_spec.watches):
+    if not (server_spec.process.cold or server_spec.collects.watches):
         with timing.uncollected(), suppress(Exception):  # a worker meets any fault, and reports it
             for runtime in imported_runtimes():
                 runtime.settle_server()
@@ -133,17 +134,18 @@ def _serve(
 
 def _preload(server_spec: ServerSpec) -> Project | None:
     project, path = Project(server_spec.owner) if server_spec.owner else None, sys.path[:]
+    process = server_spec.process
     if project:
         has_other_data = not all(name.endswith(".py") for name in project.setup.changed)
         if has_other_data or os.path.isdir(project.tree.data) or server_spec.traits.is_confined:
             project.observer.watch()
     if not project:
-        sys.path[:] = [e for e in path if not inside(e, server_spec.origin) or _is_env(e)]
+        sys.path[:] = [e for e in path if not inside(e, process.origin) or _is_env(e)]
     if project and server_spec.preload.before:  # it may compile something as it is imported
-        project.configure_on_import(Device(server_spec.device), bool(server_spec.ordinary))
+        project.configure_on_import(Device(process.device), bool(process.ordinary))
     _import(server_spec.preload.before)
     # Another tool's benchmarks are collected first where they may set NumPy's variables.
-    own = [] if server_spec.source and server_spec.ordinary else _OF_A_WORKER
+    own = [] if server_spec.collects.source and process.ordinary else _OF_A_WORKER
     with timing.uncollected():
         _import([*server_spec.modules, *own])
         settings.freeze()
@@ -157,7 +159,7 @@ def _preload(server_spec: ServerSpec) -> Project | None:
             with suppress(Exception):  # a worker meets the same fault, and reports it
                 project.entry_point()
     else:
-        note_harmless(server_spec.origin)
+        note_harmless(process.origin)
         sys.path[:] = [*path, *(entry for entry in sys.path if entry not in path)]
     return project
 

@@ -104,6 +104,16 @@ def test_lost_time_does_not_use_up_the_trace(tmp_path, seconds, rare_call):
     assert found.out == "test_it.py::test_it\n"
 
 
+def test_the_list_is_for_the_versions_that_compare_would_take(tmp_path):
+    tests = "import lib\ndef test_it(benchmark): benchmark(lib.work)\n"
+    project = Project(tmp_path / "project").write("test_it.py", tests)
+    project.write("lib.py", "def work(): return 1").commit()
+    project.edit("lib.py", "1", "2").commit()
+    project.write("stray.py", "print(1)")
+    found = project.adbench("list", "--affected", "--pytest", "test_it.py")
+    assert found.out == "test_it.py::test_it\n"
+
+
 def test_code_that_a_compiler_traces_is_reached(tmp_path):
     project = Project(tmp_path / "project")
     project.write("inner.py", "def of_torch(x): return x + 1\ndef of_jax(x): return x + 1\n")

@@ -10,7 +10,7 @@ import typing_extensions
 from support import RELEASED, SMALL, alive, eager, torch_suite, wait_until
 
 from adbench.engine.servers.launcher import ProcessLauncher
-from adbench.model.api import ServerSpec
+from adbench.model.api import ProcessSpec, ServerSpec
 
 pytestmark = pytest.mark.slow
 NOTE = "import os; print(os.getpid(), os.getppid(), file=open({log!r}, 'a'), flush=True)"
@@ -112,9 +112,7 @@ def test_a_suite_written_for_the_first_release_lists_the_same_names(project):
 def test_a_process_that_starts_while_one_job_has_all_the_cores_waits_for_it():
     with ProcessLauncher() as launcher:
         with launcher.only(()):
-            process = psutil.Process(
-                launcher._spawn(ServerSpec(sys.executable, "cpu", False, "")).pid
-            )
+            process = psutil.Process(launcher._spawn(ServerSpec(ProcessSpec(sys.executable))).pid)
             wait_until(lambda: process.status() == psutil.STATUS_STOPPED)
         wait_until(lambda: process.status() != psutil.STATUS_STOPPED)
         assert alive([process])

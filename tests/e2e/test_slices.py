@@ -12,7 +12,7 @@ from adbench import config
 from adbench.engine import alternation, resources
 from adbench.engine.selection import Selection, choose
 from adbench.engine.servers.launcher import ProcessLauncher
-from adbench.model.api import Computed, Preparation, ServerSpec
+from adbench.model.api import Computed, Preparation, ProcessSpec, ServerSpec
 from adbench.model.failure import Failure
 from adbench.versions.workspace import in_place
 
@@ -39,7 +39,7 @@ def prepared(layers):
             (case,) = choose(setup, Selection([SMALL])).cases
             launcher, server_spec = (
                 stack.enter_context(ProcessLauncher()),
-                ServerSpec(setup.python, "cpu", True, ""),
+                ServerSpec(ProcessSpec(setup.python, tune_malloc=True)),
             )
             workers = [launcher.start(server_spec, setup, resources.allowed()[-1:]) for _ in "ab"]
             return workers, [worker.prepare(case, Preparation(warm=warm)) for worker in workers]

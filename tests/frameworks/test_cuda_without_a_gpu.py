@@ -18,7 +18,7 @@ from adbench.backends.torch import precision
 from adbench.backends.torch.model import TorchModel
 from adbench.engine import gpus, resources
 from adbench.engine.servers import conditions
-from adbench.model.api import ServerSpec
+from adbench.model.api import ProcessSpec, ServerSpec
 from adbench.model.devices import CPU, GPU
 from adbench.model.failure import OutOfTime
 from adbench.worker import timing
@@ -113,7 +113,7 @@ def test_a_projects_precision_stays_readable_and_is_replaced_only_on_a_gpu(switc
 
 def test_a_gpu_worker_neither_preallocates_nor_falls_back(monkeypatch):
     monkeypatch.setenv("JAX_PLATFORMS", "cpu")
-    variables = conditions.of_server(ServerSpec(sys.executable, "cuda", True, ""))
+    variables = conditions.of_server(ServerSpec(ProcessSpec(sys.executable, "cuda", True)))
     assert (variables["JAX_PLATFORMS"], variables["XLA_PYTHON_CLIENT_PREALLOCATE"]) == (
         "cuda,cpu",
         "false",

@@ -75,7 +75,7 @@ def test_only_the_pairs_of_two_versions_are_timed_on_huge_pages(measure):
     ranked = replace(fake.row_spec("ranked"), base=Target(fake.case("rival"), fake.HEAD))
     measure(launcher, "paired", ranked)
     measure(launcher, fake.row_spec("unpaired", base=None))
-    found = {(worker.name, worker.how.huge_pages) for worker in launcher.workers}
+    found = {(worker.name, getattr(worker.how, "huge_pages", False)) for worker in launcher.workers}
     assert found == {("paired", True), ("ranked", False), ("rival", False), ("unpaired", False)}
 
 
@@ -301,7 +301,8 @@ def test_cold_starts_follow_the_timing_in_fresh_processes(measure):
     launcher = fake.Launcher()
     found, _ = measure(launcher, "a", cold_starts=2)
     kinds = [
-        (worker.server_spec.fork, bool(worker.server_spec.cold)) for worker in launcher.workers
+        (worker.server_spec.fork, bool(worker.server_spec.process.cold))
+        for worker in launcher.workers
     ]
     assert kinds == [(True, False)] * 4 + [(False, True)] * 4
     assert found.cold_pairs == {"a": [Pair((2.0,), (2.0,))] * 2}

@@ -103,7 +103,7 @@ def row(tmp_path, monkeypatch):
         found = fake.measured(launcher, [row_spec], tmp_path, explain="changed")
         (tmp_path / "stored").write_text(comparison.dumps(found))
         assert judge.comparison(read(tmp_path / "stored")) == judge.comparison(found)
-        count = sum(w.how.ordinary and not w.how.origins for w in launcher.of("x", "head"))
+        count = sum(w.how.ordinary and not w.how.needs_origins for w in launcher.of("x", "head"))
         return Outcome(judge.comparison(found)[0], count, bool(looped), found.notes)
 
     return measure

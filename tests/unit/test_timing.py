@@ -18,7 +18,7 @@ from adbench.engine import alternation, resources
 from adbench.engine.break_even import break_even
 from adbench.engine.servers import conditions
 from adbench.model import sampling
-from adbench.model.api import ServerSpec
+from adbench.model.api import ProcessSpec, ServerSpec
 from adbench.model.devices import CPU, Device
 from adbench.model.failure import OutOfTime
 from adbench.model.results import Figure
@@ -179,7 +179,7 @@ print(resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before)
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="the settings are glibc's")
 @pytest.mark.parametrize("tuned", [True, False])
 def test_a_large_buffer_is_kept_for_reuse_by_another_thread_only_in_one_arena(tuned):
-    variables = conditions.of_server(ServerSpec(sys.executable, "cpu", tuned, ""))
+    variables = conditions.of_server(ServerSpec(ProcessSpec(sys.executable, tune_malloc=tuned)))
     faults = int(subprocess.check_output([sys.executable, "-c", REALLOCATE], env=variables))
     assert (faults < 64) == tuned  # mapped afresh, it takes 128 even with huge pages
 

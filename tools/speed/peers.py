@@ -26,7 +26,7 @@ from pathlib import Path
 
 from adbench.engine.selection import Selection
 from adbench.engine.servers import conditions
-from adbench.model.api import ServerSpec
+from adbench.model.api import ProcessSpec, ServerSpec
 from adbench.system.git import git
 from tools.common import ADBENCH, ROOT, THIRTY, busy_cores, commit, compare, scratch_clone
 from tools.verdicts import overhead
@@ -81,7 +81,8 @@ class Peer(ABC):
 
     def measure(self, work: dict[str, int], **more: str) -> tuple[str, Times]:
         paths = os.pathsep.join([str(SUITES), str(ROOT / "tools" / "verdicts")])
-        self._variables = conditions.of_server(ServerSpec(sys.executable, "cpu", True, "")) | more
+        tuned = ServerSpec(ProcessSpec(sys.executable, tune_malloc=True))
+        self._variables = conditions.of_server(tuned) | more
         self._variables |= {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**31 - 1)}
         self._variables |= {"WORK": json.dumps(work), "HOME": str(self.folder)}
         self._variables |= {"PYTHONPATH": paths, "ASV_PYTHONPATH": paths}

@@ -20,7 +20,7 @@ from adbench.engine.servers import conditions
 from adbench.engine.servers.launcher import ProcessLauncher
 from adbench.engine.workers import alone
 from adbench.model import sampling
-from adbench.model.api import Preparation, ServerSpec
+from adbench.model.api import Preparation, ProcessSpec, ServerSpec
 from adbench.model.cases import CaseSpec
 from adbench.model.specs import Setup
 from adbench.versions.workspace import in_place
@@ -33,9 +33,7 @@ def one_pair(setup: Setup, group: list[CaseSpec], as_users: bool) -> dict[str, t
     """Each case's median ratio of adbench to the loop, and the loop's time."""
     device, framework = group[0].device, group[0].framework
     modules = {name: None for case in group for name in BACKENDS[case.backend].imports(case.pass_)}
-    server_spec = ServerSpec(
-        setup.python, device.name, True, setup.tree.origin, framework, tuple(modules)
-    )
+    server_spec = ServerSpec(ProcessSpec.of(setup, device), framework, tuple(modules))
     with (
         resources.lease(device) as (slot,),
         ProcessLauncher() as launcher,

@@ -27,7 +27,14 @@ from adbench.engine.servers.channel import Channel
 from adbench.engine.servers.process import Process
 from adbench.engine.servers.watchdog import Watchdog
 from adbench.engine.workers import ReuseKey, Worker
-from adbench.model.api import CONFINED_TO, MADE_IN_SHARED_MEMORY, Confined, ServerSpec
+from adbench.model.api import (
+    CONFINED_TO,
+    MADE_IN_SHARED_MEMORY,
+    Collecting,
+    Confined,
+    ProcessSpec,
+    ServerSpec,
+)
 from adbench.model.devices import CPU, Device
 from adbench.model.failure import Failure, OutOfTime
 from adbench.model.specs import Preload, Setup
@@ -148,7 +155,7 @@ class ProcessLauncher:
             channel.send(
                 (setup, conditions.of_worker(server_spec, setup), cores if CAN_PIN else ())
             )
-        channel.limits, channel.tears_down = setup, bool(server_spec.source)
+        channel.limits, channel.tears_down = setup, bool(server_spec.collects.source)
         worker = Process(
             channel, server, partial(self._release, server_spec, reuse, channel, server)
         )
@@ -165,7 +172,7 @@ class ProcessLauncher:
     ) -> None:
         """A process with slow fixtures is kept for the other benchmarks of the same round."""
         stale = [channel]
-        if keep and reuse and server_spec.owner and not server_spec.alone:
+        if keep and reuse and server_spec.owner and not server_spec.collects.alone:
             with self._lock:
                 over = [k for k in self._kept if k[0] == server_spec.owner and k[1].precedes(reuse)]
                 self._kept = [k for k in self._kept if k not in over]
@@ -260,17 +267,17 @@ class ProcessLauncher:
 
     def _spawn(self, server_spec: ServerSpec) -> Channel:
         variables = conditions.of_server(server_spec, self._inherited)
-        if server_spec.traits.is_confined or server_spec.estimates:
+        if server_spec.traits.is_confined or server_spec.process.estimates:
             variables |= self._confinement()
         (ours, theirs), (output, printed) = socket.socketpair(), os.pipe()
         with theirs, open(printed, "wb"):
             process = subprocess.Popen(
-                [server_spec.python, str(BOOT), str(theirs.fileno())],
+                [server_spec.process.python, str(BOOT), str(theirs.fileno())],
                 stdin=subprocess.DEVNULL,
                 stdout=printed,
                 stderr=printed,
                 pass_fds=[theirs.fileno()],
-                cwd=server_spec.origin or None,
+                cwd=server_spec.process.origin or None,
                 env=variables,
                 start_new_session=True,  # so that its compilers can be ended with it
             )
@@ -317,9 +324,11 @@ class ProcessLauncher:
 def fresh_worker(setup: Setup, device: Device = CPU, source: str = "") -> Iterator[Worker]:
     """A fresh process, with no framework, for a question that times nothing."""
     server_spec = ServerSpec(
-        setup.python, device.name, False, setup.tree.origin, owner=setup, fork=False, source=source
+        replace(ProcessSpec.of(setup, device), tune_malloc=False),
+        owner=setup,
+        preload=Preload(setup.existing.variables if source else ()),
+        collects=Collecting(source, watches=True),
+        fork=False,
     )
-    server_spec = replace(server_spec, estimates=setup.estimates)
-    preload = Preload(setup.existing.variables if source else ())
     with ProcessLauncher() as launcher:
-        yield launcher.start(replace(server_spec, watches=True, preload=preload), setup, ())
+        yield launcher.start(server_spec, setup, ())

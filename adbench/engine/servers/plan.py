@@ -1,30 +1,21 @@
-"""The one plan for how a side's workers start: which fork server each is forked from, for each
-purpose.
+"""The one plan for how a side's workers start: which fork server each is forked from, for steady
+timing, an ordinary process or a cold start.
 
 A fork server is a process that has imported what its workers need, and has run nothing.
 """
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from enum import Enum, auto
 
 from adbench.backends import BACKENDS
 from adbench.backends.framework import FRAMEWORKS
 from adbench.engine.resources import Slot
-from adbench.model.api import ServerSpec
+from adbench.model.api import Collecting, ProcessSpec, ServerSpec
 from adbench.model.cases import CaseSpec
 from adbench.model.devices import CPU, Device
 from adbench.model.specs import Preload, Setup, Target
 
 ROUNDS_OF_A_GENERATION = 10  # shared between two fork servers, after which two new ones take over
-
-
-class Purpose(Enum):
-    # Timing in pairs: one framework fork server for both sides, with tuned conditions.
-    STEADY = auto()
-    ORDINARY = auto()  # the project is imported first, and nothing is tuned
-    TRACE = auto()  # as for steady timing, with the observer following the code
-    COLD = auto()  # a new process with empty compile caches
 
 
 class Plan:
@@ -46,20 +37,20 @@ class Plan:
     def servers(
         self,
         targets: Sequence[Target],
-        purpose: Purpose,
         round_: int,
         slot: Slot,
+        ordinary: bool = False,
         rechecks_answers: bool = False,
     ) -> list[ServerSpec]:
         """A fork server's memory layout biases all its forks by some percent. If both sides share
         one fork server, that bias cancels. Two such fork servers alternate, because a real change
         can depend on the layout. Sides that cannot share one get new ones for every pair."""
-        server_specs = [self.server_spec(target, purpose, slot) for target in targets]
-        if purpose == Purpose.COLD or (purpose != Purpose.ORDINARY and targets[-1].keeps_servers):
+        server_specs = [(self._ordinary if ordinary else self._steady)(t, slot) for t in targets]
+        if targets[-1].keeps_servers and not ordinary:
             # All forks of a fork server share whatever it drew at random as it imported the tests.
             generation = int(rechecks_answers)
             return [_aged(server_spec, generation, generation) for server_spec in server_specs]
-        if purpose == Purpose.ORDINARY:  # where a layout can decide page faults, and half the time
+        if ordinary:  # where a layout can decide page faults, and half the time
             return [_aged(server_spec, round_, 0) for server_spec in server_specs]
         if len({server_spec.parent or server_spec for server_spec in server_specs}) > 1:
             return [_aged(server_spec, round_, round_) for server_spec in server_specs]
@@ -67,49 +58,68 @@ class Plan:
         # An alarm needs three pairs, so it never rests on the versions' first fork servers alone.
         return [_aged(server_spec, shared, int(round_ > 1)) for server_spec in server_specs]
 
-    def server_spec(
-        self, target: Target, purpose: Purpose, slot: Slot, folder: str = ""
-    ) -> ServerSpec:
-        """`folder` is an empty one, for the compile caches of a cold start."""
-        case, setup = target.case, target.setup
-        preload = (target.own_order if purpose == Purpose.ORDINARY else target.preload) or Preload()
-        variables = setup.existing.variables if case.traits.is_collected else preload.variables
-        learnt = self._frameworks.get(case.module, ()) if not case.traits.is_workload else ()
-        shared = ServerSpec(
-            *(setup.python, case.device.name, setup.tune_malloc, setup.tree.origin),
-            framework=case.framework,
-            modules=(*self._modules[case.framework], *learnt),
-            preload=Preload(variables),
-            fork=setup.fork and not case.alone,
-            gpu=slot.gpu.gpu.identity if slot.gpu else "",
-            estimates=setup.estimates,
-        )
-        own = replace(shared, owner=setup, preload=preload)
-        if case.traits.is_collected:
-            wanted = (case.module,) if case.alone else tuple(self._files[case.source])
-            owner = replace(setup, existing=replace(setup.existing, modules=wanted))
-            own = replace(shared, owner=owner, source=case.source, alone=case.alone)
-            own = replace(own, preload=replace(own.preload, pools=preload.pools))
-            shared = replace(shared, modules=target.libraries)
-        has_own = bool(
-            case.traits.is_collected or preload.before or preload.after or preload.is_first
+    def cold(self, target: Target, slot: Slot, folder: str) -> ServerSpec:
+        """A new process, whose compile caches are in this empty folder."""
+        own = self._shared_and_own(target, target.preload, slot)[1]
+        return replace(
+            own,
+            process=replace(own.process, cold=folder),
+            modules=FRAMEWORKS[target.case.framework].modules,
+            preload=replace(own.preload, after=()),
+            fork=False,
         )
 
-        if purpose == Purpose.COLD:
-            modules, preload = FRAMEWORKS[case.framework].modules, replace(own.preload, after=())
-            return replace(own, modules=modules, preload=preload, fork=False, cold=folder)
-        if purpose == Purpose.ORDINARY:
-            cores = len(slot.everything or slot.timing[: case.device.threads]) or 1
-            return replace(own if has_own else shared, tune_malloc=False, ordinary=cores)
+    def _ordinary(self, target: Target, slot: Slot) -> ServerSpec:
+        """The project is imported first, and nothing is tuned."""
+        shared, own = self._shared_and_own(target, target.own_order, slot)
+        chosen = own if _needs_its_own(target.case, target.own_order) else shared
+        cores = len(slot.everything or slot.timing[: target.case.device.threads]) or 1
+        return replace(chosen, process=replace(chosen.process, tune_malloc=False, ordinary=cores))
+
+    def _steady(self, target: Target, slot: Slot) -> ServerSpec:
+        """Where they can, both sides descend from one fork server, which holds the framework."""
+        case, setup, preload = target.case, target.setup, target.preload or Preload()
+        shared, own = self._shared_and_own(target, preload, slot)
         # Each worker would otherwise import that version's workloads again.
-        if not (has_own or (setup.tree.is_adbench and case.traits.is_workload and shared.fork)):
+        has_workloads = setup.tree.is_adbench and case.traits.is_workload and shared.fork
+        if not (has_workloads or _needs_its_own(case, preload)):
             return shared
         if case.traits.is_confined:
             files = (case.module,) if case.alone else case.collected_with
-            return of_tests(setup, files, case.device, shared.gpu, shared.fork)
+            return of_tests(setup, files, case.device, shared.process.gpu, shared.fork)
         can_share = not case.traits.is_process and not preload.is_first
         can_share = can_share and (shared.fork or not case.traits.is_collected)
         return replace(own, parent=shared) if can_share else own
+
+    def _shared_and_own(
+        self, target: Target, preload: Preload | None, slot: Slot
+    ) -> tuple[ServerSpec, ServerSpec]:
+        """A fork server that holds nothing of the project, and one that holds this version."""
+        case, setup, preload = target.case, target.setup, preload or Preload()
+        variables = setup.existing.variables if case.traits.is_collected else preload.variables
+        learnt = self._frameworks.get(case.module, ()) if not case.traits.is_workload else ()
+        shared = ServerSpec(
+            ProcessSpec.of(setup, case.device, slot.gpu.gpu.identity if slot.gpu else ""),
+            case.framework,
+            (*self._modules[case.framework], *learnt),
+            preload=Preload(variables),
+            fork=setup.fork and not case.alone,
+        )
+        if not case.traits.is_collected:
+            return shared, replace(shared, owner=setup, preload=preload)
+        wanted = (case.module,) if case.alone else tuple(self._files[case.source])
+        own = replace(
+            shared,
+            owner=replace(setup, existing=replace(setup.existing, modules=wanted)),
+            preload=Preload(variables, pools=preload.pools),
+            collects=Collecting(case.source, case.alone),
+        )
+        return replace(shared, modules=target.libraries), own
+
+
+def _needs_its_own(case: CaseSpec, preload: Preload | None) -> bool:
+    imports = preload and (preload.before or preload.after or preload.is_first)
+    return bool(case.traits.is_collected or imports)
 
 
 def of_tests(
@@ -117,12 +127,11 @@ def of_tests(
 ) -> ServerSpec:
     """One fork server of each side starts pytest, and its forks each collect some test files."""
     started = ServerSpec(
-        *(setup.python, device.name, setup.tune_malloc, setup.tree.origin),
+        ProcessSpec.of(setup, device, gpu),
         owner=setup,
         preload=Preload(setup.existing.variables),
+        collects=Collecting("tests"),
         fork=setup.fork and fork,
-        source="tests",
-        gpu=gpu,
     )
     owner = replace(setup, existing=replace(setup.existing, modules=files))
     return replace(started, owner=owner, parent=started) if files else started

@@ -7,9 +7,9 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 
 from adbench.engine.resources import Slot
-from adbench.engine.servers.plan import Plan, Purpose
+from adbench.engine.servers.plan import Plan
 from adbench.engine.workers import Launcher, ReuseKey, Worker
-from adbench.model.api import Loaded, Preparation, Prepared, ServerSpec
+from adbench.model.api import ForCompiling, ForTrace, Loaded, Preparation, Prepared, ServerSpec
 from adbench.model.estimates import NAMES_CUDA
 from adbench.model.failure import Failure
 from adbench.model.reasons import Reason
@@ -72,35 +72,29 @@ class Starter:
         return targets
 
     def start(
-        self,
-        row_spec: RowSpec,
-        round_: int,
-        how: Preparation,
-        purpose: Purpose,
-        slot: Slot,
-        stack: ExitStack,
+        self, row_spec: RowSpec, round_: int, how: Preparation, slot: Slot, stack: ExitStack
     ) -> list[Started]:
-        """The workers are stopped when the stack is closed. A trace has the head's alone."""
+        """The workers are stopped when the stack is closed."""
         how = replace(how, alike=how.alike or bool(row_spec.base and not row_spec.is_ranked))
-        if purpose == Purpose.ORDINARY:
+        if how.ordinary:
             if not all(target.own_order for target in self.targets(row_spec)):  # as after resuming
                 first = Preparation(first=True, warm=False)
-                self.start(row_spec, round_, first, Purpose.STEADY, slot, stack)
+                self.start(row_spec, round_, first, slot, stack)
                 stack.close()
-            return self._attempt(self.targets(row_spec), round_, how, purpose, slot, stack)
+            return self._attempt(self.targets(row_spec), round_, how, slot, stack)
         targets, notes = self.targets(row_spec), list[str]()
-        if purpose == Purpose.TRACE:
+        if isinstance(how, ForTrace):
             targets = [replace(targets[-1], setup=replace(targets[-1].setup, traces=True))]
         how = replace(how, first=how.first or row_spec.name not in self._targets)
         for _ in range(_MOST_ATTEMPTS):
             stack.close()
-            started = self._attempt(targets, round_, how, purpose, slot, stack)
+            started = self._attempt(targets, round_, how, slot, stack)
             if not (how.first and (targets := _remedy(started, notes))):
                 break
         case, started[-1].notes = row_spec.head.case, notes
         if imported := {name for each in started for name in each.loaded.frameworks}:
             self.plan.add_frameworks(case, imported)
-        if purpose == Purpose.STEADY:
+        if not isinstance(how, ForTrace):
             self._targets[row_spec.name] = list(map(_as_learnt, started))
             if not (imported or started[-1].target.preload) and any(
                 s.loaded.useful for s in started
@@ -109,34 +103,28 @@ class Starter:
         return started
 
     def _attempt(
-        self,
-        targets: Sequence[Target],
-        round_: int,
-        how: Preparation,
-        purpose: Purpose,
-        slot: Slot,
-        stack: ExitStack,
+        self, targets: Sequence[Target], round_: int, how: Preparation, slot: Slot, stack: ExitStack
     ) -> list[Started]:
         """The sides are prepared in random order, and at once if the job slot has room."""
         given = targets
         if how.observed:  # on both sides, since its hooks and its records move a time by percents
             targets = [replace(each, setup=replace(each.setup, traces=True)) for each in targets]
         rechecks_answers = bool(how.answers and round_)
-        servers = self.plan.servers(targets, purpose, round_, slot, rechecks_answers)
+        servers = self.plan.servers(targets, round_, slot, how.ordinary, rechecks_answers)
         started = [
             Started(target, own.parent or own) for target, own in zip(given, servers, strict=True)
         ]
         conditions = (
             targets[0].case.device,
-            servers[0].gpu,
+            servers[0].process.gpu,
             how.ordinary,
-            how.origins,
-            how.only_compiles,
+            how.needs_origins,
+            isinstance(how, ForCompiling),
             rechecks_answers,
             bool((call := targets[0].case.call) and call.once),  # which needs a new process
         )
         reuse = ReuseKey(conditions, round_)
-        everything = slot.everything if purpose == Purpose.ORDINARY else ()
+        everything = slot.everything if how.ordinary else ()
         slot = slot._replace(timing=everything or slot.timing)
         if everything and servers[0].fork:
             self.launcher.preload(list(dict.fromkeys(servers)), everything)

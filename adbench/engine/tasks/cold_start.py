@@ -6,7 +6,6 @@ import tempfile
 from adbench.backends import BACKENDS
 from adbench.engine.job_context import JobContext
 from adbench.engine.rows import Row
-from adbench.engine.servers.plan import Purpose
 from adbench.model.api import Preparation
 from adbench.model.failure import Failure
 from adbench.model.records import ColdStart
@@ -43,7 +42,7 @@ def run(row: Row, place: JobContext) -> ColdStart:
 
 def _first_result(target: Target, place: JobContext) -> float:
     with tempfile.TemporaryDirectory(dir=place.scratch) as folder, place.device():
-        server_spec = place.starter.plan.server_spec(target, Purpose.COLD, place.slot, folder)
+        server_spec = place.starter.plan.cold(target, place.slot, folder)
         worker = place.starter.launcher.start(server_spec, target.setup, place.slot.timing)
         try:
             how = Preparation(warm=False, adjustments=target.adjustments)

@@ -5,14 +5,14 @@ import tempfile
 from adbench.engine.job_context import JobContext
 from adbench.engine.rows import Row
 from adbench.engine.tasks import sequential
-from adbench.model.api import Preparation
+from adbench.model.api import ForCompiling
 from adbench.model.failure import Failure
 from adbench.model.records import CompilerRun
 
 
 def run(row: Row, place: JobContext, is_cold: bool) -> CompilerRun:
     with tempfile.TemporaryDirectory(dir=place.scratch) as folder:
-        how = Preparation(warm=False, only_compiles=True, empty_caches=folder if is_cold else "")
+        how = ForCompiling(empty_caches=folder if is_cold else "")
         try:
             found = sequential.on_both(row, place, how, lambda side: side.prepared.compiling)
         except Failure as failure:

@@ -8,13 +8,12 @@ from typing import NamedTuple
 from adbench.engine import figures
 from adbench.engine.job_context import JobContext
 from adbench.engine.rows import Row
-from adbench.engine.servers.plan import Purpose
 from adbench.engine.servers.starter import Started
 from adbench.engine.tasks import sequential, tracing
 from adbench.engine.workers import Worker, alone
 from adbench.explain import difference, layers
 from adbench.explain.edits import outermost
-from adbench.model.api import Preparation, Prepared
+from adbench.model.api import ForProfile, Prepared
 from adbench.model.edits import Edit
 from adbench.model.failure import Failure
 from adbench.model.profiles import Breakdown, Explanation, Profile, Profiling
@@ -41,7 +40,7 @@ def run(row: Row, place: JobContext, level: tuple[float, float], ordinary: bool)
         if ordinary
         else (_SAMPLE_SECONDS, _MOST_CALLS)
     )
-    how = Preparation(ordinary=ordinary, origins=True, packages=row.spec.in_two_environments)
+    how = ForProfile(ordinary=ordinary, packages=row.spec.in_two_environments)
     sample = Profiling(min(math.ceil(span / max(level)), most), ordinary)
 
     def profiled(sides: Sequence[Started]) -> list[_Profiled]:
@@ -56,9 +55,7 @@ def run(row: Row, place: JobContext, level: tuple[float, float], ordinary: bool)
         if sequential.is_needed(row, place):
             base, head = sequential.each(row, place, how, lambda side: profiled([side])[0])
         else:
-            with place.start(
-                row.spec, how, Purpose.ORDINARY if ordinary else Purpose.STEADY
-            ) as sides:
+            with place.start(row.spec, how) as sides:
                 base, head = profiled(sides)
     except Failure as failure:
         return Explained(row.name, Explanation(failure=str(failure)))
@@ -72,7 +69,7 @@ def of_figure(
     row: Row, place: JobContext, figure: str, level: tuple[float, float]
 ) -> FigureExplained:
     """Explains a change in "memory", "trace" or "compile". `level` is each side's figure."""
-    how = Preparation(origins=figure != "trace", explains=figure, warm=figure == "memory")
+    how = ForProfile(figure=figure, warm=figure == "memory")
 
     def profiled(side: Started) -> tuple[Profile, Sequence[str]]:
         return side.worker.profile_of(figure), side.worker.loaded().files
@@ -99,7 +96,7 @@ def breakdown(row: Row, place: JobContext) -> Profiled:
     seconds = row.sides[1].value or 1
     how = Profiling(min(math.ceil(_SAMPLE_SECONDS / seconds), _MOST_CALLS))
     try:
-        with place.start(row.spec, Preparation(origins=True)) as (side,):
+        with place.start(row.spec, ForProfile()) as (side,):
             known = side.worker.find_layers()
             (samples,) = _profiles([side.worker], how, [seconds], place.clock)
     except Failure as failure:

@@ -10,7 +10,6 @@ from dataclasses import replace
 
 from adbench.engine.job_context import JobContext
 from adbench.engine.rows import Row
-from adbench.engine.servers.plan import Purpose
 from adbench.engine.servers.starter import Started
 from adbench.engine.tasks import loops, sequential
 from adbench.engine.tasks.loops import Looping
@@ -61,7 +60,7 @@ def run(row: Row, place: JobContext, is_probe: bool, weighs: bool = True) -> Ord
         lock = None if row.timings[0].compiling else place.slot.cores
         with (
             lock or nullcontext(),
-            place.start(row.spec, how, Purpose.ORDINARY, holds_cores=False) as started,
+            place.start(row.spec, how, holds_cores=False) as started,
         ):
             return measure(started)
     except Failure as failure:

@@ -7,7 +7,6 @@ from typing import TypeVar
 
 from adbench.engine.job_context import JobContext
 from adbench.engine.rows import Row
-from adbench.engine.servers.plan import Purpose
 from adbench.engine.servers.starter import Started, Starter
 from adbench.model.api import Preparation
 from adbench.model.specs import RowSpec
@@ -41,7 +40,6 @@ def each(row: Row, place: JobContext, how: Preparation, work: Callable[[Started]
             replace(target, case=replace(target.case, alone=target.case.traits.is_collected))
         )
         own = replace(place, starter=Starter(place.starter.launcher, [alone]))
-        purpose = Purpose.ORDINARY if how.ordinary else Purpose.STEADY
-        with own.start(alone, replace(how, alike=not row.spec.is_ranked), purpose) as (started,):
+        with own.start(alone, replace(how, alike=not row.spec.is_ranked)) as (started,):
             found[side] = work(started)
     return [found[0], found[1]]

@@ -14,7 +14,7 @@ from adbench.engine.servers.starter import Started
 from adbench.engine.tasks import answers, probing, sequential, tracing
 from adbench.engine.workers import alone
 from adbench.model import sampling
-from adbench.model.api import Inspection, Preparation, Prepared
+from adbench.model.api import ForPair, Inspection, Prepared
 from adbench.model.edits import Edit
 from adbench.model.failure import Failure
 from adbench.model.reasons import Reason
@@ -61,7 +61,7 @@ def _pair(
     row: Row, place: JobContext, error: float, answers_folder: str, statements: Sequence[Edit]
 ) -> Timing:
     row_spec, first = row.spec, not row.timings
-    how = Preparation(
+    how = ForPair(
         first,
         answers=answers_folder,
         warm=not any(each.steady for each in row.timings),
@@ -92,7 +92,7 @@ def _pair(
     return _with_findings(row, found, sides)
 
 
-def _sequentially(row: Row, place: JobContext, how: Preparation) -> Timing:
+def _sequentially(row: Row, place: JobContext, how: ForPair) -> Timing:
     def timed(side: Started) -> tuple[Started, Figure, answers.Given]:
         given = answers.Given((), None)
         try:
@@ -131,7 +131,7 @@ def _timed(
     place: JobContext,
     sides: Sequence[Started],
     effort: alternation.Effort,
-    how: Preparation,
+    how: ForPair,
 ) -> Timing:
     """A benchmark's own assertions come after its timing, and still fail its row."""
     base, head = sides[0], sides[-1]

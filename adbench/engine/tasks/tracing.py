@@ -6,10 +6,9 @@ from dataclasses import replace
 
 from adbench.engine.job_context import JobContext
 from adbench.engine.rows import Row
-from adbench.engine.servers.plan import Purpose
 from adbench.engine.servers.starter import Started
 from adbench.engine.workers import Worker
-from adbench.model.api import Preparation, Traced
+from adbench.model.api import ForTrace, Preparation, Traced
 from adbench.model.edits import Edit
 from adbench.model.failure import Failure
 from adbench.model.profiles import Loop
@@ -72,7 +71,7 @@ def trace(row: Row, place: JobContext, goes_on: Callable[[Traced], bool]) -> Tra
     """Of the head, or None if its case fails. `goes_on` is asked after the first few calls."""
     call_seconds = _unobserved_call_seconds(row, place)
     place.round = OBSERVED_ROUND  # whose fork servers follow the code too
-    with place.start(row.spec, _HOW, Purpose.TRACE) as (side,), suppress(Failure):
+    with place.start(row.spec, ForTrace()) as (side,), suppress(Failure):
         if side.failure and side.failure.code == Reason.SKIPPED:
             return side.loaded.traced
         is_whole = True

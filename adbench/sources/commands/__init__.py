@@ -14,7 +14,7 @@ from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any, NoReturn
 
-from adbench.model.api import Loaded, Preparation, Traced
+from adbench.model.api import ForCompiling, ForProfile, Loaded, Preparation, Traced
 from adbench.model.cases import CaseSpec
 from adbench.model.compiling import Compiling
 from adbench.model.failure import Failure
@@ -100,16 +100,16 @@ class _Command:
 
     def compiling(self, how: Preparation) -> Compiling | None:
         """Observing a run slows it, so the timed ones say nothing of this."""
-        if not (how.first or how.only_compiles):
+        if not (how.first or isinstance(how, ForCompiling)):
             return None
-        reports = self._observed(how)[1] if how.only_compiles else self._seen
+        reports = self._observed(how)[1] if isinstance(how, ForCompiling) else self._seen
         found = [each["compiling"] for each in reports]
         return sum(found, Compiling()) if all(found) else None
 
     def profile(self, figure: str = "") -> Profile:
         if figure == "memory":
             raise Failure("the memory of a command is not followed by line")
-        reports = self._observed(Preparation(explains=figure), profiles=not figure)[1]
+        reports = self._observed(ForProfile(figure=figure))[1]
         profiles: list[Profile] = [each["profile"] for each in reports]
         if not profiles:
             raise Failure("the command starts no Python that could be profiled")
@@ -123,12 +123,10 @@ class _Command:
             callers={key: own for each in profiles for key, own in each.callers.items()},
         )
 
-    def _observed(
-        self, how: Preparation, profiles: bool = False
-    ) -> tuple[float, list[dict[str, Any]]]:
+    def _observed(self, how: Preparation) -> tuple[float, list[dict[str, Any]]]:
         """One run, in which each Python process reports on itself as it ends."""
         with tempfile.TemporaryDirectory(dir=self._scratch) as folder:
-            Path(folder, "order").write_bytes(pickle.dumps((self._setup, how, profiles)))
+            Path(folder, "order").write_bytes(pickle.dumps((self._setup, how)))
             path = filter(None, [str(_HERE / "startup"), self._variables.get("PYTHONPATH")])
             try:
                 seconds = self.run(PYTHONPATH=os.pathsep.join(path), ADBENCH_PROBE=folder)
