@@ -29,6 +29,7 @@ _OVERRIDES = {
     **dict.fromkeys(["benchmark_skip", "benchmark_disable", "cov_source", "usepdb"], False),
     **{"numprocesses": 0, "dist": "no", "tx": [], "maxfail": 0, "collectonly": False},
     "codspeed": False,
+    "tbstyle": "no",  # a traceback with its source is slow to make, and nothing shows it
 }
 # A fork server may have imported a plugin before pytest could rewrite its assertions.
 _OPTIONS = ("--capture=no", "--no-header", "-W", "ignore::pytest.PytestAssertRewriteWarning")

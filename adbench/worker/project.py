@@ -262,7 +262,8 @@ class Project:
             text = "torch.compile recompiled until it hit its limit, and would fall back to eager"
         if limit := limits.behind(error):
             text += f", as {limit}"
-        for path in sorted(filter(_is_lfs_pointer, list(self.observer.paths))):
+        opened = list(self.observer.paths)
+        for path in sorted(filter(_is_lfs_pointer, filter(self.imports.owns, opened))):
             text += (
                 f", and {self.relative(path)} is only a Git LFS pointer: install git-lfs and pull"
             )

@@ -104,6 +104,8 @@ def _serve(
         with timing.uncollected(), suppress(Exception):  # a worker meets any fault, and reports it
             for runtime in imported_runtimes():
                 runtime.settle_server()
+            if server_spec.process.estimates and "torch" in sys.modules:
+                _import(["torch._dynamo"])  # torch's shape functions would, in every worker
     settings.freeze()
     sys.stderr, seeded = sys.__stderr__, random.getstate()
     channel.send(forks := server_spec.fork and forking.can_fork())

@@ -66,9 +66,15 @@ def test_the_tutorial_prints_what_it_shows(tmp_path):
 
     lines = map(without_figures, shown.splitlines())
     assert [line for line in lines if line not in without_figures(printed)] == []
-    # Times depend on the machine, but memory does not, and the slowdown is too large to miss.
-    assert re.search(r"Peak memory rose from \S+ kB to \S+ MB", shown)[0] in printed
-    assert float(re.search(r"\(x=\(256, 256\)\) .* ([\d.]+) times slower", printed)[1]) > 5
+    # Times depend on the machine, and so does the size that a call is grown to. Memory does not,
+    # and the slowdown is too large to miss.
+    assert re.findall(r"to \S+ MB, probably", shown)[-1] in printed
+    rows, columns, ratio = re.search(
+        r"\(x=\((\d{3}), (\d+)\)\) .* ([\d.]+) times slower", printed
+    ).groups()
+    peak = float(re.search(r"Peak memory rose from .* to (\S+) MB", printed)[1])
+    assert peak == pytest.approx(4 * int(rows) ** 2 * int(columns) / 1e6, rel=0.1)
+    assert float(ratio) > 5
 
 
 def anchors(page):

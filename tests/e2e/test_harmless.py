@@ -97,8 +97,10 @@ def test_each_effect_happens_at_most_as_often_as_under_pytest(
     outside, project = Outside(list(effects)), Project(tmp_path / "project")
     monkeypatch.setenv("PORT", str(outside.port))
     places = {name: rng.choice(list(PLACES)) for name in effects}
+    # Calls are made in batches, and a batch of instant calls would start thousands of shells.
+    result = "return sum(range(2000)) and TIMES"
     functions = "".join(
-        f"def {name}():\n    {PLACES[place].format(name=name, effect=effects[name])}\n    return TIMES\n"
+        f"def {name}():\n    {PLACES[place].format(name=name, effect=effects[name])}\n    {result}\n"
         for name, place in places.items()
     )
     tests = "".join(f"def test_{name}():\n    assert lib.{name}()\n" for name in [*effects, "work"])
