@@ -1,5 +1,4 @@
 import compileall
-import gc
 import os
 import signal
 
@@ -20,19 +19,21 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 import brief  # noqa: E402 (after those, since these import NumPy)
 from support import ROOT, Project  # noqa: E402
 
+from adbench.worker import settings  # noqa: E402
+
 
 def pytest_sessionstart():
     compileall.compile_dir(ROOT / "adbench", quiet=2)  # which confined processes could not store
 
 
 def pytest_collection_finish():
-    gc.freeze()  # or every full collection would walk the objects of torch and JAX
+    settings.freeze()  # or every full collection would walk the objects of torch and JAX
 
 
 @pytest.fixture(autouse=True)
 def isolated(tmp_path, tmp_path_factory, monkeypatch):
     """Nothing of the user's is read or written: home, cache, locks or git identity."""
-    home = tmp_path_factory.mktemp("home")
+    home = tmp_path_factory.mktemp(f"home-{tmp_path.name}", numbered=False)  # numbering is slow
     monkeypatch.setenv("HOME", str(home))
     monkeypatch.setenv("ADBENCH_CACHE", str(tmp_path_factory.getbasetemp() / "cache"))
     monkeypatch.setenv("ADBENCH_LOCKS", str(home))

@@ -11,17 +11,18 @@ from typing import Any
 _noted: dict[type, "list[weakref.ref[Any]]"] = {}
 
 
-def note_before_freezing(kind: type) -> None:
-    """Spares each fork the search of the frozen objects, which copies nearly all its pages. Once
-    called for a kind, it must be called before every freeze."""
-    _noted[kind] = list(map(weakref.ref, instances(kind)))
+def note_before_freezing(*kinds: type) -> None:
+    """Spares each fork the search of the frozen objects for these kinds, which copies nearly all
+    its pages. Once called, it must be called before every freeze."""
+    for kind in kinds:
+        _noted[kind] = list(map(weakref.ref, instances(kind)))
 
 
 def instances(kind: type) -> list[Any]:
-    if kind in _noted:
-        frozen = (each for ref in _noted[kind] if (each := ref()) is not None)
-        new = (each for each in gc.get_objects() if issubclass(type(each), kind))
-        return list({id(each): each for each in (*frozen, *new)}.values())
+    for noted, references in _noted.items():
+        if issubclass(kind, noted):
+            every = (*(ref() for ref in references), *gc.get_objects())
+            return list({id(each): each for each in every if issubclass(type(each), kind)}.values())
     with _unfrozen():
         return [each for each in gc.get_objects() if issubclass(type(each), kind)]
 
@@ -34,6 +35,7 @@ def referrers(value: Any) -> list[Any]:
 @contextmanager
 def _unfrozen() -> Iterator[None]:
     was_frozen = gc.get_freeze_count()
+    _noted.clear()  # since newer objects will be frozen with the rest
     gc.unfreeze()
     try:
         yield

@@ -15,10 +15,10 @@ def freeze() -> None:
     notes if the project calls `gc.freeze` itself."""
 
     def freeze_all() -> None:
-        if tensor := getattr(sys.modules.get("torch"), "Tensor", None):
+        if (torch := sys.modules.get("torch")) and hasattr(torch, "nn"):
             from adbench.backends import live_objects
 
-            live_objects.note_before_freezing(tensor)
+            live_objects.note_before_freezing(torch.Tensor, torch.nn.Module)
         _freeze()
 
     @wraps(_freeze)

@@ -19,6 +19,11 @@ def quick(n):
     return sum(range(n))
 
 
+@pytest.fixture(autouse=True)
+def short_loops(monkeypatch):
+    brief.shorten_the_search_for_rare_costs(monkeypatch.setattr)
+
+
 def test_each_function_is_paired_with_the_first_at_each_size():
     result = adbench.bench(slow, quick, sizes=[100, 1000], threshold="100%")
     rows = [(row["name"], row["verdict"], row["answer"]) for row in result.to_dict()["rows"]]
@@ -62,8 +67,7 @@ def test_a_function_that_writes_to_its_arguments_gets_them_afresh_and_spoils_no_
 
 
 @pytest.mark.slow
-def test_a_cost_that_only_some_calls_have_is_seen(monkeypatch):
-    brief.shorten_the_search_for_rare_costs(monkeypatch.setattr)
+def test_a_cost_that_only_some_calls_have_is_seen():
     calls = itertools.count(1)
 
     def periodic():

@@ -1,16 +1,19 @@
 """Runs the estimator without the rest of adbench, in a new process each time."""
 
+import contextlib
 import linecache
 import multiprocessing
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import forkserver
+from pathlib import Path
 from textwrap import dedent
 from typing import Any, NamedTuple
 
 from adbench.backends.framework import TORCH, Stack, Usage
 
 MIB = 2**20
-PRELOADED = ["torch._dynamo", "adbench.backends.torch.estimate", __name__]
+PRELOADED = ["torch._dynamo", "adbench.backends.torch.estimate", __name__, "tools.estimates.frozen"]
 _IMPORTS = "import torch, torch.nn as nn, torch.nn.functional as F"
 
 
@@ -26,6 +29,8 @@ class Found(NamedTuple):
 def in_a_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(PRELOADED)
+    with contextlib.chdir(Path(__file__).parents[2]):  # or it would not find tools/
+        forkserver.ensure_running()
     with ProcessPoolExecutor(1, context) as pool:
         return pool.submit(function, *arguments).result()
 
