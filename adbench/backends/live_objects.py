@@ -14,8 +14,7 @@ _noted: dict[type, "list[weakref.ref[Any]]"] = {}
 def note_before_freezing(*kinds: type) -> None:
     """Spares each fork the search of the frozen objects for these kinds, which copies nearly all
     its pages. Once called, it must be called before every freeze."""
-    for kind in kinds:
-        _noted[kind] = list(map(weakref.ref, instances(kind)))
+    _noted.update({kind: list(map(weakref.ref, instances(kind))) for kind in kinds})
 
 
 def instances(kind: type) -> list[Any]:
