@@ -8,22 +8,26 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-_noted: dict[type, "list[weakref.ref[Any]]"] = {}
+_noted: dict[tuple[type, ...], "list[weakref.ref[Any]]"] = {}
 
 
 def note_before_freezing(*kinds: type) -> None:
     """Spares each fork the search of the frozen objects for these kinds, which copies nearly all
     its pages. Once called, it must be called before every freeze."""
-    _noted.update({kind: list(map(weakref.ref, instances(kind))) for kind in kinds})
+    _noted[kinds] = list(map(weakref.ref, instances(*kinds)))
 
 
-def instances(kind: type) -> list[Any]:
+def instances(*kinds: type) -> list[Any]:
     for noted, references in _noted.items():
-        if issubclass(kind, noted):
-            every = (*(ref() for ref in references), *gc.get_objects())
-            return list({id(each): each for each in every if issubclass(type(each), kind)}.values())
+        if all(issubclass(kind, noted) for kind in kinds):
+            found = _among([*(ref() for ref in references), *gc.get_objects()], kinds)
+            return list({id(each): each for each in found}.values())
     with _unfrozen():
-        return [each for each in gc.get_objects() if issubclass(type(each), kind)]
+        return _among(gc.get_objects(), kinds)
+
+
+def _among(objects: list[Any], kinds: tuple[type, ...]) -> list[Any]:
+    return [each for each in objects if issubclass(type(each), kinds)]
 
 
 def referrers(value: Any) -> list[Any]:

@@ -6,7 +6,6 @@ worker itself. Messages travel on private sockets, which no `print` can reach.
 """
 
 import atexit
-import gc
 import importlib
 import os
 import random
@@ -50,11 +49,11 @@ def obey(
             _work(channel, project or Project(order), collection)
         if order.traits.is_confined:
             confinement.start()
+        if not order.process.ordinary:
+            settings.collect_seldom()
         if collection and order.owner:  # its parent has started pytest, and has collected nothing
             cast("UnitTests", collection).load(order.owner.existing.modules)
             _serve(channel, order, project, collection)
-        if order.collects.watches:
-            gc.set_threshold(50_000)  # it times nothing, and collections would slow its imports
         forking.watch_imports()
         project = _preload(order)
         if project and order.collects.source:
@@ -107,6 +106,8 @@ def _serve(
             if server_spec.process.estimates and "torch" in sys.modules:
                 _import(["torch._dynamo"])  # torch's shape functions would, in every worker
     settings.freeze()
+    if not server_spec.collects.watches:  # which times nothing
+        settings.collect_as_usual()
     sys.stderr, seeded = sys.__stderr__, random.getstate()
     channel.send(forks := server_spec.fork and forking.can_fork())
     with suppress(EOFError, OSError, KeyboardInterrupt):

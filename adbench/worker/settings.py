@@ -8,6 +8,19 @@ from functools import wraps
 from adbench.worker import cuda
 
 _freeze, _frozen_by_the_project = gc.freeze, set[bool]()
+_USUAL_THRESHOLD, _HIGH_THRESHOLD = gc.get_threshold()[0], 50_021  # which no project would choose
+
+
+def collect_seldom() -> None:
+    """While a fork server imports, since the collector would take a quarter of that time."""
+    if gc.get_threshold()[0] == _USUAL_THRESHOLD:
+        gc.set_threshold(_HIGH_THRESHOLD)
+
+
+def collect_as_usual() -> None:
+    """Unless the project has set a threshold of its own meanwhile."""
+    if gc.get_threshold()[0] == _HIGH_THRESHOLD:
+        gc.set_threshold(_USUAL_THRESHOLD)
 
 
 def freeze() -> None:

@@ -1,5 +1,6 @@
 """Which changed statements the cases ran, and what only an ordinary process shows."""
 
+import gc
 import os
 
 import pytest
@@ -65,6 +66,7 @@ def test_an_ordinary_process_has_the_projects_order_its_variables_and_all_the_co
         IS_FIRST = "numpy" not in sys.modules
         os.environ.setdefault("OMP_NUM_THREADS", "7")
         def work():
+            assert gc.get_threshold() == {gc.get_threshold()}
             state = IS_FIRST, os.environ["OMP_NUM_THREADS"], len(os.sched_getaffinity(0))
             open(os.path.join({str(tmp_path)!r}, repr((*state, gc.isenabled()))), "w").close()
         """

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import runpy
-import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -55,14 +55,15 @@ def test_only_indexing_by_a_list_stalls():
 
 
 @pytest.mark.slow
-def test_every_safetanh_passes_its_check():
+def test_every_safetanh_passes_its_check_and_the_extension_is_right_where_it_saturates():
     result = check_here("-k", "safetanh")
     assert (result.status, result.out.splitlines()[-1]) == (0, "8 cases: 8 ok.")
+    torch.ops.load_library(next(Path(os.environ["ADBENCH_CACHE"]).rglob("safetanh.so")))
+    test_safetanh_stays_inside_its_bounds_and_has_tanhs_gradient("cpp")
 
 
-@pytest.mark.parametrize("name", ["plain", "function", pytest.param("cpp", marks=pytest.mark.slow)])
-def test_safetanh_stays_inside_its_bounds_and_has_tanhs_gradient(name, monkeypatch):
-    monkeypatch.setenv("PATH", os.path.dirname(sys.executable), prepend=":")
+@pytest.mark.parametrize("name", ["plain", "function"])
+def test_safetanh_stays_inside_its_bounds_and_has_tanhs_gradient(name):
     x = torch.linspace(-20, 20, 401, requires_grad=True)
     y = runpy.run_path(ROOT / "suites" / "safetanh.py")[name]()(x)
     (gradient,) = torch.autograd.grad(y.sum(), x)

@@ -178,7 +178,8 @@ def test_a_command_and_a_profile_use_the_device(need, slowed, device):
     need("torch")
     result = slowed.json("profile", "--command", "python run.py", "--device", device)
     assert result.rows["python run.py"]["current"] > 0
-    setup = f"import torch; net = torch.nn.Sequential(torch.nn.Linear(2048, 2048), torch.nn.ReLU()).to({device!r}); x = net[0].weight"
+    width = 512 if device == "cpu" else 2048
+    setup = f"import torch; net = torch.nn.Sequential(torch.nn.Linear({width}, {width}), torch.nn.ReLU()).to({device!r}); x = net[0].weight"
     (row,) = slowed.json(
         "profile", "--setup", setup, "--stmt", "net(x)", "--device", device
     ).rows.values()
