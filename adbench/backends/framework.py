@@ -95,6 +95,10 @@ class Estimator(Protocol):
     def compute_only_small_tensors(self) -> None:
         """A unit test is computed whole, as far as the call that is estimated."""
 
+    def note_host_arguments(self) -> None:
+        """A test gives the call no tensor on the GPU. Unless the call uses the GPU itself, all
+        tensors then count, even if an import or another part of the test has named CUDA."""
+
     def forget_values(self, array: Any) -> None: ...
 
     def first_call(self, call: Callable[[], Any], names_cuda: bool) -> bool:

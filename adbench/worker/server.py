@@ -105,7 +105,7 @@ def _serve(
                 runtime.settle_server()
             if server_spec.process.estimates and "torch" in sys.modules:
                 _import(["torch._dynamo"])  # torch's shape functions would, in every worker
-    settings.freeze()
+    _freeze(server_spec)
     if not server_spec.collects.watches:  # which times nothing
         settings.collect_as_usual()
     sys.stderr, seeded = sys.__stderr__, random.getstate()
@@ -151,7 +151,7 @@ def _preload(server_spec: ServerSpec) -> Project | None:
     own = [] if server_spec.collects.source and process.ordinary else _OF_A_WORKER
     with timing.uncollected():
         _import([*server_spec.modules, *own])
-        settings.freeze()
+        _freeze(server_spec)
     if project:
         if not server_spec.preload.before:
             project.held_before = heap.in_use()
@@ -165,6 +165,12 @@ def _preload(server_spec: ServerSpec) -> Project | None:
         note_harmless(process.origin)
         sys.path[:] = [*path, *(entry for entry in sys.path if entry not in path)]
     return project
+
+
+def _freeze(server_spec: ServerSpec) -> None:
+    """A frozen cycle is never collected, so an estimate would count the project's dead tensors."""
+    if not (server_spec.process.estimates and server_spec.owner):
+        settings.freeze()
 
 
 def _is_env(entry: str) -> bool:

@@ -55,6 +55,20 @@ def test_statements_get_exact_verdicts_and_are_stored_apart(project):
     assert project.json("report", path).verdicts == result.verdicts
 
 
+def test_garbage_from_the_import_is_no_part_of_the_peak(project):
+    cycles = """
+    import torch
+    dropped, replaced = ([torch.empty(2**28, device="cuda")] for _ in range(2))
+    dropped.append(dropped), replaced.append(replaced)
+    del dropped
+    """
+    project.write("cycles.py", cycles).commit()
+    project.write("notes.md", "more")
+    setup = "import cycles, torch; cycles.replaced = None; x = torch.ones(2**28, device='cuda')"
+    result = project.json("compare", "--estimate-gpu", "--setup", setup, "--stmt", "x + 1")
+    assert result.rows["x + 1"]["current"] == 2 * GIB
+
+
 def test_a_size_that_depends_on_values_fails_the_gate(project):
     assert project.adbench("compare", *statements("lib.kept(x)"), "--gate").status == 4
 
@@ -75,6 +89,30 @@ def test_a_call_from_a_test_is_grown_to_full_size(project):
     row = result.rows["lib.scores(x=(8192, 8192))"]
     assert "statement" not in row  # which a timed comparison would then run at that size
     assert (row["previous"], row["current"]) == pytest.approx((GIB / 2, GIB * 3 / 4), rel=1e-5)
+
+
+def test_a_call_that_a_test_makes_on_the_host_counts_though_the_import_names_cuda(project):
+    library = """
+    import torch
+    SHIFT = torch.ones(1, device="cuda")
+    def on_host(x):
+        return (x + SHIFT.to(x.device)).FORM
+    def from_gpu(x):
+        return (x.cpu() + 1).FORM
+    """
+    test = """
+    import lib, torch
+    def test_it():
+        lib.on_host(torch.ones(8, 8))
+        lib.from_gpu(torch.ones(8, 8, device="cuda"))
+    """
+    project.write("test_lib.py", test)
+    for form in ("relu_()", "relu()"):
+        project.write("lib.py", library.replace("FORM", form)).commit()
+    rows = project.json("compare", "--estimate-gpu").rows
+    found = {name.split("(")[0]: (row["previous"], row["current"]) for name, row in rows.items()}
+    assert found["lib.on_host"] == pytest.approx((GIB / 2, GIB * 3 / 4), rel=1e-4)
+    assert found["lib.from_gpu"] == pytest.approx((GIB / 4, GIB / 4), rel=1e-4)
 
 
 def test_a_call_is_grown_with_its_gradient_and_without_what_it_stored_at_a_smaller_size(project):

@@ -26,6 +26,8 @@ class FullSize(Repeatable):
         estimator.compute_only_small_tensors()
         super().__init__(call, chosen, (), lambda: None)
         self._estimator = estimator
+        if not any(getattr(each, "is_cuda", False) for each in self._given.growable()):
+            estimator.note_host_arguments()
 
     def rehearse(self, growth: Growth | None, check: LineCheck) -> Rehearsal:
         self._try(self._chosen)

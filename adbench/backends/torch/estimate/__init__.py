@@ -38,7 +38,7 @@ class TorchEstimator(Estimator):
 
     def __init__(self, computes_everything: bool) -> None:
         state = self._state = reading.Unknown.state = State(computes_everything)
-        self._device = Device(state)
+        self._device, self._is_given_host_tensors = Device(state), False
         self._ran = weakref.WeakValueDictionary[int, Any]()  # modules, by their identities
         self._for_good, kernels = ExitStack(), Kernels(state)
         cuda.pretend(state)
@@ -55,20 +55,26 @@ class TorchEstimator(Estimator):
     def compute_only_small_tensors(self) -> None:
         self._state.computes_everything = False
 
+    def note_host_arguments(self) -> None:
+        self._is_given_host_tensors = True
+
     def forget_values(self, array: Any) -> None:
         for each in plain_tensors(array):
             self._state.block(each).values = Values.UNKNOWN
 
     def first_call(self, call: Callable[[], Any], names_cuda: bool) -> bool:
         state = self._state
-        state.operators, state.has_compiled = 0, False
+        state.operators, state.has_compiled, state.has_used_gpu = 0, False, False
         if not (state.names_cuda or names_cuda):
             self._count_everything()
         try:
             self._make(call)
         except NamesCuda:
             return False
-        if not (state.names_cuda or state.counts_everything):  # it only named a tensor's own device
+        if self._is_given_host_tensors and not state.has_used_gpu:
+            state.names_cuda = False
+        if not (state.names_cuda or state.counts_everything):
+            # Nothing of the call is on the GPU: at most it has named the device of a tensor.
             self._device.ignores_naming = True
             self._count_everything()
             self._make(call)

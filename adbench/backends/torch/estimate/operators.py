@@ -123,6 +123,7 @@ class Operators(TorchDispatchMode):
         state, call = self.state, self.state.thread.call
         real = [x for x in inputs if not x.is_meta]
         on_gpu, written = self._place(name, real), _written(func, args, kwargs)
+        state.has_used_gpu |= on_gpu
         read = [] if name in _TAKE_ONLY_A_SHAPE else real[1:] if name in _OVERWRITE else real
         values = max((state.block(x).values for x in read), default=Values.COMPUTED)
         if (

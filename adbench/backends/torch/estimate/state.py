@@ -50,7 +50,7 @@ class State:
     def __init__(self, computes_everything: bool) -> None:
         self.ledger, self.thread = Ledger(), _OfAThread()
         self.computes_everything = computes_everything
-        self.counts_everything = self.names_cuda = self.has_compiled = False
+        self.counts_everything = self.names_cuda = self.has_compiled = self.has_used_gpu = False
         self.operators, self.tally = 0, Tally()  # of both calls, and of the second
         self.doubts: dict[Remark, int] = {}  # with how often each was met
         self.assumptions: dict[Remark, None] = {}
