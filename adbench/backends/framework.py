@@ -101,6 +101,9 @@ class Estimator(Protocol):
 
     def forget_values(self, array: Any) -> None: ...
 
+    def ignoring_values(self) -> AbstractContextManager[None]:
+        """For adbench's own reading of an array, on whose values nothing depends."""
+
     def first_call(self, call: Callable[[], Any], names_cuda: bool) -> bool:
         """False if the call has named CUDA, though neither its set-up nor the caller did. The case
         must then be set up again in a new process."""

@@ -108,14 +108,15 @@ class Chosen:
 
     @property
     def shown(self) -> list[CaseSpec]:
-        return [case for case in self.cases if case.is_shown]
+        extra = self.of_tests.extra if self.of_tests else ()
+        return [case for case in self.cases if case.is_shown and case.name not in extra]
 
     def only(self, names: Collection[str]) -> "Chosen":
         calls = {
             replace(c.call, keeps_state=True) for c in self.cases if c.name in names and c.call
         }
         cases = [case for case in self.cases if case.name in names or case.call in calls]
-        found = self.of_tests and replace(self.of_tests, settled={}, blocked=())
+        found = self.of_tests and replace(self.of_tests.asked_for(names), settled={}, blocked=())
         return replace(self, cases=cases, of_tests=found)
 
 

@@ -65,7 +65,9 @@ def build(evidence: Evidence, layout: str = "ratio") -> Report:
             evidence.is_estimate,
         ),
         rows=table,
-        sections=_sections(listed_rows, layout) if listed_rows or not profiles else [],
+        sections=_sections(listed_rows, layout, evidence.is_estimate)
+        if listed_rows or not profiles
+        else [],
         profiles=profiles,
         ticks=axis.ticks,
         rankings=list(map(ranking.table, groups)),
@@ -86,7 +88,7 @@ def _side(run: Run) -> Side:
     )
 
 
-def _sections(table: Sequence[Row], layout: str) -> list[Section]:
+def _sections(table: Sequence[Row], layout: str, is_estimate: bool) -> list[Section]:
     by_device: dict[str, list[Row]] = {} if table else {"": []}
     for row in table:
         name = names.parse(row.change.name)
@@ -105,7 +107,7 @@ def _sections(table: Sequence[Row], layout: str) -> list[Section]:
         sections.append(
             Section(
                 device=device or ("other" if len(by_device) > 1 else ""),
-                headline=summary.headline(changes, layout),
+                headline=summary.headline(changes, layout, is_estimate),
                 causes=summary.causes(changes),
                 changed=rows.grouped([row for _, row in changed]),
                 rest=rows.grouped(rest),

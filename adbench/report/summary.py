@@ -26,10 +26,10 @@ _MOST_CLAUSES = 3
 _NOTHING_COMPARED = "nothing was compared"
 
 
-def headline(changes: Sequence[Change], layout: str = "ratio") -> str:
+def headline(changes: Sequence[Change], layout: str = "ratio", is_estimate: bool = False) -> str:
     count = Counter("unaffected" if change.is_spared else change.verdict for change in changes)
     better, worse = ("Improved", "Worsened") if layout == "ops" else ("Faster", "Slower")
-    if any(change.estimated for change in changes):
+    if is_estimate or any(change.estimated for change in changes):
         better, worse = "Less memory", "More memory"
     parts = [("Total", len(changes)), (better, count["faster"]), (worse, count["slower"])]
     parts += [("Same", count["same"]), ("Unsure", count["unsure"])]

@@ -25,14 +25,17 @@ class Conversation:
         """An `objection` to the calls that a request has made takes the place of its reply."""
         self._channel, self._tree, self._objection = channel, tree, objection
         self._waiting: tuple[str, tuple[Any, ...]] | None = None
-        signal.signal(signal.SIGINT, _end)
+        self._has_ended = False
+        signal.signal(signal.SIGINT, self._end)
 
     def next_request(self) -> str:
         """The name of the next request, which stays the next one until it has been answered."""
+        if self._has_ended:  # an error of the teardown has taken the interrupt's place
+            self._end()
         try:
             self._waiting = self._waiting or self._channel.recv()
         except (EOFError, OSError):
-            _end()
+            self._end()
         assert self._waiting
         return self._waiting[0]
 
@@ -57,7 +60,7 @@ class Conversation:
         with suppress(OSError):  # the driver's end is found out on reading
             self._channel.send((result, failure))
 
-
-def _end(*details: object) -> NoReturn:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # or the teardown could be interrupted too
-    raise KeyboardInterrupt
+    def _end(self, *details: object) -> NoReturn:
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # or the teardown could be interrupted too
+        self._has_ended = True
+        raise KeyboardInterrupt

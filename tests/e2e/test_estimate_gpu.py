@@ -115,6 +115,75 @@ def test_a_call_that_a_test_makes_on_the_host_counts_though_the_import_names_cud
     assert found["lib.from_gpu"] == pytest.approx((GIB / 4, GIB / 4), rel=1e-4)
 
 
+def test_memory_that_a_change_costs_after_its_function_has_returned_fails_the_gate(project):
+    library = """
+    import torch
+    def optimiser(model):
+        return torch.optim.{}(model.parameters())
+    def step(model, updating, ids):
+        model(ids).sum().backward()
+        updating.step()
+    def kept(loss):
+        return loss{}
+    def evaluate(layer, x):
+        return [kept(layer(x).exp().sum()) for _ in range(8)]
+    def unchanged(x):
+        return x + 1
+    """
+    test = """
+    import lib, pytest, torch
+    @pytest.fixture
+    def parts():
+        model = torch.nn.Embedding(2**13, 2**10)
+        return model, lib.optimiser(model)
+    def test_training(parts):
+        lib.step(*parts, torch.arange(4))
+    def test_evaluation():
+        lib.evaluate(torch.nn.Linear(4, 4), lib.unchanged(torch.ones(8, 4)))
+    """
+    project.write("test_lib.py", test)
+    for edits in (("SGD", ".detach()"), ("Adam", "")):
+        project.write("lib.py", library.format(*edits)).commit()
+    result = project.json("compare", "--estimate-gpu", "--gate")
+    evaluate = f"lib.evaluate(layer=Linear, x=({2**24}, 4))"
+    step = "lib.step(model=Embedding, updating=Adam, ids=(4,))"
+    assert (result.status, result.report["untimed"]) == (1, {})
+    assert result.verdicts == {evaluate: "slower", step: "slower"}
+    assert project.json("compare", "--estimate-gpu", "-k", step).verdicts == {step: "slower"}
+
+
+def test_a_sequence_is_grown_past_its_width_and_a_setting_has_the_rows_of_its_users(project):
+    library = """
+    import torch
+    FUSED = {}
+    class Attention(torch.nn.Linear):
+        def forward(self, x):
+            x = super().forward(x).unflatten(2, (2, 16)).transpose(1, 2)
+            if FUSED:
+                return torch.nn.functional.scaled_dot_product_attention(x, x, x)
+            return (x @ x.mT).softmax(-1) @ x
+    """
+    test = "import lib, torch\ndef test_it(): lib.Attention(32, 32)(torch.ones(2, 4, 32))\n"
+    project.write("test_lib.py", test)
+    for setting in (True, False):
+        project.write("lib.py", library.format(setting)).commit()
+    result = project.json("compare", "--estimate-gpu")
+    assert result.verdicts == {"lib.Attention.forward(x=(8192, 256, 32))": "slower"}
+    assert result.report["untimed"] == {}
+
+
+def test_a_test_fills_its_cache_as_under_pytest_and_gives_a_large_tensor(project, tmp_path):
+    test = f"""
+    import lib, os, torch
+    def test_it():
+        if not os.path.exists(path := {str(tmp_path / "sample.pt")!r}):
+            torch.save(torch.ones(2048, 1024), path)
+        lib.scores(torch.load(path).to("cuda" if torch.cuda.is_available() else "cpu"))
+    """
+    result = project.write("test_lib.py", test).json("compare", "HEAD~2", "--estimate-gpu")
+    assert list(result.verdicts.values()) == ["slower"]
+
+
 def test_a_call_is_grown_with_its_gradient_and_without_what_it_stored_at_a_smaller_size(project):
     library = """
     class Scale:

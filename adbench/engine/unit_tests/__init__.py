@@ -80,6 +80,8 @@ def find(
     chosen = Chosen([], 1, "", {}, listing)
     if cases and not findings.settled.keys() >= {*(selection.patterns or [""])}:
         chosen = _selected(now, selection, listing)
+    if selection.patterns:
+        findings = findings.asked_for([case.name for case in chosen.cases])
     return replace(chosen, of_tests=findings), sides.base.discovery if cases else empty
 
 
@@ -122,6 +124,7 @@ class _Attempt:
     ) -> None:
         self.sides, self._changes = sides, found
         self._rows: dict[str, Candidate] = {}
+        self._extra: dict[str, Candidate] = {}  # see `CallRows.extra`
         self._at_start: Failure | None = None  # why pytest does not start on the head
         with ThreadPoolExecutor(1) as helper:
             helper.submit(sides.base.preload)
@@ -142,7 +145,8 @@ class _Attempt:
         self._whole = WholeRows(
             search, {c.origin.test for c in self._calls.found.values()}, patterns
         )
-        if not sides.head.setup.estimates:  # a whole test cannot be grown
+        estimates = sides.head.setup.estimates
+        if not estimates:  # a whole test cannot be grown
             self._whole.choose()
         self._rows = self._calls.found | self._whole.found
         others = (
@@ -150,10 +154,11 @@ class _Attempt:
             for lead in search.leads
             if lead.best and not (lead.change.function or lead.change.gone)
         )
-        self._calls.choose_users(
-            [each for each in others if self._may_show(each) and not self._rows_of(each.change)]
-        )
+        unseen = [each for each in others if estimates or self._may_show(each)]
+        self._calls.choose_users([each for each in unseen if not self._rows_of(each.change)])
         self._rows |= self._calls.found
+        if estimates:
+            self._extra = self._calls.extra()
 
     def _searched(
         self, files: list[str], differences: Differences, patterns: Sequence[str]
@@ -193,7 +198,7 @@ class _Attempt:
                 call=row.call,
                 collected_with=self._search.batches[file_of(row.origin.test)],
             )
-            for name, row in sorted(self._rows.items(), key=lambda item: item[0])
+            for name, row in sorted((self._rows | self._extra).items(), key=lambda item: item[0])
         ]
 
     def refused(self) -> dict[str, bool]:
@@ -231,10 +236,16 @@ class _Attempt:
             elif not is_package or lead.best or lead.change.users.functions:
                 rows[label], (reasons[label], is_blocked) = [], self._why_untimed(lead)
                 blocked += [label] if is_blocked else []
-        edits = {name: frozenset(self._edits_of(row)) for name, row in self._rows.items()}
-        origins = {name: row.origin for name, row in self._rows.items()}
+        every = self._rows | self._extra
+        edits = {name: frozenset(self._edits_of(row)) for name, row in every.items()}
+        origins = {name: row.origin for name, row in every.items()}
         indirect = {lead.change.label: self._may_show(lead) for lead in self._search.leads}
-        return Findings(origins, edits, rows, reasons, blocked, statements, self._settled, indirect)
+        for name, row in self._extra.items():
+            indirect |= {label: [*indirect[label], name] for label in row.labels}
+        return Findings(
+            *(origins, edits, rows, reasons, blocked, statements, self._settled, indirect),
+            extra=frozenset(self._extra),
+        )
 
     def _may_show(self, lead: Lead) -> list[str]:
         return [name for name, row in self._rows.items() if lead.change.label in row.may_show]

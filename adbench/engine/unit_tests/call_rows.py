@@ -23,6 +23,7 @@ from adbench.reach import functions
 _SECONDS_OF_A_REHEARSAL, _SECONDS_OF_ALL = 30, 45
 _MOST_FUNCTIONS = 12  # of a large commit. Test rows cover more of it for the same time
 _MOST_USERS = 2  # of one change, whose calls are timed
+_MOST_ENTRIES = 4  # the last functions that a test calls, of which two may get a row
 _MOST_ATTEMPTS, _MOST_CALLERS = 3, 3  # failed rehearsals of a function, and steps to a caller
 
 
@@ -44,6 +45,8 @@ class CallRows:
     def __init__(self, search: Search, patterns: Sequence[str]) -> None:
         self._search, self._patterns = search, tuple(patterns)
         self.found: dict[str, Candidate] = {}
+        self._grown_from: dict[str, str] = {}  # the name of the first call that grew to each
+        self._not_grown: dict[str, Candidate] = {}  # in an estimate, the calls of grown rows
         self.failures: dict[str, Failure] = {}  # the last of each change, by its label
         self.refused: set[str] = set()  # the tests of the calls that confinement has refused
         leads = [lead for lead in search.leads if lead.change.function and lead.best]
@@ -69,6 +72,49 @@ class CallRows:
             ran = sorted(lead.change.users.functions & self._search.runs[test].ran)
             targets += [self._target(lead, each, [test]) for each in ran[:_MOST_USERS]]
         self._choose(targets)
+
+    def extra(self) -> dict[str, Candidate]:
+        """More rows for an estimate, which has none for a whole test.
+
+        A change may cost memory only after its function has returned, as when it keeps a graph or
+        chooses an optimiser, so the test's own calls of the library get rows. Calls also get one at
+        their own size, since large activations hide a change in the weights.
+        """
+        search, labels = self._search, defaultdict[str, set[str]](set)
+        for lead in [lead for lead in search.leads if lead.best][:_MOST_FUNCTIONS]:
+            fullest = max(lead.best, key=lambda test: len(search.runs[test].ran))
+            labels[fullest].add(lead.change.label)
+        self._ends, launcher = time.monotonic() + _SECONDS_OF_ALL, search.sides.head.launcher
+        calls = [each for own in in_parallel(launcher, self._entries, [*labels]) for each in own]
+        found = dict(self._not_grown)
+        for rows in in_parallel(launcher, self._at_both_sizes, calls):
+            for name, row in rows.items():
+                found.setdefault(name, row).labels.update(labels[row.origin.test])
+        return {name: row for name, row in found.items() if name not in self.found}
+
+    def _entries(self, test: str) -> list[SeenCall]:
+        """The last call of each that is given an array, if the function has no row yet."""
+        search = self._search
+        taken = {row.call.function for row in self.found.values() if row.call}
+        last = [each for each in search.runs[test].entries if each not in taken][-_MOST_ENTRIES:]
+        if not last:
+            return []
+        run = search.sides.head.run_alone(test, search.batches[file_of(test)], frozenset(last))
+        calls = {each.call.function: each for each in run.calls if each.call.shapes}
+        return sorted(calls.values(), key=lambda each: bool(self._changed(each)))[-_MOST_USERS:]
+
+    def _at_both_sizes(self, seen: SeenCall) -> dict[str, Candidate]:
+        call, rows = replace(seen.call, reverse=seen.is_differentiated), dict[str, Candidate]()
+        if time.monotonic() < self._ends:
+            with suppress(Failure):
+                growth = Growth(wanted=self._patterns)
+                _, head, grown = self._on_both_sides(call, growth, frozenset(), alike=False)
+                origin = FromTest(call.test, False, function=str(call.function))
+                rows[head.name] = Candidate(call, origin, seen.lines)
+                if grown.grown:
+                    origin = replace(origin, grown=True)
+                    rows[grown.grown_name] = Candidate(grown.grown, origin, seen.lines)
+        return rows
 
     def _choose(self, targets: list[_Target]) -> None:
         """In rounds, since a call that fails is replaced by another, or by its caller."""
@@ -199,7 +245,7 @@ class CallRows:
             grown = replace(grown, grown=None, grown_name="", why_not_grown=why)
         origin = FromTest(call.test, False, function=str(call.function), stores=head.changes_state)
         why = (grown.why_not_grown or head.why_not_grown) if not grown.grown else ""
-        if grown.grown_name in self.found and head.name not in self.found:
+        if grown.grown and self._grown_from.setdefault(grown.grown_name, head.name) != head.name:
             # Another call has grown to the same size, and its verdict says nothing of this one.
             small = head.name.removeprefix(origin.function)
             grown = replace(grown, grown_name=f"{grown.grown_name}, grown from {small}")
@@ -214,19 +260,24 @@ class CallRows:
         can_keep_state = base.can_keep_state and head.can_keep_state
         if can_keep_state and (once or (has_state and not call.reverse)):
             rows[with_state_kept(head.name)] = replace(call, keeps_state=True), origin
-        if self._search.sides.head.setup.estimates and grown.grown:
-            del rows[head.name]
+        is_extra = self._search.sides.head.setup.estimates and grown.grown
         changes_modules = any(each.changes_modules for each in (base, head, grown))
         for name, (own_call, own) in rows.items():
             lines = in_repeats if own.grown else at_first
             row = Candidate(replace(own_call, changes_modules=changes_modules), own, lines)
-            self.found.setdefault(name, row).labels.add(change.label)
+            found = self._not_grown if is_extra and name == head.name else self.found
+            found.setdefault(name, row).labels.add(change.label)
 
     def _on_both_sides(
-        self, call: ChosenCall, growth: Growth | None, lines: frozenset[Line]
+        self,
+        call: ChosenCall,
+        growth: Growth | None,
+        lines: frozenset[Line],
+        alike: bool = True,
     ) -> tuple[Rehearsal, Rehearsal, Rehearsal]:
         """The base's, the head's, and the one that says how both can be grown. `lines` are those
-        that the head's call should run."""
+        that the head's call should run. Unless `alike`, the sides' arguments need only have the
+        same shapes, since the change may have chosen one of them."""
         sides = self._search.sides
         try:
             head = self._rehearsal(sides.head, call, growth, lines)
@@ -236,11 +287,11 @@ class CallRows:
                 grown = self._rehearsal(sides.head, call, replace(limit, within=base.grown))
         except Failure as failure:
             if growth and failure.code in (Reason.CRASHED, Reason.KILLED, Reason.TIMED_OUT):
-                base, head, _ = self._on_both_sides(call, None, lines)
+                base, head, _ = self._on_both_sides(call, None, lines, alike)
                 why = "it crashes, or takes too long, with larger arguments"
                 return base, head, replace(head, why_not_grown=why)
             raise
-        is_renamed = base.is_direct and head.is_direct and base.name != head.name
+        is_renamed = alike and base.is_direct and head.is_direct and base.name != head.name
         if base.shapes != head.shapes or is_renamed:
             raise Failure(f"the base is called with other arguments, as {base.name}")
         if base.growable != head.growable:

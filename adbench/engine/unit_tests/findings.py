@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from adbench import judge
 from adbench.model.calls import ChosenCall, Line
 from adbench.model.edits import Edit
+from adbench.model.metrics import LARGE_RISES
 from adbench.model.reasons import Reason
 from adbench.model.records import Record
 from adbench.model.results import ChangedCode, Comparison, Figure, FromTest, OtherWay
@@ -45,6 +46,12 @@ class Findings:
     # By label, the rows that show a change if they are slower, and otherwise say nothing of it.
     indirect: Mapping[str, Sequence[str]] = field(default_factory=dict)
     unconfined: Sequence[str] = ()  # the tests and files that were run once without confinement
+    # Those of `indirect` that are shown only for a large rise which a change's own rows miss.
+    extra: frozenset[str] = frozenset()
+
+    def asked_for(self, names: Collection[str]) -> "Findings":
+        """Extra rows are shown like any other when no other is wanted."""
+        return replace(self, extra=frozenset()) if self.extra.issuperset(names) else self
 
     def applied(self, measured: Comparison, records: Sequence[Record]) -> Comparison:
         """Leaves out the rows that turned out not to be repeatable, makes one row of the two ways
@@ -53,6 +60,8 @@ class Findings:
         dropped |= {with_state_kept(name): why for name, why in dropped.items()}
         measured = replace(measured, from_tests=self.origins)
         measured = _worse_way(measured.without(dropped))
+        if self.extra:
+            measured = measured.without(self._adding_nothing(measured))
         changes = judge.comparison(measured)
         compared = {
             each.name
@@ -82,6 +91,17 @@ class Findings:
             blocked=tuple(self.blocked),
             changed_code=self._changed_code(compared),
         )
+
+    def _adding_nothing(self, measured: Comparison) -> frozenset[str]:
+        rises = {
+            each.name: (each.current or 0) - (each.previous or 0)
+            for each in judge.comparison(measured)
+            if each.verdict == "slower"
+        }
+        large = {name for name, rise in rises.items() if rise >= LARGE_RISES["memory"]}
+        missed = (label for label, own in self.rows.items() if large.isdisjoint(own))
+        needed = {name for label in missed for name in self.indirect.get(label, ())}
+        return self.extra - (large & needed)
 
     def _changed_code(self, compared: Collection[str]) -> ChangedCode:
         ran = {_place(edit) for name in compared for edit in self.edits.get(name, ())}

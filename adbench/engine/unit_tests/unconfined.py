@@ -46,7 +46,7 @@ def run(setup: Setup, tests: Sequence[str], files: Sequence[str], deadline: floa
     named = dict.fromkeys([*map(file_of, tests), *files])
     modules = tuple(name for name in named if os.path.isfile(Path(setup.tree.root, name)))
     seconds = min(_MOST_SECONDS, setup.timeout, deadline - time.monotonic())
-    owner = replace(setup, existing=replace(setup.existing, modules=modules))
+    owner = replace(setup, estimates=False, existing=replace(setup.existing, modules=modules))
     with _only_run(deadline) as lock:
         say(f"Running {listed([*tests, *files], 3)} once without confinement, as pytest would.")
         for each in (*tests, *files):

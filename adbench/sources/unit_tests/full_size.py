@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from adbench.backends.framework import Estimator
-from adbench.model.calls import ChosenCall, Growth, Rehearsal, Shape, Variation
+from adbench.model.calls import ChosenCall, Doubling, Growth, Rehearsal, Shape, Variation
 from adbench.model.estimates import MOST_COMPUTED_FLOATS, MOST_COMPUTED_INTEGER_BYTES
 from adbench.sources.timed import Timed
 from adbench.sources.unit_tests import growing, state
@@ -18,6 +18,7 @@ from adbench.sources.unit_tests.repeating import Bound, Repeatable
 from adbench.sources.unit_tests.watching import Call, LineCheck
 
 _ELEMENTS = 2**26
+_BATCH_STEPS = 2  # doublings of the first axis for each of a sequence's length
 _STEPS_BACK = 3  # at a time, from a size that the call has refused
 
 
@@ -26,7 +27,8 @@ class FullSize(Repeatable):
         estimator.compute_only_small_tensors()
         super().__init__(call, chosen, (), lambda: None)
         self._estimator = estimator
-        if not any(getattr(each, "is_cuda", False) for each in self._given.growable()):
+        given = [*self._given.growable(), *self._given.arrays()]
+        if not any(getattr(each, "is_cuda", False) for each in given):
             estimator.note_host_arguments()
 
     def rehearse(self, growth: Growth | None, check: LineCheck) -> Rehearsal:
@@ -59,16 +61,32 @@ class FullSize(Repeatable):
                 each.restore()
 
     def _largest_accepted(self, growth: Growth) -> ChosenCall | None:
+        """A sequence is grown only if the call accepts the full size, since it may have a limit."""
+        limit = growth.within
+        if limit and self._can_grow_as(limit) and self._accepts(limit):
+            return limit
         doublings = self._doublings(growth)
+        sequences = [] if limit or not doublings else growing.along_a_sequence(self._sizes)
+        batch = doublings[:1] * _BATCH_STEPS
+        sizes = [size for own in sequences for size in self._sizes_of((*batch, own), None)[:1]]
+        return next(filter(self._accepts, [*sizes, *self._sizes_of(doublings, limit)]), None)
+
+    def _can_grow_as(self, other: ChosenCall) -> bool:
+        axes = (axis for doubling in other.doublings for axis in doubling)
+        return all(i < len(self._sizes) and a < len(self._sizes[i]) for i, a in axes)
+
+    def _sizes_of(
+        self, doublings: tuple[Doubling, ...], limit: ChosenCall | None
+    ) -> list[ChosenCall]:
+        """The largest first."""
         most = growing.most_steps(self._sizes, doublings, _ELEMENTS)
-        most = min(most, growth.within.steps) if growth.within else most
+        most = min(most, limit.steps) if limit else most
         while most and not self._keeps_its_integers(growing.doubled(self._sizes, doublings, most)):
             most -= 1
-        sizes = (
+        return [
             replace(self._chosen, doublings=doublings, steps=steps)
             for steps in range(most, 0, -_STEPS_BACK)
-        )
-        return next(filter(self._accepts, sizes), None)
+        ]
 
     def _keeps_its_integers(self, sizes: Sequence[Shape]) -> bool:
         """Whether their values are still computed, since the call's sizes may depend on them."""
@@ -100,7 +118,8 @@ class FullSize(Repeatable):
         if not tensor.is_floating_point():
             repeats = [new // (old or 1) for old, new in zip(shape_of(tensor), shape, strict=True)]
             return kind.grown(tensor, shape, lambda values: np.tile(values, repeats))
-        made = kind.grown(tensor, shape, lambda values: np.zeros(shape, values.dtype))
+        with self._estimator.ignoring_values():
+            made = kind.grown(tensor, shape, lambda values: np.zeros(shape, values.dtype))
         for each in (made, made.grad) if made.grad is not None else (made,):
             self._estimator.forget_values(each)
         return made

@@ -16,6 +16,7 @@ from adbench.workloads.layer import Array
 _REALISTIC = 200_000  # elements
 _REALISTIC_IN_A_GRAPH = 12_000  # each of which is a container, whose state has to be saved
 _LARGEST_FIXED_AXIS = 4  # such as the colours of a pixel or the coordinates of a point
+_LEAST_WIDTH = 16  # of the vectors of a sequence
 # Enough to make float32 values distinct, and too little to spoil a rotation or a probability much.
 _JITTER = 1e-3
 
@@ -39,6 +40,17 @@ def candidates(shapes: Sequence[Shape], varied: Collection[Axis]) -> Iterator[li
             groups = [[0], *([axis] for axis in range(1, last + 1) if is_free[axis])]
         for axes in groups:
             yield list(dict.fromkeys(_alternatives(shapes, index, axes)))
+
+
+def along_a_sequence(shapes: Sequence[Shape]) -> list[Doubling]:
+    """Ways to grow the last axis but one of the largest array, if it looks like a short sequence
+    of wide vectors. The memory of attention shows only once the length is well over the width."""
+    index = max(range(len(shapes)), key=lambda index: math.prod(shapes[index]))
+    shape = shapes[index]
+    is_image = len(shape) > 3 and shape[-3] == 3
+    if len(shape) < 3 or is_image or shape[-1] < _LEAST_WIDTH or not 1 < shape[-2] < shape[-1]:
+        return []
+    return list(dict.fromkeys(_alternatives(shapes, index, [len(shape) - 2])))
 
 
 def _alternatives(shapes: Sequence[Shape], index: int, axes: list[int]) -> Iterator[Doubling]:

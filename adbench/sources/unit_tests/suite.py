@@ -189,7 +189,7 @@ class UnitTests(pytest_suite.Suite):
         observed.on_line = on_line
         if is_brief:
             watcher.limit(_CALLS_OF_A_BRIEF_LOOK, observed.stop)
-        with watcher.watching():
+        with watcher.watching(notes_entries=self.host.setup.estimates):
             seconds = self._run(test, lambda rounds: rounds.once())
         if self.outcome:
             return TestRun(counts=watcher.counts, reason=str(self.outcome), code=self.outcome.code)
@@ -205,7 +205,7 @@ class UnitTests(pytest_suite.Suite):
             if id(call) in names
         )
         found = TestRun(seconds or 0, calls=tuple(seen), counts=watcher.counts, callers=callers)
-        return replace(found, is_partial=watcher.has_reached_limit)
+        return replace(found, entries=tuple(watcher.entries), is_partial=watcher.has_reached_limit)
 
     def rehearse(
         self, chosen: ChosenCall, growth: Growth | None, lines: frozenset[Line], observed: Observed
@@ -346,6 +346,7 @@ class UnitTests(pytest_suite.Suite):
     def _files(self, test: str) -> "Files":
         from adbench.sources.unit_tests.watching import Files
 
+        @cache
         def is_test(file: str) -> bool:
             is_conftest = os.path.basename(file) == "conftest.py"
             return file in self._test_files or is_conftest or is_in_a_test_folder(file)

@@ -79,6 +79,8 @@ class Watcher:
         self.open: list[Call] = []
         self.counts, self._occurrences = Counter[Function](), Counter[object]()
         self._suspended: dict[FrameType, list[Call]] = {}
+        self.entries: dict[Function, None] = {}  # of the library, that the test itself has called
+        self._entry: FrameType | None = None  # of the one that is running
         self._calls_left = math.inf
         self._on_limit: Callable[[], None] = lambda: None
 
@@ -92,8 +94,8 @@ class Watcher:
         return self._calls_left <= 0
 
     @contextmanager
-    def watching(self) -> Iterator[None]:
-        sys.setprofile(self._on_event if self._functions else None)
+    def watching(self, notes_entries: bool = False) -> Iterator[None]:
+        sys.setprofile(self._on_event if self._functions or notes_entries else None)
         try:
             yield
         finally:
@@ -104,11 +106,21 @@ class Watcher:
             if (code := frame.f_code).co_name in self._names:
                 self._begin(frame)
             if self._files.locate(code.co_filename):
+                if not self._entry:
+                    self._enter(frame)
                 self._calls_left -= 1
                 if not self._calls_left:
                     self._give_up()
-        elif event == "return" and self.open and any(c.frame is frame for c in self.open):
-            self._end(frame, result)
+        elif event == "return":
+            if frame is self._entry:
+                self._entry = None
+            if self.open and any(call.frame is frame for call in self.open):
+                self._end(frame, result)
+
+    def _enter(self, frame: FrameType) -> None:
+        for function in self._of_the_library([frame], until_a_test=True):
+            self.entries.pop(function, None)
+            self.entries[function], self._entry = None, frame
 
     def _give_up(self) -> None:
         sys.setprofile(None)

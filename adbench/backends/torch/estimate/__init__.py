@@ -62,6 +62,14 @@ class TorchEstimator(Estimator):
         for each in plain_tensors(array):
             self._state.block(each).values = Values.UNKNOWN
 
+    @contextmanager
+    def ignoring_values(self) -> Iterator[None]:
+        doubts = dict(self._state.doubts)
+        try:
+            yield
+        finally:
+            self._state.doubts = doubts
+
     def first_call(self, call: Callable[[], Any], names_cuda: bool) -> bool:
         state = self._state
         state.operators, state.has_compiled, state.has_used_gpu = 0, False, False
