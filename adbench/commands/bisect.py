@@ -43,7 +43,9 @@ def bisect(config: Config, good: str, bad: str, plan: Plan) -> int:
         else:
             chosen = choose(space.setup(head, suites_for(space, head, plan)), plan.selection)
         finder = Search(space, running, plan, chosen)
-        whole = finder.changes(first, last, [case.name for case in chosen.cases if case.is_shown])
+        # Unlike `chosen.shown`, these include an estimate's extra rows.
+        names = [case.name for case in chosen.cases if case.is_shown]
+        whole = finder.changes(first, last, names)
         if (case := clearest(whole)) is None:
             seen = "; ".join(
                 f"{c.name}: {c.verdict}, {c.reason or numbers.ratio(c.ratio)}" for c in whole[:3]

@@ -82,7 +82,7 @@ class TestRun:
     calls: tuple[SeenCall, ...] = ()  # of the functions that were watched
     counts: Mapping[Function, int] = field(default_factory=dict)  # of calls of those
     callers: Mapping[Function, Function] = field(default_factory=dict)  # in the project
-    entries: tuple[Function, ...] = ()  # of the library, that the test itself called, latest last
+    entries: tuple[Function, ...] = ()  # the library's functions that it calls directly, in order
     is_partial: bool = False  # it ran so much Python that only its beginning was observed
     reason: str = ""  # why the test did not pass
     code: Reason | None = None

@@ -154,8 +154,8 @@ class _Attempt:
             for lead in search.leads
             if lead.best and not (lead.change.function or lead.change.gone)
         )
-        unseen = [each for each in others if estimates or self._may_show(each)]
-        self._calls.choose_users([each for each in unseen if not self._rows_of(each.change)])
+        wanted = [each for each in others if estimates or self._may_show(each)]
+        self._calls.choose_users([each for each in wanted if not self._rows_of(each.change)])
         self._rows |= self._calls.found
         if estimates:
             self._extra = self._calls.extra()
@@ -241,7 +241,8 @@ class _Attempt:
         origins = {name: row.origin for name, row in every.items()}
         indirect = {lead.change.label: self._may_show(lead) for lead in self._search.leads}
         for name, row in self._extra.items():
-            indirect |= {label: [*indirect[label], name] for label in row.labels}
+            for label in row.labels:
+                indirect[label].append(name)
         return Findings(
             *(origins, edits, rows, reasons, blocked, statements, self._settled, indirect),
             extra=frozenset(self._extra),

@@ -23,7 +23,7 @@ from adbench.reach import functions
 _SECONDS_OF_A_REHEARSAL, _SECONDS_OF_ALL = 30, 45
 _MOST_FUNCTIONS = 12  # of a large commit. Test rows cover more of it for the same time
 _MOST_USERS = 2  # of one change, whose calls are timed
-_MOST_ENTRIES = 4  # the last functions that a test calls, of which two may get a row
+_WATCHED_ENTRIES, _MOST_ENTRIES = 4, 2  # of the last functions that a test calls directly
 _MOST_ATTEMPTS, _MOST_CALLERS = 3, 3  # failed rehearsals of a function, and steps to a caller
 
 
@@ -45,8 +45,8 @@ class CallRows:
     def __init__(self, search: Search, patterns: Sequence[str]) -> None:
         self._search, self._patterns = search, tuple(patterns)
         self.found: dict[str, Candidate] = {}
-        self._grown_from: dict[str, str] = {}  # the name of the first call that grew to each
-        self._not_grown: dict[str, Candidate] = {}  # in an estimate, the calls of grown rows
+        self._grown_from: dict[str, str] = {}  # by grown name, the first call that grew to it
+        self._not_grown: dict[str, Candidate] = {}  # an estimate's calls at their own size
         self.failures: dict[str, Failure] = {}  # the last of each change, by its label
         self.refused: set[str] = set()  # the tests of the calls that confinement has refused
         leads = [lead for lead in search.leads if lead.change.function and lead.best]
@@ -82,8 +82,8 @@ class CallRows:
         """
         search, labels = self._search, defaultdict[str, set[str]](set)
         for lead in [lead for lead in search.leads if lead.best][:_MOST_FUNCTIONS]:
-            fullest = max(lead.best, key=lambda test: len(search.runs[test].ran))
-            labels[fullest].add(lead.change.label)
+            broadest_test = max(lead.best, key=lambda test: len(search.runs[test].ran))
+            labels[broadest_test].add(lead.change.label)
         self._ends, launcher = time.monotonic() + _SECONDS_OF_ALL, search.sides.head.launcher
         calls = [each for own in in_parallel(launcher, self._entries, [*labels]) for each in own]
         found = dict(self._not_grown)
@@ -96,12 +96,12 @@ class CallRows:
         """The last call of each that is given an array, if the function has no row yet."""
         search = self._search
         taken = {row.call.function for row in self.found.values() if row.call}
-        last = [each for each in search.runs[test].entries if each not in taken][-_MOST_ENTRIES:]
+        last = [each for each in search.runs[test].entries if each not in taken][-_WATCHED_ENTRIES:]
         if not last:
             return []
         run = search.sides.head.run_alone(test, search.batches[file_of(test)], frozenset(last))
         calls = {each.call.function: each for each in run.calls if each.call.shapes}
-        return sorted(calls.values(), key=lambda each: bool(self._changed(each)))[-_MOST_USERS:]
+        return sorted(calls.values(), key=lambda each: bool(self._changed(each)))[-_MOST_ENTRIES:]
 
     def _at_both_sizes(self, seen: SeenCall) -> dict[str, Candidate]:
         call, rows = replace(seen.call, reverse=seen.is_differentiated), dict[str, Candidate]()

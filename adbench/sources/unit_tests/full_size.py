@@ -63,17 +63,13 @@ class FullSize(Repeatable):
     def _largest_accepted(self, growth: Growth) -> ChosenCall | None:
         """A sequence is grown only if the call accepts the full size, since it may have a limit."""
         limit = growth.within
-        if limit and self._can_grow_as(limit) and self._accepts(limit):
+        if limit and self._accepts(limit):
             return limit
         doublings = self._doublings(growth)
         sequences = [] if limit or not doublings else growing.along_a_sequence(self._sizes)
         batch = doublings[:1] * _BATCH_STEPS
         sizes = [size for own in sequences for size in self._sizes_of((*batch, own), None)[:1]]
         return next(filter(self._accepts, [*sizes, *self._sizes_of(doublings, limit)]), None)
-
-    def _can_grow_as(self, other: ChosenCall) -> bool:
-        axes = (axis for doubling in other.doublings for axis in doubling)
-        return all(i < len(self._sizes) and a < len(self._sizes[i]) for i, a in axes)
 
     def _sizes_of(
         self, doublings: tuple[Doubling, ...], limit: ChosenCall | None

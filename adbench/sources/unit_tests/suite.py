@@ -185,11 +185,17 @@ class UnitTests(pytest_suite.Suite):
             for call in watcher.open:
                 call.lines.add((self._locate(path), number))
 
-        watcher = watching.Watcher(self._files(test), functions, on_start, on_return)
+        watcher = watching.Watcher(
+            self._files(test),
+            functions,
+            on_start,
+            on_return,
+            notes_entries=self.host.setup.estimates,
+        )
         observed.on_line = on_line
         if is_brief:
             watcher.limit(_CALLS_OF_A_BRIEF_LOOK, observed.stop)
-        with watcher.watching(notes_entries=self.host.setup.estimates):
+        with watcher.watching():
             seconds = self._run(test, lambda rounds: rounds.once())
         if self.outcome:
             return TestRun(counts=watcher.counts, reason=str(self.outcome), code=self.outcome.code)

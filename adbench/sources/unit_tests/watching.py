@@ -72,6 +72,7 @@ class Watcher:
         functions: Collection[Function],
         on_start: Callable[[Call], None],
         on_return: Callable[[Call, Any], None],
+        notes_entries: bool = False,
     ) -> None:
         self._files, self._functions = files, functions
         self._on_start, self._on_return = on_start, on_return
@@ -79,8 +80,9 @@ class Watcher:
         self.open: list[Call] = []
         self.counts, self._occurrences = Counter[Function](), Counter[object]()
         self._suspended: dict[FrameType, list[Call]] = {}
-        self.entries: dict[Function, None] = {}  # of the library, that the test itself has called
-        self._entry: FrameType | None = None  # of the one that is running
+        self._notes_entries = notes_entries
+        self.entries: dict[Function, None] = {}  # the library's functions that the test has called
+        self._entry: FrameType | None = None  # the frame of the one that is running
         self._calls_left = math.inf
         self._on_limit: Callable[[], None] = lambda: None
 
@@ -94,8 +96,8 @@ class Watcher:
         return self._calls_left <= 0
 
     @contextmanager
-    def watching(self, notes_entries: bool = False) -> Iterator[None]:
-        sys.setprofile(self._on_event if self._functions or notes_entries else None)
+    def watching(self) -> Iterator[None]:
+        sys.setprofile(self._on_event if self._functions or self._notes_entries else None)
         try:
             yield
         finally:
@@ -106,7 +108,7 @@ class Watcher:
             if (code := frame.f_code).co_name in self._names:
                 self._begin(frame)
             if self._files.locate(code.co_filename):
-                if not self._entry:
+                if self._notes_entries and not self._entry:
                     self._enter(frame)
                 self._calls_left -= 1
                 if not self._calls_left:
